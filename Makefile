@@ -1,0 +1,42 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: help demo test lint test-unit format crds clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "Apportion needs Python 3.11 or newer. Name one: make PYTHON=/path/to/python3.11"; exit 2; }
+	@echo "Installing into .venv. This happens once."
+	@$(PYTHON) -m venv .venv \
+		|| { echo "This Python cannot make a virtual environment. On Debian and Ubuntu, install python3-venv."; exit 2; }
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: $(INSTALLED) ## Watch the operator work on a local cluster; pass options as ARGS="--duration 1m"
+	@$(BIN)/apportion demo $(ARGS)
+
+test: lint ## Run every check, end-to-end tests included
+	$(BIN)/pytest $(ARGS)
+
+test-unit: $(INSTALLED) ## Run the tests that need no cluster
+	$(BIN)/pytest tests/unit $(ARGS)
+
+lint: $(INSTALLED) ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: $(INSTALLED) ## Format the code and apply ruff's safe fixes
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+crds: $(INSTALLED) ## Generate crds/ from the spec types
+	$(BIN)/python scripts/write_crds.py
+
+clean: ## Remove the virtual environment and build output
+	rm -rf .venv dist

@@ -1,0 +1,327 @@
+# Generated from models/apportion_models/specs by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: capacitypools.apportion.dev
+spec:
+  group: apportion.dev
+  scope: Cluster
+  names:
+    kind: CapacityPool
+    plural: capacitypools
+    singular: capacitypool
+    categories:
+    - apportion
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Allocated
+      type: string
+      jsonPath: .status.summary
+    - name: Apps
+      type: integer
+      jsonPath: .status.apps
+    - name: Policy
+      type: string
+      jsonPath: .spec.policy
+      priority: 1
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Capacity that applications share, and the Prometheus that measures them.
+        required:
+        - spec
+        properties:
+          spec:
+            description: Capacity that applications share, and the Prometheus that measures them.
+            properties:
+              capacity:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  maxLength: 30
+                  minimum: 0
+                  pattern: ^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                maxProperties: 16
+                minProperties: 1
+                type: object
+                description: The resources to share, such as cpu, memory or nvidia.com/gpu.
+              nodeSelector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    maxProperties: 32
+                    type: object
+                    description: Labels that must all be present with these values.
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 256
+                          type: array
+                          description: The values, for In and NotIn.
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 32
+                    type: array
+                    description: Requirements that must all hold.
+                type: object
+                description: 'Instead of capacity: share what these nodes have left after other pods.'
+              pricePerHour:
+                additionalProperties:
+                  maximum: 1000000000
+                  minimum: 0
+                  type: number
+                default:
+                  cpu: 0.04
+                  memory: 0.005
+                  nvidia.com/gpu: 2
+                description: Prices per core, per GiB and per device. A resource that is not listed is free.
+                maxProperties: 16
+                type: object
+              policy:
+                default: Hybrid
+                description: Queueing always uses the queueing models. Hybrid uses them for each app with no promoted
+                  model.
+                enum:
+                - Hybrid
+                - Queueing
+                type: string
+              interval:
+                default: 15s
+                description: The time between decisions.
+                maxLength: 20
+                type: string
+                x-kubernetes-validations:
+                - message: must be a positive duration such as 250ms, 15s or 72h
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
+              suspend:
+                default: false
+                description: True stops every write to workloads. Recommendations go on.
+                type: boolean
+              prometheus:
+                properties:
+                  url:
+                    description: The server's address, with any path prefix and without credentials.
+                    maxLength: 2048
+                    pattern: ^https?://[^\s/?#@]+(/[^\s?#]*)?$
+                    type: string
+                  window:
+                    default: 60s
+                    description: The range of every rate. Make it at least four scrape intervals.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a positive duration such as 250ms, 15s or 72h
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
+                  timeout:
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a positive duration such as 250ms, 15s or 72h
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
+                    description: How long a tick waits for its queries. The default is two thirds of the pool's
+                      interval.
+                  namespaceLabel:
+                    default: namespace
+                    description: The label that is matched against each app's namespace, so that namespaces never
+                      mix. "" is none.
+                    maxLength: 128
+                    pattern: ^([a-zA-Z_][a-zA-Z0-9_]*)?$
+                    type: string
+                required:
+                - url
+                type: object
+                description: Where the apps' metrics are read.
+              tenants:
+                items:
+                  properties:
+                    namespaceSelector:
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          maxProperties: 32
+                          type: object
+                          description: Labels that must all be present with these values.
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                minLength: 1
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  maxLength: 63
+                                  type: string
+                                maxItems: 256
+                                type: array
+                                description: The values, for In and NotIn.
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .values
+                              message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                          maxItems: 32
+                          type: array
+                          description: Requirements that must all hold.
+                      type: object
+                      description: The namespaces that this entry admits. An empty selector admits all.
+                    maxValuePerHour:
+                      maximum: 1000000000
+                      minimum: 0
+                      type: number
+                      description: A cap, for each namespace, on the sum of its apps' value ranges (best less worst).
+                    maxResources:
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        maxLength: 30
+                        minimum: 0
+                        pattern: ^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      maxProperties: 16
+                      minProperties: 1
+                      type: object
+                      description: A cap, for each namespace, on what its apps are given. It binds their minReplicas
+                        too.
+                  required:
+                  - namespaceSelector
+                  type: object
+                maxItems: 64
+                minItems: 1
+                type: array
+                description: Who may join; a namespace takes the first entry that matches. Without it all may join,
+                  uncapped.
+            required:
+            - prometheus
+            type: object
+            x-kubernetes-validations:
+            - message: set exactly one of capacity, nodeSelector
+              rule: '[has(self.capacity), has(self.nodeSelector)].exists_one(given, given)'
+            - fieldPath: .interval
+              message: must be at least 1s
+              rule: duration(self.interval) >= duration('1s')
+            - fieldPath: .prometheus.window
+              message: must be at least as long as interval, or traffic between ticks goes unseen
+              rule: duration(self.prometheus.window) >= duration(self.interval)
+          status:
+            description: How the pool is shared.
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status describes.
+              conditions:
+                description: Ready is always present. Stalled is present only while a person must act.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause and the mend, for people.
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that was judged.
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When status last changed.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              capacity:
+                additionalProperties:
+                  type: string
+                description: What there is to share.
+                type: object
+              allocated:
+                additionalProperties:
+                  type: string
+                description: The sum of the apps' shares.
+                type: object
+              wanted:
+                additionalProperties:
+                  type: string
+                description: What the apps would take, were the pool unlimited.
+                type: object
+              apps:
+                type: integer
+                description: How many ManagedApps name this pool.
+              summary:
+                type: string
+                description: Allocated against capacity, in words.
+            type: object
+            default:
+              observedGeneration: -1

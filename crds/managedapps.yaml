@@ -1,0 +1,549 @@
+# Generated from models/apportion_models/specs by `make crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: managedapps.apportion.dev
+spec:
+  group: apportion.dev
+  scope: Namespaced
+  names:
+    kind: ManagedApp
+    plural: managedapps
+    singular: managedapp
+    categories:
+    - apportion
+    shortNames:
+    - mapp
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Pool
+      type: string
+      jsonPath: .spec.poolRef.name
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Current
+      type: integer
+      jsonPath: .status.currentReplicas
+    - name: Desired
+      type: integer
+      jsonPath: .status.desiredReplicas
+    - name: Recommended
+      type: integer
+      jsonPath: .status.recommendedReplicas
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A workload whose replicas come from a CapacityPool, according to an SLACurve.
+        required:
+        - spec
+        properties:
+          spec:
+            description: A workload whose replicas come from a CapacityPool, according to an SLACurve.
+            properties:
+              poolRef:
+                properties:
+                  name:
+                    description: The name of the resource.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+                description: The CapacityPool to share.
+              slaRef:
+                properties:
+                  name:
+                    description: The name of the resource.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+                description: The SLACurve, in this namespace, that says what the app is worth.
+              mode:
+                default: Shadow
+                description: Shadow only recommends. Active scales the workload.
+                enum:
+                - Shadow
+                - Active
+                type: string
+              scaleTargetRef:
+                properties:
+                  apiVersion:
+                    default: apps/v1
+                    description: The workload's API version.
+                    maxLength: 316
+                    pattern: ^([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*$
+                    type: string
+                  kind:
+                    description: Deployment, StatefulSet, or another kind with a scale subresource.
+                    maxLength: 63
+                    pattern: ^[A-Z][A-Za-z0-9]*$
+                    type: string
+                  name:
+                    description: The workload's name, in this namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+                description: The workload to scale.
+              minReplicas:
+                default: 1
+                description: The fewest replicas. 0 is allowed only with a batch curve.
+                maximum: 10000
+                minimum: 0
+                type: integer
+              maxReplicas:
+                description: The most replicas.
+                maximum: 10000
+                minimum: 1
+                type: integer
+              metrics:
+                properties:
+                  histogram:
+                    maxLength: 256
+                    pattern: ^[a-zA-Z_:][a-zA-Z0-9_:]*$
+                    type: string
+                    description: The request latency histogram, without _bucket, _sum or _count.
+                  unit:
+                    default: seconds
+                    description: The unit of the histogram, or of the latency queries.
+                    enum:
+                    - seconds
+                    - milliseconds
+                    type: string
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 1024
+                      type: string
+                    maxProperties: 16
+                    type: object
+                    description: Labels that pick this app's series from the histogram.
+                  failures:
+                    properties:
+                      label:
+                        description: The histogram's label that tells failures apart, such as code.
+                        maxLength: 128
+                        pattern: ^[a-zA-Z_][a-zA-Z0-9_]*$
+                        type: string
+                      regex:
+                        description: The values of that label that count as failed, such as "5..".
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                    required:
+                    - label
+                    - regex
+                    type: object
+                    description: How to tell failed requests in the histogram. Without it a fast error looks like
+                      a fast reply.
+                  queries:
+                    properties:
+                      requestsPerSecond:
+                        description: Requests per second across all replicas, failed ones included.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      meanLatency:
+                        description: The mean latency of requests that succeeded.
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      percentileLatency:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: Their latency at the curve's percentile. Needed when the curve has one.
+                      failuresPerSecond:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: Failed requests per second across all replicas.
+                    required:
+                    - requestsPerSecond
+                    - meanLatency
+                    type: object
+                    description: 'Instead of a histogram: PromQL that returns one value each.'
+                  whenEmpty:
+                    default: Hold
+                    description: 'What no series at all means. Hold: the data is missing. Idle: there is no traffic.'
+                    enum:
+                    - Hold
+                    - Idle
+                    type: string
+                  livenessQuery:
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    description: PromQL that returns one value. While it is above 0, no series at all means no traffic.
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of histogram, queries
+                  rule: '[has(self.histogram), has(self.queries)].exists_one(given, given)'
+                - fieldPath: .histogram
+                  message: name the histogram without its _bucket suffix
+                  rule: '!has(self.histogram) || !self.histogram.endsWith(''_bucket'')'
+                - fieldPath: .matchLabels
+                  message: keys must be Prometheus label names (letters, digits and _), other than le
+                  rule: '!has(self.matchLabels) || self.matchLabels.all(k, k != ''le'' && k.matches(''^[a-zA-Z_][a-zA-Z0-9_]*$''))'
+                - fieldPath: .queries
+                  message: matchLabels and failures apply to a histogram; with queries, write them into the PromQL
+                  rule: '!has(self.queries) || !(has(self.matchLabels) || has(self.failures))'
+                description: Where to read traffic and latency. Needed unless the curve is a batch curve.
+              queueing:
+                properties:
+                  model:
+                    default: Adaptive
+                    description: Adaptive learns each pod's limit from live data. MM1 and MVA assume one worker
+                      per pod.
+                    enum:
+                    - Adaptive
+                    - MM1
+                    - MVA
+                    type: string
+                  customersQuery:
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    description: 'For MVA: PromQL that returns the number of customers, thinking or waiting.'
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .customersQuery
+                  message: must be set with model MVA, and only then
+                  rule: (self.model == 'MVA') == has(self.customersQuery)
+                description: The queueing model. The default is Adaptive.
+              startupTime:
+                maxLength: 20
+                type: string
+                x-kubernetes-validations:
+                - message: must be a positive duration such as 250ms, 15s or 72h
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
+                description: How long a new replica takes to become Ready. The default is measured from live pods.
+              behavior:
+                properties:
+                  scaleUp:
+                    properties:
+                      stabilizationWindowSeconds:
+                        default: 0
+                        description: Move only as far as every decision in this many past seconds agrees.
+                        maximum: 3600
+                        minimum: 0
+                        type: integer
+                      selectPolicy:
+                        default: Max
+                        description: Max takes the policy that allows the most change, Min the least. Disabled allows
+                          none.
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        type: string
+                      policies:
+                        items:
+                          properties:
+                            type:
+                              description: Whether value counts pods or a percentage of them.
+                              enum:
+                              - Pods
+                              - Percent
+                              type: string
+                            value:
+                              description: The largest change in one period.
+                              exclusiveMinimum: true
+                              maximum: 1000000
+                              type: integer
+                              minimum: 0
+                            periodSeconds:
+                              description: The length of the period.
+                              exclusiveMinimum: true
+                              maximum: 1800
+                              type: integer
+                              minimum: 0
+                          required:
+                          - type
+                          - value
+                          - periodSeconds
+                          type: object
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                        description: Limits on the rate of change.
+                    type: object
+                    description: 'Limits on growth. Without policies: the larger of 4 pods and 100 % in each interval.'
+                  scaleDown:
+                    properties:
+                      stabilizationWindowSeconds:
+                        default: 0
+                        description: Move only as far as every decision in this many past seconds agrees.
+                        maximum: 3600
+                        minimum: 0
+                        type: integer
+                      selectPolicy:
+                        default: Max
+                        description: Max takes the policy that allows the most change, Min the least. Disabled allows
+                          none.
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        type: string
+                      policies:
+                        items:
+                          properties:
+                            type:
+                              description: Whether value counts pods or a percentage of them.
+                              enum:
+                              - Pods
+                              - Percent
+                              type: string
+                            value:
+                              description: The largest change in one period.
+                              exclusiveMinimum: true
+                              maximum: 1000000
+                              type: integer
+                              minimum: 0
+                            periodSeconds:
+                              description: The length of the period.
+                              exclusiveMinimum: true
+                              maximum: 1800
+                              type: integer
+                              minimum: 0
+                          required:
+                          - type
+                          - value
+                          - periodSeconds
+                          type: object
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                        description: Limits on the rate of change.
+                    type: object
+                    description: Limits on shrinking. They bind even when another app needs the capacity.
+                type: object
+                description: Limits on how fast the count changes, as in a HorizontalPodAutoscaler.
+            required:
+            - poolRef
+            - slaRef
+            - scaleTargetRef
+            - maxReplicas
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .minReplicas
+              message: must not be above maxReplicas
+              rule: self.minReplicas <= self.maxReplicas
+            - fieldPath: .minReplicas
+              message: 'may be 0 only for a batch app, which has no metrics: with no pods, traffic cannot be seen'
+              rule: self.minReplicas > 0 || !has(self.metrics)
+          status:
+            description: The last decision that changed anything. Live values are in the operator's metrics.
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status describes.
+              conditions:
+                description: Ready is always present. Stalled is present only while a person must act.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    message:
+                      description: The cause and the mend, for people.
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that was judged.
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When status last changed.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              currentReplicas:
+                type: integer
+                description: The count in the workload's spec.
+              desiredReplicas:
+                type: integer
+                description: The app's share of the pool. Equal to currentReplicas while the app is not being scaled.
+              recommendedReplicas:
+                type: integer
+                description: The app's share if every Shadow app in the pool were Active.
+              reason:
+                type: string
+                description: Why, in a sentence.
+              readings:
+                properties:
+                  time:
+                    description: When the queries were evaluated.
+                    format: date-time
+                    type: string
+                  requestsPerSecond:
+                    description: The total across all replicas, failed requests included.
+                    type: number
+                  failuresPerSecond:
+                    type: number
+                    description: Absent when failures cannot be seen.
+                  latencySeconds:
+                    type: number
+                    description: The latency of successful requests at the curve's percentile. Absent when there
+                      were none.
+                  readyReplicas:
+                    description: The pods that were Ready.
+                    type: integer
+                required:
+                - time
+                - requestsPerSecond
+                - readyReplicas
+                type: object
+                description: The readings behind the decision.
+              decision:
+                properties:
+                  time:
+                    description: When the decision was made.
+                    format: date-time
+                    type: string
+                  policy:
+                    description: The policy that chose.
+                    type: string
+                  model:
+                    description: The model that drew the curve.
+                    type: string
+                  wantedReplicas:
+                    description: The best count within minReplicas and maxReplicas, were the pool unlimited.
+                    type: integer
+                  limit:
+                    type: string
+                    description: The limit that bound, if any.
+                  pricePerReplicaHour:
+                    description: What one replica costs.
+                    type: number
+                  startupSeconds:
+                    description: The start-up time that was allowed for.
+                    type: number
+                  kneeRequestsPerSecond:
+                    type: number
+                    description: The load per replica at which the model expects half of the value to be lost.
+                  curve:
+                    description: Samples of the value curve that the arbiter saw.
+                    items:
+                      properties:
+                        replicas:
+                          description: A replica count.
+                          type: integer
+                        valuePerHour:
+                          description: The expected value with that many replicas, less their price.
+                          type: number
+                      required:
+                      - replicas
+                      - valuePerHour
+                      type: object
+                    type: array
+                required:
+                - time
+                - policy
+                - model
+                - wantedReplicas
+                - pricePerReplicaHour
+                - startupSeconds
+                type: object
+                description: How the decision was reached.
+              lastScale:
+                properties:
+                  time:
+                    description: When the workload was scaled.
+                    format: date-time
+                    type: string
+                  fromReplicas:
+                    description: The count before.
+                    type: integer
+                  toReplicas:
+                    description: The count after.
+                    type: integer
+                  reason:
+                    description: Why.
+                    type: string
+                  gained:
+                    description: The apps that these replicas made room for.
+                    items:
+                      properties:
+                        app:
+                          description: The other app, as namespace/name.
+                          type: string
+                        replicas:
+                          description: How many replicas it gained or gave up.
+                          type: integer
+                      required:
+                      - app
+                      - replicas
+                      type: object
+                    type: array
+                  paid:
+                    description: The apps that made room for these replicas.
+                    items:
+                      properties:
+                        app:
+                          description: The other app, as namespace/name.
+                          type: string
+                        replicas:
+                          description: How many replicas it gained or gave up.
+                          type: integer
+                      required:
+                      - app
+                      - replicas
+                      type: object
+                    type: array
+                required:
+                - time
+                - fromReplicas
+                - toReplicas
+                - reason
+                type: object
+                description: The last change that Apportion made.
+              scaledToZero:
+                type: boolean
+                description: True while the workload is at a zero that Apportion set. Any other zero is left alone.
+            type: object
+            default:
+              observedGeneration: -1

@@ -1,0 +1,31 @@
+"""Array types, and per-app state that is kept as one row per app."""
+
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+State = TypeVar("State", bound=Any)
+
+
+def carry_over(old: State, fresh: State, old_rows: Ints) -> State:
+    """Copy surviving apps' rows into `fresh`, a dataclass of arrays. `old_rows` is -1 for a new app."""
+    survives = old_rows >= 0
+    for field in fields(fresh):
+        getattr(fresh, field.name)[survives] = getattr(old, field.name)[old_rows[survives]]
+    return fresh
+
+
+def interpolate_rows(table: Floats, position: Floats, rows: Ints) -> Floats:
+    """Read `table[rows]` at fractional columns: linear between them, flat beyond the ends."""
+    width = table.shape[1]
+    position = np.minimum(np.maximum(position, 0.0), width - 1.000001)
+    column = position.astype(np.int64)
+    index = rows * width + column
+    left = table.take(index)
+    return np.asarray(left + (position - column) * (table.take(index + 1) - left))

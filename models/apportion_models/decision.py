@@ -1,0 +1,74 @@
+"""A decision as a value. Status, events, metrics and the transition log all describe this one object."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from apportion_models.arrays import Floats
+from apportion_models.intake import Trust
+from apportion_models.observation import App
+from apportion_models.units import Resources
+
+
+class Limit(StrEnum):
+    """What kept an app from the count that its curve asked for. The values appear in status."""
+
+    MIN_REPLICAS = "MinReplicas"
+    MAX_REPLICAS = "MaxReplicas"
+    POOL_CAPACITY = "PoolCapacity"
+    TENANT_CAP = "TenantCap"
+    SCALE_UP_BEHAVIOR = "ScaleUpBehavior"
+    SCALE_DOWN_BEHAVIOR = "ScaleDownBehavior"
+    SETTLING = "Settling"
+    AWAITING_RELEASE = "AwaitingRelease"
+    SUSPENDED = "Suspended"
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """Another app's part in a move."""
+
+    app: str
+    replicas: int
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    app: App
+    trust: Trust
+    controlled: bool
+    """The count is ours to set: the app is Active, its data is good and it has no rival."""
+    wanted: int
+    """Its best count within its bounds, were the pool unlimited."""
+    recommended: int
+    desired: int
+    granted: int
+    """The count to write now. Below `desired` while the capacity has not been released."""
+    limit: Limit | None
+    policy: str
+    model: str
+    price_per_hour: float
+    startup_seconds: float
+    knee_requests_per_second: float | None
+    value_scale: float
+    """Below 1 when the tenant's cap on value binds."""
+    net_values_per_hour: Floats
+    """By replica count, less the price: the curve that the arbiter saw."""
+    gained: tuple[Share, ...] = ()
+    paid: tuple[Share, ...] = ()
+
+    @property
+    def current(self) -> int:
+        return self.app.workload.replicas
+
+
+@dataclass(frozen=True)
+class PoolDecision:
+    decisions: list[Decision]
+    capacity: Resources
+    allocated: Resources
+    wanted: Resources
+
+    @property
+    def overcommitted(self) -> list[str]:
+        """Resources that floors and held apps alone overdraw."""
+        return [name for name, amount in self.allocated.items() if amount > self.capacity[name]]

@@ -1,0 +1,129 @@
+"""What a tick sees of one app: only what Prometheus and the API server can show."""
+
+from dataclasses import dataclass
+
+from apportion_models.histogram import Histogram
+from apportion_models.sla import Curve
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.pool import Tenant
+from apportion_models.units import Resources
+
+# Far above any real service, and far below where arithmetic on them overflows.
+MAX_REQUESTS_PER_SECOND = 1e9
+MAX_LATENCY_SECONDS = 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Why an app is held. The message must not change from tick to tick, since a change is written."""
+
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """Traffic over the last window. Latencies are of successful requests, and None when there were none."""
+
+    requests_per_second: float
+    failures_per_second: float | None = None
+    mean_latency_seconds: float | None = None
+    latency_seconds: float | None = None
+    """At the curve's percentile, or the mean when it has none."""
+    histogram: Histogram | None = None
+    customers: float | None = None
+    samples: float | None = None
+    """How many scrapes the window holds, where that is known."""
+    reporting_pods: float | None = None
+    """How many pods the rates cover, averaged over the window, when the pods report for themselves."""
+    silent_pods: int = 0
+    """Pods that have long been Ready and yet have no series."""
+
+    @property
+    def successes_per_second(self) -> float:
+        return max(self.requests_per_second - (self.failures_per_second or 0.0), 0.0)
+
+    @property
+    def failed_share(self) -> float:
+        return 1 - self.successes_per_second / self.requests_per_second if self.requests_per_second else 0.0
+
+    def flaw(self) -> str | None:
+        """What makes this reading unbelievable, if anything."""
+        for name, value, limit in (
+            ("request rate", self.requests_per_second, MAX_REQUESTS_PER_SECOND),
+            ("failure rate", self.failures_per_second, MAX_REQUESTS_PER_SECOND),
+            ("customer count", self.customers, MAX_REQUESTS_PER_SECOND),
+            ("mean latency", self.mean_latency_seconds, MAX_LATENCY_SECONDS),
+            ("percentile latency", self.latency_seconds, MAX_LATENCY_SECONDS),
+        ):
+            if value is not None and not 0 <= value <= limit:
+                return f"the {name} is not a number between 0 and {limit:g}"
+        if self.successes_per_second > 0 and None in (self.mean_latency_seconds, self.latency_seconds):
+            return "requests succeed, yet they have no latency"
+        return None
+
+    def value_per_hour(self, curve: Curve) -> float:
+        """What this window was worth, before the price of the replicas."""
+        latency, failed = self.latency_seconds or 0.0, self.failed_share
+        if failed and self.histogram and curve.quantile is not None and curve.quantile < 1 - failed:
+            # Failures fill the slowest places, which moves the percentile up among the successes.
+            latency = self.histogram.quantile(curve.quantile / (1 - failed))
+        return float(curve.with_failures(latency, failed))
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    replicas: int
+    """The count in its spec."""
+    ready: int
+    live: int
+    """Pods that are not terminating. Above `replicas` while a rollout surges."""
+    terminating: int
+    size: Resources
+    """What one replica requests."""
+    occupied: Resources
+    """What its pods hold now, terminating ones and ones yet to be created included."""
+    startup_seconds: float | None = None
+    """As measured, if any pod shows it."""
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    key: str
+    """namespace/name"""
+    identity: str
+    """Changes when what was learned about the app no longer applies."""
+    spec: ManagedAppSpec
+    tenant: Tenant
+    workload: Workload
+    curve: Curve | None
+    reading: Reading | None = None
+    """None for a batch app, and when there is a problem."""
+    problem: Problem | None = None
+    """Anything that rules out a decision."""
+    rival: Problem | None = None
+    """Another autoscaler that owns the workload."""
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+
+def misfit(spec: ManagedAppSpec, curve: Curve) -> Problem | None:
+    """What the app lacks for its curve. The API server cannot check this, since it spans two resources."""
+    if curve.is_batch:
+        return None
+    name = spec.sla_ref.name
+    if spec.metrics is None:
+        return Problem("CurveMismatch", f"SLACurve {name} judges latency, so spec.metrics must be set.")
+    queries = spec.metrics.queries
+    if queries and curve.quantile is not None and queries.percentile_latency is None:
+        return Problem(
+            "CurveMismatch",
+            f"SLACurve {name} judges {curve.statistic}, so spec.metrics.queries.percentileLatency must be set.",
+        )
+    return None

@@ -1,0 +1,61 @@
+"""What a curve model is given and what it answers, with one row per app."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Protocol
+
+from apportion_models.arrays import Flags, Floats, Ints
+from apportion_models.sla import Curve
+
+
+@dataclass(frozen=True)
+class Timing:
+    interval_seconds: float
+    window_seconds: float
+
+    @property
+    def ticks_per_window(self) -> float:
+        return self.window_seconds / self.interval_seconds
+
+
+@dataclass(frozen=True)
+class Signals:
+    usable: Flags
+    """The reading can be believed. Other rows hold placeholders, and their curves are ignored."""
+    complete: Flags
+    """It covers a whole window and every pod, so it may be learned from."""
+    requests_per_second: Floats
+    failed_share: Floats
+    successes_per_pod: Floats
+    """Per second, over the pods that served during the window."""
+    mean_latency_seconds: Floats
+    """0 when no request succeeded, as is the next."""
+    latency_seconds: Floats
+    customers: Floats
+    serving_pods: Floats
+    pod_churn: Floats
+    """The share by which the number of Ready pods changed during the window."""
+    startup_seconds: Floats
+    standing_replicas: Ints
+    """The count that stands unless this tick changes it."""
+    price_per_hour: Floats
+    """Of one replica."""
+
+    def rows(self, chosen: Ints) -> "Signals":
+        return Signals(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Appraisal:
+    values_per_hour: Floats
+    """[app, replicas], before the price of the replicas."""
+    knee_requests_per_second: Floats
+    """The load per replica at which half of the value is lost, or NaN if the model does not say."""
+
+
+class CurveModel(Protocol):
+    def set_apps(self, curves: Sequence[Curve], old_rows: Ints) -> None:
+        """Take a new list of apps. `old_rows` says where each was in the last list, or is -1."""
+
+    def appraise(self, signals: Signals, width: int) -> Appraisal:
+        """Learn from one tick's signals, and value the counts from 0 to `width` - 1."""

@@ -1,0 +1,5 @@
+"""The custom resources as types. The CRDs are generated from them."""
+
+GROUP = "apportion.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"

@@ -1,0 +1,170 @@
+"""ManagedApp: one workload, its curve and its metrics."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from apportion_models.specs.base import (
+    MAX_REPLICAS,
+    ObjectName,
+    Reference,
+    Replicas,
+    Rule,
+    Seconds,
+    Spec,
+    exactly_one_of,
+)
+
+_LABEL_NAME = "^[a-zA-Z_][a-zA-Z0-9_]*$"
+Query = Annotated[str, Field(min_length=1, max_length=4096)]
+
+
+class ScaleTargetRef(Spec):
+    api_version: str = Field("apps/v1", max_length=316, pattern=r"^([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*$")
+    """The workload's API version."""
+    kind: str = Field(max_length=63, pattern=r"^[A-Z][A-Za-z0-9]*$")
+    """Deployment, StatefulSet, or another kind with a scale subresource."""
+    name: ObjectName
+    """The workload's name, in this namespace."""
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+class Failures(Spec):
+    label: str = Field(max_length=128, pattern=_LABEL_NAME)
+    """The histogram's label that tells failures apart, such as code."""
+    regex: str = Field(min_length=1, max_length=256)
+    """The values of that label that count as failed, such as "5.."."""
+
+
+class Queries(Spec):
+    requests_per_second: Query
+    """Requests per second across all replicas, failed ones included."""
+    mean_latency: Query
+    """The mean latency of requests that succeeded."""
+    percentile_latency: Query | None = None
+    """Their latency at the curve's percentile. Needed when the curve has one."""
+    failures_per_second: Query | None = None
+    """Failed requests per second across all replicas."""
+
+
+class Metrics(Spec):
+    histogram: str | None = Field(None, max_length=256, pattern=r"^[a-zA-Z_:][a-zA-Z0-9_:]*$")
+    """The request latency histogram, without _bucket, _sum or _count."""
+    unit: Literal["seconds", "milliseconds"] = "seconds"
+    """The unit of the histogram, or of the latency queries."""
+    match_labels: dict[str, Annotated[str, Field(max_length=1024)]] | None = Field(None, max_length=16)
+    """Labels that pick this app's series from the histogram."""
+    failures: Failures | None = None
+    """How to tell failed requests in the histogram. Without it a fast error looks like a fast reply."""
+    queries: Queries | None = None
+    """Instead of a histogram: PromQL that returns one value each."""
+    when_empty: Literal["Hold", "Idle"] = "Hold"
+    """What no series at all means. Hold: the data is missing. Idle: there is no traffic."""
+    liveness_query: Query | None = None
+    """PromQL that returns one value. While it is above 0, no series at all means no traffic."""
+
+    rules = (
+        exactly_one_of("histogram", "queries"),
+        Rule(
+            "name the histogram without its _bucket suffix",
+            "!has(self.histogram) || !self.histogram.endsWith('_bucket')",
+            lambda spec: not (spec.histogram or "").endswith("_bucket"),
+            "histogram",
+        ),
+        Rule(
+            "keys must be Prometheus label names (letters, digits and _), other than le",
+            f"!has(self.matchLabels) || self.matchLabels.all(k, k != 'le' && k.matches('{_LABEL_NAME}'))",
+            lambda spec: all(key != "le" and re.fullmatch(_LABEL_NAME, key) for key in spec.match_labels or ()),
+            "matchLabels",
+        ),
+        Rule(
+            "matchLabels and failures apply to a histogram; with queries, write them into the PromQL",
+            "!has(self.queries) || !(has(self.matchLabels) || has(self.failures))",
+            lambda spec: spec.queries is None or (spec.match_labels is None and spec.failures is None),
+            "queries",
+        ),
+    )
+
+
+class Queueing(Spec):
+    model: Literal["Adaptive", "MM1", "MVA"] = "Adaptive"
+    """Adaptive learns each pod's limit from live data. MM1 and MVA assume one worker per pod."""
+    customers_query: Query | None = None
+    """For MVA: PromQL that returns the number of customers, thinking or waiting."""
+
+    rules = (
+        Rule(
+            "must be set with model MVA, and only then",
+            "(self.model == 'MVA') == has(self.customersQuery)",
+            lambda spec: (spec.model == "MVA") == (spec.customers_query is not None),
+            "customersQuery",
+        ),
+    )
+
+
+class ScalingPolicy(Spec):
+    type: Literal["Pods", "Percent"]
+    """Whether value counts pods or a percentage of them."""
+    value: int = Field(gt=0, le=1_000_000)
+    """The largest change in one period."""
+    period_seconds: int = Field(gt=0, le=1800)
+    """The length of the period."""
+
+
+class ScalingRules(Spec):
+    stabilization_window_seconds: int = Field(0, ge=0, le=3600)
+    """Move only as far as every decision in this many past seconds agrees."""
+    select_policy: Literal["Max", "Min", "Disabled"] = "Max"
+    """Max takes the policy that allows the most change, Min the least. Disabled allows none."""
+    policies: list[ScalingPolicy] | None = Field(None, min_length=1, max_length=8)
+    """Limits on the rate of change."""
+
+
+class Behavior(Spec):
+    scale_up: ScalingRules | None = None
+    """Limits on growth. Without policies: the larger of 4 pods and 100 % in each interval."""
+    scale_down: ScalingRules | None = None
+    """Limits on shrinking. They bind even when another app needs the capacity."""
+
+
+class ManagedAppSpec(Spec):
+    """A workload whose replicas come from a CapacityPool, according to an SLACurve."""
+
+    pool_ref: Reference
+    """The CapacityPool to share."""
+    sla_ref: Reference
+    """The SLACurve, in this namespace, that says what the app is worth."""
+    mode: Literal["Shadow", "Active"] = "Shadow"
+    """Shadow only recommends. Active scales the workload."""
+    scale_target_ref: ScaleTargetRef
+    """The workload to scale."""
+    min_replicas: Replicas = 1
+    """The fewest replicas. 0 is allowed only with a batch curve."""
+    max_replicas: int = Field(ge=1, le=MAX_REPLICAS)
+    """The most replicas."""
+    metrics: Metrics | None = None
+    """Where to read traffic and latency. Needed unless the curve is a batch curve."""
+    queueing: Queueing | None = None
+    """The queueing model. The default is Adaptive."""
+    startup_seconds: Seconds | None = Field(None, alias="startupTime")
+    """How long a new replica takes to become Ready. The default is measured from live pods."""
+    behavior: Behavior | None = None
+    """Limits on how fast the count changes, as in a HorizontalPodAutoscaler."""
+
+    rules = (
+        Rule(
+            "must not be above maxReplicas",
+            "self.minReplicas <= self.maxReplicas",
+            lambda spec: spec.min_replicas <= spec.max_replicas,
+            "minReplicas",
+        ),
+        Rule(
+            "may be 0 only for a batch app, which has no metrics: with no pods, traffic cannot be seen",
+            "self.minReplicas > 0 || !has(self.metrics)",
+            lambda spec: spec.min_replicas > 0 or spec.metrics is None,
+            "minReplicas",
+        ),
+    )

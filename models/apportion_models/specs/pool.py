@@ -1,0 +1,74 @@
+"""CapacityPool: what there is to share, what it costs, and who may join."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import Field
+
+from apportion_models.specs.base import LabelSelector, Price, Quantities, Rule, Seconds, Spec, exactly_one_of
+
+
+class PrometheusSpec(Spec):
+    url: str = Field(max_length=2048, pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")
+    """The server's address, with any path prefix and without credentials."""
+    window_seconds: Seconds = Field("60s", alias="window", validate_default=True)
+    """The range of every rate. Make it at least four scrape intervals."""
+    timeout_seconds: Seconds | None = Field(None, alias="timeout")
+    """How long a tick waits for its queries. The default is two thirds of the pool's interval."""
+    namespace_label: str = Field("namespace", max_length=128, pattern=r"^([a-zA-Z_][a-zA-Z0-9_]*)?$")
+    """The label that is matched against each app's namespace, so that namespaces never mix. "" is none."""
+
+
+class Tenant(Spec):
+    namespace_selector: LabelSelector
+    """The namespaces that this entry admits. An empty selector admits all."""
+    max_value_per_hour: Price | None = None
+    """A cap, for each namespace, on the sum of its apps' value ranges (best less worst)."""
+    max_resources: Quantities | None = None
+    """A cap, for each namespace, on what its apps are given. It binds their minReplicas too."""
+
+
+class CapacityPoolSpec(Spec):
+    """Capacity that applications share, and the Prometheus that measures them."""
+
+    capacity: Quantities | None = None
+    """The resources to share, such as cpu, memory or nvidia.com/gpu."""
+    node_selector: LabelSelector | None = None
+    """Instead of capacity: share what these nodes have left after other pods."""
+    price_per_hour: dict[str, Price] = Field({"cpu": 0.04, "memory": 0.005, "nvidia.com/gpu": 2}, max_length=16)
+    """Prices per core, per GiB and per device. A resource that is not listed is free."""
+    policy: Literal["Hybrid", "Queueing"] = "Hybrid"
+    """Queueing always uses the queueing models. Hybrid uses them for each app with no promoted model."""
+    interval_seconds: Seconds = Field("15s", alias="interval", validate_default=True)
+    """The time between decisions."""
+    suspend: bool = False
+    """True stops every write to workloads. Recommendations go on."""
+    prometheus: PrometheusSpec
+    """Where the apps' metrics are read."""
+    tenants: list[Tenant] | None = Field(None, min_length=1, max_length=64)
+    """Who may join; a namespace takes the first entry that matches. Without it all may join, uncapped."""
+
+    rules = (
+        exactly_one_of("capacity", "node_selector"),
+        Rule(
+            "must be at least 1s",
+            "duration(self.interval) >= duration('1s')",
+            lambda spec: spec.interval_seconds >= 1,
+            "interval",
+        ),
+        Rule(
+            "must be at least as long as interval, or traffic between ticks goes unseen",
+            "duration(self.prometheus.window) >= duration(self.interval)",
+            lambda spec: spec.prometheus.window_seconds >= spec.interval_seconds,
+            "prometheus.window",
+        ),
+    )
+
+    def tenant_for(self, namespace_labels: Mapping[str, str]) -> Tenant | None:
+        """The entry that admits a namespace, or None when it may not join."""
+        if self.tenants is None:
+            return _UNCAPPED
+        return next((t for t in self.tenants if t.namespace_selector.matches(namespace_labels)), None)
+
+
+_UNCAPPED = Tenant.model_validate({"namespaceSelector": {}})

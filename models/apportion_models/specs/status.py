@@ -1,0 +1,145 @@
+"""The status of each resource. It is public API: add fields, never rename or remove them."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+class StatusPart(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, frozen=True, use_attribute_docstrings=True
+    )
+
+
+class Condition(StatusPart):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """The cause, as one word."""
+    message: str
+    """The cause and the mend, for people."""
+    observed_generation: int | None = None
+    """The generation of the spec that was judged."""
+    last_transition_time: Time | None = None
+    """When status last changed."""
+
+
+class Status(StatusPart):
+    observed_generation: int | None = None
+    """The generation of the spec that this status describes."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Ready is always present. Stalled is present only while a person must act."""
+
+
+class Readings(StatusPart):
+    time: Time
+    """When the queries were evaluated."""
+    requests_per_second: float
+    """The total across all replicas, failed requests included."""
+    failures_per_second: float | None = None
+    """Absent when failures cannot be seen."""
+    latency_seconds: float | None = None
+    """The latency of successful requests at the curve's percentile. Absent when there were none."""
+    ready_replicas: int
+    """The pods that were Ready."""
+
+
+class CurvePoint(StatusPart):
+    replicas: int
+    """A replica count."""
+    value_per_hour: float
+    """The expected value with that many replicas, less their price."""
+
+
+class Move(StatusPart):
+    app: str
+    """The other app, as namespace/name."""
+    replicas: int
+    """How many replicas it gained or gave up."""
+
+
+class DecisionStatus(StatusPart):
+    time: Time
+    """When the decision was made."""
+    policy: str
+    """The policy that chose."""
+    model: str
+    """The model that drew the curve."""
+    wanted_replicas: int
+    """The best count within minReplicas and maxReplicas, were the pool unlimited."""
+    limit: str | None = None
+    """The limit that bound, if any."""
+    price_per_replica_hour: float
+    """What one replica costs."""
+    startup_seconds: float
+    """The start-up time that was allowed for."""
+    knee_requests_per_second: float | None = None
+    """The load per replica at which the model expects half of the value to be lost."""
+    curve: list[CurvePoint] = Field(default_factory=list)
+    """Samples of the value curve that the arbiter saw."""
+
+
+class ScaleChange(StatusPart):
+    time: Time
+    """When the workload was scaled."""
+    from_replicas: int
+    """The count before."""
+    to_replicas: int
+    """The count after."""
+    reason: str
+    """Why."""
+    gained: list[Move] = Field(default_factory=list)
+    """The apps that these replicas made room for."""
+    paid: list[Move] = Field(default_factory=list)
+    """The apps that made room for these replicas."""
+
+
+class ManagedAppStatus(Status):
+    """The last decision that changed anything. Live values are in the operator's metrics."""
+
+    current_replicas: int | None = None
+    """The count in the workload's spec."""
+    desired_replicas: int | None = None
+    """The app's share of the pool. Equal to currentReplicas while the app is not being scaled."""
+    recommended_replicas: int | None = None
+    """The app's share if every Shadow app in the pool were Active."""
+    reason: str | None = None
+    """Why, in a sentence."""
+    readings: Readings | None = None
+    """The readings behind the decision."""
+    decision: DecisionStatus | None = None
+    """How the decision was reached."""
+    last_scale: ScaleChange | None = None
+    """The last change that Apportion made."""
+    scaled_to_zero: bool | None = None
+    """True while the workload is at a zero that Apportion set. Any other zero is left alone."""
+
+
+class CapacityPoolStatus(Status):
+    """How the pool is shared."""
+
+    capacity: dict[str, str] = Field(default_factory=dict)
+    """What there is to share."""
+    allocated: dict[str, str] = Field(default_factory=dict)
+    """The sum of the apps' shares."""
+    wanted: dict[str, str] = Field(default_factory=dict)
+    """What the apps would take, were the pool unlimited."""
+    apps: int | None = None
+    """How many ManagedApps name this pool."""
+    summary: str | None = None
+    """Allocated against capacity, in words."""
+
+
+class SLACurveStatus(Status):
+    """The curve as the operator reads it."""
+
+    summary: str | None = None
+    """The curve in words."""

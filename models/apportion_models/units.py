@@ -1,0 +1,74 @@
+"""Durations and Kubernetes quantities, in and out."""
+
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+
+# Resource name to amount: millicores for cpu, else whole units such as bytes or devices.
+# Whole numbers keep sums exact, so that ten pods of 0.1 cores fit one core.
+Resources = Mapping[str, int]
+
+DURATION_PATTERN = r"^([0-9]+([.][0-9]+)?(ms|s|m|h))+$"
+QUANTITY_PATTERN = r"^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+
+_SECONDS = {"ms": Decimal("0.001"), "s": Decimal(1), "m": Decimal(60), "h": Decimal(3600)}
+_MULTIPLIERS = {
+    **{suffix: Decimal(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], start=-3)},
+    **{f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("KMGTPE", start=1)},
+}
+_GIB = 1024**3
+
+
+def parse_duration(text: object) -> float:
+    """Seconds in a positive duration such as `250ms` or `1h30m`."""
+    if isinstance(text, str) and re.fullmatch(DURATION_PATTERN, text):
+        parts = re.findall(r"([0-9.]+)(ms|s|m|h)", text)
+        if seconds := sum(Decimal(number) * _SECONDS[unit] for number, unit in parts):
+            return float(seconds)
+    raise ValueError(f"{text!r} is not a positive duration such as 250ms, 15s or 72h")
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g}ms"
+    return f"{seconds:.3g}s" if seconds < 100 else f"{seconds:.0f}s"
+
+
+@lru_cache(maxsize=4096)
+def parse_amount(resource: str, quantity: str | int) -> int:
+    """A quantity in the units of `Resources`, rounded up as the scheduler does."""
+    match = re.fullmatch(QUANTITY_PATTERN, str(quantity))
+    if match is None:
+        raise ValueError(f"{quantity!r} is not a quantity such as 40, 500m or 16Gi")
+    suffix = match[3] or ""
+    value = Decimal(match[1]) * _MULTIPLIERS[suffix] if suffix in _MULTIPLIERS else Decimal(match[0])
+    return math.ceil(value * 1000 if resource == "cpu" else value)
+
+
+def parse_resources(quantities: Mapping[str, str | int]) -> dict[str, int]:
+    return {name: parse_amount(name, quantity) for name, quantity in quantities.items()}
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """A quantity that parses back to exactly `amount`."""
+    if resource == "cpu":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if amount and _is_bytes(resource):
+        for suffix in ("Ti", "Gi", "Mi", "Ki"):
+            if amount % _MULTIPLIERS[suffix] == 0:
+                return f"{amount // _MULTIPLIERS[suffix]}{suffix}"
+    return str(amount)
+
+
+def price_of(size: Resources, prices_per_hour: Mapping[str, float]) -> float:
+    """The hourly price of `size`, at prices per core, per GiB and per device."""
+    return sum(
+        price * size.get(name, 0) / (1000 if name == "cpu" else _GIB if _is_bytes(name) else 1)
+        for name, price in prices_per_hour.items()
+    )
+
+
+def _is_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")

@@ -1,0 +1,124 @@
+from dataclasses import fields
+
+import numpy as np
+import pytest
+
+from apportion_models.queueing.classic import MeanValueAnalysis, ParallelMM1, closed_latency_seconds
+from apportion_models.queueing.signals import Signals
+from support.specs import points
+from support.world import Service, World, counts, curve, missed_share, objective
+
+# Under this curve, the value is minus the mean latency.
+LATENCY_ITSELF = curve(**points(("0.000001ms", 0), ("100s", -100)))
+
+
+def appraise(model, **given):
+    values = dict.fromkeys((field.name for field in fields(Signals)), 0.0) | {"usable": True, "complete": True} | given
+    return model.appraise(Signals(**{name: np.array([value]) for name, value in values.items()}), 9).values_per_hour[0]
+
+
+def test_mm1_follows_the_papers_formulas():
+    model = ParallelMM1()
+    model.set_apps([LATENCY_ITSELF], np.array([-1]))
+    values = appraise(model, requests_per_second=200, successes_per_pod=100, mean_latency_seconds=0.05)
+    assert values[2:5] == pytest.approx([-1 / (120 - 200 / n) for n in (2, 3, 4)])
+    assert values[0] < values[1] < -100  # Deep overload is worse than slight.
+    values = appraise(model, requests_per_second=200, successes_per_pod=100, mean_latency_seconds=0.025)
+    assert values[2] == pytest.approx(-1 / (122 - 100))  # mu moved a tenth of the way from 120 to 140.
+
+
+def test_the_closed_form_equals_the_mva_recursion():
+    queue, latencies = 0.0, []
+    for customers in range(1, 200):
+        latencies.append((1 + queue) / 120)
+        queue = customers * latencies[-1] / (latencies[-1] + 0.17)
+    assert closed_latency_seconds(np.arange(1.0, 200), 120, 0.17) == pytest.approx(latencies)
+    assert closed_latency_seconds(np.array([1e9]), 120, 0.17) == pytest.approx(1e9 / 120 - 0.17)
+
+
+def test_mva_derives_think_time_and_service_rate_from_the_readings():
+    model = MeanValueAnalysis()
+    model.set_apps([LATENCY_ITSELF], np.array([-1]))
+    values = appraise(model, requests_per_second=200, successes_per_pod=100, mean_latency_seconds=0.05, customers=44)
+    assert values[1:] == pytest.approx(-closed_latency_seconds(44 / np.arange(1.0, 9), 120, 0.17), abs=1e-8)
+
+
+# Each pod can serve 20 requests/s at most, and the model is told none of this.
+@pytest.mark.parametrize(
+    "pod",
+    [
+        {"workers": 1, "service_seconds": 0.05},
+        {"workers": 2, "service_seconds": 0.1},
+        {"workers": 8, "service_seconds": 0.4, "curve": objective(latency="1500ms")},
+        {"service_cv": 2, "curve": objective(latency="1s")},
+        {"failures_visible": False},
+        {"curve": curve(sigmoid={"midpoint": "250ms", "width": "30ms", "bestPerHour": 1, "worstPerHour": -4})},
+        {"curve": curve(percentile=99, **points(("600ms", 0), ("1200ms", -5)))},
+    ],
+)
+def test_adaptive_finds_the_knee_from_a_histogram_alone(pod):
+    web = Service("shop/web", rate=50, replicas=12, **pod)
+    world = World(web)
+    world.run(20)
+    web.rate = 200
+    world.run(20)
+    world.run(20)
+    assert 11 < web.last.knee_requests_per_second < 21
+    assert 11 <= min(counts(web)) <= max(counts(web)) <= 20
+    assert np.mean([d.app.reading.value_per_hour(web.curve) for d in web.history]) > web.curve.worst_and_best[1] - 0.3
+
+
+def test_a_higher_penalty_buys_more_headroom():
+    cheap, dear = (Service(f"shop/{n}", rate=150, replicas=12, curve=objective(n)) for n in (2, 2000))
+    World(cheap, dear).run(40)
+    assert dear.replicas > cheap.replicas + 1
+
+
+def test_a_slower_release_is_relearned():
+    web = Service("shop/web", rate=100, replicas=9)
+    world = World(web)
+    world.run(30)
+    knee = web.last.knee_requests_per_second
+    web.service_seconds *= 1.5
+    world.run(15)
+    world.run(15)
+    assert web.last.knee_requests_per_second < 0.7 * knee
+    assert missed_share(web) < 0.05
+
+
+def test_pods_that_shed_load_with_fast_errors_are_scaled_up():
+    web = Service("shop/web", rate=150, replicas=5, workers=8, service_seconds=0.4, timeout_seconds=0)
+    web.curve = objective(latency="2s")
+    world = World(web)
+    world.run(15)
+    assert min(counts(web)) >= 5
+    world.run(15)
+    assert missed_share(web) < 0.1
+
+
+def test_errors_that_replicas_cannot_cure_are_probed_once_and_not_chased():
+    web = Service("shop/web", rate=100, replicas=9)
+    world = World(web)
+    world.run(20)
+    healthy, web.error_share = web.replicas, 0.3
+    world.run(30)
+    assert max(counts(web)) <= 2.5 * healthy
+    assert web.replicas <= healthy + 2
+
+
+def test_an_unreachable_objective_neither_strips_nor_inflates_the_app():
+    web = Service("shop/web", rate=100, replicas=9, curve=objective(latency="10ms"))
+    world = World(web)
+    world.run(30)
+    assert 6 <= web.replicas <= 18
+    assert web.last.app.reading.failed_share == 0
+
+
+def test_mm1_scales_one_worker_pods_in_closed_loop_with_the_world():
+    web = Service("shop/web", rate=30, workers=1, service_seconds=0.05, spec={"queueing": {"model": "MM1"}})
+    world = World(web)
+    world.run(10)
+    quiet, web.rate = web.replicas, 120
+    world.run(15)
+    assert web.last.model == "MM1"
+    assert web.replicas >= max(3 * quiet - 1, 7)

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+import yaml
+from pydantic import ValidationError
+
+from apportion_models.specs.base import LabelSelector, describe_errors
+from apportion_models.specs.crds import KINDS, definition
+from apportion_models.units import format_amount, parse_amount, parse_duration, price_of
+from support.specs import VALID, WRONG, resource
+
+SPEC_TYPES = {kind.kind: kind.spec for kind in KINDS}
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.kind)
+def test_the_crd_files_match_the_types(kind):
+    written = yaml.safe_load((Path(__file__).parents[2] / "crds" / f"{kind.plural}.yaml").read_text())
+    assert written == definition(kind), "run `make crds`"
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.kind)
+def test_every_field_has_a_description(kind):
+    def undescribed(schema, path):
+        for name, child in schema.get("items", schema).get("properties", {}).items():
+            if not child.get("description"):
+                yield f"{path}.{name}"
+            yield from undescribed(child, f"{path}.{name}")
+
+    assert list(undescribed(definition(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "")) == []
+
+
+@pytest.mark.parametrize(("kind", "spec"), VALID)
+def test_valid_specs_are_read_whole(kind, spec):
+    given = resource(kind, "x", spec)["spec"]
+    assert len(SPEC_TYPES[kind].model_validate(given).model_fields_set) == len(given)
+
+
+@pytest.mark.parametrize(("kind", "spec", "field"), WRONG)
+def test_a_wrong_spec_is_refused_by_its_field(kind, spec, field):
+    with pytest.raises(ValidationError) as refusal:
+        SPEC_TYPES[kind].model_validate(resource(kind, "x", spec)["spec"])
+    assert field in describe_errors(refusal.value)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("250ms", 0.25), ("4.5ms", 0.0045), ("72h", 259200), ("1m30s", 90)])
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("name", "quantity", "amount"),
+    [
+        ("cpu", "100m", 100),
+        ("cpu", "0.1", 100),
+        ("cpu", 40, 40_000),
+        ("cpu", "1500u", 2),
+        ("memory", "1.5Gi", 3 * 2**29),
+        ("memory", "129e6", 129_000_000),
+        ("memory", "1E", 10**18),
+        ("nvidia.com/gpu", "8", 8),
+    ],
+)
+def test_quantities_parse_and_survive_formatting(name, quantity, amount):
+    assert parse_amount(name, quantity) == amount
+    assert parse_amount(name, format_amount(name, amount)) == amount
+
+
+def test_prices_are_per_core_gib_and_device():
+    size = {"cpu": 500, "memory": 2**31, "nvidia.com/gpu": 1, "example.com/free": 3}
+    assert price_of(size, {"cpu": 0.04, "memory": 0.005, "nvidia.com/gpu": 2}) == pytest.approx(2.03)
+
+
+@pytest.mark.parametrize(
+    ("operator", "values", "matches"),
+    [
+        ("In", ["gold"], [True, False, False]),
+        ("NotIn", ["gold"], [False, True, True]),
+        ("Exists", None, [True, True, False]),
+        ("DoesNotExist", None, [False, False, True]),
+    ],
+)
+def test_label_requirements(operator, values, matches):
+    selector = LabelSelector(matchExpressions=[{"key": "tier", "operator": operator, "values": values}])
+    assert [selector.matches(labels) for labels in ({"tier": "gold"}, {"tier": "tin"}, {})] == matches
