@@ -1,0 +1,75 @@
+"""Stands in for the kubelets: registers Nodes, keeps them alive, and runs the pods bound to them."""
+
+import asyncio
+import json
+import logging
+import secrets
+import signal
+import sys
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+from apportion_loadgen.cluster.api import Api, Json, timestamp
+from apportion_loadgen.cluster.kubeconfig import Credentials
+from apportion_loadgen.cluster.pods import PodProcess
+
+# What each node claims to have. Nothing enforces requests, so this only has to satisfy the scheduler.
+ALLOCATABLE = {"cpu": "64", "memory": "256Gi", "pods": "250"}
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+
+
+async def keep_alive(api: Api, name: str, labels: dict[str, str]) -> None:
+    status = {
+        "capacity": ALLOCATABLE,
+        "allocatable": ALLOCATABLE,
+        "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp()}],
+    }
+    labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **labels}
+    await api.call("POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status})
+    lease = {"holderIdentity": name, "leaseDurationSeconds": 40}
+    await api.call("POST", _LEASES, {"metadata": {"name": name}, "spec": lease})
+    while True:
+        await api.call("PATCH", f"{_LEASES}/{name}", {"spec": {"renewTime": timestamp()}})
+        await asyncio.sleep(10)
+
+
+def pod_addresses() -> Iterator[str]:
+    """Loopback addresses, in a random block so that two clusters on one machine do not collide."""
+    first = (100 + secrets.randbelow(150)) * 256 + secrets.randbelow(256)
+    for index in count():
+        block = first + index // 250
+        yield f"127.{block // 256}.{block % 256}.{1 + index % 250}"
+
+
+async def run_pods(api: Api, nodes: Json, folder: Path, tasks: asyncio.TaskGroup) -> None:
+    addresses = pod_addresses()
+    pods: dict[str, PodProcess] = {}
+    async for change, pod in api.watch("/api/v1/pods"):
+        if pod["spec"].get("nodeName") not in nodes:
+            continue
+        uid = pod["metadata"]["uid"]
+        if uid not in pods:
+            pods[uid] = PodProcess(api, pod, next(addresses), folder)
+            tasks.create_task(pods[uid].run())
+        if change == "DELETED":
+            pods.pop(uid).delete(grace_seconds=0)
+        elif "deletionTimestamp" in pod["metadata"]:
+            pods[uid].delete(pod["metadata"].get("deletionGracePeriodSeconds", 0))
+
+
+async def serve(kubeconfig: Path, nodes: Json) -> None:
+    api = Api(Credentials.read(kubeconfig))
+    # asyncio cancels every task on SIGINT, and each pod's task then kills its processes.
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
+    async with api.session, asyncio.TaskGroup() as tasks:
+        for name, labels in nodes.items():
+            tasks.create_task(keep_alive(api, name, labels))
+        await run_pods(api, nodes, kubeconfig.parent, tasks)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO)
+    # A shell that starts us in the background leaves SIGINT ignored, and asyncio would not take it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    asyncio.run(serve(Path(sys.argv[1]), json.loads(sys.argv[2])))

@@ -1,0 +1,94 @@
+"""Child processes that cannot outlive their parent, however it ends."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from apportion_models.errors import InputError
+
+# prctl(PR_SET_PDEATHSIG, SIGKILL), then become the program. A preexec_fn could do this without a second
+# interpreter, but is not safe in a parent with threads. The parent may have died before the call.
+_TETHER = """
+import ctypes, os, sys
+ctypes.CDLL(None).prctl(1, 9)
+if os.getppid() == int(sys.argv[1]):
+    os.execvp(sys.argv[2], sys.argv[2:])
+"""
+
+
+def tethered(command: Sequence[str | Path]) -> list[str]:
+    """A command that is killed when the *thread* that starts it ends, so start it from a lasting one."""
+    return [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), *map(str, command)]
+
+
+def signal_group(pid: int, signal_number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal_number)
+
+
+def free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [held.getsockname()[1] for held in sockets]
+
+
+class Server:
+    """A program that runs in the background, with its output in a log file. It can be restarted."""
+
+    def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
+        self.log = log
+        self._command = command
+        # Not the whole environment: a proxy setting would send loopback traffic off the machine.
+        self._env = {"PATH": os.environ.get("PATH", os.defpath), **(env or {})}
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                tethered(self._command),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                env=self._env,
+                start_new_session=True,  # Ctrl-C reaches only the parent, which stops things in order.
+            )
+
+    def stop(self, grace_seconds: float = 0) -> int | None:
+        """End the program and return its exit code."""
+        if self._process is None:
+            return None
+        try:
+            if grace_seconds and self.running:
+                self._process.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(grace_seconds)
+        finally:
+            if self.running:
+                signal_group(self._process.pid, signal.SIGKILL)
+        return self._process.wait()
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def wait_until(self, is_ready: Callable[[], object], timeout_seconds: float = 120) -> None:
+        deadline = time.monotonic() + timeout_seconds
+        while self.running and time.monotonic() < deadline:
+            with contextlib.suppress(OSError):
+                if is_ready():
+                    return
+            time.sleep(0.1)
+        raise self.failure(f"was not ready after {timeout_seconds:g} s" if self.running else "stopped")
+
+    def failure(self, what: str) -> InputError:
+        tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
+        return InputError(
+            f"{self.log.stem} {what}. The local cluster needs about 2 GB of free memory, and to listen on "
+            f"127.0.0.0/8. The log ends:\n{tail}"
+        )

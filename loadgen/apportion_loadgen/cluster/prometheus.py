@@ -1,0 +1,55 @@
+"""A real Prometheus that finds pods through the API server and scrapes them every second."""
+
+import json
+from pathlib import Path
+
+from apportion_loadgen.cluster.controlplane import direct_session
+from apportion_loadgen.cluster.kubeconfig import Credentials
+from apportion_loadgen.cluster.processes import Server, free_ports
+
+
+class Prometheus:
+    """Scrapes every pod's port named `metrics`, and adds the labels `namespace`, `pod` and `app`."""
+
+    def __init__(self, tools: Path, folder: Path, credentials: Credentials) -> None:
+        (port,) = free_ports(1)
+        self.url = f"http://127.0.0.1:{port}"
+        copied = {"namespace": "namespace", "pod": "pod_name", "app": "pod_label_app"}
+        job = {
+            "job_name": "pods",
+            "kubernetes_sd_configs": [
+                {
+                    "role": "pod",
+                    "api_server": credentials.server,
+                    "authorization": {"credentials": credentials.token},
+                    "tls_config": {"ca_file": credentials.ca_file},
+                }
+            ],
+            "relabel_configs": [
+                {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": "metrics", "action": "keep"},
+                *(
+                    {"source_labels": [f"__meta_kubernetes_{source}"], "target_label": label}
+                    for label, source in copied.items()
+                ),
+            ],
+        }
+        config = folder / "prometheus.json"
+        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+        self._server = Server(
+            [
+                tools / "prometheus",
+                f"--config.file={config}",
+                f"--storage.tsdb.path={folder / 'prometheus'}",
+                f"--web.listen-address=127.0.0.1:{port}",
+            ],
+            folder / "prometheus.log",
+        )
+
+    def start(self) -> None:
+        """Start, or start again on the same port and data."""
+        self._server.start()
+        with direct_session() as session:
+            self._server.wait_until(lambda: session.get(f"{self.url}/-/ready", timeout=2).ok)
+
+    def stop(self) -> None:
+        self._server.stop()

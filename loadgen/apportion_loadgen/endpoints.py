@@ -1,0 +1,70 @@
+"""Follow the Ready pods of an app, so that load reaches them without a Service."""
+
+import json
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import urllib3
+from kubernetes import client, config
+
+from apportion_loadgen.generator import Targets
+from apportion_models.errors import InputError
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+_FAILURES = (client.ApiException, urllib3.exceptions.HTTPError)
+
+
+@contextmanager
+def ready_pods(kubeconfig: Path | None, namespace: str, selector: str, port: int) -> Iterator[Targets]:
+    """Without `kubeconfig`, uses $KUBECONFIG or else the ServiceAccount of the pod that it runs in."""
+    configuration = client.Configuration()
+    try:
+        if path := kubeconfig or os.environ.get("KUBECONFIG"):
+            config.load_kube_config(str(path), client_configuration=configuration)  # type: ignore[no-untyped-call]
+        else:
+            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+    except config.ConfigException as error:
+        raise InputError(f"Cannot log in: {error} Name a working file with --kubeconfig.") from error
+    api = client.CoreV1Api(client.ApiClient(configuration))
+
+    def fetch() -> list[str]:
+        reply = api.list_namespaced_pod(namespace, label_selector=selector, _preload_content=False, _request_timeout=5)
+        return [
+            f"http://{_host(pod['status']['podIP'])}:{port}/"
+            for pod in json.loads(reply.data)["items"]  # type: ignore[attr-defined]
+            if "deletionTimestamp" not in pod["metadata"]
+            and any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ()))
+        ]
+
+    urls: list[str] = []
+
+    def follow() -> None:
+        nonlocal urls
+        while not done.wait(POLL_SECONDS):
+            try:
+                urls = fetch()
+            except _FAILURES as error:
+                log.warning("Keeping the last list of pods: %s", error)
+
+    try:
+        urls = fetch()
+    except _FAILURES as error:
+        raise InputError(f"Cannot list the pods of {namespace}: {getattr(error, 'reason', error)}.") from error
+    done = threading.Event()
+    follower = threading.Thread(target=follow, daemon=True)
+    follower.start()
+    try:
+        yield lambda: urls
+    finally:
+        done.set()
+        follower.join()
+
+
+def _host(address: str) -> str:
+    return f"[{address}]" if ":" in address else address

@@ -1,0 +1,1 @@
+"""Load over time: read from a file, or drawn from a model."""
