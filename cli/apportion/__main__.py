@@ -1,0 +1,3 @@
+from apportion.main import main
+
+main()

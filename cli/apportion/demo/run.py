@@ -1,0 +1,174 @@
+"""Start the cluster and the operator, send the traffic, and show what happens."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from apportion.demo import plan
+from apportion.demo.view import picture
+from apportion.terminal import console, print_json
+from apportion_controller.kube import Json
+from apportion_controller.store.log import TransitionLog
+from apportion_loadgen.cluster.local import LocalCluster, local_cluster
+from apportion_loadgen.cluster.processes import Server, free_ports
+from apportion_loadgen.endpoints import ready_pods
+from apportion_loadgen.generator import Results, Targets, open_loop
+from apportion_loadgen.workloads import PORT
+from apportion_models.specs import API_VERSION
+from apportion_models.specs.crds import KINDS, definition
+
+# Without a terminal the picture cannot be redrawn, so it is printed this often.
+REPRINT_SECONDS = 20
+
+
+def run_demo(seconds: float, traces: Sequence[Path], as_json: bool) -> None:
+    apps = plan.plan_web_apps(seconds, traces, _cores())
+    out = console(stderr=as_json)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        with local_cluster(out.print) as cluster:
+            summary = _Demo(cluster, apps, out).run()
+    except KeyboardInterrupt:
+        out.print("Interrupted. The cluster has been stopped and removed.")
+        sys.exit(130)
+    out.print(
+        f"\n{summary['requests']} requests ({summary['failed']} failed), {summary['scaleChanges']} scale changes, "
+        f"{summary['transitions']} transitions logged. The cluster has been stopped and removed."
+    )
+    if as_json:
+        print_json(summary)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+
+
+@dataclass
+class _Demo:
+    cluster: LocalCluster
+    apps: Sequence[plan.WebApp]
+    out: Console
+    results: dict[str, Results] = field(default_factory=dict)
+    moves: dict[str, Json] = field(default_factory=dict)
+
+    def run(self) -> Json:
+        cluster, store = self.cluster, f"sqlite:///{self.cluster.folder / 'apportion.db'}"
+        self._deploy()
+        self._introduce(store)
+        command = [sys.executable, "-m", "apportion", "run", f"--kubeconfig={cluster.api.kubeconfig}"]
+        operator = Server(
+            [*command, f"--store={store}", f"--listen=127.0.0.1:{free_ports(1)[0]}"], cluster.folder / "operator.log"
+        )
+        with ExitStack() as stack:
+            targets = {
+                app.name: stack.enter_context(
+                    ready_pods(cluster.api.kubeconfig, plan.NAMESPACE, f"app={app.name}", PORT)
+                )
+                for app in self.apps
+            }
+            stack.callback(operator.stop, grace_seconds=10)
+            operator.start()
+            asyncio.run(self._play(targets, operator))
+        self._print_new_moves(self.apps[0].load.seconds)
+        with closing(TransitionLog(store, create=False)) as log:
+            transitions = sum(1 for _ in log.read())
+        outcomes = [outcome for results in self.results.values() for outcome in results.outcomes]
+        return {
+            "requests": len(outcomes),
+            "failed": sum(not outcome.ok for outcome in outcomes),
+            "scaleChanges": len(self.moves),
+            "transitions": transitions,
+            "apps": {app.name: {"traffic": app.source, **self.results[app.name].summary()} for app in self.apps},
+            "moves": list(self.moves.values()),
+        }
+
+    def _deploy(self) -> None:
+        self.out.print("Installing the CRDs and starting the apps.")
+        self.cluster.apply(map(definition, KINDS))
+        self.cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        self.cluster.apply(plan.manifests(self.apps, self.cluster.prometheus.url))
+        self.cluster.kubectl(
+            "wait", "--for=condition=Available", "deploy", "--all", "-n", plan.NAMESPACE, "--timeout=100s"
+        )
+
+    def _introduce(self, store: str) -> None:
+        lines = [
+            "",
+            f"{len(self.apps)} web apps and a batch app share a pool that cannot carry them all. Each pod is 1 core.",
+        ]
+        lines += [
+            f"  {app.name}: {plan.PENALTIES_PER_HOUR[app.name]}/h while it misses its goal. Traffic: {app.source}."
+            for app in self.apps
+        ]
+        lines += [
+            f"  {plan.BATCH_APP}: earns a little with every replica that it can get.",
+            "",
+            "Look from another terminal, until the demo ends or you press Ctrl-C:",
+            f"  export KUBECONFIG={self.cluster.api.kubeconfig}",
+            f"  export PATH={self.cluster.tools}:{Path(sys.executable).parent}:$PATH",
+            "  kubectl get apportion -A",
+            f"  apportion explain {self.apps[0].name}",
+            f"  apportion export --store {store}",
+            "",
+        ]
+        self.out.print("\n".join(lines), soft_wrap=True)
+
+    async def _play(self, targets: Mapping[str, Targets], operator: Server) -> None:
+        self.results = {app.name: Results() for app in self.apps}
+        traffic = asyncio.gather(
+            *(
+                open_loop(app.load, targets[app.name], self.results[app.name], seed)
+                for seed, app in enumerate(self.apps)
+            )
+        )
+        started, printed = time.monotonic(), 0.0
+        try:
+            with Live(console=self.out, auto_refresh=False, redirect_stdout=False) as live:
+                while not traffic.done():
+                    await asyncio.wait([traffic], timeout=1)
+                    if not operator.running:
+                        raise operator.failure("stopped")
+                    elapsed = min(time.monotonic() - started, self.apps[0].load.seconds)
+                    # In a thread, so that looking does not delay the requests that it reports on.
+                    await asyncio.to_thread(self._refresh, live, elapsed)
+                    if not self.out.is_terminal and elapsed - printed >= REPRINT_SECONDS:
+                        self.out.print(live.renderable, "")
+                        printed = elapsed
+            traffic.result()
+        finally:
+            traffic.cancel()
+            await asyncio.gather(traffic, return_exceptions=True)
+
+    def _refresh(self, live: Live, elapsed: float) -> None:
+        api = self.cluster.api
+        self._print_new_moves(elapsed)
+        found = api.get(f"/apis/apps/v1/namespaces/{plan.NAMESPACE}/deployments")["items"]
+        deployments = {deployment["metadata"]["name"]: deployment for deployment in found}
+        pool = api.get(f"/apis/{API_VERSION}/capacitypools/{plan.POOL}")
+        live.update(picture(self.apps, self.results, deployments, pool, elapsed), refresh=True)
+
+    def _print_new_moves(self, elapsed: float) -> None:
+        path = f"/api/v1/namespaces/{plan.NAMESPACE}/events?fieldSelector=involvedObject.kind=ManagedApp"
+        for event in sorted(self.cluster.api.get(path)["items"], key=lambda e: int(e["metadata"]["resourceVersion"])):
+            if event["reason"] in ("ScaledUp", "ScaledDown") and event["metadata"]["uid"] not in self.moves:
+                name = event["involvedObject"]["name"]
+                self.moves[event["metadata"]["uid"]] = {
+                    "seconds": round(elapsed),
+                    "app": name,
+                    "reason": event["message"],
+                }
+                style = "bold green" if event["reason"] == "ScaledUp" else "bold yellow"
+                self.out.print(Text.assemble((f"{elapsed:4.0f}s ", "dim"), (f"{name:9}", style), event["message"]))

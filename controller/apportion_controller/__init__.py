@@ -1,0 +1,1 @@
+"""The operator: it watches Kubernetes, reads Prometheus, acts on decisions and logs them."""

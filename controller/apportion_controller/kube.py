@@ -1,0 +1,106 @@
+"""The API server as plain JSON, with a time-out on every call and one kind of error."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import urllib3
+import yaml
+from kubernetes import client, config
+
+from apportion_models.errors import InputError
+
+Json = dict[str, Any]
+
+FIELD_MANAGER = "apportion"
+TIMEOUT_SECONDS = 10
+PAGE_SIZE = 500
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        """0 when there was no reply."""
+
+
+def unreadable(plural: str, error: ApiError) -> InputError:
+    """For a command that cannot go on without a list of these."""
+    if error.status == 404:
+        return InputError(f"The cluster does not know {plural}. Install the CRDs: kubectl apply -f crds/")
+    return InputError(f"Cannot list {plural}: {error}. Check the kubeconfig and its permissions.")
+
+
+def root_cause(error: BaseException) -> str:
+    """The innermost error's text. The outer ones add object addresses, which differ on every attempt."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def load_configuration(kubeconfig: Path | None) -> client.Configuration:
+    """From the given file, else $KUBECONFIG, else the pod's ServiceAccount, else ~/.kube/config."""
+    configuration = client.Configuration()
+    source = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
+    try:
+        if not source and "KUBERNETES_SERVICE_HOST" in os.environ:
+            source = "the pod's ServiceAccount"
+            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+        else:
+            source = source or "~/.kube/config"
+            config.load_kube_config(source, client_configuration=configuration)  # type: ignore[no-untyped-call]
+    except (config.ConfigException, OSError, TypeError, AttributeError, ValueError, yaml.YAMLError) as error:
+        # A YAML error quotes the file, which may hold a token.
+        cause = str(error) if isinstance(error, config.ConfigException | OSError) else "it is not a kubeconfig."
+        raise InputError(f"Cannot log in with {source}: {cause} Name a working file with --kubeconfig.") from error
+    configuration.retries = 0  # The next tick is the retry.
+    return configuration
+
+
+class Kube:
+    def __init__(self, kubeconfig: Path | None) -> None:
+        self.kubeconfig = kubeconfig
+        self._client = client.ApiClient(load_configuration(kubeconfig))
+
+    def get(self, path: str, query: Mapping[str, object] | None = None) -> Json:
+        return self._call("GET", path, query or {})
+
+    def pages(self, path: str) -> Iterator[Json]:
+        """A list in pieces, all from one moment."""
+        query: dict[str, object] = {"limit": PAGE_SIZE}
+        while True:
+            yield (page := self.get(path, query))
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    def create(self, path: str, body: Json) -> Json:
+        return self._call("POST", path, {}, body, "application/json")
+
+    def patch(self, path: str, body: Json | list[Json]) -> Json:
+        """A merge patch for a dict, a JSON Patch for a list."""
+        media = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
+        return self._call("PATCH", path, {"fieldManager": FIELD_MANAGER}, body, media)
+
+    def _call(self, method: str, path: str, query: Mapping[str, object], body: object = None, media: str = "") -> Json:
+        headers = {"Accept": "application/json"} | ({"Content-Type": media} if media else {})
+        request = self._client.param_serialize(
+            method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
+        )
+        try:
+            reply = self._client.call_api(*request, _request_timeout=TIMEOUT_SECONDS)
+            data = reply.read()  # type: ignore[no-untyped-call]
+        except (urllib3.exceptions.HTTPError, client.ApiException) as error:
+            host = self._client.configuration.host
+            raise ApiError(0, f"the API server at {host} cannot be reached: {root_cause(error)}") from error
+        try:
+            document = dict(json.loads(data))
+        except (ValueError, TypeError):
+            raise ApiError(
+                reply.status, f"HTTP {reply.status}: {data[:200].decode(errors='replace').strip()}"
+            ) from None
+        if reply.status >= 300:
+            raise ApiError(reply.status, document.get("message", f"HTTP {reply.status}"))
+        return document

@@ -1,0 +1,1 @@
+"""The Prometheus half of observing: from an app's spec to queries, and from answers to a Reading."""

@@ -1,0 +1,124 @@
+"""Turn one app's samples into a Reading, or say why they make none."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+from apportion_controller.metrics.client import Sample
+from apportion_controller.metrics.promql import POD_LABEL
+from apportion_controller.objects import Pod
+from apportion_models.histogram import Histogram
+from apportion_models.observation import Problem, Reading
+from apportion_models.specs.app import Metrics
+
+MAX_MEASUREMENT = 1e12
+Answers = Mapping[str, Sequence[Sample]]
+
+
+class Unusable(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.problem = Problem(reason, message)
+
+
+def no_data(query: str) -> Unusable:
+    return Unusable("NoData", f"No series for {query}. If that means idle, set spec.metrics.whenEmpty to Idle.")
+
+
+def _seconds_per_unit(metrics: Metrics) -> float:
+    return 0.001 if metrics.unit == "milliseconds" else 1.0
+
+
+def single(answers: Answers, queries: Mapping[str, str], role: str) -> float | None:
+    """The one value of a user's query, or None when it has no series."""
+    samples = answers.get(role, ())
+    if len(samples) > 1:
+        names = {name for sample in samples for name in sample.labels}
+        differing = sorted(name for name in names if len({sample.labels.get(name) for sample in samples}) > 1)
+        raise Unusable(
+            "AmbiguousData",
+            f"{queries[role]} returns several series, which differ in {', '.join(differing)}. Aggregate them to one.",
+        )
+    _require_measurements(samples, queries.get(role, ""))
+    return samples[0].value if samples else None
+
+
+def _require_measurements(samples: Sequence[Sample], query: str) -> None:
+    if not all(0 <= sample.value <= MAX_MEASUREMENT for sample in samples):
+        raise Unusable("InvalidData", f"{query} returns NaN, infinity, a negative or an absurdly large number.")
+
+
+def from_queries(metrics: Metrics, answers: Answers, queries: Mapping[str, str]) -> Reading | None:
+    """None when there are no series at all."""
+    rate = single(answers, queries, "requests")
+    if rate is None:
+        return None
+    # A failure counter has no series until the first failure.
+    failures = min(single(answers, queries, "failures") or 0.0, rate) if "failures" in queries else None
+    if rate == (failures or 0):
+        return Reading(rate, failures)  # With no successes, latency is NaN or absent, and that is no fault.
+    latencies = []
+    for role in ("mean", "percentile" if "percentile" in queries else "mean"):
+        if (latency := single(answers, queries, role)) is None:
+            raise Unusable("NoData", f"No series for {queries[role]}, although there is traffic.")
+        latencies.append(latency * _seconds_per_unit(metrics))
+    return Reading(rate, failures, latencies[0], latencies[1])
+
+
+def from_histogram(
+    metrics: Metrics, quantile: float | None, answers: Answers, queries: Mapping[str, str]
+) -> Reading | None:
+    """None when there are no series at all."""
+    failed = answers.get("failures", ())
+    if not answers["buckets"] and not failed:
+        if any(sample.value > 1 for sample in answers["scrapes"]):
+            raise Unusable("NoData", f"No series for {queries['buckets']}: the metric has a count but no buckets.")
+        if answers["scrapes"]:
+            raise Unusable(
+                "NoData",
+                f"The window holds only one scrape, too few for {queries['buckets']}. If this lasts, make "
+                "the pool's prometheus.window at least four scrape intervals.",
+            )
+        return None
+    for role in ("buckets", "seconds", "failures"):
+        _require_measurements(answers.get(role, ()), queries.get(role, ""))
+
+    rates: defaultdict[float, float] = defaultdict(float)
+    for sample in answers["buckets"]:
+        # By value, since Prometheus 2 and 3 spell the same edge "1" and "1.0".
+        rates[_edge(sample, queries["buckets"]) * _seconds_per_unit(metrics)] += sample.value
+    if rates and (math.inf not in rates or not answers["seconds"]):
+        raise Unusable("InvalidData", f"The histogram {metrics.histogram} lacks its +Inf bucket or its _sum.")
+    successes = rates.pop(math.inf, 0.0)
+    failures = None
+    if metrics.failures and (failed or any(metrics.failures.label in s.labels for s in answers["seconds"])):
+        failures = sum(sample.value for sample in failed)
+    if successes == 0:
+        return Reading(failures or 0.0, failures)
+
+    mean_seconds = sum(sample.value for sample in answers["seconds"]) * _seconds_per_unit(metrics) / successes
+    edges = sorted(edge for edge in rates if edge > 0)
+    shares = accumulate((min(rates[edge] / successes, 1.0) for edge in edges), max)
+    histogram = Histogram(tuple(edges), tuple(round(share, 9) for share in shares), mean_seconds)
+    latency = mean_seconds if quantile is None else histogram.quantile(quantile)
+    return Reading(successes + (failures or 0.0), failures, mean_seconds, latency, histogram)
+
+
+def _edge(sample: Sample, query: str) -> float:
+    try:
+        return float(sample.labels["le"])
+    except (KeyError, ValueError):
+        raise Unusable("InvalidData", f"{query} returns a series whose le label is not a number.") from None
+
+
+def coverage(scrapes: Sequence[Sample], pods: Sequence[Pod], ready_before: float) -> tuple[float, float | None, int]:
+    """Scrapes in the window, the pods that the rates cover, and pods that should have series but have none."""
+    by_pod = {sample.labels.get(POD_LABEL): sample.value for sample in scrapes}
+    most = max(by_pod.values(), default=0.0)
+    if not any(pod.name in by_pod for pod in pods):
+        return most, None, 0  # An ingress or a mesh reports for the pods.
+    silent = [pod for pod in pods if pod.ready_since and pod.ready_since < ready_before and not pod.terminating]
+    # A window's edge may cut one scrape off any pod, which is no loss. One scrape alone gives no rate.
+    reporting = sum(1.0 if count >= most - 1 else count / most for count in by_pod.values() if count > 1)
+    return most, reporting, sum(pod.name not in by_pod for pod in silent)

@@ -1,0 +1,65 @@
+"""PromQL for a latency histogram. Apps that differ only in label values share one set of queries."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from apportion_models.specs.app import Metrics
+
+POD_LABEL = "pod"
+
+
+def quoted(text: str) -> str:
+    """A PromQL string literal. Its escapes are Go's, of which JSON's are a subset."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _one_of(label: str, values: set[str]) -> str:
+    if len(values) == 1:
+        return f"{label}={quoted(min(values))}"
+    literals = (re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in sorted(values))
+    return f"{label}=~{quoted('|'.join(literals))}"
+
+
+def label_values(metrics: Metrics, namespace: str, namespace_label: str) -> dict[str, str]:
+    """The labels that pick an app's series. The namespace comes last, so that an app cannot replace it."""
+    own = {namespace_label: namespace} if namespace_label else {}
+    return dict(sorted(((metrics.match_labels or {}) | own).items()))
+
+
+@dataclass(frozen=True)
+class Family:
+    histogram: str
+    labels: tuple[str, ...]
+    failure_label: str | None
+    failure_regex: str | None
+
+    @classmethod
+    def of(cls, metrics: Metrics, labels: Mapping[str, str]) -> Self:
+        failures = metrics.failures
+        label, regex = (failures.label, failures.regex) if failures else (None, None)
+        return cls(metrics.histogram or "", tuple(labels), label, regex)
+
+    def queries(self, apps: Sequence[Mapping[str, str]], window_seconds: float) -> dict[str, str]:
+        matchers = [_one_of(label, {app[label] for app in apps}) for label in self.labels]
+        milliseconds = round(window_seconds * 1000)
+        window = f"{milliseconds}ms" if milliseconds % 1000 else f"{milliseconds // 1000}s"
+
+        def series(suffix: str, operator: str = "") -> str:
+            outcome = [f"{self.failure_label}{operator}{quoted(self.failure_regex)}"] if self.failure_regex else []
+            return f"{self.histogram}_{suffix}{{{', '.join(matchers + outcome * bool(operator))}}}[{window}]"
+
+        def by(extra: str | None) -> str:
+            return f"by ({', '.join(dict.fromkeys(filter(None, [*self.labels, extra])))})"
+
+        queries = {
+            "buckets": f"sum {by('le')} (rate({series('bucket', '!~')}))",
+            # Grouping by the failure label also shows whether the series have it at all.
+            "seconds": f"sum {by(self.failure_label)} (rate({series('sum', '!~')}))",
+            "scrapes": f"max {by(POD_LABEL)} (count_over_time({series('count')}))",
+        }
+        if self.failure_regex:
+            queries["failures"] = f"sum {by(None)} (rate({series('count', '=~')}))"
+        return queries

@@ -1,0 +1,172 @@
+"""The few facts that the operator keeps about each Kubernetes object. Whole pods would fill its memory."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Generic, Self, TypeVar
+
+from pydantic import ValidationError
+
+from apportion_controller.kube import Json
+from apportion_models.specs.base import Spec, describe_errors
+from apportion_models.units import Resources, parse_resources
+
+SpecType = TypeVar("SpecType", bound=Spec)
+# A workload within its namespace: kind and name.
+TargetName = tuple[str, str]
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def _true_since(body: Json, condition_type: str) -> float | None:
+    for condition in body.get("status", {}).get("conditions") or ():
+        if condition["type"] == condition_type and condition["status"] == "True":
+            return _seconds(condition.get("lastTransitionTime") or body["metadata"]["creationTimestamp"])
+    return None
+
+
+def _requests(holder: Json) -> Counter[str]:
+    resources = holder.get("resources") or {}
+    # A template may give only limits; the pods made from it then request the same.
+    return Counter(parse_resources((resources.get("limits") or {}) | (resources.get("requests") or {})))
+
+
+def pod_size(spec: Json) -> Resources:
+    """What the scheduler reserves for a pod."""
+    sidecars, while_starting = Counter[str](), Counter[str]()
+    for container in spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars += _requests(container)
+        else:
+            while_starting |= sidecars + _requests(container)
+    size = sum(map(_requests, spec["containers"]), sidecars) | while_starting
+    for resource, amount in parse_resources((spec.get("resources") or {}).get("requests") or {}).items():
+        size[resource] = amount  # Requests made for the pod as a whole replace its containers'.
+    return dict(size + Counter(parse_resources(spec.get("overhead") or {})))
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    name: str
+    owner: TargetName | None
+    labels: Mapping[str, str]
+    node: str | None
+    size: Resources
+    created: float
+    ready_since: float | None
+    restarted: bool
+    terminating: bool
+
+    @classmethod
+    def parse(cls, body: Json) -> Self | None:
+        """None for a pod that has finished, since it holds nothing."""
+        metadata, status = body["metadata"], body.get("status", {})
+        if status.get("phase") in ("Succeeded", "Failed"):
+            return None
+        labels = metadata.get("labels") or {}
+        owners = [(o["kind"], o["name"]) for o in metadata.get("ownerReferences") or () if o.get("controller")]
+        owner = owners[0] if owners else None
+        if owner and owner[0] == "ReplicaSet" and (revision := labels.get("pod-template-hash")):
+            # Ownership, not the selector, which may also match a canary's pods.
+            owner = ("Deployment", owner[1].removesuffix(f"-{revision}"))
+        return cls(
+            name=metadata["name"],
+            owner=owner,
+            labels=labels,
+            node=body["spec"].get("nodeName"),
+            size=pod_size(body["spec"]),
+            created=_seconds(metadata["creationTimestamp"]),
+            ready_since=_true_since(body, "Ready"),
+            restarted=any(container["restartCount"] for container in status.get("containerStatuses") or ()),
+            terminating="deletionTimestamp" in metadata,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Scalable:
+    replicas: int
+    template_size: Resources
+
+    @classmethod
+    def parse(cls, body: Json) -> Self:
+        return cls(body["spec"].get("replicas", 0), pod_size(body["spec"]["template"]["spec"]))
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    labels: Mapping[str, str]
+    allocatable: Resources
+    takes_pods: bool
+
+    @classmethod
+    def parse(cls, body: Json) -> Self:
+        return cls(
+            body["metadata"].get("labels") or {},
+            parse_resources(body.get("status", {}).get("allocatable") or {}),
+            _true_since(body, "Ready") is not None and not body["spec"].get("unschedulable"),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Autoscaler:
+    target: TargetName
+    title: str
+
+    @classmethod
+    def parse(cls, body: Json) -> Self:
+        title = f"HorizontalPodAutoscaler {body['metadata']['name']}"
+        for owner in body["metadata"].get("ownerReferences") or ():  # KEDA scales through an HPA of its own.
+            title += f" (of {owner['kind']} {owner['name']})"
+        target = body["spec"]["scaleTargetRef"]
+        return cls((target["kind"], target["name"]), title)
+
+
+@dataclass(frozen=True, slots=True)
+class Custom(Generic[SpecType]):
+    """One of our own resources."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    generation: int
+    created: str
+    pool: str | None
+    """For a ManagedApp, the pool that it names, even if its spec is otherwise unreadable."""
+    spec: SpecType | None
+    spec_error: str
+    status: Json
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @classmethod
+    def parse(cls, spec_type: type[SpecType], body: Json) -> "Custom[SpecType]":
+        metadata, raw_spec = body["metadata"], body.get("spec") or {}
+        spec, error = _validated(spec_type, json.dumps(raw_spec, sort_keys=True))
+        return cls(
+            kind=spec_type.__name__.removesuffix("Spec"),
+            namespace=metadata.get("namespace", ""),
+            name=metadata["name"],
+            uid=metadata["uid"],
+            generation=metadata["generation"],
+            created=metadata["creationTimestamp"],
+            pool=raw_spec.get("poolRef", {}).get("name"),
+            spec=spec if isinstance(spec, spec_type) else None,
+            spec_error=error,
+            status=body.get("status") or {},
+        )
+
+
+@lru_cache(maxsize=8192)  # Most events change only the status.
+def _validated(spec_type: type[Spec], text: str) -> tuple[Spec | None, str]:
+    try:
+        return spec_type.model_validate(json.loads(text)), ""
+    except ValidationError as error:
+        return None, describe_errors(error)

@@ -1,0 +1,168 @@
+"""The Kubernetes half of observing: which apps are in a pool, and the state of their pods."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from weakref import WeakValueDictionary
+
+from apportion_controller.cache import Cache, Key
+from apportion_controller.capacity import capacity_of, node_problem
+from apportion_controller.objects import Custom, Pod, TargetName
+from apportion_controller.targets import Target, Targets
+from apportion_models.observation import App, Problem, Workload, misfit
+from apportion_models.sla import Curve
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.units import Resources
+
+STARTUP_SAMPLE = 7
+# A pod that took longer than this most likely lost its readiness later and regained it.
+MAX_STARTUP_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Member:
+    resource: Custom[ManagedAppSpec]
+    app: App
+    pods: Sequence[Pod]
+
+
+@dataclass(frozen=True)
+class PoolView:
+    capacity: Resources
+    problem: Problem | None
+    members: list[Member]
+    """The apps that count against the pool, whether or not they can be scaled."""
+    refused: list[tuple[Custom[ManagedAppSpec], Problem]]
+
+
+def invalid_spec(kind: str, name: str, error: str) -> Problem:
+    return Problem("InvalidSpec", f"{kind} {name} is invalid: {error}. Check that the CRDs match this operator.")
+
+
+class Observer:
+    def __init__(self, cache: Cache, targets: Targets) -> None:
+        self._cache, self._targets = cache, targets
+        self._last: dict[str, Member] = {}
+        # Models notice a changed curve by identity, so an unchanged one must stay the same object.
+        self._curves: WeakValueDictionary[str, Curve] = WeakValueDictionary()
+
+    def observe(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec) -> PoolView:
+        resources = sorted(self._cache.apps.snapshot().values(), key=lambda app: (app.created, app.name))
+        pods = self._cache.pods.snapshot()
+        index = _Index(self._cache, resources, pods)
+        joined = [(r, self._join(r, spec, index)) for r in resources if r.pool == pool.name]
+        members = [outcome for _, outcome in joined if isinstance(outcome, Member)]
+        refused = [(resource, outcome) for resource, outcome in joined if isinstance(outcome, Problem)]
+        self._last = {member.resource.uid: member for member in members}
+
+        own_pods = {(member.resource.namespace, pod.name) for member in members for pod in member.pods}
+        capacity = capacity_of(spec, self._cache.nodes.snapshot(), pods, own_pods)
+        pool_problem = node_problem(self._cache, pool)
+        for position, member in enumerate(members):
+            if problem := pool_problem or member.app.problem or _unsized(member.app, capacity):
+                members[position] = replace(member, app=replace(member.app, problem=problem))
+        return PoolView(capacity, pool_problem, members, refused)
+
+    def _join(self, resource: Custom[ManagedAppSpec], pool: CapacityPoolSpec, index: "_Index") -> Member | Problem:
+        spec, namespace = resource.spec, resource.namespace
+        if spec is None:
+            return invalid_spec(resource.kind, resource.name, resource.spec_error)
+        tenant = pool.tenant_for(self._cache.namespace_labels.get("", namespace) or {})
+        if tenant is None:
+            return Problem(
+                "NamespaceNotAdmitted",
+                f"Namespace {namespace} matches none of the tenants of CapacityPool {spec.pool_ref.name}.",
+            )
+        ref = spec.scale_target_ref
+        name = (ref.kind, ref.name)
+        if (owner := index.owners[namespace, name]) != resource.name:
+            return Problem("DuplicateTarget", f"{ref} belongs to the older ManagedApp {owner}. Delete one of the two.")
+
+        last = self._last.get(resource.uid)
+        if last and last.app.spec.scale_target_ref != ref:
+            last = None
+        target = self._targets.read(namespace, ref)
+        if isinstance(target, Problem):
+            if last and target.reason == "TargetUnreadable":  # Its pods still run, so its share is not free.
+                return Member(resource, replace(last.app, problem=target), last.pods)
+            return target
+        if target.selector:
+            pods = [pod for pod in index.by_namespace[namespace] if target.selector.matches(pod.labels)]
+        else:
+            pods = index.by_owner[namespace, name]
+
+        curve, problem = self._curve(namespace, spec)
+        if target.replicas == 0 and not resource.status.get("scaledToZero"):
+            problem = problem or Problem(
+                "ScaledToZero", f"{ref} was scaled to 0 by someone else. Scale it to 1 to resume."
+            )
+        rival = None
+        if title := index.autoscalers.get((namespace, name)):
+            rival = Problem("RivalAutoscaler", f"{title} scales {ref}. Delete it to let Apportion take over.")
+        workload = _workload(target, pods, last.app.workload if last else None)
+        identity = f"{resource.uid} {ref} {spec.metrics.model_dump_json() if spec.metrics else ''}"
+        return Member(resource, App(resource.key, identity, spec, tenant, workload, curve, None, problem, rival), pods)
+
+    def _curve(self, namespace: str, spec: ManagedAppSpec) -> tuple[Curve | None, Problem | None]:
+        name = spec.sla_ref.name
+        found = self._cache.curves.get(namespace, name)
+        if found is None:
+            return None, Problem("CurveNotFound", f"SLACurve {name} does not exist in namespace {namespace}.")
+        if found.spec is None:
+            return None, invalid_spec(found.kind, name, found.spec_error)
+        curve = self._curves.get(found.uid)
+        if curve is None or curve.spec is not found.spec:
+            curve = self._curves[found.uid] = Curve(found.spec)
+        return curve, misfit(spec, curve)
+
+
+class _Index:
+    def __init__(self, cache: Cache, oldest_first: Sequence[Custom[ManagedAppSpec]], pods: Mapping[Key, Pod]) -> None:
+        self.owners: dict[tuple[str, TargetName], str] = {}
+        for app in oldest_first:
+            if app.spec:
+                ref = app.spec.scale_target_ref
+                self.owners.setdefault((app.namespace, (ref.kind, ref.name)), app.name)
+        autoscalers = sorted(cache.autoscalers.snapshot().items())
+        self.autoscalers = {(namespace, found.target): found.title for (namespace, _), found in autoscalers}
+        self.by_owner: defaultdict[tuple[str, TargetName | None], list[Pod]] = defaultdict(list)
+        self.by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
+        for (namespace, _), pod in pods.items():
+            self.by_owner[namespace, pod.owner].append(pod)
+            self.by_namespace[namespace].append(pod)
+
+
+def _workload(target: Target, pods: Sequence[Pod], last: Workload | None) -> Workload:
+    live = [pod for pod in pods if not pod.terminating]
+    # Only pods show injected sidecars, and only the template shows a rollout that is about to grow them.
+    size = Counter(target.template_size)
+    for known in [pod.size for pod in live] or ([last.size] if last else []):
+        size |= Counter(known)
+    occupied = Counter({name: amount * max(target.replicas - len(live), 0) for name, amount in size.items()})
+    for pod in pods:
+        occupied.update(pod.size)
+
+    newest = sorted(live, key=lambda pod: -pod.created)
+    startups = [pod.ready_since - pod.created for pod in newest if pod.ready_since is not None and not pod.restarted]
+    startups = [max(seconds, 0) for seconds in startups if seconds < MAX_STARTUP_SECONDS][:STARTUP_SAMPLE]
+    return Workload(
+        replicas=target.replicas,
+        ready=sum(pod.ready_since is not None for pod in live),
+        live=len(live),
+        terminating=len(pods) - len(live),
+        size=size,
+        occupied=occupied,
+        startup_seconds=statistics.median(startups) if startups else last.startup_seconds if last else None,
+    )
+
+
+def _unsized(app: App, capacity: Resources) -> Problem | None:
+    if any(app.workload.size.get(resource) for resource in capacity):
+        return None
+    return Problem(
+        "NoRequests",
+        f"The pods of {app.spec.scale_target_ref} request none of the pool's resources ({', '.join(capacity)}), "
+        "so they cannot be counted. Set resources.requests.",
+    )

@@ -1,0 +1,41 @@
+"""Put the operator together and run it until it is told to stop."""
+
+import asyncio
+import logging
+from contextlib import closing
+from pathlib import Path
+
+from apportion_controller.cache import Cache
+from apportion_controller.kube import ApiError, Kube, unreadable
+from apportion_controller.pool_loop import Services
+from apportion_controller.reporter import Reporter
+from apportion_controller.server import serving
+from apportion_controller.store.log import TransitionLog
+from apportion_controller.supervisor import Supervisor
+from apportion_controller.telemetry import Telemetry
+from apportion_controller.watches import watch
+
+log = logging.getLogger(__name__)
+
+
+def run(kubeconfig: Path | None, store_url: str, host: str, port: int, retention_seconds: float) -> None:
+    kube, cache = Kube(kubeconfig), Cache()
+    with closing(TransitionLog(store_url, create=True)) as store:
+        services = Services(kube, cache, Reporter(kube, cache), store, Telemetry())
+        asyncio.run(_serve(services, Supervisor(services, retention_seconds), host, port))
+
+
+async def _serve(services: Services, supervisor: Supervisor, host: str, port: int) -> None:
+    async with serving(host, port, supervisor, services.telemetry):
+        # kopf does not say when its first listing is done, and a decision on half a cluster would overdraw.
+        for table in services.cache.tables:
+            try:
+                await asyncio.to_thread(table.relist, services.kube)
+            except ApiError as error:
+                raise unreadable(table.plural, error) from error
+        log.info("Watching the cluster. Metrics and probes are on %s:%d.", host, port)
+        supervisor.start()
+        try:
+            await watch(services.kube, services.cache)  # Until SIGTERM or SIGINT.
+        finally:
+            supervisor.stop()

@@ -1,0 +1,192 @@
+"""One pool's control loop: observe, decide and guard, act, record."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from apportion_controller.cache import Cache
+from apportion_controller.kube import ApiError, Kube
+from apportion_controller.metrics.reader import MetricsReader
+from apportion_controller.objects import Custom
+from apportion_controller.observe import Observer, PoolView
+from apportion_controller.reporter import Reporter
+from apportion_controller.status import app_status, pool_status, refused_status, scale_change
+from apportion_controller.store.log import StoreError, TransitionLog
+from apportion_controller.targets import Targets
+from apportion_controller.telemetry import Telemetry
+from apportion_models.decider import Decider, timing_of
+from apportion_models.decision import Decision, PoolDecision
+from apportion_models.observation import Problem
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.status import ScaleChange
+from apportion_models.transitions import TransitionTracker
+
+log = logging.getLogger(__name__)
+
+# A loop that has not finished a tick in this many intervals, or this long if that is more, is stuck.
+STUCK_INTERVALS = 10
+STUCK_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Services:
+    """What all loops share."""
+
+    kube: Kube
+    cache: Cache
+    reporter: Reporter
+    store: TransitionLog
+    telemetry: Telemetry
+
+
+class PoolLoop(threading.Thread):
+    """A thread for each pool, so that one slow Prometheus delays no other pool."""
+
+    def __init__(self, pool: str, spec: CapacityPoolSpec, services: Services) -> None:
+        super().__init__(name=f"pool-{pool}", daemon=True)
+        self.stopping = threading.Event()
+        self._pool, self._services = pool, services
+        self._targets = Targets(services.kube, services.cache)
+        self._observer = Observer(services.cache, self._targets)
+        self._reader = MetricsReader(spec.prometheus.url)
+        self._decider = Decider(timing_of(spec))
+        self._tracker = TransitionTracker(pool)
+        self._unreported: dict[str, ScaleChange] = {}
+        self._store_failure: Problem | None = None
+        self._last_finished = time.monotonic()
+
+    @property
+    def stuck(self) -> bool:
+        patience = max(STUCK_INTERVALS * self._decider.timing.interval_seconds, STUCK_SECONDS)
+        return time.monotonic() - self._last_finished > patience
+
+    def run(self) -> None:
+        telemetry = self._services.telemetry
+        started = time.monotonic()
+        while not self.stopping.is_set():
+            pool = self._services.cache.pools.get("", self._pool)
+            if pool and pool.spec:
+                try:
+                    with telemetry.tick_seconds.labels(self._pool).time():
+                        self._tick(pool, pool.spec, time.time())
+                except Exception:
+                    telemetry.tick_errors.labels(self._pool).inc()
+                    log.exception("The tick of pool %s failed", self._pool)
+            self._last_finished = time.monotonic()
+            started = max(started + self._decider.timing.interval_seconds, self._last_finished)
+            self.stopping.wait(started - self._last_finished)
+        telemetry.latest.pop(self._pool, None)
+        self._reader.close()
+
+    def _tick(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
+        if self._decider.timing != timing_of(spec):  # What was learned is counted in ticks and windows.
+            self._decider = Decider(timing_of(spec))
+        if self._reader.client.url != spec.prometheus.url:
+            self._reader.close()
+            self._reader = MetricsReader(spec.prometheus.url)
+
+        view = self._observer.observe(pool, spec)
+        apps = self._reader.read(spec, view.members, now)
+        outcome = self._decider.decide(spec, view.capacity, apps, now)
+        self._services.telemetry.latest[self._pool] = outcome
+        resources = {member.app.key: member.resource for member in view.members}
+        writes = self._act(pool, outcome, resources, now)
+        self._log(outcome, writes, now)
+        self._report(pool, spec, view, outcome, writes, now)
+
+    def _act(
+        self,
+        pool: Custom[CapacityPoolSpec],
+        outcome: PoolDecision,
+        resources: Mapping[str, Custom[ManagedAppSpec]],
+        now: float,
+    ) -> dict[str, bool | Problem]:
+        changes = [d for d in outcome.decisions if d.controlled and d.granted != d.current]
+        writes: dict[str, bool | Problem] = {}
+        for decision in sorted(changes, key=lambda d: d.granted - d.current):
+            resource = resources[decision.app.key]
+            try:
+                writes[resource.key] = self._scale(pool, resource, decision, now)
+            except ApiError as error:
+                target = decision.app.spec.scale_target_ref
+                writes[resource.key] = Problem("ScaleFailed", f"Cannot scale {target}: {error}.")
+                if error.status == 0:
+                    break  # Each further write would wait out its own time-out.
+        return writes
+
+    def _scale(self, pool: Custom[Any], resource: Custom[ManagedAppSpec], decision: Decision, now: float) -> bool:
+        services = self._services
+        if self.stopping.is_set() or not (self._is_current(pool) and self._is_current(resource)):
+            return False
+        if decision.granted == 0:
+            # Noted first: after a crash between the two writes, our zero would look like someone else's.
+            services.reporter.set_field(resource, "/status/scaledToZero", True)
+        target = decision.app.spec.scale_target_ref
+        if not self._targets.scale(resource.namespace, target, decision.current, decision.granted):
+            return False
+        change = self._unreported[resource.uid] = scale_change(decision, now)
+        direction = "Up" if decision.granted > decision.current else "Down"
+        services.telemetry.scale_changes.labels(self._pool, direction.lower()).inc()
+        services.reporter.event(resource, f"Scaled{direction}", change.reason, now)
+        return True
+
+    def _is_current(self, resource: Custom[Any]) -> bool:
+        """Ask the API server, since the cache may have missed a deletion, a suspend or a switch to Shadow."""
+        table = self._services.cache.table_of(resource)
+        try:
+            metadata = self._services.kube.get(table.path(resource.namespace, resource.name))["metadata"]
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
+        return bool((metadata["uid"], metadata["generation"]) == (resource.uid, resource.generation))
+
+    def _log(self, outcome: PoolDecision, writes: Mapping[str, bool | Problem], now: float) -> None:
+        written = {d.app.key: d.granted for d in outcome.decisions if writes.get(d.app.key) is True}
+        if not (transitions := self._tracker.advance(outcome.decisions, written, now, self._decider.timing)):
+            return
+        try:
+            self._services.store.append(transitions)
+            self._store_failure = None
+        except StoreError as error:
+            self._tracker.mark_gap()
+            self._store_failure = Problem("StoreFailed", f"Transitions are not being logged. {error}")
+        result = "lost" if self._store_failure else "logged"
+        self._services.telemetry.transitions.labels(self._pool, result).inc(len(transitions))
+
+    def _report(
+        self,
+        pool: Custom[CapacityPoolSpec],
+        spec: CapacityPoolSpec,
+        view: PoolView,
+        outcome: PoolDecision,
+        writes: Mapping[str, bool | Problem],
+        now: float,
+    ) -> None:
+        reporter, holds = self._services.reporter, self._services.telemetry.holds
+        problems = [decision.trust.problem for decision in outcome.decisions if decision.trust.problem]
+        for problem in [*problems, *(problem for _, problem in view.refused)]:
+            holds.labels(self._pool, problem.reason).inc()
+        unreachable = next((problem for problem in problems if problem.reason == "PrometheusUnreachable"), None)
+        apps = len(view.members) + len(view.refused)
+        reporter.report(
+            pool, pool_status(outcome, apps, spec.suspend, view.problem or unreachable, self._store_failure), now
+        )
+
+        resources = {member.app.key: member.resource for member in view.members}
+        # Status that does not fit into this tick waits for the next, so that it never delays a decision.
+        deadline = time.monotonic() + spec.interval_seconds / 2
+        for decision in sorted(outcome.decisions, key=lambda d: resources[d.app.key].uid not in self._unreported):
+            resource = resources[decision.app.key]
+            status = app_status(decision, writes.get(resource.key, False), now)
+            at_our_zero = status.current_replicas == 0 and (decision.current > 0 or "scaledToZero" in resource.status)
+            record = {"last_scale": self._unreported.get(resource.uid), "scaled_to_zero": at_our_zero}
+            if time.monotonic() < deadline and reporter.report(resource, status.model_copy(update=record), now):
+                self._unreported.pop(resource.uid, None)
+        for resource, problem in view.refused:
+            if time.monotonic() < deadline:
+                reporter.report(resource, refused_status(problem), now)

@@ -1,0 +1,44 @@
+"""/metrics, /healthz and /readyz."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import generate_latest
+
+from apportion_controller.supervisor import Supervisor
+from apportion_controller.telemetry import Telemetry
+from apportion_models.errors import InputError
+
+
+@asynccontextmanager
+async def serving(host: str, port: int, supervisor: Supervisor, telemetry: Telemetry) -> AsyncIterator[None]:
+    async def metrics(_: web.Request) -> web.Response:
+        body = await asyncio.to_thread(generate_latest, telemetry.registry)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def alive(_: web.Request) -> web.Response:
+        if supervisor.is_alive() and (stuck := supervisor.stuck()):
+            return web.Response(status=503, text=f"stuck: {', '.join(stuck)}\n")
+        return web.Response(text="ok\n")
+
+    async def ready(_: web.Request) -> web.Response:
+        if not supervisor.is_alive():
+            return web.Response(status=503, text="the cluster has not been read yet\n")
+        return web.Response(text="ok\n")
+
+    application = web.Application()
+    application.add_routes([web.get("/metrics", metrics), web.get("/healthz", alive), web.get("/readyz", ready)])
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --listen."
+            ) from error
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,165 @@
+"""Describe decisions and problems as status. Pure: writing it is the reporter's job."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+
+from apportion_models.decision import Decision, Limit, PoolDecision, Share
+from apportion_models.observation import Problem
+from apportion_models.reasons import describe, describe_limit
+from apportion_models.specs.status import (
+    CapacityPoolStatus,
+    Condition,
+    CurvePoint,
+    DecisionStatus,
+    ManagedAppStatus,
+    Move,
+    Readings,
+    ScaleChange,
+)
+from apportion_models.units import Resources, format_amount
+
+CURVE_POINTS = 16
+# These will not pass until someone changes a resource, so `kubectl wait` and Flux should stop waiting.
+_STALLING = {
+    "CurveMismatch",
+    "DuplicateTarget",
+    "InvalidSpec",
+    "NamespaceNotAdmitted",
+    "NoRequests",
+    "PoolsOverlap",
+    "RivalAutoscaler",
+    "TargetNotScalable",
+}
+
+
+def timestamp(now: float) -> str:
+    return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.6g}")
+
+
+def condition(kind: str, holds: bool, cause: Problem) -> Condition:
+    return Condition(type=kind, status="True" if holds else "False", reason=cause.reason, message=cause.message)
+
+
+def readiness(problem: Problem | None, reason: str = "", message: str = "") -> list[Condition]:
+    if problem is None:
+        return [condition("Ready", True, Problem(reason, message))]
+    stalled = [condition("Stalled", True, problem)] if problem.reason in _STALLING else []
+    return [condition("Ready", False, problem), *stalled]
+
+
+def refused_status(problem: Problem) -> ManagedAppStatus:
+    return ManagedAppStatus(conditions=readiness(problem), reason=problem.message)
+
+
+def app_status(decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
+    """`write` is whether the granted count was written, or why that failed."""
+    app, reading = decision.app, decision.app.reading
+    failure = write if isinstance(write, Problem) else None
+    decided = decision.trust.problem is None
+    status = ManagedAppStatus(
+        conditions=_app_conditions(decision, failure),
+        current_replicas=decision.granted if write is True else decision.current,
+        desired_replicas=decision.desired,
+        recommended_replicas=decision.recommended,
+        reason=f"Holding at {decision.current}. {failure.message}" if failure else describe(decision),
+        decision=_decision_status(decision, now) if decided else None,
+    )
+    if reading and decided:
+        readings = Readings(
+            time=timestamp(now),
+            requests_per_second=_rounded(reading.requests_per_second) or 0.0,
+            failures_per_second=_rounded(reading.failures_per_second),
+            latency_seconds=_rounded(reading.latency_seconds),
+            ready_replicas=app.workload.ready,
+        )
+        status = status.model_copy(update={"readings": readings})
+    return status
+
+
+def scale_change(decision: Decision, now: float) -> ScaleChange:
+    def moves(shares: Sequence[Share]) -> list[Move]:
+        return [Move(app=share.app, replicas=share.replicas) for share in shares]
+
+    return ScaleChange(
+        time=timestamp(now),
+        from_replicas=decision.current,
+        to_replicas=decision.granted,
+        reason=describe(decision),
+        gained=moves(decision.gained),
+        paid=moves(decision.paid),
+    )
+
+
+def _app_conditions(decision: Decision, failure: Problem | None) -> list[Condition]:
+    app, target = decision.app, decision.app.spec.scale_target_ref
+    active = app.spec.mode == "Active"
+    problem = decision.trust.problem or (app.rival if active else None) or failure or decision.trust.partial
+    if decision.limit is Limit.SUSPENDED:
+        conditions = readiness(problem, "Suspended", f"The pool is suspended, so {target} is not being scaled.")
+    elif active:
+        conditions = readiness(problem, "Active", f"Apportion scales {target}.")
+    else:
+        conditions = readiness(problem, "Shadow", f"Recommending only. Set spec.mode to Active to scale {target}.")
+    if decision.limit:
+        text = describe_limit(decision)
+        conditions.append(condition("Limited", True, Problem(decision.limit, f"{text[0].upper()}{text[1:]}.")))
+    if app.reading and app.reading.failures_per_second is None and app.spec.metrics:
+        if failures := app.spec.metrics.failures:
+            cause = Problem("LabelMissing", f"The histogram has no label {failures.label}, so errors count as replies.")
+        else:
+            field = "failures" if app.spec.metrics.histogram else "queries.failuresPerSecond"
+            cause = Problem("NotConfigured", f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
+        conditions.append(condition("FailuresVisible", False, cause))
+    return conditions
+
+
+def _decision_status(decision: Decision, now: float) -> DecisionStatus:
+    values = decision.net_values_per_hour
+    marked = {decision.current, decision.desired, decision.recommended, decision.wanted}
+    top = min(max(marked) + max(3, max(marked) // 4), len(values) - 1)
+    spread = np.linspace(min(decision.app.spec.min_replicas, *marked, top), top, CURVE_POINTS).round()
+    counts = sorted({*map(int, spread), *(count for count in marked if count <= top)})
+    return DecisionStatus(
+        time=timestamp(now),
+        policy=decision.policy,
+        model=decision.model,
+        wanted_replicas=decision.wanted,
+        limit=decision.limit,
+        price_per_replica_hour=_rounded(decision.price_per_hour) or 0.0,
+        startup_seconds=decision.startup_seconds,
+        knee_requests_per_second=_rounded(decision.knee_requests_per_second),
+        curve=[CurvePoint(replicas=count, value_per_hour=round(float(values[count]), 6)) for count in counts],
+    )
+
+
+def pool_status(
+    outcome: PoolDecision, apps: int, suspended: bool, problem: Problem | None, store_failure: Problem | None
+) -> CapacityPoolStatus:
+    if suspended:
+        conditions = readiness(problem, "Suspended", "spec.suspend is true, so no workload is being scaled.")
+    else:
+        conditions = readiness(problem, "Sharing", "Replicas go to the apps where they are worth most.")
+    if over := outcome.overcommitted:
+        message = f"Minimums and apps that are held already take more {', '.join(over)} than the pool has."
+        conditions.append(condition("Overcommitted", True, Problem("FloorsExceedCapacity", message)))
+    if store_failure:
+        conditions.append(condition("Logging", False, store_failure))
+    capacity, allocated = _quantities(outcome.capacity), _quantities(outcome.allocated)
+    return CapacityPoolStatus(
+        conditions=conditions,
+        capacity=capacity,
+        allocated=allocated,
+        wanted=_quantities(outcome.wanted),
+        apps=apps,
+        summary=", ".join(f"{name} {allocated[name]}/{capacity[name]}" for name in capacity),
+    )
+
+
+def _quantities(resources: Resources) -> dict[str, str]:
+    return {name: format_amount(name, amount) for name, amount in resources.items()}

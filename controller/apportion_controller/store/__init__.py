@@ -1,0 +1,1 @@
+"""The transition log, under a schema that Alembic versions."""

@@ -1,0 +1,93 @@
+"""Read and write the replica count of a workload, of any kind that has a scale subresource."""
+
+import re
+from dataclasses import dataclass, replace
+
+from apportion_controller.cache import Cache, api_path
+from apportion_controller.kube import ApiError, Kube
+from apportion_models.observation import Problem
+from apportion_models.specs.app import ScaleTargetRef
+from apportion_models.specs.base import LabelSelector
+from apportion_models.units import Resources
+
+# The workload's own controller keeps writing its status, and each write changes the resourceVersion.
+CONFLICT_ATTEMPTS = 4
+_REQUIREMENT = re.compile(r"\s*(!?)([\w./-]+)\s*(?:(==?|!=)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?\s*(?:,|$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    replicas: int
+    template_size: Resources
+    selector: LabelSelector | None = None
+    """For kinds that are not watched, whose pods cannot be found by their owner."""
+
+
+class Targets:
+    def __init__(self, kube: Kube, cache: Cache) -> None:
+        self._kube, self._cache = kube, cache
+        self._plurals = {kind: table.plural for kind, table in cache.workloads.items()}
+
+    def read(self, namespace: str, ref: ScaleTargetRef) -> Target | Problem:
+        missing = Problem("TargetNotFound", f"{ref} ({ref.api_version}) does not exist in namespace {namespace}.")
+        if table := self._cache.workloads.get((ref.api_version, ref.kind)):
+            found = table.get(namespace, ref.name)
+            return Target(found.replicas, found.template_size) if found else missing
+        try:
+            scale = self._kube.get(self._scale_path(namespace, ref))
+            selector = parse_selector(scale.get("status", {}).get("selector", ""))
+        except LookupError:
+            return Problem("TargetNotScalable", f"{ref.api_version} has no kind {ref.kind} with a scale subresource.")
+        except ValueError:
+            return Problem("TargetNotScalable", f"The scale subresource of {ref} gives no selector for its pods.")
+        except ApiError as error:
+            mend = " Add the kind to the chart's scaleTargets." if error.status == 403 else ""
+            return missing if error.status == 404 else Problem("TargetUnreadable", f"Cannot read {ref}: {error}.{mend}")
+        return Target(scale["spec"].get("replicas", 0), {}, selector)  # At zero, the field is left out.
+
+    def scale(self, namespace: str, ref: ScaleTargetRef, expected: int, replicas: int) -> bool:
+        """Write the count, unless it is no longer the one that the decision started from."""
+        path = self._scale_path(namespace, ref)
+        for _ in range(CONFLICT_ATTEMPTS):
+            scale = self._kube.get(path)
+            if scale["spec"].get("replicas", 0) != expected:
+                return False
+            unchanged = {"resourceVersion": scale["metadata"]["resourceVersion"]}
+            try:
+                written = self._kube.patch(path, {"metadata": unchanged, "spec": {"replicas": replicas}})
+            except ApiError as error:
+                if error.status == 409:
+                    continue
+                raise
+            # The next tick must count these replicas even if the watch has not shown them yet.
+            table = self._cache.workloads.get((ref.api_version, ref.kind))
+            if table and (cached := table.get(namespace, ref.name)):
+                version = int(written["metadata"]["resourceVersion"])
+                table.put((namespace, ref.name), version, replace(cached, replicas=replicas))
+            return True
+        return False
+
+    def _scale_path(self, namespace: str, ref: ScaleTargetRef) -> str:
+        if (ref.api_version, ref.kind) not in self._plurals:
+            resources = self._kube.get(api_path(ref.api_version, ""))["resources"]
+            names = {resource["name"] for resource in resources}
+            for resource in resources:
+                if f"{resource['name']}/scale" in names:
+                    self._plurals[ref.api_version, resource["kind"]] = resource["name"]
+        return api_path(ref.api_version, self._plurals[ref.api_version, ref.kind], namespace, ref.name) + "/scale"
+
+
+def parse_selector(text: str) -> LabelSelector:
+    """A selector in the spelling of `kubectl -l`. An empty one would match every pod, and is refused."""
+    matches = list(_REQUIREMENT.finditer(text))
+    if not matches or "".join(match[0] for match in matches) != text:
+        raise ValueError(f"not a label selector: {text!r}")
+    requirements = []
+    for absent, key, sign, value, word, listed in (match.groups() for match in matches):
+        if sign or word:
+            values = [value] if sign else [entry.strip() for entry in listed.split(",")]
+            negated = sign == "!=" or word == "notin"
+            requirements.append({"key": key, "operator": "NotIn" if negated else "In", "values": values})
+        else:
+            requirements.append({"key": key, "operator": "DoesNotExist" if absent else "Exists"})
+    return LabelSelector.model_validate({"matchExpressions": requirements})

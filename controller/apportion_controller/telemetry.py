@@ -1,0 +1,63 @@
+"""The operator's own metrics. Their names and labels are public API."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from apportion_models.decision import Decision, PoolDecision
+
+
+def _traffic(field: str) -> Callable[[Decision], float | None]:
+    return lambda decision: None if decision.trust.problem else getattr(decision.app.reading, field, None)
+
+
+_APP_GAUGES: dict[str, tuple[str, Callable[[Decision], float | None]]] = {
+    "current_replicas": ("The count in the workload's spec.", lambda decision: decision.current),
+    "desired_replicas": ("The app's share of the pool.", lambda decision: decision.desired),
+    "recommended_replicas": ("Its share if every Shadow app were Active.", lambda decision: decision.recommended),
+    "requests_per_second": ("Requests across all replicas.", _traffic("requests_per_second")),
+    "latency_seconds": ("Latency at the curve's percentile.", _traffic("latency_seconds")),
+}
+
+
+class Telemetry(Collector):
+    def __init__(self) -> None:
+        registry = self.registry = CollectorRegistry()
+        # Gauges are drawn from each pool's last decision, so that a deleted app's series end with it.
+        self.latest: dict[str, PoolDecision] = {}
+        registry.register(self)
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"apportion_{name}", meaning, ["pool", *labels], registry=registry)
+
+        self.tick_seconds = Histogram(
+            "apportion_tick_duration_seconds",
+            "Time from observing to recording.",
+            ["pool"],
+            buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 1.5, 2, 3, 5, 10, 30),
+            registry=registry,
+        )
+        self.tick_errors = counter("tick_errors", "Ticks that an unexpected error cut short.")
+        self.holds = counter("holds", "Times that an app was left as it is because of a problem.", "reason")
+        self.scale_changes = counter("scale_changes", "Replica counts written.", "direction")
+        self.transitions = counter("transitions", "Transitions, by whether the store took them.", "outcome")
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        latest = dict(self.latest)
+        for name, (meaning, measure) in _APP_GAUGES.items():
+            gauge = GaugeMetricFamily(f"apportion_{name}", meaning, labels=["pool", "app_namespace", "app_name"])
+            for pool, outcome in latest.items():
+                for decision in outcome.decisions:
+                    if (value := measure(decision)) is not None:
+                        gauge.add_metric([pool, decision.app.namespace, decision.app.name], value)
+            yield gauge
+        for name in ("capacity", "allocated", "wanted"):
+            meaning = f"The pool's status.{name}, in cores, bytes or devices."
+            gauge = GaugeMetricFamily(f"apportion_pool_{name}", meaning, labels=["pool", "resource"])
+            for pool, outcome in latest.items():
+                for resource, amount in getattr(outcome, name).items():
+                    gauge.add_metric([pool, resource], amount / 1000 if resource == "cpu" else amount)
+            yield gauge

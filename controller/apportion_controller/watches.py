@@ -1,0 +1,43 @@
+"""kopf, used for watching and nothing else: no timers, indices or finalizers, and no writes of its own."""
+
+import asyncio
+from typing import Any
+
+import kopf
+
+from apportion_controller.cache import Cache, Table
+from apportion_controller.kube import Kube, load_configuration
+
+
+async def watch(kube: Kube, cache: Cache) -> None:
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    async def log_in(**_: Any) -> kopf.ConnectionInfo:
+        # Read afresh, since kopf comes back here when a token has expired.
+        configuration = await asyncio.to_thread(load_configuration, kube.kubeconfig)
+        scheme, _space, token = (configuration.get_api_key_with_prefix("BearerToken") or "").rpartition(" ")
+        return kopf.ConnectionInfo(
+            server=configuration.host,
+            ca_path=configuration.ssl_ca_cert,
+            insecure=not configuration.verify_ssl,
+            scheme=scheme or None,
+            token=token or None,
+            certificate_path=configuration.cert_file,
+            private_key_path=configuration.key_file,
+        )
+
+    def feed(table: Table[Any]) -> None:
+        group, _slash, version = table.api_version.rpartition("/")
+
+        @kopf.on.event(group, version, table.plural, id=table.plural, registry=registry)
+        async def on_event(event: kopf.RawEvent, **_: Any) -> None:
+            table.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
+
+    for table in cache.tables:
+        feed(table)
+
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # Else kopf needs the right to list CRDs.
+    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True)

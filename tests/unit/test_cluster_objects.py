@@ -1,0 +1,68 @@
+"""Reading Kubernetes objects, and keeping the cache right when events race."""
+
+import pytest
+
+from apportion_controller.cache import Table
+from apportion_controller.capacity import capacity_of
+from apportion_controller.objects import Node, Pod, pod_size
+from apportion_controller.targets import parse_selector
+from apportion_models.specs.pool import CapacityPoolSpec
+from support.specs import POOL
+
+
+def container(cpu, kind="requests", **fields):
+    return {"resources": {kind: {"cpu": cpu}}, **fields}
+
+
+@pytest.mark.parametrize(
+    ("spec", "millicores"),
+    [
+        ({"containers": [container("1"), container("250m"), {}]}, 1250),
+        ({"containers": [container("2", "limits")]}, 2000),
+        ({"containers": [container("1")], "initContainers": [container("3")]}, 3000),
+        ({"containers": [container("1")], "initContainers": [container("100m", restartPolicy="Always")]}, 1100),
+        ({"containers": [{}], "initContainers": [container("1", restartPolicy="Always"), container("3")]}, 4000),
+        ({"containers": [container("1")], "overhead": {"cpu": "50m"}}, 1050),
+        ({"containers": [container("1")], "resources": {"requests": {"cpu": "2"}}}, 2000),
+    ],
+)
+def test_a_pods_size_is_what_the_scheduler_reserves(spec, millicores):
+    assert pod_size(spec) == {"cpu": millicores}
+
+
+def test_a_node_pool_has_what_other_pods_leave_and_keeps_its_pods_on_cordoned_nodes():
+    def pod(node, cpu):
+        return Pod("", None, {}, node, {"cpu": cpu}, 0, 0, restarted=False, terminating=False)
+
+    nodes = {
+        ("", "open"): Node({"pool": "a"}, {"cpu": 8000, "pods": 110}, takes_pods=True),
+        ("", "cordoned"): Node({"pool": "a"}, {"cpu": 8000}, takes_pods=False),
+        ("", "other"): Node({"pool": "b"}, {"cpu": 8000}, takes_pods=True),
+    }
+    ours = {("a", "1"): pod("open", 2000), ("a", "2"): pod("cordoned", 300)}
+    theirs = {("b", "1"): pod("open", 1000), ("b", "2"): pod("cordoned", 40), ("b", "3"): pod("other", 5)}
+    spec = CapacityPoolSpec(nodeSelector={"matchLabels": {"pool": "a"}}, prometheus=POOL["prometheus"])
+    assert capacity_of(spec, nodes, ours | theirs, ours.keys()) == {"cpu": 7300}
+
+
+def test_selectors_of_the_scale_subresource():
+    selector = parse_selector("app.kubernetes.io/name=web,tier in (a, b),track!=canary,!old,owner")
+    labels = {"app.kubernetes.io/name": "web", "tier": "b", "owner": ""}
+    assert selector.matches(labels)
+    assert not any(selector.matches(labels | extra) for extra in ({"tier": "c"}, {"track": "canary"}, {"old": "1"}))
+    for text in ("", "app=(", "a b"):
+        with pytest.raises(ValueError, match="not a label selector"):
+            parse_selector(text)
+
+
+def test_a_late_event_undoes_neither_a_newer_state_nor_a_deletion():
+    def body(version):
+        return {"metadata": {"name": "x", "resourceVersion": str(version)}}
+
+    table = Table("v1", "things", lambda found: found["metadata"]["resourceVersion"])
+    table.observe(body(10))
+    table.observe(body(9))
+    assert table.get("", "x") == "10"
+    table.observe(body(11), deleted=True)
+    table.observe(body(10))
+    assert table.snapshot() == {}
