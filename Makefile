@@ -2,10 +2,10 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint test-unit format crds clean
+.PHONY: help demo test lint test-unit test-package test-image e2e-kind format crds clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
@@ -24,6 +24,15 @@ test: lint ## Run every check, end-to-end tests included
 
 test-unit: $(INSTALLED) ## Run the tests that need no cluster
 	$(BIN)/pytest tests/unit $(ARGS)
+
+test-package: $(INSTALLED) ## Install from a wheel and from git into fresh environments, and run the demo there
+	$(BIN)/pytest tests/package $(ARGS)
+
+test-image: $(INSTALLED) ## Build the image with buildah, and run it against the local cluster (as root)
+	$(BIN)/pytest tests/image -s $(ARGS)
+
+e2e-kind: $(INSTALLED) ## Run the end-to-end tests on kind (needs docker and kind)
+	tests/kind/run $(ARGS)
 
 lint: $(INSTALLED) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

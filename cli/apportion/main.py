@@ -138,6 +138,13 @@ def export(
     export_transitions(store, "json" if as_json else form, pool, name, since_seconds)
 
 
+@app.command(epilog='Example: helm install apportion "$(apportion chart)"')
+def chart() -> None:
+    """Print the folder of the Helm chart, which holds the CRDs in crds/."""
+    package = Path(__file__).parent
+    print(package / "chart" if (package / "chart").is_dir() else package.parents[1] / "charts" / "apportion")
+
+
 def main() -> None:
     try:
         app(prog_name="apportion")
@@ -146,7 +153,9 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if (extra := EXTRAS.get(error.name or "")) is None:
             raise
-        _fail(f'This command needs the extra "{extra}". In a checkout of Apportion, run: pip install ".[{extra}]"')
+        _fail(
+            f'This command needs the extra "{extra}". Install Apportion again with it, as in: pip install ".[{extra}]"'
+        )
     except BrokenPipeError:  # As in `apportion export | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

@@ -68,15 +68,13 @@ class _Demo:
         cluster, store = self.cluster, f"sqlite:///{self.cluster.folder / 'apportion.db'}"
         self._deploy()
         self._introduce(store)
-        command = [sys.executable, "-m", "apportion", "run", f"--kubeconfig={cluster.api.kubeconfig}"]
+        command = [sys.executable, "-m", "apportion", "run", f"--kubeconfig={cluster.kubeconfig}"]
         operator = Server(
             [*command, f"--store={store}", f"--listen=127.0.0.1:{free_ports(1)[0]}"], cluster.folder / "operator.log"
         )
         with ExitStack() as stack:
             targets = {
-                app.name: stack.enter_context(
-                    ready_pods(cluster.api.kubeconfig, plan.NAMESPACE, f"app={app.name}", PORT)
-                )
+                app.name: stack.enter_context(ready_pods(cluster.kubeconfig, plan.NAMESPACE, f"app={app.name}", PORT))
                 for app in self.apps
             }
             stack.callback(operator.stop, grace_seconds=10)
@@ -117,7 +115,7 @@ class _Demo:
             f"  {plan.BATCH_APP}: earns a little with every replica that it can get.",
             "",
             "Look from another terminal, until the demo ends or you press Ctrl-C:",
-            f"  export KUBECONFIG={self.cluster.api.kubeconfig}",
+            f"  export KUBECONFIG={self.cluster.kubeconfig}",
             f"  export PATH={self.cluster.tools}:{Path(sys.executable).parent}:$PATH",
             "  kubectl get apportion -A",
             f"  apportion explain {self.apps[0].name}",

@@ -1,43 +1,37 @@
 """The whole local cluster, started and stopped as one."""
 
 import json
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from apportion_loadgen.cluster.controlplane import ControlPlane, control_plane
+from apportion_loadgen.cluster.kubectl import Kubectl, output_of
+from apportion_loadgen.cluster.pods import ENVIRONMENT_FILE, LOG_FILE, pod_folder
 from apportion_loadgen.cluster.processes import Server
 from apportion_loadgen.cluster.prometheus import Prometheus
 from apportion_loadgen.cluster.tools import cluster_tools
-from apportion_models.errors import InputError
 
 # Node name to labels.
 NODES = {"worker-a": {"pool": "a"}, "worker-b": {"pool": "b"}}
 
 
 @dataclass(frozen=True)
-class LocalCluster:
-    tools: Path
-    folder: Path
+class LocalCluster(Kubectl):
     api: ControlPlane
     prometheus: Prometheus
 
-    def kubectl(self, *arguments: str, stdin: str = "") -> str:
-        flags = [f"--kubeconfig={self.api.kubeconfig}", f"--cache-dir={self.folder / 'kubectl'}"]
-        done = subprocess.run(
-            [self.tools / "kubectl", *flags, *arguments], input=stdin, capture_output=True, text=True, timeout=120
-        )
-        if done.returncode:
-            raise InputError(f"kubectl {' '.join(arguments)} failed: {done.stderr.strip()}")
-        return done.stdout
+    def exec(self, namespace: str, pod: str, *command: str) -> str:
+        """Stands in for `kubectl exec`: runs a command in the pod's environment."""
+        env = json.loads((pod_folder(self.folder, namespace, pod) / ENVIRONMENT_FILE).read_text())
+        return output_of(command, env=env)
 
-    def apply(self, documents: Iterable[Mapping[str, Any]]) -> None:
-        self.kubectl("apply", "--server-side", "-f", "-", stdin="\n".join(map(json.dumps, documents)))
+    def logs(self, namespace: str, pod: str) -> str:
+        """Stands in for `kubectl logs`."""
+        return (pod_folder(self.folder, namespace, pod) / LOG_FILE).read_text(errors="replace")
 
 
 @contextmanager
@@ -52,6 +46,7 @@ def local_cluster(say: Callable[[str], None] = print) -> Iterator[LocalCluster]:
         nodes = Server(
             [sys.executable, "-m", "apportion_loadgen.cluster.nodes", api.kubeconfig, json.dumps(NODES)],
             folder / "nodes.log",
+            gently=True,
         )
         stack.callback(nodes.stop, grace_seconds=10)  # Time to kill what the pods themselves started.
         nodes.start()
@@ -64,4 +59,4 @@ def local_cluster(say: Callable[[str], None] = print) -> Iterator[LocalCluster]:
             return sum(not node["spec"].get("taints") for node in found) == len(NODES)
 
         nodes.wait_until(schedulable)
-        yield LocalCluster(tools, folder, api, prometheus)
+        yield LocalCluster(tools, api.kubeconfig, folder, api, prometheus)

@@ -13,6 +13,7 @@ from pathlib import Path
 from apportion_loadgen.cluster.api import Api, Json, timestamp
 from apportion_loadgen.cluster.kubeconfig import Credentials
 from apportion_loadgen.cluster.pods import PodProcess
+from apportion_loadgen.cluster.volumes import provision
 
 # What each node claims to have. Nothing enforces requests, so this only has to satisfy the scheduler.
 ALLOCATABLE = {"cpu": "64", "memory": "256Gi", "pods": "250"}
@@ -65,6 +66,7 @@ async def serve(kubeconfig: Path, nodes: Json) -> None:
     async with api.session, asyncio.TaskGroup() as tasks:
         for name, labels in nodes.items():
             tasks.create_task(keep_alive(api, name, labels))
+        tasks.create_task(provision(api, kubeconfig.parent))
         await run_pods(api, nodes, kubeconfig.parent, tasks)
 
 

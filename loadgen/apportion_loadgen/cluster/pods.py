@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import re
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +16,17 @@ import aiohttp
 
 from apportion_loadgen.cluster.api import Api, Json, timestamp
 from apportion_loadgen.cluster.processes import signal_group, tethered
+from apportion_loadgen.cluster.volumes import path_rewriter
 
 log = logging.getLogger(__name__)
+
+LOG_FILE, ENVIRONMENT_FILE = "log", "environment.json"
+# Every pod runs as if from Apportion's image, whichever it names.
+IMAGE_ENTRYPOINT = ["apportion"]
+
+
+def pod_folder(cluster_folder: Path, namespace: str, name: str) -> Path:
+    return cluster_folder / "pods" / namespace / name
 
 
 class PodProcess:
@@ -24,7 +35,7 @@ class PodProcess:
         self._container: Json = pod["spec"]["containers"][0]
         self._namespace, self._name = pod["metadata"]["namespace"], pod["metadata"]["name"]
         self._path = f"/api/v1/namespaces/{self._namespace}/pods/{self._name}"
-        self._folder = folder / "pods" / self._namespace / self._name
+        self._folder = pod_folder(folder, self._namespace, self._name)
         self._deleted = asyncio.Event()
         self._grace_seconds = 0.0
         self._process: asyncio.subprocess.Process | None = None
@@ -68,11 +79,13 @@ class PodProcess:
     async def _run_once(self) -> bool:
         """Run the container to its end. True when the pod is finished, False when it must restart."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        env = await self._environment()
-        words = [*self._container.get("command", []), *self._container.get("args", [])]
-        with (self._folder / "log").open("ab") as output:
+        rewrite = await path_rewriter(self._api, self._pod, self._container, self._folder)
+        env = await self._environment(rewrite)
+        (self._folder / ENVIRONMENT_FILE).write_text(json.dumps(env))
+        words = [*self._container.get("command", IMAGE_ENTRYPOINT), *self._container.get("args", [])]
+        with (self._folder / LOG_FILE).open("ab") as output:
             process = self._process = await asyncio.create_subprocess_exec(
-                *tethered([_expand(word, env) for word in words]),
+                *tethered([_expand(rewrite(word), env) for word in words]),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -97,7 +110,7 @@ class PodProcess:
         await self._report(("Failed" if code else "Succeeded") if finished else "Running", ended, ready=False)
         return bool(finished)
 
-    async def _environment(self) -> dict[str, str]:
+    async def _environment(self, rewrite: Callable[[str], str]) -> dict[str, str]:
         # Commands resolve in this interpreter's environment, which stands in for the image.
         env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "HOME": str(self._folder)}
         if self._pod["spec"].get("automountServiceAccountToken", True):
@@ -112,7 +125,7 @@ class PodProcess:
             if "valueFrom" in entry:
                 env[entry["name"]] = fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
             else:
-                env[entry["name"]] = _expand(entry.get("value", ""), env)
+                env[entry["name"]] = _expand(rewrite(entry.get("value", "")), env)
         return env
 
     async def _account_kubeconfig(self) -> Path:

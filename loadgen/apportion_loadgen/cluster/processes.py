@@ -7,24 +7,28 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from apportion_models.errors import InputError
 
-# prctl(PR_SET_PDEATHSIG, SIGKILL), then become the program. A preexec_fn could do this without a second
+# prctl(PR_SET_PDEATHSIG, signal), then become the program. A preexec_fn could do this without a second
 # interpreter, but is not safe in a parent with threads. The parent may have died before the call.
 _TETHER = """
 import ctypes, os, sys
-ctypes.CDLL(None).prctl(1, 9)
+ctypes.CDLL(None).prctl(1, int(sys.argv[2]))
 if os.getppid() == int(sys.argv[1]):
-    os.execvp(sys.argv[2], sys.argv[2:])
+    os.execvp(sys.argv[3], sys.argv[3:])
 """
 
 
-def tethered(command: Sequence[str | Path]) -> list[str]:
-    """A command that is killed when the *thread* that starts it ends, so start it from a lasting one."""
-    return [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), *map(str, command)]
+def tethered(command: Sequence[str | Path], *, gently: bool = False) -> list[str]:
+    """A command that is killed when the *thread* that starts it ends, so start it from a lasting one.
+
+    `gently` sends SIGTERM instead, for a program that must end its own descendants.
+    """
+    ending = signal.SIGTERM if gently else signal.SIGKILL
+    return [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), str(ending.value), *map(str, command)]
 
 
 def signal_group(pid: int, signal_number: int) -> None:
@@ -41,17 +45,17 @@ def free_ports(count: int) -> list[int]:
 class Server:
     """A program that runs in the background, with its output in a log file. It can be restarted."""
 
-    def __init__(self, command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, command: Sequence[str | Path], log: Path, *, gently: bool = False) -> None:
         self.log = log
-        self._command = command
+        self._command = tethered(command, gently=gently)
         # Not the whole environment: a proxy setting would send loopback traffic off the machine.
-        self._env = {"PATH": os.environ.get("PATH", os.defpath), **(env or {})}
+        self._env = {"PATH": os.environ.get("PATH", os.defpath)}
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                tethered(self._command),
+                self._command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

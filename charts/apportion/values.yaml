@@ -1,0 +1,53 @@
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: apportion
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# 1, or 0 to stop the operator. A SQLite store has one writer, so more are refused.
+replicas: 1
+
+store:
+  # How long transitions are kept.
+  retention: 168h
+  persistence:
+    # With false, the log is lost whenever the pod is replaced.
+    enabled: true
+    # Use block storage: SQLite's locks are not reliable on NFS. The default is the cluster's default class.
+    storageClass: ""
+    size: 5Gi
+    # A claim of your own, instead of one made by the chart.
+    existingClaim: ""
+
+# Kinds to scale besides Deployments and StatefulSets. Each needs a scale subresource with a selector.
+scaleTargets: []
+# - {apiGroup: argoproj.io, resource: rollouts}
+
+rbac:
+  # Whoever holds the built-in admin, edit or view role in a namespace gets the same rights to its
+  # SLACurves and ManagedApps. With false, bind the chart's -edit and -view roles yourself.
+  aggregateToDefaultRoles: true
+
+serviceAccount:
+  annotations: {}
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+# Set runAsUser, runAsGroup and fsGroup to null where the platform assigns them, as OpenShift does.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

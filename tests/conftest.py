@@ -1,0 +1,15 @@
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from apportion_loadgen.cluster.local import local_cluster  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kind-kubeconfig", help="run the end-to-end tests on this empty kind cluster")
+
+
+@pytest.fixture(scope="session")
+def local():
+    with local_cluster() as cluster:
+        yield cluster

@@ -1,0 +1,66 @@
+"""Workloads that someone else has a say in."""
+
+from support.specs import batch
+
+
+def test_a_workload_with_an_hpa_is_left_to_it_but_still_advised(team):
+    team.pool(6)
+    team.workload("app", 2)
+    team.kubectl("autoscale", "deploy/app", "--name=legacy", "--min=2", "--max=2")
+    team.manage("app", batch((0, 0), (9, 9)))
+    assert "HorizontalPodAutoscaler legacy" in team.wait_for_reason("app", "RivalAutoscaler")
+    team.ticks(3)
+    team.patch("mapp/app", mode="Shadow")
+    team.until(lambda: team.status("app")["recommendedReplicas"] == 6)
+    team.kubectl("delete", "hpa/legacy")
+    team.ticks(3)
+    assert (team.replicas("app"), team.scalings("app")) == (2, [])
+    team.patch("mapp/app", mode="Active")
+    team.until(lambda: team.ready("app") == 6)
+
+
+def test_of_two_managed_apps_on_one_workload_the_older_wins(team):
+    team.pool(9)
+    team.batch_app("old", 1, up_to=3)
+    team.ticks(3)  # Ages are in whole seconds.
+    team.manage("new", batch((0, 0), (9, 9)), scaleTargetRef={"kind": "Deployment", "name": "old"})
+    assert "ManagedApp old" in team.wait_for_reason("new", "DuplicateTarget")
+    team.ticks(2)
+    assert team.replicas("old") == 3
+
+
+def test_someone_elses_zero_stays_and_ours_is_undone_even_after_a_restart(team):
+    team.pool(4)
+    team.batch_app("high", 2, worth=5)
+    team.batch_app("low", 2, worth=1, minReplicas=0)
+    team.until(lambda: (team.ready("high"), team.replicas("low")) == (4, 0))
+    team.cluster.restart_operator()
+
+    team.kubectl("scale", "deploy/high", "--replicas=0")
+    team.wait_for_reason("high", "ScaledToZero")
+    team.until(lambda: team.ready("low") == 4)
+    assert team.replicas("high") == 0
+    team.until(lambda: "scaledToZero" not in team.status("low"))
+
+    team.kubectl("scale", "deploy/high", "--replicas=1")
+    team.until(lambda: team.ready("high") == 4)
+    rows = team.until(lambda: team.cluster.transitions(f"--app={team.name}/low"))
+    assert rows[0]["boundary"] == "restart"
+
+
+def test_an_injected_sidecar_counts_although_the_template_does_not_show_it(team):
+    team.pool(12)
+    # As a webhook would, a LimitRange adds requests to pods that the template knows nothing of.
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "20m"}}]}
+    metadata = {"name": "defaults", "namespace": team.name}
+    team.cluster.apply([{"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": limits}])
+    team.workload("app", 0)
+    template = team.get("deploy/app")["spec"]["template"]
+    main = template["spec"]["containers"][0]
+    template["spec"]["containers"].append(main | {"name": "proxy", "resources": {}})
+    team.patch("deploy/app", replicas=1, template=template)
+    team.until(lambda: team.ready("app") == 1)
+    team.manage("app", batch((0, 0), (20, 20)))
+    team.until(lambda: team.ready("app") == 4)
+    team.ticks(2)
+    assert team.replicas("app") == 4
