@@ -31,6 +31,8 @@ MIN_IMPROVEMENT = 0.002
 # Counted in steps, since a pass over a short log is too few of them to show progress.
 STEPS_PER_CHECK = {"backprop": 600, "adam": 150}
 MAX_CHECKS = 200
+# On a short log the error never levels off, because the network goes on to learn the noise.
+MAX_PASSES = 1000
 
 
 def train_sarsa(
@@ -65,6 +67,7 @@ def train_sarsa(
         output_bias=output_bias.item(),
         value_mean=reward_mean / (1 - DISCOUNT),  # The mean was taken off every term of the discounted sum.
         value_scale=reward_scale,
+        value_ceiling=float(rewards.max()) / (1 - DISCOUNT),  # The best logged reward, for ever.
     )
 
 
@@ -100,10 +103,7 @@ def _spread(columns: Floats) -> Floats:
 
 def _fit(transitions: Tensor, optimizer: Optimizer, generator: torch.Generator) -> list[Tensor]:
     """The weights with the lowest squared error that was seen before it levelled off."""
-    weights = [
-        ((2 * torch.rand(shape, generator=generator, dtype=torch.float64) - 1) / math.sqrt(fan_in)).requires_grad_()
-        for shape, fan_in in [((3, HIDDEN_UNITS), 3), ((HIDDEN_UNITS,), 3), ((HIDDEN_UNITS,), 12), ((1,), 12)]
-    ]
+    weights = _random_layer(3, (HIDDEN_UNITS,), generator) + _random_layer(HIDDEN_UNITS, (), generator)
     stepper = (
         torch.optim.Adam(weights, lr=ADAM_RATE, fused=True)
         if optimizer == "adam"
@@ -111,7 +111,8 @@ def _fit(transitions: Tensor, optimizer: Optimizer, generator: torch.Generator) 
     )
     batches = _shuffled_batches(transitions, BATCH_ROWS[optimizer], generator)
     best, lowest_error, error_to_beat, idle_checks = weights, math.inf, math.inf, 0
-    for _ in range(MAX_CHECKS):
+    most_steps = MAX_PASSES * math.ceil(len(transitions) / BATCH_ROWS[optimizer])
+    for _ in range(min(MAX_CHECKS, math.ceil(most_steps / STEPS_PER_CHECK[optimizer]))):
         for batch in islice(batches, STEPS_PER_CHECK[optimizer]):
             values = forward(weights, batch[:, :3])
             # The gradient of half the squared error. The target counts as a constant, as Sarsa requires.
@@ -128,6 +129,15 @@ def _fit(transitions: Tensor, optimizer: Optimizer, generator: torch.Generator) 
         elif (idle_checks := idle_checks + 1) == PATIENCE_CHECKS:
             break
     return best
+
+
+def _random_layer(inputs: int, outputs: tuple[int, ...], generator: torch.Generator) -> list[Tensor]:
+    """Weights and bias, drawn as `torch.nn.Linear` draws them but leaving the global generator alone."""
+    reach = 1 / math.sqrt(inputs)
+    return [
+        torch.empty(shape, dtype=torch.float64).uniform_(-reach, reach, generator=generator).requires_grad_()
+        for shape in ((inputs, *outputs), outputs)
+    ]
 
 
 def _targets(weights: list[Tensor], transitions: Tensor) -> Tensor:
