@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 import torch
+
+from apportion_models.training.sarsa import MIN_TRANSITIONS, Optimizer
 from paper_setting import hysteresis, tables
 from paper_setting.experiments import (
     CELLS,
@@ -23,8 +25,6 @@ from paper_setting.experiments import (
 )
 from paper_setting.summary import Row, paired_difference, published, summarize
 from paper_setting.world import Cell
-
-from apportion_models.training.sarsa import MIN_TRANSITIONS, Optimizer
 
 
 def main() -> None:
