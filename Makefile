@@ -1,22 +1,24 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+INSTALLED := .venv/.installed-dev
 
+.PRECIOUS: .venv/.installed-%
 .PHONY: help demo test lint test-unit test-package test-image e2e-kind format crds clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
-$(INSTALLED): pyproject.toml constraints.txt
+# The stem names the extra. The demo's is much the smaller, since it needs no torch.
+.venv/.installed-%: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
 		|| { echo "Apportion needs Python 3.11 or newer. Name one: make PYTHON=/path/to/python3.11"; exit 2; }
 	@echo "Installing into .venv. This happens once."
 	@$(PYTHON) -m venv .venv \
 		|| { echo "This Python cannot make a virtual environment. On Debian and Ubuntu, install python3-venv."; exit 2; }
-	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	@touch $@
 
-demo: $(INSTALLED) ## Watch the operator work on a local cluster; pass options as ARGS="--duration 1m"
+demo: .venv/.installed-demo ## Watch the operator work on a local cluster; pass options as ARGS="--duration 1m"
 	@$(BIN)/apportion demo $(ARGS)
 
 test: lint ## Run every check, end-to-end tests included

@@ -21,7 +21,7 @@ app = typer.Typer(
 
 DEFAULT_STORE = "sqlite:///apportion.db"
 # The module whose absence shows that an extra is not installed.
-EXTRAS = {"rattler": "demo", "trustme": "demo"}
+EXTRAS = {"rattler": "demo", "trustme": "demo", "numba": "simulate", "torch": "train"}
 
 Kubeconfig = Annotated[
     Path | None,
@@ -36,6 +36,11 @@ Pool = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool."
 class ExportFormat(StrEnum):
     CSV = "csv"
     JSONL = "jsonl"
+
+
+class Engine(StrEnum):
+    FLUID = "fluid"
+    REQUEST = "request"
 
 
 def seconds_in(option: str, text: str) -> float:
@@ -91,12 +96,16 @@ def demo(
         list[Path] | None,
         typer.Option(metavar="FILE", help="A web app follows the busiest stretch of this trace. Up to four."),
     ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The column to read, given once for all traces or once for each."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the whole system, live, on a local cluster."""
     from apportion.demo.run import run_demo
 
-    run_demo(seconds_in("--duration", duration), trace or [], as_json)
+    run_demo(seconds_in("--duration", duration), trace or [], column or [], as_json)
 
 
 @app.command(epilog="Example: apportion status --pool shared")
@@ -136,6 +145,44 @@ def export(
 
     since_seconds = seconds_in("--since", since) if since else None
     export_transitions(store, "json" if as_json else form, pool, name, since_seconds)
+
+
+@app.command(epilog="Example: apportion trace grafana-export.csv --column checkout")
+def trace(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, or JSON from Prometheus or CloudWatch.")],
+    column: Annotated[str | None, typer.Option(metavar="NAME", help="Which, if the file holds several.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how a trace file is read."""
+    from apportion.trace import show_trace
+
+    show_trace(file, column, as_json)
+
+
+@app.command(epilog="Example: apportion simulate shop.yaml --policy hpa-tuned --policy queueing --report shop.html")
+def simulate(
+    scenario: Annotated[
+        Path | None, typer.Argument(metavar="[SCENARIO]", help="A scenario file. The default is a built-in one.")
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="static, hpa, hpa-tuned, hpa-quota, mm1, queueing, sarsa or oracle; repeat it to compare. "
+            "The default is all but mm1 and sarsa.",
+        ),
+    ] = None,
+    engine: Annotated[
+        Engine, typer.Option(help="request is the reference; fluid is for days of traffic.")
+    ] = Engine.FLUID,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare policies on simulated pods, under recorded or synthetic traffic."""
+    from apportion.simulate import run_simulation
+
+    run_simulation(scenario, policy or [], engine.value, seed, report, as_json)
 
 
 @app.command(epilog='Example: helm install apportion "$(apportion chart)"')

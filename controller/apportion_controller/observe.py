@@ -10,13 +10,12 @@ from apportion_controller.cache import Cache, Key
 from apportion_controller.capacity import capacity_of, node_problem
 from apportion_controller.objects import Custom, Pod, TargetName
 from apportion_controller.targets import Target, Targets
-from apportion_models.observation import App, Problem, Workload, misfit
+from apportion_models.observation import STARTUP_SAMPLE, App, Problem, Workload, misfit
 from apportion_models.sla import Curve
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 
-STARTUP_SAMPLE = 7
 # A pod that took longer than this most likely lost its readiness later and regained it.
 MAX_STARTUP_SECONDS = 3600
 

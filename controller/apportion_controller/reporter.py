@@ -69,8 +69,10 @@ class Reporter:
         for condition in new["conditions"]:
             kind, status, reason = condition["type"], condition["status"], condition["reason"]
             healthy = (kind, status) == ("Ready", "True")
-            # Stalled repeats Ready, and Limited comes and goes with ordinary scaling.
-            routine = kind in ("Stalled", "Limited", "FailuresVisible") or (healthy and resource.kind == "SLACurve")
+            # Stalled repeats Ready, and the others come and go with ordinary scaling and traffic.
+            routine = kind in ("Stalled", "Limited", "FailuresVisible", "BucketsFit") or (
+                healthy and resource.kind == "SLACurve"
+            )
             if not routine and (kind, status, reason) not in before:
                 self.event(resource, reason, condition["message"], now, warning=not healthy)
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from apportion_models.decision import Decision, Limit, PoolDecision, Share
-from apportion_models.observation import Problem
+from apportion_models.observation import Problem, bucket_problem
 from apportion_models.reasons import describe, describe_limit
 from apportion_models.specs.status import (
     CapacityPoolStatus,
@@ -116,6 +116,8 @@ def _app_conditions(decision: Decision, failure: Problem | None) -> list[Conditi
             field = "failures" if app.spec.metrics.histogram else "queries.failuresPerSecond"
             cause = Problem("NotConfigured", f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
         conditions.append(condition("FailuresVisible", False, cause))
+    if cause_of_doubt := bucket_problem(app):
+        conditions.append(condition("BucketsFit", False, cause_of_doubt))
     return conditions
 
 

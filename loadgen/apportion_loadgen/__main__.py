@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import signal
+import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 from apportion_loadgen.arguments import amount, count, duration
 from apportion_loadgen.generator import Results, Targets, closed_loop, open_loop
 from apportion_loadgen.traces.bursty import bursty_trace
-from apportion_loadgen.traces.files import read_trace
+from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
 from apportion_models.errors import InputError
 
@@ -36,6 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     shape = parser.add_mutually_exclusive_group()
     shape.add_argument("--trace", type=Path, help="follow this file's shape, fitted to the duration and the peak")
     shape.add_argument("--bursty", action="store_true", help="follow a random bursty shape; the default is constant")
+    parser.add_argument("--column", help="of the trace, if it holds several")
     parser.add_argument("--duration", type=duration, default="1m")
     parser.add_argument("--seed", type=count, default=1)
     return parser
@@ -44,7 +46,10 @@ def build_parser() -> argparse.ArgumentParser:
 def shape_of(options: argparse.Namespace) -> Trace:
     steps = max(round(options.duration), 1)
     if options.trace:
-        return read_trace(options.trace).squeezed_into(options.duration, steps)
+        trace = read_load(options.trace, options.column)
+        if trace.gaps:
+            print(f"{options.trace} has {trace.gaps} gaps; each holds the value before it.", file=sys.stderr)
+        return trace.squeezed_into(options.duration, steps)
     if options.bursty:
         return bursty_trace(options.duration, 1.0, options.seed)
     return Trace(options.duration / steps, np.ones(steps))

@@ -11,7 +11,7 @@ import signal
 import time
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 
 from apportion_loadgen.arguments import amount, count, duration
 
@@ -28,6 +28,16 @@ def build_app(options: argparse.Namespace) -> web.Application:
     chance = random.Random(f"{options.seed} {options.host}")
     sigma = math.sqrt(math.log1p(options.service_cv**2))
 
+    # Stands in for CPU time, which sleeping workers do not use.
+    busy_seconds = Counter("worker_busy_seconds", "Time that workers were busy, over their number.", registry=registry)
+    busy, counted_until = 0, time.monotonic()
+
+    def count_busy(change: int) -> None:
+        nonlocal busy, counted_until
+        now = time.monotonic()
+        busy_seconds.inc((now - counted_until) * busy / options.workers)
+        busy, counted_until = busy + change, now
+
     async def work() -> int:
         if chance.random() < options.error_share:
             return 500
@@ -36,9 +46,11 @@ def build_app(options: argparse.Namespace) -> web.Application:
                 await workers.acquire()
         except TimeoutError:
             return 503
+        count_busy(+1)
         try:
             await asyncio.sleep(options.service_time * chance.lognormvariate(-(sigma**2) / 2, sigma))
         finally:
+            count_busy(-1)
             workers.release()
         return 200
 
@@ -49,6 +61,7 @@ def build_app(options: argparse.Namespace) -> web.Application:
         return web.Response(status=code)
 
     async def metrics(_: web.Request) -> web.Response:
+        count_busy(0)
         return web.Response(body=generate_latest(registry), headers={"Content-Type": "text/plain; version=0.0.4"})
 
     async def healthy(_: web.Request) -> web.Response:

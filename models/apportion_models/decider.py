@@ -3,20 +3,23 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from apportion_models.arrays import Ints
 from apportion_models.behavior import ScaleHistory
+from apportion_models.collapse import CollapseWatch
 from apportion_models.decision import Decision, Limit, PoolDecision, Share
 from apportion_models.guards import Budget, value_scales
-from apportion_models.intake import AppIntake, gather_signals
+from apportion_models.intake import AppIntake, Trust, gather_signals
 from apportion_models.observation import App
 from apportion_models.queueing.signals import Timing
-from apportion_models.sharing import Bids, Shares, share_pool
+from apportion_models.sharing import Bids, share_pool
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources, price_of
-from apportion_models.valuation import Valuation, model_name
+from apportion_models.valuation import Valuation
+from apportion_models.value_network import ValueNetwork
 
 # Even a free replica must add this share of its app's range, or an app would take all that it may.
 MIN_PRICE_SHARE = 1e-6
@@ -27,9 +30,20 @@ MAX_NAMED_APPS = 3
 class _AppMemory:
     intake: AppIntake
     history: ScaleHistory = field(default_factory=ScaleHistory)
+    collapse: CollapseWatch = field(default_factory=CollapseWatch)
     recommended: int | None = None
     paid: tuple[Share, ...] = ()
     """Who made room for growth that is still to be granted."""
+
+    def standing(self, app: App) -> int:
+        """In Shadow mode our own last advice stands, not the count that someone else has set."""
+        return app.workload.replicas if self.recommended is None or app.spec.mode == "Active" else self.recommended
+
+    def kept(self, app: App, trust: Trust, now: float) -> int:
+        if app.spec.collapse_guard is None or app.reading is None or trust.problem:
+            return 0
+        rate, window_seconds = app.reading.requests_per_second, self.intake.timing.window_seconds
+        return self.collapse.floor(app.spec.collapse_guard, now, rate, self.standing(app), window_seconds)
 
 
 def timing_of(pool: CapacityPoolSpec) -> Timing:
@@ -41,96 +55,97 @@ class Decider:
 
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
-        self._valuation = Valuation(timing)
+        self.networks: dict[str, ValueNetwork] = {}
+        """Learned curves, by app, which take the place of the queueing model's."""
+        self._valuation = Valuation(timing, self.networks)
         self._memories: dict[str, _AppMemory] = {}
 
     def decide(self, pool: CapacityPoolSpec, capacity: Resources, apps: Sequence[App], now: float) -> PoolDecision:
         # Sorted, so that the order in which apps arrived cannot break a tie.
         apps = sorted(apps, key=lambda app: app.key)
-        memories = [self._memories.get(app.identity) or _AppMemory(AppIntake(self.timing)) for app in apps]
-        self._memories = {app.identity: memory for app, memory in zip(apps, memories, strict=True)}
+        known = [(app, self._memories.get(app.identity) or _AppMemory(AppIntake(self.timing))) for app in apps]
+        self._memories = {app.identity: memory for app, memory in known}
         if not apps:
-            return PoolDecision([], capacity, dict.fromkeys(capacity, 0), dict.fromkeys(capacity, 0))
+            return PoolDecision([], capacity)
 
-        trusts, rows, standing = [], [], []
-        for app, memory in zip(apps, memories, strict=True):
-            trusts.append(memory.intake.assess(app, now))
-            rows.append(memory.intake.signals_row(app, trusts[-1]))
-            advised = memory.recommended if app.spec.mode == "Shadow" else None
-            standing.append(app.workload.replicas if advised is None else advised)
+        trusts = [memory.intake.assess(app, now) for app, memory in known]
+        rows, facts = [], []
+        for (app, memory), trust in zip(known, trusts, strict=True):
+            rows.append(memory.intake.signals_row(app, trust))
+            spec, counts = app.spec, (app.workload.replicas, memory.standing(app), memory.kept(app, trust, now))
+            flags = (spec.mode == "Active", app.rival is None, trust.settled)
+            facts.append((*counts, spec.min_replicas, spec.max_replicas, *flags))
+        current, standing, kept, minimum, maximum, *flags_by_kind = np.array(facts).T
+        active, unrivalled, settled = np.array(flags_by_kind, dtype=bool)
+
         prices = [price_of(app.workload.size, pool.price_per_hour) for app in apps]
-        ranges = np.array([app.curve.range_per_hour if app.curve else 0.0 for app in apps])
         scales = value_scales(apps)
-        charged = np.maximum(prices, MIN_PRICE_SHARE * ranges * scales)
+        charged = np.maximum(
+            prices, scales * [MIN_PRICE_SHARE * a.curve.range_per_hour if a.curve else 0 for a in apps]
+        )
         # Models work in the app's own values, in which a capped tenant's replicas are dearer.
         signals = gather_signals(rows, standing, charged / np.maximum(scales, 1e-12))
-
-        maximum = np.array([app.spec.max_replicas for app in apps])
         width = int(maximum.max()) + 2  # One past the maximum shows whether the maximum binds.
         appraisal = self._valuation.appraise(apps, signals, width)
-        active = np.array([app.spec.mode == "Active" for app in apps])
         bids = Bids(
             net_values=scales[:, None] * appraisal.values_per_hour - charged[:, None] * np.arange(width),
-            current=np.array([app.workload.replicas for app in apps]),
-            minimum=np.array([app.spec.min_replicas for app in apps]),
+            current=current,
+            minimum=minimum,
             maximum=maximum,
-            controlled=signals.usable & active & np.array([app.rival is None for app in apps]),
+            controlled=signals.usable & active & unrivalled,
             shadowed=signals.usable & ~active,
-            settled=np.array([trust.settled for trust in trusts]),
+            settled=settled,
+            kept=kept,
+            futile=appraisal.futile,
         )
-
-        def rate_limits(proposed: Ints) -> tuple[Ints, Ints]:
-            limits = [
-                memory.history.limits(app.spec.behavior, now, app.workload.replicas, count)
-                for app, memory, count in zip(apps, memories, proposed.tolist(), strict=True)
-            ]
-            fewest, most = np.array(limits).T
-            return fewest, most
-
-        budget = Budget.of(capacity, apps)
-        shares = share_pool(bids, budget, rate_limits)
-        squeezed = np.minimum(bids.current, shares.wanted) - shares.desired
-        growth = shares.desired - bids.current
+        shares = share_pool(bids, Budget.of(capacity, apps), partial(_rate_limits, known, now))
+        squeezed, growth = (
+            (np.minimum(current, shares.wanted) - shares.desired).tolist(),
+            (shares.desired - current).tolist(),
+        )
         gainers, payers = _largest(apps, growth), _largest(apps, squeezed)
 
+        counts_by_app = np.array([shares.wanted, shares.recommended, shares.desired, shares.granted, bids.controlled])
+        figures_by_app = np.array([appraisal.knee_requests_per_second, signals.startup_seconds, scales]).T.tolist()
         decisions = []
-        for row, (app, memory) in enumerate(zip(apps, memories, strict=True)):
-            memory.recommended = int(shares.recommended[row])
+        for row, (wanted, recommended, desired, granted, controlled) in enumerate(counts_by_app.T.tolist()):
+            (app, memory), (knee, startup_seconds, scale) = known[row], figures_by_app[row]
+            memory.recommended = recommended
             memory.paid = (payers or memory.paid) if growth[row] > 0 else ()
-            suspended = pool.suspend and bids.controlled[row]
-            knee = float(appraisal.knee_requests_per_second[row])
+            suspended = pool.suspend and controlled
             decisions.append(
                 Decision(
                     app=app,
                     trust=trusts[row],
-                    controlled=bool(bids.controlled[row]) and not pool.suspend,
-                    wanted=int(shares.wanted[row]),
-                    recommended=memory.recommended,
-                    desired=int(shares.desired[row]),
-                    granted=app.workload.replicas if suspended else int(shares.granted[row]),
+                    controlled=bool(controlled) and not suspended,
+                    wanted=wanted,
+                    recommended=recommended,
+                    desired=desired,
+                    granted=app.workload.replicas if suspended else granted,
                     limit=Limit.SUSPENDED if suspended else shares.limits[row],
-                    policy="Queueing",
-                    model=model_name(app),
+                    policy="Hybrid" if app.key in self.networks else "Queueing",
+                    model=self._valuation.model_name(app),
                     price_per_hour=prices[row],
-                    startup_seconds=float(signals.startup_seconds[row]),
+                    startup_seconds=startup_seconds,
                     knee_requests_per_second=None if math.isnan(knee) else knee,
-                    value_scale=float(scales[row]),
+                    value_scale=scale,
                     net_values_per_hour=bids.net_values[row, : app.spec.max_replicas + 1],
                     gained=gainers if squeezed[row] > 0 else (),
                     paid=memory.paid,
                 )
             )
-        return _totalled(decisions, capacity, shares, budget)
+        return PoolDecision(decisions, capacity)
 
 
-def _largest(apps: Sequence[App], replicas: Ints) -> tuple[Share, ...]:
-    order = np.argsort(-replicas, kind="stable")[:MAX_NAMED_APPS]
-    return tuple(Share(apps[row].key, int(replicas[row])) for row in order if replicas[row] > 0)
+def _rate_limits(known: Sequence[tuple[App, _AppMemory]], now: float, proposed: Ints) -> tuple[Ints, Ints]:
+    limits = [
+        memory.history.limits(app.spec.behavior, now, app.workload.replicas, count)
+        for (app, memory), count in zip(known, proposed.tolist(), strict=True)
+    ]
+    fewest, most = np.array(limits).T
+    return fewest, most
 
 
-def _totalled(decisions: list[Decision], capacity: Resources, shares: Shares, budget: Budget) -> PoolDecision:
-    def total(counts: Ints) -> Resources:
-        amounts = counts @ budget.sizes[:, : budget.pool_columns]
-        return {name: int(amount) for name, amount in zip(capacity, amounts, strict=True)}
-
-    return PoolDecision(decisions, capacity, total(shares.desired), total(shares.wanted))
+def _largest(apps: Sequence[App], replicas: Sequence[int]) -> tuple[Share, ...]:
+    shares = [Share(app.key, count) for app, count in zip(apps, replicas, strict=True) if count > 0]
+    return tuple(sorted(shares, key=lambda share: -share.replicas)[:MAX_NAMED_APPS])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from apportion_models.arrays import Floats
 from apportion_models.intake import Trust
@@ -18,6 +19,8 @@ class Limit(StrEnum):
     TENANT_CAP = "TenantCap"
     SCALE_UP_BEHAVIOR = "ScaleUpBehavior"
     SCALE_DOWN_BEHAVIOR = "ScaleDownBehavior"
+    COLLAPSE_GUARD = "CollapseGuard"
+    REPLICAS_DO_NOT_HELP = "ReplicasDoNotHelp"
     SETTLING = "Settling"
     AWAITING_RELEASE = "AwaitingRelease"
     SUSPENDED = "Suspended"
@@ -65,8 +68,20 @@ class Decision:
 class PoolDecision:
     decisions: list[Decision]
     capacity: Resources
-    allocated: Resources
-    wanted: Resources
+
+    @cached_property
+    def allocated(self) -> Resources:
+        return self._total([decision.desired for decision in self.decisions])
+
+    @cached_property
+    def wanted(self) -> Resources:
+        return self._total([decision.wanted for decision in self.decisions])
+
+    def _total(self, counts: list[int]) -> Resources:
+        sizes = [decision.app.workload.size for decision in self.decisions]
+        return {
+            name: sum(n * size.get(name, 0) for n, size in zip(counts, sizes, strict=True)) for name in self.capacity
+        }
 
     @property
     def overcommitted(self) -> list[str]:

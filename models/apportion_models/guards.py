@@ -43,6 +43,10 @@ class Budget:
         surging = np.array([max(app.workload.live - app.workload.replicas, 0) for app in apps])
         return cls(np.array(amounts, dtype=float), sizes, occupied, surging[:, None] * sizes, len(capacity))
 
+    @property
+    def has_tenant_caps(self) -> bool:
+        return len(self.capacity) > self.pool_columns
+
     def shareable(self, moving: Flags) -> Floats:
         """What the solve may hand out as replicas. Terminating pods are left out, since they will go.
 
@@ -71,12 +75,17 @@ class Budget:
         pool, tenant = slice(self.pool_columns), slice(self.pool_columns, None)
         return np.asarray(full[:, tenant].any(axis=1) | ~too_small[:, pool].any(axis=1))
 
-    def grant(self, current: Ints, desired: Ints, floors: Ints, urgency: Floats) -> Ints:
+    def grant(self, current: Ints, desired: Ints, floors: Ints, values: Floats) -> Ints:
         """The counts to write now. Growth takes only what is free at this moment: release first, then grant."""
         granted = np.minimum(current, desired)
-        growing = np.flatnonzero(desired > current)
-        growing = growing[np.argsort(-urgency[growing], kind="stable")]
         free = self.capacity - self.occupied.sum(axis=0)
+        if ((desired - granted) @ self.sizes <= free).all():
+            return desired
+        growing = np.flatnonzero(desired > current)
+        gain_per_replica = (values[growing, desired[growing]] - values[growing, current[growing]]) / (
+            desired - current
+        )[growing]
+        growing = growing[np.argsort(-gain_per_replica, kind="stable")]
         for goal in (np.minimum(floors, desired), desired):
             for app in growing:
                 size = self.sizes[app]

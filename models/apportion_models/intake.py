@@ -4,17 +4,20 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from apportion_models.arrays import Floats
+from apportion_models.arrays import Floats, Ints
 from apportion_models.observation import App, Problem, Reading
 from apportion_models.queueing.signals import Signals, Timing
 
 # Ticks further apart than this many intervals leave a gap: what happened in between is unknown.
 GAP_INTERVALS = 3
 DEFAULT_STARTUP_INTERVALS = 4
+# A change of pods shows in the readings for this long: one window to warm up, and one to leave the window.
+UNSETTLED_WINDOWS = 2
 _NO_TRAFFIC = Reading(0.0)
 
 
@@ -44,7 +47,7 @@ class AppIntake:
             self._ready.clear()
         self._last_tick = now
         self._ready.append(app.workload.ready)
-        if len(self._ready) > self.timing.ticks_per_window + 1:
+        if len(self._ready) > UNSETTLED_WINDOWS * self.timing.ticks_per_window + 1:
             self._ready.popleft()
 
         problem = app.problem
@@ -67,21 +70,29 @@ class AppIntake:
 
     def signals_row(self, app: App, trust: Trust) -> tuple[float, ...]:
         reading = app.reading if app.reading and not trust.problem else _NO_TRAFFIC
-        ready = sum(self._ready) / len(self._ready)
-        seen = ready if reading.reporting_pods is None else min(reading.reporting_pods, ready)
-        serving = max(seen, 1.0)
+        ready, serving = app.workload.ready, reading.reporting_pods
+        if serving is None:
+            in_window = list(self._ready)[-round(self.timing.ticks_per_window) - 1 :]
+            serving = sum(in_window) / len(in_window)
+        serving = max(serving, 1.0)
+        # Pods that Prometheus does not see are taken to carry as much as those that it does.
+        unseen = 1 + reading.silent_pods / serving
+        latest = reading.latest_requests_per_second
+        change = max(self._ready) - min(self._ready)
+        added = change and sum(max(later - earlier, 0) for earlier, later in pairwise(self._ready))
         return (
             trust.problem is None,
             trust.problem is None and trust.partial is None,
-            # Pods that Prometheus does not see are taken to carry as much as those that it does.
-            reading.requests_per_second * max(ready / serving, 1),
+            reading.requests_per_second * unseen,
+            (reading.requests_per_second if latest is None else latest) * unseen,
             reading.failed_share,
             reading.successes_per_second / serving,
             reading.mean_latency_seconds or 0.0,
             reading.latency_seconds or 0.0,
             reading.customers or 0.0,
             serving,
-            (max(self._ready) - min(self._ready)) / max(ready, 1),
+            change / max(ready, 1),
+            added / max(ready, 1),
             startup_seconds(app, self.timing),
         )
 
@@ -91,8 +102,8 @@ def startup_seconds(app: App, timing: Timing) -> float:
     return DEFAULT_STARTUP_INTERVALS * timing.interval_seconds if known is None else known
 
 
-def gather_signals(rows: Sequence[tuple[float, ...]], standing: Sequence[int], prices: Floats) -> Signals:
+def gather_signals(rows: Sequence[tuple[float, ...]], standing: Ints, prices: Floats) -> Signals:
     """Stack the apps' `signals_row`s, which follow the order of the fields of `Signals`."""
     usable, complete, *measures = np.array(rows, dtype=float).T
-    columns: list[Any] = [usable > 0, complete > 0, *measures, np.array(standing), prices]
+    columns: list[Any] = [usable > 0, complete > 0, *measures, standing, prices]
     return Signals(*columns)

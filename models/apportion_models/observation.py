@@ -1,16 +1,20 @@
 """What a tick sees of one app: only what Prometheus and the API server can show."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 from apportion_models.histogram import Histogram
 from apportion_models.sla import Curve
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import Tenant
-from apportion_models.units import Resources
+from apportion_models.units import Resources, format_duration
 
 # Far above any real service, and far below where arithmetic on them overflows.
 MAX_REQUESTS_PER_SECOND = 1e9
 MAX_LATENCY_SECONDS = 1e6
+# Start-up time is the median over this many of an app's newest pods.
+STARTUP_SAMPLE = 7
+NEAR_AN_EDGE = 1.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +35,8 @@ class Reading:
     latency_seconds: float | None = None
     """At the curve's percentile, or the mean when it has none."""
     histogram: Histogram | None = None
+    latest_requests_per_second: float | None = None
+    """Between the last two scrapes: noisier than the window's rate, but newer."""
     customers: float | None = None
     samples: float | None = None
     """How many scrapes the window holds, where that is known."""
@@ -51,6 +57,7 @@ class Reading:
         """What makes this reading unbelievable, if anything."""
         for name, value, limit in (
             ("request rate", self.requests_per_second, MAX_REQUESTS_PER_SECOND),
+            ("latest request rate", self.latest_requests_per_second, MAX_REQUESTS_PER_SECOND),
             ("failure rate", self.failures_per_second, MAX_REQUESTS_PER_SECOND),
             ("customer count", self.customers, MAX_REQUESTS_PER_SECOND),
             ("mean latency", self.mean_latency_seconds, MAX_LATENCY_SECONDS),
@@ -126,4 +133,23 @@ def misfit(spec: ManagedAppSpec, curve: Curve) -> Problem | None:
             "CurveMismatch",
             f"SLACurve {name} judges {curve.statistic}, so spec.metrics.queries.percentileLatency must be set.",
         )
+    return None
+
+
+def bucket_problem(app: App) -> Problem | None:
+    """A warning when the histogram is too coarse, where it matters, for the percentile to be more than an estimate."""
+    if not (app.reading and app.reading.histogram and app.curve and app.curve.quantile):
+        return None
+    edges, steps = app.reading.histogram.edges_seconds, app.curve.step_seconds
+    latency = float(steps[len(steps) // 2])
+    position = bisect_left(edges, latency * (1 - 1e-6))
+    lower = edges[position - 1] if position else 0.0
+    mend = f"so {app.curve.statistic} near it is an estimate. Add a bucket at {format_duration(latency)}."
+    if position == len(edges):
+        return Problem(
+            "AboveLastEdge", f"The objective is above the last bucket edge, {format_duration(lower)}, {mend}"
+        )
+    if latency > lower * NEAR_AN_EDGE and edges[position] > latency * NEAR_AN_EDGE:
+        between = f"{format_duration(lower)} and {format_duration(edges[position])}"
+        return Problem("BetweenEdges", f"The objective lies between the bucket edges {between}, {mend}")
     return None

@@ -55,6 +55,8 @@ def describe_limit(decision: Decision) -> str:
         Limit.TENANT_CAP: "the namespace's maxResources allows no more",
         Limit.SCALE_UP_BEHAVIOR: "the limit on scaling up allows no more yet",
         Limit.SCALE_DOWN_BEHAVIOR: "behavior.scaleDown allows no fewer yet",
+        Limit.COLLAPSE_GUARD: "traffic has collapsed, and collapseGuard keeps replicas for its return",
+        Limit.REPLICAS_DO_NOT_HELP: "more replicas were tried and do not help, so look for a slow dependency",
         Limit.SETTLING: "no scale-down until a whole window of complete data has passed",
         Limit.AWAITING_RELEASE: f"its share is {decision.desired}, once other pods have released the capacity",
         Limit.SUSPENDED: "the pool is suspended",

@@ -23,6 +23,9 @@ class Bids:
     shadowed: Flags
     """In Shadow mode, with good data."""
     settled: Flags
+    kept: Ints
+    """What the collapse guard holds."""
+    futile: Flags
 
 
 @dataclass(frozen=True)
@@ -37,29 +40,33 @@ class Shares:
 def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[Ints, Ints]]) -> Shares:
     """`rate_limits` takes the proposed counts, and gives the fewest and most that each app may move to."""
     current, controlled = bids.current, bids.controlled
-    proposed = _solve(bids, budget, controlled, bids.minimum)
+    least = np.minimum(np.maximum(bids.minimum, bids.kept), bids.maximum)
+    movable = controlled | bids.shadowed
+    wanted = np.where(movable, best_counts(bids.net_values, bids.minimum, bids.maximum), current)
+    # Most of the time everything that is wanted fits, and there is nothing to solve.
+    unhindered = bids.settled.all() and not bids.shadowed.any() and (wanted >= least).all()
+    if unhindered and (wanted @ budget.sizes <= budget.shareable(controlled)).all():
+        proposed = wanted
+    else:
+        proposed = _solve(bids, budget, controlled, least)
     fewest, most = rate_limits(proposed)
     # A limit on shrinking takes capacity from the others, so they must be solved again around it.
-    floors = np.clip(fewest, bids.minimum, bids.maximum)
+    floors = np.minimum(np.maximum(fewest, least), bids.maximum)
     solved = _solve(bids, budget, controlled, floors) if (controlled & (fewest > proposed)).any() else proposed
     # A limit on growth comes after the solve. Inside it, an app that needs many replicas before it gains
     # anything would never find the first few worth having.
     desired = np.where(controlled, np.minimum(solved, np.maximum(most, bids.minimum)), current)
 
-    movable = controlled | bids.shadowed
     advised = solved
     if bids.shadowed.any():
-        advised = _solve(bids, budget, movable, np.where(controlled, floors, bids.minimum))
-    wanted = np.where(movable, best_counts(bids.net_values, bids.minimum, bids.maximum), current)
+        advised = _solve(bids, budget, movable, np.where(controlled, floors, least))
 
-    apps, last = np.arange(len(current)), bids.net_values.shape[1] - 1
-    gain = bids.net_values[apps, np.minimum(desired, last)] - bids.net_values[apps, np.minimum(current, last)]
-    granted = budget.grant(current, desired, bids.minimum, gain / np.maximum(desired - current, 1))
+    granted = budget.grant(current, desired, bids.minimum, bids.net_values)
 
     result = np.where(controlled, solved, advised)
-    by_tenant = budget.capped_by_tenant(solved, wanted)
-    if bids.shadowed.any():
-        by_tenant = np.where(controlled, by_tenant, budget.capped_by_tenant(advised, wanted))
+    by_tenant = np.zeros_like(controlled)
+    if budget.has_tenant_caps:
+        by_tenant = np.where(controlled, *(budget.capped_by_tenant(counts, wanted) for counts in (solved, advised)))
     unbounded = best_counts(bids.net_values, np.zeros_like(current), bids.maximum + 1)
     # The first that holds is the one reported.
     causes: list[tuple[Limit | None, Flags]] = [
@@ -67,7 +74,9 @@ def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[I
         (Limit.AWAITING_RELEASE, granted < desired),
         (Limit.SCALE_UP_BEHAVIOR, controlled & (desired < solved)),
         (Limit.SETTLING, ~bids.settled & (result > wanted)),
+        (Limit.COLLAPSE_GUARD, (result > wanted) & (result == bids.kept)),
         (Limit.SCALE_DOWN_BEHAVIOR, (result > wanted) | (controlled & (solved > proposed))),
+        (Limit.REPLICAS_DO_NOT_HELP, bids.futile),
         (Limit.TENANT_CAP, (result < wanted) & by_tenant),
         (Limit.POOL_CAPACITY, result < wanted),
         (Limit.MIN_REPLICAS, (unbounded < bids.minimum) & (result == bids.minimum)),

@@ -30,7 +30,7 @@ def test_a_label_value_stays_text(local, text):
 def test_a_batch_of_awkward_values_is_valid_promql(local):
     queries = Family("h", ("app",), "code", '5..|"').queries([{"app": text} for text in AWKWARD], 1.5)
     client = PrometheusClient(local.prometheus.url)
-    assert [client.query(query, time(), 30) for query in queries.values()] == [[]] * 4
+    assert [client.query(query, time(), 30) for query in queries.values()] == [[]] * 5
     assert r"\\.\\*" in queries["buckets"]
 
 
@@ -88,7 +88,7 @@ def test_apps_are_read_in_one_batch_which_is_split_around_an_app_that_breaks_it(
     reader, pool = MetricsReader(faulty.url), CapacityPoolSpec.model_validate(POOL)
 
     first = reader.read(pool, members, 100)
-    assert len(faulty.paths) == 3
+    assert len(faulty.paths) == 4
     assert all('namespace="shop"' in path and "time=100.000" in path for path in faulty.paths)
     assert "poison" not in first[0].problem.message
     for _ in range(3):

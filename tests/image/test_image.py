@@ -81,7 +81,7 @@ def test_the_entry_point_logs_in_from_the_pod_and_scales(local, buildah, contain
     env |= {"KUBERNETES_SERVICE_HOST": api.hostname, "KUBERNETES_SERVICE_PORT": api.port}
     options = [
         "--isolation=chroot",
-        f"--volume={account}:/var/run/secrets/kubernetes.io/serviceaccount:ro",
+        f"--volume={account}:/run/secrets/kubernetes.io/serviceaccount:ro",
         f"--volume={store}:/var/lib/apportion",
     ]
     arguments = [argument.replace("$(POD_IP)", address) for argument in spec["args"]]

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.timeout(1200)
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", folder, ROOT], check=True)
-    return {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+{ROOT.as_uri()}"}
+    return {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+file://localhost{ROOT}"}
 
 
 def installed(folder, requirement):

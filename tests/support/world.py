@@ -54,6 +54,10 @@ class Service:
     service_cv: float = 0.7
     timeout_seconds: float = 3.0
     error_share: float = 0.0
+    delay_seconds: float = 0.0
+    """Spent waiting for a dependency, without holding a worker."""
+    warmup_seconds: float = 0.0
+    """For this long after Ready, a pod is five times slower."""
     failures_visible: bool = True
     startup_seconds: float = 30.0
     termination_seconds: float = 0.0
@@ -81,11 +85,12 @@ class Service:
         arrivals = np.sort(random.uniform(start, start + seconds, count))
         latencies = []
         for arrival, needed, pick, luck in zip(arrivals, work, *random.random((2, count)), strict=True):
-            free_at = ready[int(pick * len(ready))].free_at
+            pod = ready[int(pick * len(ready))]
+            free_at, cold = pod.free_at, arrival < pod.ready_at + self.warmup_seconds
             if luck >= self.error_share and free_at[0] - arrival <= self.timeout_seconds:
-                done = max(free_at[0], arrival) + needed
+                done = max(free_at[0], arrival) + needed * (5 if cold else 1)
                 heapq.heapreplace(free_at, done)
-                latencies.append(done - arrival)
+                latencies.append(done - arrival + self.delay_seconds)
         self.window.append((np.array(latencies), count - len(latencies)))
 
     def reading(self, ticks, interval):

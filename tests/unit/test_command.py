@@ -9,7 +9,7 @@ from apportion_models.errors import InputError
 from support.command import apportion
 
 
-@pytest.mark.parametrize("command", ["run", "demo", "status", "explain", "export"])
+@pytest.mark.parametrize("command", ["run", "demo", "status", "explain", "export", "trace", "simulate"])
 def test_help_has_an_example(command):
     assert f"Example: apportion {command}" in apportion(command, "--help").stdout
 
@@ -23,6 +23,10 @@ def test_help_has_an_example(command):
         (["status", "--kubeconfig=README.md"], "README.md"),
         (["export", "--store=sqlite:///missing.db"], "missing.db"),
         (["export", "--store=missing.db"], "sqlite:///"),
+        (["simulate", "missing.yaml"], "missing.yaml"),
+        (["simulate", "README.md"], "README.md"),
+        (["simulate", "--policy=best"], "hpa-tuned"),
+        (["simulate", "--report=missing/report.html"], "--report"),
         (["demo", "--duration=3"], "--duration"),
         (["demo", "--duration=1s"], "--duration"),
         (["demo", "--trace=missing.csv"], "missing.csv"),

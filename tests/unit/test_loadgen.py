@@ -104,5 +104,5 @@ def test_the_demo_fits_any_trace_to_its_duration_and_to_the_machine(tmp_path, po
     values[points // 2 : points // 2 + 30] *= 10
     (tmp_path / "t.csv").write_text("".join(f"{60 * step},{value}\n" for step, value in enumerate(values)))
     for cores, peak in ((1, 55), (64, 110)):
-        load = plan_web_apps(180, [tmp_path / "t.csv"], cores)[0].load
+        load = plan_web_apps(180, [tmp_path / "t.csv"], [], cores)[0].load
         assert (load.seconds, load.values.max(), load.values.min()) == pytest.approx((180, peak, peak / 10))

@@ -1,8 +1,9 @@
 import pytest
 
 from apportion_controller.metrics.client import Sample
-from apportion_controller.metrics.interpret import Unusable, coverage, from_histogram
+from apportion_controller.metrics.interpret import Unusable, from_histogram, with_coverage
 from apportion_controller.objects import Pod
+from apportion_models.observation import Reading
 from apportion_models.specs.app import Metrics
 
 METRICS = Metrics(histogram="h", failures={"label": "code", "regex": "5.."})
@@ -63,7 +64,14 @@ def test_coverage_counts_the_pods_behind_the_rates():
     def pod(name, ready_since):
         return Pod(name, None, {}, None, {}, 0, ready_since, restarted=False, terminating=False)
 
-    pods = [pod("whole", 1), pod("edge", 1), pod("new", 99), pod("unseen-yet", 99), pod("silent", 1)]
-    scrapes = [Sample({"pod": name}, count) for name, count in (("whole", 6), ("edge", 5), ("new", 3))]
-    assert coverage(scrapes, pods, ready_before=50) == (6, 2.5, 1)
-    assert coverage([Sample({"pod": "ingress-0"}, 6)], pods, ready_before=50) == (6, None, 0)
+    def covered(scrapes):
+        found = {
+            "scrapes": [Sample({"pod": name}, count) for name, count in scrapes.items()],
+            "latest": [Sample({"pod": name}, 10) for name in scrapes],
+        }
+        reading = with_coverage(Reading(1), found, pods, now=100, window_seconds=20)
+        return reading.samples, reading.reporting_pods, reading.silent_pods, reading.latest_requests_per_second
+
+    pods = [pod("whole", 1), pod("edge", 1), pod("new", 95), pod("starting", None), pod("unseen", 99), pod("silent", 1)]
+    assert covered({"whole": 6, "edge": 5, "new": 6, "starting": 6, "removed": 3}) == (6, 2.75, 1, 40)
+    assert covered({"ingress-0": 6, "ingress-1": 6}) == (6, None, 0, 20)

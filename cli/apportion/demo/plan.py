@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from apportion_loadgen.traces.bursty import bursty_trace
-from apportion_loadgen.traces.files import read_trace
+from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
 from apportion_loadgen.workloads import Json, batch_container, web_container, workload
 from apportion_models.errors import InputError
@@ -41,11 +41,13 @@ class WebApp:
         return 6.25 * self.service_seconds
 
 
-def plan_web_apps(seconds: float, files: Sequence[Path], cores: int) -> list[WebApp]:
+def plan_web_apps(seconds: float, files: Sequence[Path], columns: Sequence[str], cores: int) -> list[WebApp]:
     if not MIN_SECONDS <= seconds <= MAX_SECONDS:
         raise InputError(f"--duration must be between {MIN_SECONDS}s and {MAX_SECONDS // 3600}h.")
     if len(files) > len(PENALTIES_PER_HOUR):
         raise InputError(f"The demo takes at most {len(PENALTIES_PER_HOUR)} traces, and got {len(files)}.")
+    if len(columns) not in (0, 1, len(files)):
+        raise InputError(f"Give --column once, or once for each of the {len(files)} traces.")
     names = list(PENALTIES_PER_HOUR)[: max(len(files), 2)]
     # Peaks are staggered, so each may be a little more than an even share of what the machine carries.
     peak = 1.1 * REQUESTS_PER_SECOND_PER_CORE * min(cores, 2) / len(names)
@@ -53,7 +55,8 @@ def plan_web_apps(seconds: float, files: Sequence[Path], cores: int) -> list[Web
     apps = []
     for position, name in enumerate(names):
         if position < len(files):
-            shape, source = _from_file(files[position], steps, peak_at=0.4 + 0.3 * position / len(names))
+            column = columns[position % len(columns)] if columns else None
+            shape, source = _from_file(files[position], column, steps, peak_at=0.4 + 0.3 * position / len(names))
         elif position == 0:
             level = np.interp(np.linspace(0, 1, steps), [0.22, 0.28, 0.5, 0.55], [0.22, 1, 1, 0.22])
             shape, source = Trace(1, level), "a built-in spike"
@@ -64,9 +67,9 @@ def plan_web_apps(seconds: float, files: Sequence[Path], cores: int) -> list[Web
     return apps
 
 
-def _from_file(path: Path, steps: int, peak_at: float) -> tuple[Trace, str]:
+def _from_file(path: Path, column: str | None, steps: int, peak_at: float) -> tuple[Trace, str]:
     """Weeks squeezed into minutes would be noise that no pod could start in time for, so take the best part."""
-    trace = read_trace(path)
+    trace = read_load(path, column or None)
     if not np.nanmax(trace.values):
         raise InputError(f"{path} holds only zeros, so there is no traffic to replay.")
     stretch, start_seconds = trace.around_peak(steps * MAX_POINTS_PER_STEP, peak_at)

@@ -31,8 +31,8 @@ from apportion_models.specs.crds import KINDS, definition
 REPRINT_SECONDS = 20
 
 
-def run_demo(seconds: float, traces: Sequence[Path], as_json: bool) -> None:
-    apps = plan.plan_web_apps(seconds, traces, _cores())
+def run_demo(seconds: float, traces: Sequence[Path], columns: Sequence[str], as_json: bool) -> None:
+    apps = plan.plan_web_apps(seconds, traces, columns, _cores())
     out = console(stderr=as_json)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in ("SIGTERM", "SIGHUP"):

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from apportion_controller.metrics.client import Sample
@@ -112,13 +113,31 @@ def _edge(sample: Sample, query: str) -> float:
         raise Unusable("InvalidData", f"{query} returns a series whose le label is not a number.") from None
 
 
-def coverage(scrapes: Sequence[Sample], pods: Sequence[Pod], ready_before: float) -> tuple[float, float | None, int]:
-    """Scrapes in the window, the pods that the rates cover, and pods that should have series but have none."""
-    by_pod = {sample.labels.get(POD_LABEL): sample.value for sample in scrapes}
-    most = max(by_pod.values(), default=0.0)
-    if not any(pod.name in by_pod for pod in pods):
-        return most, None, 0  # An ingress or a mesh reports for the pods.
-    silent = [pod for pod in pods if pod.ready_since and pod.ready_since < ready_before and not pod.terminating]
-    # A window's edge may cut one scrape off any pod, which is no loss. One scrape alone gives no rate.
-    reporting = sum(1.0 if count >= most - 1 else count / most for count in by_pod.values() if count > 1)
-    return most, reporting, sum(pod.name not in by_pod for pod in silent)
+def with_coverage(
+    reading: Reading, answers: Answers, pods: Sequence[Pod], now: float, window_seconds: float
+) -> Reading:
+    """Add how much of the window and of the pods the rates cover, and the newest rate."""
+    scrapes = {sample.labels.get(POD_LABEL, ""): sample.value for sample in answers["scrapes"]}
+    latest = {sample.labels.get(POD_LABEL, ""): sample.value for sample in answers["latest"]}
+    most = max(scrapes.values(), default=0.0)
+    if not any(pod.name in scrapes for pod in pods):  # An ingress or a mesh reports for the pods.
+        return replace(reading, samples=most, latest_requests_per_second=sum(latest.values()) if latest else None)
+
+    live = {pod.name: pod for pod in pods if not pod.terminating}
+    reporting = 0.0
+    for name, count in scrapes.items():
+        # A window's edge may cut one scrape off any pod, which is no loss. One scrape alone gives no rate.
+        share = (count > 1) * (1.0 if count >= most - 1 else count / most)
+        if pod := live.get(name):  # A pod is scraped while it starts, but serves only once it is Ready.
+            share = min(share, 0 if pod.ready_since is None else max(now - pod.ready_since, 0) / window_seconds)
+        reporting += share
+    long_ready = [name for name, pod in live.items() if pod.ready_since and pod.ready_since < now - 2 * window_seconds]
+    # A removed pod's last rate would be counted again at the pods that took its traffic over.
+    newest = [rate for name, rate in latest.items() if name in live]
+    return replace(
+        reading,
+        samples=most,
+        latest_requests_per_second=sum(newest) if newest else None,
+        reporting_pods=reporting,
+        silent_pods=sum(name not in scrapes for name in long_ready),
+    )

@@ -59,6 +59,8 @@ class Family:
             # Grouping by the failure label also shows whether the series have it at all.
             "seconds": f"sum {by(self.failure_label)} (rate({series('sum', '!~')}))",
             "scrapes": f"max {by(POD_LABEL)} (count_over_time({series('count')}))",
+            # A range keeps an ended series until its samples leave the window. An instant selector does not.
+            "latest": f"sum {by(POD_LABEL)} (irate({series('count')}) and {series('count').rpartition('[')[0]})",
         }
         if self.failure_regex:
             queries["failures"] = f"sum {by(None)} (rate({series('count', '=~')}))"

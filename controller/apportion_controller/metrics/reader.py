@@ -66,7 +66,7 @@ class MetricsReader:
                 self._batch_limits |= {request.member.app.key: (len(batch) + 1) // 2 for request in batch}
         for request, role in own:
             request.take(role, answers[request.queries[role]])
-        return [_measured(requests[m.app.key], now - 2 * window) if m.app.key in requests else m.app for m in members]
+        return [_measured(requests[m.app.key], now, window) if m.app.key in requests else m.app for m in members]
 
     def _batches(self, requests: Mapping[str, _Request]) -> Iterator[tuple[Family, list[_Request]]]:
         groups: defaultdict[tuple[Family, int], list[_Request]] = defaultdict(list)
@@ -124,17 +124,17 @@ def _distribute(answer: Answer, role: str, family: Family, batch: Sequence[_Requ
         request.take(role, answer if isinstance(answer, Problem) else by_labels[tuple(request.labels.values())])
 
 
-def _measured(request: _Request, ready_before: float) -> App:
+def _measured(request: _Request, now: float, window_seconds: float) -> App:
     app = request.member.app
     if request.problem:
         return replace(app, problem=request.problem)
     try:
-        return replace(app, reading=_reading(request, ready_before))
+        return replace(app, reading=_reading(request, now, window_seconds))
     except interpret.Unusable as error:
         return replace(app, problem=error.problem)
 
 
-def _reading(request: _Request, ready_before: float) -> Reading:
+def _reading(request: _Request, now: float, window_seconds: float) -> Reading:
     metrics, answers, queries, curve = (request.metrics, request.answers, request.queries, request.member.app.curve)
     if metrics.histogram:
         reading = interpret.from_histogram(metrics, curve.quantile if curve else None, answers, queries)
@@ -145,8 +145,7 @@ def _reading(request: _Request, ready_before: float) -> Reading:
             return Reading(0.0, 0.0 if "failures" in queries else None)
         raise interpret.no_data(queries["buckets" if metrics.histogram else "requests"])
     if metrics.histogram:
-        samples, reporting, silent = interpret.coverage(answers["scrapes"], request.member.pods, ready_before)
-        reading = replace(reading, samples=samples, reporting_pods=reporting, silent_pods=silent)
+        reading = interpret.with_coverage(reading, answers, request.member.pods, now, window_seconds)
     if "customers" in queries:
         if (customers := interpret.single(answers, queries, "customers")) is None:
             raise interpret.Unusable("NoData", f"No series for {queries['customers']}.")

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +35,7 @@ def direct_session() -> requests.Session:
 
 
 @contextmanager
-def control_plane(tools: Path, folder: Path) -> Iterator[ControlPlane]:
+def control_plane(tools: Path, folder: Path, controller_flags: Mapping[str, object]) -> Iterator[ControlPlane]:
     etcd_port, peer_port, api_port = free_ports(3)
     etcd_url, peer_url = f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{peer_port}"
     admin = Credentials(f"https://127.0.0.1:{api_port}", str(folder / "ca.crt"), secrets.token_hex(16))
@@ -105,6 +105,7 @@ def control_plane(tools: Path, folder: Path) -> Iterator[ControlPlane]:
                 "root-ca-file": admin.ca_file,
                 "service-account-private-key-file": folder / "accounts.key",
                 "flex-volume-plugin-dir": folder / "flex",  # Else it creates a system folder.
+                **controller_flags,
             },
             # Pods are refused until the controller manager has given their namespace an account.
         ).wait_until(lambda: plane.get("/api/v1/namespaces/default/serviceaccounts/default"))

@@ -3,7 +3,7 @@
 import json
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,16 +35,29 @@ class LocalCluster(Kubectl):
 
 
 @contextmanager
-def local_cluster(say: Callable[[str], None] = print) -> Iterator[LocalCluster]:
+def local_cluster(
+    say: Callable[[str], None] = print,
+    *,
+    node_labels: Mapping[str, Mapping[str, str]] = NODES,
+    node_cores: int = 64,
+    controller_flags: Mapping[str, object] | None = None,
+) -> Iterator[LocalCluster]:
     """An empty cluster. Leaving the block ends every process and removes every file."""
     tools = cluster_tools(say)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="apportion-")))
-        say("Starting etcd, the Kubernetes control plane, two nodes and Prometheus on loopback.")
-        api = stack.enter_context(control_plane(tools, folder))
+        say("Starting etcd, the Kubernetes control plane, nodes and Prometheus on loopback.")
+        api = stack.enter_context(control_plane(tools, folder, controller_flags or {}))
 
         nodes = Server(
-            [sys.executable, "-m", "apportion_loadgen.cluster.nodes", api.kubeconfig, json.dumps(NODES)],
+            [
+                sys.executable,
+                "-m",
+                "apportion_loadgen.cluster.nodes",
+                api.kubeconfig,
+                json.dumps(node_labels),
+                str(node_cores),
+            ],
             folder / "nodes.log",
             gently=True,
         )
@@ -56,7 +69,7 @@ def local_cluster(say: Callable[[str], None] = print) -> Iterator[LocalCluster]:
 
         def schedulable() -> bool:
             found = api.get("/api/v1/nodes")["items"]
-            return sum(not node["spec"].get("taints") for node in found) == len(NODES)
+            return sum(not node["spec"].get("taints") for node in found) == len(node_labels)
 
         nodes.wait_until(schedulable)
         yield LocalCluster(tools, api.kubeconfig, folder, api, prometheus)

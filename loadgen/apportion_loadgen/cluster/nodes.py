@@ -15,15 +15,15 @@ from apportion_loadgen.cluster.kubeconfig import Credentials
 from apportion_loadgen.cluster.pods import PodProcess
 from apportion_loadgen.cluster.volumes import provision
 
-# What each node claims to have. Nothing enforces requests, so this only has to satisfy the scheduler.
-ALLOCATABLE = {"cpu": "64", "memory": "256Gi", "pods": "250"}
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
-async def keep_alive(api: Api, name: str, labels: dict[str, str]) -> None:
+async def keep_alive(api: Api, name: str, labels: dict[str, str], cores: str) -> None:
+    # Only the scheduler heeds this. Nothing limits what a pod's process really uses.
+    allocatable = {"cpu": cores, "memory": "256Gi", "pods": "250"}
     status = {
-        "capacity": ALLOCATABLE,
-        "allocatable": ALLOCATABLE,
+        "capacity": allocatable,
+        "allocatable": allocatable,
         "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp()}],
     }
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **labels}
@@ -59,13 +59,13 @@ async def run_pods(api: Api, nodes: Json, folder: Path, tasks: asyncio.TaskGroup
             pods[uid].delete(pod["metadata"].get("deletionGracePeriodSeconds", 0))
 
 
-async def serve(kubeconfig: Path, nodes: Json) -> None:
+async def serve(kubeconfig: Path, nodes: Json, cores: str) -> None:
     api = Api(Credentials.read(kubeconfig))
     # asyncio cancels every task on SIGINT, and each pod's task then kills its processes.
     signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
     async with api.session, asyncio.TaskGroup() as tasks:
         for name, labels in nodes.items():
-            tasks.create_task(keep_alive(api, name, labels))
+            tasks.create_task(keep_alive(api, name, labels, cores))
         tasks.create_task(provision(api, kubeconfig.parent))
         await run_pods(api, nodes, kubeconfig.parent, tasks)
 
@@ -74,4 +74,4 @@ if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
     # A shell that starts us in the background leaves SIGINT ignored, and asyncio would not take it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    asyncio.run(serve(Path(sys.argv[1]), json.loads(sys.argv[2])))
+    asyncio.run(serve(Path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]))

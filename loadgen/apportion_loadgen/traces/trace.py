@@ -11,7 +11,7 @@ from apportion_models.arrays import Floats
 class Trace:
     step_seconds: float
     values: Floats
-    """NaN marks a gap. The first and last are always present."""
+    """NaN marks a gap. The first is always present."""
 
     @property
     def seconds(self) -> float:
@@ -30,12 +30,15 @@ class Trace:
         highest = np.nanmax(self.values)
         return Trace(self.step_seconds, self.values * (peak / highest)) if highest else self
 
-    def squeezed_into(self, seconds: float, steps: int) -> "Trace":
-        """The same shape over another length of time, each new step the mean of those that it covers."""
+    def means_over(self, edges_seconds: Floats) -> Floats:
+        """The mean between each two edges. A value holds for its step: interpolating would leak the future."""
         area = np.concatenate([[0], np.cumsum(self.held())])
-        edges = np.linspace(0, len(self.values), steps + 1)
-        means = np.diff(np.interp(edges, np.arange(len(area)), area)) / np.diff(edges)
-        return Trace(seconds / steps, np.maximum(means, 0))
+        edges = edges_seconds / self.step_seconds
+        return np.asarray(np.maximum(np.diff(np.interp(edges, np.arange(len(area)), area)) / np.diff(edges), 0))
+
+    def squeezed_into(self, seconds: float, steps: int) -> "Trace":
+        """The same shape over another length of time."""
+        return Trace(seconds / steps, self.means_over(np.linspace(0, self.seconds, steps + 1)))
 
     def around_peak(self, points: int, peak_at: float) -> tuple["Trace", float]:
         """The stretch that has the highest lasting load at this share of its length, and its start in seconds."""

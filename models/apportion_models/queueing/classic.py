@@ -41,7 +41,7 @@ class ParallelMM1:
             mean_seconds, failed_share = self._predict(row, signals, np.arange(1.0, width))
             values[row, 0] = curve.with_failures(np.inf, 1.0)
             values[row, 1:] = curve.with_failures(mean_seconds * curve.tail_factor, failed_share)
-        return Appraisal(values, np.full(len(values), np.nan))
+        return Appraisal(values, np.full(len(values), np.nan), np.zeros(len(values), dtype=bool))
 
     def _learn(self, signals: Signals, measured: Flags) -> None:
         observed = 1 / np.maximum(signals.mean_latency_seconds, 1e-9) + signals.successes_per_pod

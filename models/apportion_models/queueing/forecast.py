@@ -1,79 +1,153 @@
-"""How far load may have moved by the time a replica that is asked for now is Ready."""
+"""How far load may have moved by the time a replica that is asked for now is Ready.
+
+A small regression says where load is headed. How far past that it has gone before is counted separately
+for each level of load and each degree of unrest, since a quiet night and a burst have different tails.
+"""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, interpolate_rows
+from apportion_models.arrays import Flags, Floats, Ints, interpolate_rows
 from apportion_models.queueing.signals import Timing
 
-# Log of later load over present load.
-GROWTH = np.linspace(-1.5, 2.5, 101)
-_STEP = GROWTH[1] - GROWTH[0]
+# Log of later load over expected load: finely spaced near 0, where smooth traffic stays.
+_FINE, _FIRST, _STEP = 0.15, -3.0, 0.11
+GROWTH = _FINE * np.sinh(_FIRST + _STEP * np.arange(64))
+_WIDTHS = np.gradient(GROWTH)
 HISTORY_TICKS = 128
-MEMORY_WINDOWS = 720
+MEMORY_WINDOWS = 2880
+# Averages of load over these many windows are what the regression sees.
+TREND_WINDOWS = np.array([0.5, 2.0, 8.0, 40.0])
+RIDGE = 0.5
+LEVELS, LEVEL_WIDTH = 14, 0.5
+# Recent movement over usual movement, at the borders between calm, normal and restless.
+UNREST_BORDERS = np.array([0.6, 1.5])
+UNREST_WINDOWS = 5
+CELLS = LEVELS * (len(UNREST_BORDERS) + 1)
+# A record counts as much as the one that it refines once it has this many windows.
 PRIOR_WINDOWS = 20
-# A surge that happened once or twice is not yet a habit, and is not worth keeping replicas for.
-FORGIVEN_SURGES = 2
+CELL_PRIOR_WINDOWS = 30
+# A surge that happened once is not yet a habit, and is not worth keeping replicas for.
+FORGIVEN_SURGES = 1.5
+CELL_FORGIVEN_SURGES = 0.25
+PRIOR_SPREAD = 0.045
+# Whether an interval near the knee misses its objective is partly chance, the more so the fewer requests it
+# holds. That acts like spread in the load: this much always, and a variance of this over the requests.
+KNEE_BLUR = 0.02
+COUNTING_BLUR = 1.2
+# The newest rate is already about an interval old, and a decision stands for another.
+HORIZON_TICKS = 2
+# The regression heeds swings less from this size up, so that a few bursts do not set its slopes.
+DAMPING = 1.0
+# It may explain away at most this many of the app's usual movements as a blip. More than that is news.
+MAX_REVERSION = 6.0
 
 
-def _beyond(growth: Floats, scale: float) -> Floats:
+def _beyond(growth: Floats, scale: Floats) -> Floats:
     return np.asarray((1 + np.tanh((growth - GROWTH) / (2 * scale))) / 2)
-
-
-_PRIOR = _beyond(np.zeros(1), 0.05)
 
 
 @dataclass(frozen=True)
 class Outlook:
+    log_load: Floats
+    """[app]: where load is headed."""
     exceeds: Floats
-    """[app, point of GROWTH]: the chance that load grows by more."""
+    """[app, point of GROWTH]: the chance that load ends up further above that."""
 
     def chance_above(self, log_headroom: Floats) -> Floats:
-        """For [app, ...] logs of a limit over present load, the chance that load passes the limit."""
+        """For [app, ...] logs of a limit over the expected load, the chance that load passes the limit."""
         return self._read(self.exceeds, log_headroom)
 
     def share_lost(self, log_headroom: Floats) -> Floats:
-        """For [app, count] logs of capacity over present load, the expected share that cannot be served."""
-        pieces = self.exceeds * np.exp(-GROWTH) * _STEP
-        lost = np.exp(GROWTH) * (np.cumsum(pieces[:, ::-1], axis=1)[:, ::-1] - pieces / 2)
+        """For [app, count] logs of capacity over the expected load, the share that cannot be served."""
+        pieces = self.exceeds * (np.exp(-GROWTH) * _WIDTHS)
+        lost = np.exp(GROWTH) * (pieces[:, ::-1].cumsum(axis=1)[:, ::-1] - pieces / 2)
         below_grid = np.exp(np.minimum(log_headroom - GROWTH[0], 0))
         return np.asarray(1 - (1 - self._read(lost, log_headroom)) * below_grid)
 
     def _read(self, table: Floats, log_headroom: Floats) -> Floats:
         rows = np.arange(len(table)).reshape(-1, *[1] * (log_headroom.ndim - 1))
-        return interpolate_rows(table, (log_headroom - GROWTH[0]) / _STEP, rows)
+        return interpolate_rows(table, (np.arcsinh(log_headroom / _FINE) - _FIRST) / _STEP, rows)
 
 
 @dataclass
 class LoadForecast:
-    """Each app's own record of how its load moved over its own start-up time."""
+    """Each app's own record of how its load moved over its own start-up time. The first axis is the app."""
 
-    log_loads: Floats
-    """[app, ticks ago], NaN where unknown."""
-    ticks_beyond: Floats
-    """[app, point of GROWTH]"""
-    ticks: Floats
+    past: Floats
+    """[app, slot, column]: log load (NaN if unknown), its forecast, its cell, and the regression's inputs."""
+    trends: Floats
+    movement: Floats
+    """Recent and usual."""
+    moments: Floats
+    """The regression's normal equations: inputs by inputs and target."""
+    slopes: Floats
+    counts: Floats
+    """[app, cell, column]: ticks in all, then ticks beyond each point of GROWTH. The last cell is all cells."""
 
     @classmethod
     def unknown(cls, apps: int) -> Self:
-        return cls(np.full((apps, HISTORY_TICKS), np.nan), np.zeros((apps, len(GROWTH))), np.zeros(apps))
+        inputs = len(TREND_WINDOWS)
+        return cls(
+            np.full((apps, HISTORY_TICKS, 3 + inputs), np.nan),
+            np.full((apps, inputs), np.nan),
+            np.zeros((apps, 2)),
+            np.zeros((apps, inputs, inputs + 1)),
+            np.zeros((apps, inputs)),
+            np.zeros((apps, CELLS + 1, 1 + len(GROWTH))),
+        )
 
-    def learn(self, log_load: Floats, valid: Flags, startup_seconds: Floats, timing: Timing) -> Outlook:
-        # A rate describes the middle of its window, and a decision stands for an interval.
-        horizon_ticks = (startup_seconds + timing.window_seconds / 2) / timing.interval_seconds + 1
-        horizon = np.minimum(horizon_ticks.round().astype(np.int64), HISTORY_TICKS - 1)
-        self.log_loads[:, 1:] = self.log_loads[:, :-1]
-        self.log_loads[:, 0] = np.where(valid, log_load, np.nan)
-        growth = self.log_loads[:, 0] - self.log_loads[np.arange(len(horizon)), horizon]
-        seen = ~np.isnan(growth)
-        kept = 1 - seen / (MEMORY_WINDOWS * timing.ticks_per_window)
-        beyond = _beyond(np.where(seen, growth, -np.inf)[:, None], 0.03)
-        self.ticks_beyond = self.ticks_beyond * kept[:, None] + beyond
-        self.ticks = self.ticks * kept + seen
+    def learn(
+        self, tick: int, log_load: Floats, log_floor: Floats, valid: Flags, startup_seconds: Floats, timing: Timing
+    ) -> Outlook:
+        """Below `log_floor`, a part of one pod's load, swings are large in ratio and mean nothing for the count."""
+        log_load, apps, per_window = np.maximum(log_load, log_floor), np.arange(len(valid)), timing.ticks_per_window
+        horizon = np.minimum(startup_seconds / timing.interval_seconds + HORIZON_TICKS + 0.5, HISTORY_TICKS - 1).astype(
+            np.int64
+        )
+        then = self.past[apps, (tick - horizon) % HISTORY_TICKS]
+        seen = valid & ~np.isnan(then[:, 0])
+        blur = np.sqrt(KNEE_BLUR**2 + COUNTING_BLUR / np.maximum(np.exp(log_load) * timing.interval_seconds, 10))[
+            :, None
+        ]
+        rows = slice(None) if seen.all() else seen
+        self._count(apps[rows], then[rows], log_load[rows], blur[rows], timing)
+        if tick % max(round(4 * per_window), 1) == 0:
+            ridge = RIDGE * np.eye(len(TREND_WINDOWS))
+            self.slopes[:] = np.linalg.solve(self.moments[..., :-1] + ridge, self.moments[..., -1:])[..., 0]
 
-        forgiven = FORGIVEN_SURGES * (horizon + timing.ticks_per_window)
-        prior_ticks = PRIOR_WINDOWS * timing.ticks_per_window
-        counted = np.maximum(self.ticks_beyond - forgiven[:, None], 0) + prior_ticks * _PRIOR
-        return Outlook(counted / (np.maximum(self.ticks - forgiven, 0) + prior_ticks)[:, None])
+        trends = np.where(np.isnan(self.trends), log_load[:, None], self.trends)
+        away = trends - log_load[:, None]
+        moved = np.abs(away[:, :1]) - self.movement
+        self.movement += valid[:, None] * moved / (np.array([UNREST_WINDOWS, MEMORY_WINDOWS / 10]) * per_window)
+        self.trends = np.where(valid[:, None], trends - away / (TREND_WINDOWS * per_window + 1), self.trends)
+
+        level = np.minimum((log_load - log_floor) / LEVEL_WIDTH, LEVELS - 1).astype(np.int64)
+        cell = level + LEVELS * UNREST_BORDERS.searchsorted(self.movement[:, 0] / (self.movement[:, 1] + 1e-9))
+        expected = log_load + np.maximum((self.slopes * away).sum(axis=1), -MAX_REVERSION * self.movement[:, 1])
+        now = self.past[:, tick % HISTORY_TICKS]
+        now[:, 0], now[:, 1], now[:, 2], now[:, 3:] = np.where(valid, log_load, np.nan), expected, cell, away
+
+        surge = (horizon + per_window)[:, None]
+        prior = _beyond(np.zeros(1), np.hypot(PRIOR_SPREAD, blur))
+        overall = _refined(prior, self.counts[:, -1], FORGIVEN_SURGES * surge, PRIOR_WINDOWS * per_window)
+        own = _refined(overall, self.counts[apps, cell], CELL_FORGIVEN_SURGES * surge, CELL_PRIOR_WINDOWS * per_window)
+        return Outlook(expected, own)
+
+    def _count(self, apps: Ints, then: Floats, log_load: Floats, blur: Floats, timing: Timing) -> None:
+        kept = 1 - 1 / (MEMORY_WINDOWS * timing.ticks_per_window)
+        terms = np.column_stack([then[:, 3:], log_load - then[:, 0]])
+        weighted = terms[:, :-1] / (1 + (terms * terms).sum(axis=1, keepdims=True) / DAMPING**2)
+        self.moments[apps] = kept * self.moments[apps] + weighted[:, :, None] * terms[:, None, :]
+        outcome = np.ones((len(apps), 1 + len(GROWTH)))
+        outcome[:, 1:] = _beyond((log_load - then[:, 1])[:, None], blur)
+        cell = then[:, 2].astype(np.int64)
+        self.counts[apps, -1] = kept * self.counts[apps, -1] + outcome
+        self.counts[apps, cell] = kept**4 * self.counts[apps, cell] + outcome
+
+
+def _refined(prior: Floats, counts: Floats, forgiven: Floats, prior_ticks: float) -> Floats:
+    counted = np.maximum(counts - forgiven, 0)
+    return np.asarray((counted[:, 1:] + prior_ticks * prior) / (counted[:, :1] + prior_ticks))

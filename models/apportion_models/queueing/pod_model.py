@@ -24,18 +24,22 @@ _VARIABILITIES = (0.6, 1.0, 2.5)
 WORKERS = np.repeat(np.array(_WORKER_COUNTS, dtype=float), len(_VARIABILITIES))
 VARIABILITY = np.tile(_VARIABILITIES, len(_WORKER_COUNTS))
 HYPOTHESES = np.arange(len(WORKERS))
+ONE_WORKER = _VARIABILITIES.index(1.0)
 _LOG_PRIOR = -0.5 * np.log(WORKERS)  # Fewer workers mean an earlier knee, which is the safer mistake.
 
 # Standard deviations, in logs, of a window's mean latency and load per pod, beyond what counting explains.
-LATENCY_NOISE = 0.04
+LATENCY_NOISE = 0.06
 LOAD_NOISE = 0.02
 # How far capacity wanders in a window.
-DRIFT = 0.01
+DRIFT = 0.005
 # Degrees of freedom of the errors: low, since backlogs and pauses make outliers common.
 TAIL_WEIGHT = 4.0
 EVIDENCE_WINDOWS = 200
+PROVEN_WINDOWS = 1440
+# Pods that are warming up say little about what warm ones can do.
+COLD_WEIGHT = 0.1
 # No hypothesis falls further behind than this, so that a changed app is soon believed again.
-MAX_LOG_ODDS = 25.0
+MAX_LOG_ODDS = 10.0
 
 _LOG_AXIS = np.linspace(-12.0, 8.0, 1001)
 
@@ -74,10 +78,12 @@ def _position(log_value: Floats) -> Floats:
 
 @dataclass
 class PodModel:
-    """Arrays are [app, hypothesis], except the first two, which are [app]."""
+    """Arrays are [app, hypothesis], except the first three, which are [app]."""
 
     known: Flags
-    last_log_load: Floats
+    windows_seen: Floats
+    proven_load: Floats
+    """The most successes per second that a pod has lately given."""
     log_capacity: Floats
     """Of requests per second with every worker busy."""
     variance: Floats
@@ -90,13 +96,28 @@ class PodModel:
     @classmethod
     def unknown(cls, apps: int) -> Self:
         zeros = np.zeros((apps, len(WORKERS)))
-        return cls(np.zeros(apps, dtype=bool), np.zeros(apps), zeros, zeros + 1, zeros.copy(), zeros + 1, zeros.copy())
+        return cls(
+            np.zeros(apps, dtype=bool),
+            np.zeros(apps),
+            np.zeros(apps),
+            zeros,
+            zeros + 1,
+            zeros.copy(),
+            zeros + 1,
+            zeros.copy(),
+        )
 
-    def learn(self, signals: Signals, tail_factor: Floats, timing: Timing) -> None:
+    def learn(self, signals: Signals, windows: Floats, tail_factor: Floats, timing: Timing) -> None:
+        """`windows` is how many windows' worth of news each app's reading counts for."""
         measured = signals.usable & (signals.successes_per_pod > 0) & (signals.mean_latency_seconds > 0)
         first = (measured & ~self.known)[:, None]
-        # Windows overlap, so a tick brings only part of a window's worth of news.
-        news = ((measured & self.known & signals.complete) / timing.ticks_per_window)[:, None]
+        warm = signals.cold_share == 0
+        news = (measured & self.known & signals.complete) * windows * np.where(warm, 1, COLD_WEIGHT)
+        self.windows_seen += news
+        self.proven_load = np.maximum(
+            self.proven_load * (1 - news / PROVEN_WINDOWS), measured * signals.successes_per_pod
+        )
+        news = news[:, None]
         load = np.maximum(signals.successes_per_pod, 1e-9)
         mean_seconds = np.maximum(signals.mean_latency_seconds, 1e-9)[:, None]
         log_load = np.log(load)
@@ -108,7 +129,8 @@ class PodModel:
 
         counting = 1 / np.maximum(load * signals.serving_pods * timing.window_seconds, 1)
         # While load or pods change, the window's average load is not the load that made its latency.
-        blur = np.abs(log_load - self.last_log_load) * self.known + signals.pod_churn
+        blur = np.abs(np.log((signals.latest_requests_per_second + 1e-9) / (signals.requests_per_second + 1e-9)))
+        blur = np.minimum(blur, 1) + signals.pod_churn
         noise = (LATENCY_NOISE**2 + counting)[:, None] / sensitivity**2
         noise = noise + (LOAD_NOISE**2 + counting)[:, None] + blur[:, None] ** 2 * (1 - 1 / sensitivity) ** 2
         error = observed - self.log_capacity
@@ -121,8 +143,8 @@ class PodModel:
         self.log_evidence = np.maximum(evidence - evidence.max(axis=1, keepdims=True), -MAX_LOG_ODDS)
 
         # One outlier is ignored. A run of them in one direction means that the app has changed.
-        self.surprise += np.minimum(news, 1) / 2 * (np.clip(error / np.sqrt(total_variance), -5, 5) - self.surprise)
-        variance = self.variance + news * (DRIFT**2 + (np.abs(self.surprise) > 2.5) * error**2)
+        self.surprise += news * warm[:, None] / 2 * (np.clip(error / np.sqrt(total_variance), -5, 5) - self.surprise)
+        variance = self.variance + news * (DRIFT**2 + (np.abs(self.surprise) > 2.5) * warm[:, None] * error**2)
         trust = news * np.minimum((TAIL_WEIGHT + 1) / (TAIL_WEIGHT + z_squared), 1)
         gain = np.where(first, 1.0, trust * variance / (trust * variance + noise))
         self.log_capacity += gain * error
@@ -136,7 +158,6 @@ class PodModel:
         spread = np.clip(spread, np.minimum(tail_factor, 1)[:, None], 10 * tail_factor[:, None])
         self.spread += np.where(first, 1.0, 0.2 * trust * visible) * (spread - self.spread)
 
-        self.last_log_load = np.where(measured, log_load, self.last_log_load)
         self.known |= measured
 
     def belief(self) -> Floats:

@@ -16,6 +16,7 @@ PROBE_LOAD = 0.65
 UNCURED = 0.8
 RELAXATION_PER_WINDOW = 0.02
 RECOVERY_WINDOWS = 30
+MEMORY_WINDOWS = 120
 
 
 @dataclass
@@ -28,13 +29,20 @@ class Shedding:
     """The offered load per pod that relief is measured from. 0 while nothing fails."""
     probe_share: Floats
     last_load: Floats
+    memory_ticks: Floats
+    """Until all this is forgotten, if nothing more fails."""
 
     @classmethod
     def unknown(cls, apps: int) -> Self:
-        return cls(np.full(apps, np.inf), *np.zeros((4, apps)))
+        return cls(np.full(apps, np.inf), *np.zeros((5, apps)))
 
-    def learn(self, signals: Signals, late: Flags, timing: Timing) -> None:
-        """`late` apps are skipped: their queues already show the pod model where the limit is."""
+    def learn(self, signals: Signals, late: Flags, timing: Timing) -> bool:
+        """`late` apps are skipped: their queues already show the pod model where the limit is.
+
+        Returns whether any app has a ceiling.
+        """
+        if not (signals.failed_share > NOTICEABLE_SHARE).any() and not self.memory_ticks.any():
+            return False
         steady = signals.complete & ~late & (signals.pod_churn == 0) & (signals.requests_per_second > 0)
         failed = signals.failed_share
         offered = signals.requests_per_second / signals.serving_pods
@@ -62,3 +70,10 @@ class Shedding:
         relaxed = np.where(steady & ~failing, np.maximum(relaxed, log_served), relaxed)
         probed = np.log(np.maximum(PROBE_LOAD * self.probe_load, 1e-9))
         self.log_ceiling = np.where(uncured, np.inf, np.where(shedding, np.minimum(relaxed, probed), relaxed))
+
+        noticed = (failed > NOTICEABLE_SHARE) & ~late
+        self.memory_ticks = np.where(
+            noticed, MEMORY_WINDOWS * timing.ticks_per_window, np.maximum(self.memory_ticks - 1, 0)
+        )
+        self.log_ceiling[self.memory_ticks == 0] = np.inf
+        return True

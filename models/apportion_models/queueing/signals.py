@@ -25,6 +25,7 @@ class Signals:
     complete: Flags
     """It covers a whole window and every pod, so it may be learned from."""
     requests_per_second: Floats
+    latest_requests_per_second: Floats
     failed_share: Floats
     successes_per_pod: Floats
     """Per second, over the pods that served during the window."""
@@ -34,7 +35,9 @@ class Signals:
     customers: Floats
     serving_pods: Floats
     pod_churn: Floats
-    """The share by which the number of Ready pods changed during the window."""
+    """The share by which the number of Ready pods has changed lately."""
+    cold_share: Floats
+    """The share of pods that became Ready so lately that the readings may show them warming up."""
     startup_seconds: Floats
     standing_replicas: Ints
     """The count that stands unless this tick changes it."""
@@ -51,6 +54,8 @@ class Appraisal:
     """[app, replicas], before the price of the replicas."""
     knee_requests_per_second: Floats
     """The load per replica at which half of the value is lost, or NaN if the model does not say."""
+    futile: Flags
+    """Apps that are late, and that more replicas were found not to help."""
 
 
 class CurveModel(Protocol):

@@ -130,6 +130,15 @@ class Behavior(Spec):
     """Limits on shrinking. They bind even when another app needs the capacity."""
 
 
+class CollapseGuard(Spec):
+    drop_percent: int = Field(80, ge=10, le=100)
+    """How far traffic must fall, within three windows, to count as a collapse."""
+    keep_percent: int = Field(50, ge=1, le=100)
+    """The share of the earlier replicas to keep."""
+    seconds: Seconds = Field("30m", alias="duration", validate_default=True)
+    """How long to keep them, unless the traffic returns first."""
+
+
 class ManagedAppSpec(Spec):
     """A workload whose replicas come from a CapacityPool, according to an SLACurve."""
 
@@ -153,6 +162,8 @@ class ManagedAppSpec(Spec):
     """How long a new replica takes to become Ready. The default is measured from live pods."""
     behavior: Behavior | None = None
     """Limits on how fast the count changes, as in a HorizontalPodAutoscaler."""
+    collapse_guard: CollapseGuard | None = None
+    """Keep replicas through a sudden loss of traffic, such as a caller's outage. Off unless set."""
 
     rules = (
         Rule(

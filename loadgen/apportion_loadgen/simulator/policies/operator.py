@@ -1,0 +1,95 @@
+"""The operator's own Decider, shown only what Prometheus and the API server would show it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from apportion_loadgen.simulator.policies.base import Policy
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.world import record
+from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.conditions import Conditions
+from apportion_loadgen.simulator.world.fleet import Fleet, ready_by
+from apportion_models.arrays import Floats, Ints
+from apportion_models.decider import Decider, timing_of
+from apportion_models.decision import PoolDecision
+from apportion_models.histogram import Histogram
+from apportion_models.observation import STARTUP_SAMPLE, App, Problem, Reading, Workload
+from apportion_models.specs.app import Queueing
+
+_NOT_SCRAPED_YET = Problem("NoData", "Nothing has been scraped yet.")
+# Columns of what is visible of an app.
+_RATES = 5
+_SEEN, _READY, _STARTUP, _LATEST_SERVED, _LATEST_FAILED = range(_RATES)
+
+
+@compiled
+def _visible(conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int, window_ticks: int) -> Floats:
+    """Per app: a few facts, then the record's columns averaged over the scraped window, with buckets as shares."""
+    visible = np.zeros((len(conditions.apps), _RATES + rows.shape[2]))
+    now = ticks_done * conditions.interval_seconds
+    for index, app in enumerate(conditions.apps):
+        end = record.newest_sample(conditions, index, ticks_done)
+        start = max(end - max(window_ticks, app.scrape_ticks), 0)
+        for tick in range(start, end):
+            visible[index, _RATES:] += rows[tick, index] / (end - start)
+            if tick >= end - app.scrape_ticks:
+                visible[index, _LATEST_SERVED] += rows[tick, index, record.SERVED] / app.scrape_ticks
+                visible[index, _LATEST_FAILED] += rows[tick, index, record.FAILED] / app.scrape_ticks
+        buckets = visible[index, _RATES + record.BUCKETS :]
+        buckets[:] = np.round(buckets / max(visible[index, _RATES + record.SERVED], 1e-12), 9)
+        visible[index, _SEEN], visible[index, _READY] = end > 0, ready_by(fleet, index, now)
+        # The operator takes the median over its newest Ready pods.
+        finished = fleet.started[index] - (fleet.placed[index] - visible[index, _READY])
+        draws = np.arange(int(finished) - STARTUP_SAMPLE, int(finished)) % conditions.jitter.shape[1]
+        visible[index, _STARTUP] = np.rint(app.startup_seconds * np.median(conditions.jitter[index][draws]))
+    return visible
+
+
+class Operator(Policy):
+    def __init__(self, scenario: Scenario, conditions: Conditions, model: str | None = None) -> None:
+        """`model` replaces each app's own queueing model."""
+        super().__init__(conditions)
+        self._scenario = scenario
+        self._pool = scenario.pool.model_copy(update={"suspend": False})
+        changes = {"mode": "Active"} | ({"queueing": Queueing.model_validate({"model": model})} if model else {})
+        self._apps = [replace(app, spec=app.spec.model_copy(update=changes)) for app in scenario.apps]
+        self._window_ticks = scenario.ticks_in(scenario.pool.prometheus.window_seconds)
+        self.decider = Decider(timing_of(scenario.pool))
+
+    def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
+        return np.array([decision.granted for decision in self.tick(ticks_done, fleet, rows).decisions])
+
+    def tick(self, ticks_done: int, fleet: Fleet, rows: Floats) -> PoolDecision:
+        visible = _visible(self.conditions, fleet, rows, ticks_done, self._window_ticks).tolist()
+        apps = []
+        for index, (app, seen, replicas) in enumerate(zip(self._apps, visible, fleet.replicas.tolist(), strict=True)):
+            millicores = app.workload.pod.millicores
+            size, occupied = {"cpu": millicores}, {"cpu": millicores * replicas}
+            workload = Workload(replicas, int(seen[_READY]), replicas, 0, size, occupied, seen[_STARTUP])
+            reading, problem = (self._reading(index, seen), None) if seen[_SEEN] else (None, _NOT_SCRAPED_YET)
+            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, app.curve, reading, problem))
+        now = ticks_done * self.conditions.interval_seconds
+        return self.decider.decide(self._pool, self._pool.capacity or {}, apps, now)
+
+    def _reading(self, index: int, seen: list[float]) -> Reading:
+        app, means, interval = self._apps[index], seen[_RATES:], self.conditions.interval_seconds
+        metrics, served = app.spec.metrics, means[record.SERVED]
+        # Failures that the metrics cannot tell apart are taken never to have been counted.
+        counted = bool(metrics and (metrics.failures or (metrics.queries and metrics.queries.failures_per_second)))
+        failures = means[record.FAILED] / interval if counted else None
+        mean_seconds = latency = histogram = None
+        if served > 0:
+            mean_seconds, edges = means[record.LATENCY_SUM] / served, app.workload.buckets
+            shares = means[record.BUCKETS : record.BUCKETS + len(edges)]
+            histogram = Histogram(edges, tuple(shares), mean_seconds)
+            latency = mean_seconds if app.curve.quantile is None else histogram.quantile(app.curve.quantile)
+        return Reading(
+            served / interval + (failures or 0.0),
+            failures,
+            mean_seconds,
+            latency,
+            histogram,
+            latest_requests_per_second=(seen[_LATEST_SERVED] + counted * seen[_LATEST_FAILED]) / interval,
+            reporting_pods=means[record.READY_PODS],
+        )

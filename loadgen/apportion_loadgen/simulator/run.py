@@ -1,0 +1,88 @@
+"""Run one policy through a scenario, and score its test period."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from apportion_loadgen.simulator.policies.base import Policy
+from apportion_loadgen.simulator.policies.hpa import Hpa
+from apportion_loadgen.simulator.policies.hpa_tuning import tuned_hpa, tuned_hpa_with_quotas
+from apportion_loadgen.simulator.policies.operator import Operator
+from apportion_loadgen.simulator.policies.schedules import Oracle, Static
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scoring import Outcome, score
+from apportion_loadgen.simulator.world import fluid, record, requests
+from apportion_loadgen.simulator.world.conditions import Conditions
+from apportion_loadgen.simulator.world.fleet import new_fleet, resize
+from apportion_models.errors import InputError
+
+DEFAULT_CPU_TARGET = 0.7
+_PROGRESS_TICKS = 200
+
+
+def _sarsa(scenario: Scenario, conditions: Conditions) -> Policy:
+    from apportion_loadgen.simulator.policies.sarsa import Sarsa  # Only this policy needs torch.
+
+    return Sarsa(scenario, conditions)
+
+
+@dataclass(frozen=True)
+class Contender:
+    build: Callable[[Scenario, Conditions], Policy]
+    needs_training: bool = False
+
+
+POLICIES = {
+    "static": Contender(lambda scenario, conditions: Static(conditions, scenario.train_ticks), True),
+    "hpa": Contender(lambda _, conditions: Hpa(conditions, np.full(len(conditions.apps), DEFAULT_CPU_TARGET))),
+    "hpa-tuned": Contender(lambda scenario, conditions: tuned_hpa(conditions, scenario.train_ticks), True),
+    "hpa-quota": Contender(lambda scenario, conditions: tuned_hpa_with_quotas(conditions, scenario.train_ticks), True),
+    "mm1": Contender(partial(Operator, model="MM1")),
+    "queueing": Contender(Operator),
+    "sarsa": Contender(_sarsa, True),
+    "oracle": Contender(lambda scenario, conditions: Oracle(conditions, scenario.train_ticks or scenario.ticks)),
+}
+
+
+def check_policy(name: str, scenario: Scenario) -> None:
+    if name not in POLICIES:
+        raise InputError(f"--policy: there is no policy {name}. The policies are: {', '.join(POLICIES)}.")
+    if POLICIES[name].needs_training and not scenario.train_ticks:
+        raise InputError(f"The policy {name} needs a training period. Set the scenario's spec.train.")
+
+
+def simulate(
+    scenario: Scenario,
+    conditions: Conditions,
+    policy: Policy,
+    engine: str = "fluid",
+    seed: int = 0,
+    progress: Callable[[int], None] = lambda _: None,
+) -> Outcome:
+    fleet = new_fleet(conditions, policy.quota)
+    rows = record.new_rows(conditions, scenario.ticks, conditions.edges.shape[1])
+    if engine == "fluid":
+        advance = partial(fluid.advance, conditions, fleet, *fluid.new_scratch(conditions), rows=rows)
+    else:
+        random = np.random.default_rng([seed, 1])
+        advance = partial(
+            requests.advance, conditions, fleet, *requests.new_scratch(conditions), rows=rows, random=random
+        )
+    for tick in range(scenario.ticks):
+        advance(tick)
+        resize(conditions, fleet, policy.decide(tick + 1, fleet, rows), (tick + 1) * conditions.interval_seconds)
+        if tick % _PROGRESS_TICKS == 0:
+            progress(tick)
+    tested = rows[scenario.train_ticks :]
+    requested = tested[..., record.SERVED] + tested[..., record.FAILED]
+    return score(
+        curves=[app.curve for app in scenario.apps],
+        prices_per_hour=conditions.apps.price_per_hour,
+        interval_seconds=conditions.interval_seconds,
+        latency_seconds=tested[..., record.JUDGED_LATENCY],
+        failed_share=tested[..., record.FAILED] / np.maximum(requested, 1e-12),
+        pods=tested[..., record.PLACED],
+        replicas=tested[..., record.REPLICAS],
+    )

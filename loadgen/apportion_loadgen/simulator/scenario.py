@@ -1,0 +1,204 @@
+"""A scenario: a pool and its apps as a cluster would take them, plus the traffic and pods to simulate."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+import yaml
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
+
+from apportion_loadgen.traces.load import read_load
+from apportion_loadgen.traces.trace import Trace
+from apportion_models.errors import InputError
+from apportion_models.observation import misfit
+from apportion_models.sla import Curve
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.base import Seconds, Spec, describe_errors
+from apportion_models.specs.curve import SLACurveSpec
+from apportion_models.specs.pool import CapacityPoolSpec, Tenant
+from apportion_models.units import parse_amount, parse_duration
+
+SpecType = TypeVar("SpecType", bound=Spec)
+SecondsOrZero = Annotated[
+    float, BeforeValidator(lambda text: 0.0 if str(text) in ("0", "0ms", "0s", "0m", "0h") else parse_duration(text))
+]
+# Ticks times apps. A run keeps about 200 bytes for each.
+MAX_APP_TICKS = 10_000_000
+MAX_FILE_BYTES = 5_000_000
+
+
+class PodSpec(Spec):
+    millicores: Annotated[int, BeforeValidator(lambda cpu: parse_amount("cpu", cpu))] = Field(1000, alias="cpu", gt=0)
+    workers: int = Field(ge=1, le=1024)
+    service_seconds: Seconds = Field(alias="serviceTime")
+    service_cv: float = Field(1.0, alias="serviceCV", ge=0, le=10)
+    contention: float = Field(0.0, ge=0, le=10)
+    drift: float = Field(0.0, ge=0, le=1)
+    timeout_seconds: Seconds = Field(alias="timeout")
+    startup_seconds: SecondsOrZero = Field(alias="startup")
+    warmup_seconds: SecondsOrZero = Field(0.0, alias="warmup")
+    cold_speed: float = Field(1.0, gt=0, le=1)
+
+
+class TraceSpec(Spec):
+    file: str
+    column: Annotated[str, BeforeValidator(str)] | None = None
+    skip_seconds: SecondsOrZero = Field(0.0, alias="skip")
+    scale: float = Field(1.0, gt=0)
+
+
+class WorkloadSpec(Spec):
+    app: str
+    trace: TraceSpec
+    lag_seconds: SecondsOrZero = Field(0.0, alias="metricsLag")
+    buckets: tuple[float, ...] = Field(
+        (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10), min_length=1, max_length=100
+    )
+    pod: PodSpec
+
+    @field_validator("buckets")
+    @classmethod
+    def _rising(cls, edges: tuple[float, ...]) -> tuple[float, ...]:
+        if any(later < earlier for earlier, later in pairwise((1e-12, *edges))):
+            raise ValueError("edges must be positive and rising")
+        return tuple(dict.fromkeys(edges))
+
+
+class ScenarioSpec(Spec):
+    train_seconds: SecondsOrZero = Field(alias="train")
+    test_seconds: Seconds = Field(alias="test")
+    scrape_seconds: Seconds = Field(15.0, alias="scrapeInterval")
+    balancer: Literal["SlowStart", "Even"] = "Even"
+    workloads: list[WorkloadSpec] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class SimulatedApp:
+    key: str
+    spec: ManagedAppSpec
+    curve: Curve
+    tenant: Tenant
+    workload: WorkloadSpec
+    load: Trace
+    """Requests per second from the start of the run, scaled."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    spec: ScenarioSpec
+    pool: CapacityPoolSpec
+    apps: Sequence[SimulatedApp]
+
+    @property
+    def millicores(self) -> int:
+        return int((self.pool.capacity or {})["cpu"])
+
+    def ticks_in(self, seconds: float) -> int:
+        return round(seconds / self.pool.interval_seconds)
+
+    @property
+    def train_ticks(self) -> int:
+        return self.ticks_in(self.spec.train_seconds)
+
+    @property
+    def ticks(self) -> int:
+        return self.train_ticks + max(self.ticks_in(self.spec.test_seconds), 1)
+
+
+def read_scenario(path: Path) -> Scenario:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB, too large for a scenario.")
+        documents = [document for document in yaml.safe_load_all(path.read_bytes()) if document is not None]
+    except OSError as error:
+        raise InputError(f"Cannot read the scenario {path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    try:
+        return build_scenario(documents, lambda trace: read_load(path.parent / trace.file, trace.column))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], Trace]) -> Scenario:
+    if not all(isinstance(d, dict) and "kind" in d and isinstance(d.get("metadata", {}), dict) for d in documents):
+        raise InputError("every document must be a resource, with kind, metadata and spec.")
+    name, spec = _only(_specs(documents, ScenarioSpec), "Scenario")
+    pool_name, pool = _only(_specs(documents, CapacityPoolSpec), "CapacityPool")
+    if list(pool.capacity or ()) != ["cpu"]:
+        raise InputError("the pool's capacity must be cpu alone, since that is all that a simulated pod requests.")
+    curves, managed = _specs(documents, SLACurveSpec), _specs(documents, ManagedAppSpec)
+    labels = {d["metadata"].get("name"): d["metadata"].get("labels") for d in documents if d["kind"] == "Namespace"}
+
+    apps = []
+    for workload in spec.workloads:
+        keys = [key for key in managed if workload.app in (key, key.partition("/")[2])]
+        if len(keys) != 1:
+            raise InputError(f"workload {workload.app} must name exactly one of the ManagedApps, once.")
+        app, namespace = managed.pop(keys[0]), keys[0].partition("/")[0]
+        if app.pool_ref.name != pool_name:
+            raise InputError(f"ManagedApp {keys[0]} names the pool {app.pool_ref.name}, not {pool_name}.")
+        if (tenant := pool.tenant_for(labels.get(namespace) or {})) is None:
+            raise InputError(f"the pool does not admit namespace {namespace}. Add a Namespace with its labels.")
+        load = _cut(load_trace(workload.trace), workload, spec.train_seconds + spec.test_seconds)
+        apps.append(SimulatedApp(keys[0], app, _curve(keys[0], app, curves), tenant, workload, load))
+    if managed:
+        raise InputError(f"ManagedApp {min(managed)} has no entry in spec.workloads.")
+
+    scenario = Scenario(name, spec, pool, sorted(apps, key=lambda app: app.key))
+    if sum(app.spec.min_replicas * app.workload.pod.millicores for app in apps) > scenario.millicores:
+        raise InputError("the apps' minReplicas do not fit into the pool. Raise its capacity.")
+    if scenario.ticks * len(apps) > MAX_APP_TICKS:
+        raise InputError(f"intervals times apps is over {MAX_APP_TICKS:,}. Shorten train and test.")
+    return scenario
+
+
+def _specs(documents: Sequence[Any], spec_type: type[SpecType]) -> dict[str, SpecType]:
+    """By namespace/name."""
+    kind, found = spec_type.__name__.removesuffix("Spec"), {}
+    for document in documents:
+        if document["kind"] == kind:
+            metadata = document.get("metadata", {})
+            key = f"{metadata.get('namespace', 'default')}/{metadata.get('name', '')}"
+            if key in found:
+                raise InputError(f"{kind} {key} appears twice.")
+            try:
+                found[key] = spec_type.model_validate(document.get("spec"))
+            except ValidationError as error:
+                raise InputError(f"{kind} {metadata.get('name', '')}: {describe_errors(error)}") from error
+    return found
+
+
+def _only(found: dict[str, SpecType], kind: str) -> tuple[str, SpecType]:
+    if len(found) != 1:
+        raise InputError(f"there must be exactly one {kind} document, and there are {len(found)}.")
+    ((key, spec),) = found.items()
+    return key.partition("/")[2], spec
+
+
+def _curve(key: str, app: ManagedAppSpec, curves: dict[str, SLACurveSpec]) -> Curve:
+    if (found := curves.get(f"{key.partition('/')[0]}/{app.sla_ref.name}")) is None:
+        raise InputError(f"ManagedApp {key} names the SLACurve {app.sla_ref.name}, which is not in its namespace.")
+    curve = Curve(found)
+    if curve.is_batch or (app.queueing and app.queueing.model == "MVA"):
+        raise InputError(f"ManagedApp {key}: simulated traffic is open-loop, so batch curves and MVA do not apply.")
+    if problem := misfit(app, curve):
+        raise InputError(f"ManagedApp {key}: {problem.message}")
+    return curve
+
+
+def _cut(trace: Trace, workload: WorkloadSpec, seconds: float) -> Trace:
+    skip_seconds = workload.trace.skip_seconds
+    if trace.seconds < skip_seconds + seconds - 1e-6:
+        raise InputError(
+            f"the trace of {workload.app} lasts {trace.seconds / 3600:.4g}h, but skip, train and test "
+            f"need {(skip_seconds + seconds) / 3600:.4g}h."
+        )
+    first = int(skip_seconds // trace.step_seconds)
+    values = trace.values[first : first + int(np.ceil(seconds / trace.step_seconds))].copy()
+    values[0] = trace.held()[first]
+    return Trace(trace.step_seconds, values * workload.trace.scale)

@@ -1,0 +1,62 @@
+"""Cost, replica-hours and violations, from each interval's true latency. Live runs are scored by this too."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from apportion_models.arrays import Flags, Floats
+from apportion_models.sla import Curve
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Arrays are [interval, app]."""
+
+    latency_seconds: Floats
+    """At the curve's percentile, with failed requests counted as slowest."""
+    pods: Floats
+    violated: Flags
+    costs: Floats
+    changed: Flags
+    weights: Floats
+    """[app]: its curve's range."""
+    interval_hours: float
+
+    def summary(self, apps: slice = slice(None)) -> dict[str, float]:
+        return {
+            "cost": round(float(self.costs[:, apps].sum()), 6),
+            "replicaHours": round(float(self.pods[:, apps].sum() * self.interval_hours), 6),
+            "violationShare": round(
+                float(np.average(self.violated[:, apps].mean(axis=0), weights=self.weights[apps])), 6
+            ),
+            "scaleChanges": int(self.changed[:, apps].sum()),
+        }
+
+
+def score(
+    *,
+    curves: Sequence[Curve],
+    prices_per_hour: Floats,
+    interval_seconds: float,
+    latency_seconds: Floats,
+    failed_share: Floats,
+    pods: Floats,
+    replicas: Floats,
+) -> Outcome:
+    """`pods` are those paid for, and `replicas` those asked for."""
+    values = [curve.with_failures(latency_seconds[:, app], failed_share[:, app]) for app, curve in enumerate(curves)]
+    penalties = np.array([curve.worst_and_best[1] for curve in curves]) - np.column_stack(values)
+    ranges = np.array([curve.range_per_hour for curve in curves])
+    hours = interval_seconds / 3600
+    changed = np.diff(replicas, axis=0, prepend=replicas[:1]) != 0
+    # Under an objective, losing half of the range is the same as missing it.
+    return Outcome(
+        latency_seconds,
+        pods,
+        penalties >= ranges / 2,
+        (penalties + pods * prices_per_hour) * hours,
+        changed,
+        ranges,
+        hours,
+    )

@@ -1,0 +1,87 @@
+"""Everything that no policy can change. A seed fixes it, so that every policy meets the same world."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.world.tables import latency_table
+from apportion_models.arrays import Floats
+from apportion_models.units import price_of
+
+DRIFT_SECONDS = 7200
+STARTUP_JITTER = 0.25
+_JITTER_DRAWS = 4096
+
+
+class Conditions(NamedTuple):
+    interval_seconds: float
+    millicores: int
+    slow_start: bool
+    apps: Any
+    """One record per app; `build_conditions` lists the fields."""
+    rate: Floats
+    """[tick, app]"""
+    service_seconds: Floats
+    """[tick, app]: the mean, as it drifts."""
+    noise: Floats
+    """[tick, app, 3]: standard normal, for the fluid engine's sampling error."""
+    jitter: Floats
+    """[app, draw]: factors on the start-up time."""
+    tables: Floats
+    """[app, utilisation, column]"""
+    edges: Floats
+    """[app, bucket], padded with the last."""
+    steps: Floats
+    """[app, step] of its curve, for quick scoring while baselines are tuned."""
+
+
+def build_conditions(scenario: Scenario, seed: int) -> Conditions:
+    interval, ticks, apps = scenario.pool.interval_seconds, scenario.ticks, scenario.apps
+    random = np.random.default_rng(seed)
+    rows = [
+        {
+            **app.workload.pod.model_dump(),
+            "min_replicas": app.spec.min_replicas,
+            "max_replicas": app.spec.max_replicas,
+            "lag_ticks": scenario.ticks_in(app.workload.lag_seconds),
+            "scrape_ticks": max(scenario.ticks_in(scenario.spec.scrape_seconds), 1),
+            "quantile": app.curve.quantile or 0.0,  # 0 stands for the mean.
+            "range_per_hour": app.curve.range_per_hour,
+            "price_per_hour": float(price_of({"cpu": app.workload.pod.millicores}, scenario.pool.price_per_hour)),
+        }
+        for app in apps
+    ]
+    records = np.array([tuple(row.values()) for row in rows], [(name, type(value)) for name, value in rows[0].items()])
+
+    memory = math.exp(-interval / DRIFT_SECONDS)
+    wander = random.standard_normal((ticks, len(apps)))
+    for tick in range(1, ticks):
+        wander[tick] = memory * wander[tick - 1] + math.sqrt(1 - memory**2) * wander[tick]
+    pods = [app.workload.pod for app in apps]
+    buckets = max(len(app.workload.buckets) for app in apps)
+    steps = max(len(app.curve.step_seconds) for app in apps)
+    return Conditions(
+        interval_seconds=interval,
+        millicores=scenario.millicores,
+        slow_start=scenario.spec.balancer == "SlowStart",
+        apps=records.view(np.recarray),
+        rate=np.column_stack([app.load.means_over(np.linspace(0.0, ticks * interval, ticks + 1)) for app in apps]),
+        service_seconds=records["service_seconds"] * np.exp(records["drift"] * wander),
+        noise=random.standard_normal((ticks, len(apps), 3)),
+        jitter=random.uniform(1 - STARTUP_JITTER, 1 + STARTUP_JITTER, (len(apps), _JITTER_DRAWS)),
+        tables=np.array([latency_table(p.workers, p.service_cv, p.timeout_seconds / p.service_seconds) for p in pods]),
+        edges=np.array(
+            [np.pad(a.workload.buckets, (0, buckets - len(a.workload.buckets)), "edge") for a in apps], float
+        ),
+        steps=np.array([np.resize(app.curve.step_seconds, steps) for app in apps]),
+    )
+
+
+def alone(conditions: Conditions, app: int) -> Conditions:
+    """One app with the whole pool to itself."""
+    chosen = slice(app, app + 1)
+    by_app = {name: getattr(conditions, name)[chosen] for name in ("apps", "jitter", "tables", "edges", "steps")}
+    by_tick = {name: getattr(conditions, name)[:, chosen].copy() for name in ("rate", "service_seconds", "noise")}
+    return conditions._replace(**by_app, **by_tick)

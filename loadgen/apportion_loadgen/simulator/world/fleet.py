@@ -1,0 +1,102 @@
+"""The pods of every app, and the scheduler that places them in the pool."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.conditions import Conditions
+from apportion_models.arrays import Floats, Ints
+
+STARTING_UTILISATION = 0.5
+
+
+class Fleet(NamedTuple):
+    replicas: Ints
+    """The count in each workload's spec."""
+    placed: Ints
+    """Pods that hold capacity and are paid for. The rest are Pending."""
+    ready_at: Floats
+    """[app, pod], oldest first."""
+    pending_since: Floats
+    started: Ints
+    quota: Ints
+    """Pods that an app may take back from apps that are over theirs. With all 0, the first come are served."""
+
+
+@compiled
+def new_fleet(conditions: Conditions, quota: Ints) -> Fleet:
+    """Every policy starts from the same warm pods: enough for the first load, as far as the pool allows."""
+    count = len(conditions.apps)
+    replicas, free, most = np.zeros(count, np.int64), conditions.millicores, 1
+    for index, app in enumerate(conditions.apps):
+        replicas[index], most = app.min_replicas, max(most, app.max_replicas)
+        free -= app.min_replicas * app.millicores
+    for _ in range(most):
+        for index, app in enumerate(conditions.apps):
+            need = conditions.rate[0, index] * app.service_seconds / app.workers / STARTING_UTILISATION
+            if replicas[index] < min(need, app.max_replicas) and app.millicores <= free:
+                replicas[index] += 1
+                free -= app.millicores
+    return Fleet(
+        replicas, replicas.copy(), np.full((count, most), -1e9), np.zeros(count), np.zeros(count, np.int64), quota
+    )
+
+
+@compiled
+def resize(conditions: Conditions, fleet: Fleet, replicas: Ints, now: float) -> None:
+    """Apply new counts. The newest pods go first, and at once; new ones are placed as room allows."""
+    free, pending = conditions.millicores, False
+    for index, app in enumerate(conditions.apps):
+        if fleet.replicas[index] <= fleet.placed[index]:
+            fleet.pending_since[index] = now
+        fleet.replicas[index] = replicas[index]
+        fleet.placed[index] = min(fleet.placed[index], replicas[index])
+        free -= fleet.placed[index] * app.millicores
+        pending = pending or fleet.placed[index] < replicas[index]
+    if not pending:
+        return
+    for index, app in enumerate(conditions.apps):
+        while fleet.placed[index] < min(replicas[index], fleet.quota[index]):
+            if free >= app.millicores:
+                free -= _start_pod(conditions, fleet, index, now)
+                continue
+            borrower = (fleet.placed - fleet.quota).argmax()
+            fleet.placed[borrower] -= 1
+            free += conditions.apps[borrower].millicores
+    for index in np.argsort(fleet.pending_since):
+        while fleet.placed[index] < replicas[index] and free >= conditions.apps[index].millicores:
+            free -= _start_pod(conditions, fleet, index, now)
+
+
+@compiled
+def _start_pod(conditions: Conditions, fleet: Fleet, index: int, now: float) -> int:
+    app = conditions.apps[index]
+    factor = conditions.jitter[index, fleet.started[index] % conditions.jitter.shape[1]]
+    fleet.ready_at[index, fleet.placed[index]] = now + app.startup_seconds * factor
+    fleet.placed[index] += 1
+    fleet.started[index] += 1
+    return int(app.millicores)
+
+
+@compiled
+def ready_by(fleet: Fleet, index: int, moment: float) -> int:
+    ready = 0
+    for pod in range(fleet.placed[index]):
+        ready += fleet.ready_at[index, pod] <= moment
+    return ready
+
+
+@compiled
+def loads_per_pod(conditions: Conditions, index: int, rate: float, warm: int, cold: int) -> tuple[float, float]:
+    """Requests per second to one warm pod, and to one cold pod."""
+    cold_weight = conditions.apps[index].cold_speed if conditions.slow_start else 1.0
+    to_warm = rate / (warm + cold * cold_weight)
+    return to_warm, to_warm * cold_weight
+
+
+@compiled
+def contended_service_seconds(conditions: Conditions, tick: int, index: int, load: float, cold: bool) -> float:
+    app = conditions.apps[index]
+    service = conditions.service_seconds[tick, index] / (app.cold_speed if cold else 1.0)
+    return float(service * (1 + app.contention * min(load * service / app.workers, 1.0) ** 2))
