@@ -20,8 +20,9 @@ from live_race.race import run_race
 
 TRACES = ("twitter_stream_2021.csv", "worldcup98_groups.csv")
 SIMULATED_SEEDS = 10
-# Beyond this the machine, not the pods, is being measured.
+# Beyond this the machine, not the pods, is being measured, and the race is run again.
 MAX_GENERATOR_LAG_SECONDS = 0.1
+ATTEMPTS = 3
 Summary = dict[str, float]
 
 
@@ -44,14 +45,17 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
     repeats = []
     for day in range(options.first_day - 1, options.first_day - 1 + options.repeats):
         case = case_of_day(traces, day, options.seconds)
-        race = run_race(case, targets, seed=day)
-        live = {name: outcome.summary() for name, outcome in race.outcomes.items()}
-        print(f"Day {day + 1}: {live}, generator lag {race.generator_lag_seconds:.3f} s", file=sys.stderr, flush=True)
-        if race.generator_lag_seconds > MAX_GENERATOR_LAG_SECONDS:
-            raise InputError("The load generator fell behind. Free the machine, or race fewer targets at once.")
+        for discarded in range(ATTEMPTS + 1):
+            if discarded == ATTEMPTS:
+                raise InputError("The load generator keeps falling behind. Free the machine, or race fewer targets.")
+            race = run_race(case, targets, seed=day)
+            live = {name: outcome.summary() for name, outcome in race.outcomes.items()}
+            print(f"Day {day + 1}: {live}, lag {race.generator_lag_seconds:.3f} s", file=sys.stderr, flush=True)
+            if race.generator_lag_seconds <= MAX_GENERATOR_LAG_SECONDS:
+                break
         simulated = {name: predicted(case, target) for name, target in targets.items()}
-        lag = round(race.generator_lag_seconds, 4)
-        repeats.append({"day": day + 1, "live": live, "simulated": simulated, "p99GeneratorLagSeconds": lag})
+        lag = {"p99GeneratorLagSeconds": round(race.generator_lag_seconds, 4), "discardedRuns": discarded}
+        repeats.append({"day": day + 1, "live": live, "simulated": simulated, **lag})
 
     policies = {}
     for name in targets:

@@ -345,6 +345,31 @@ spec:
                     description: Limits on shrinking. They bind even when another app needs the capacity.
                 type: object
                 description: Limits on how fast the count changes, as in a HorizontalPodAutoscaler.
+              collapseGuard:
+                properties:
+                  dropPercent:
+                    default: 80
+                    description: How far traffic must fall, within three windows, to count as a collapse.
+                    maximum: 100
+                    minimum: 10
+                    type: integer
+                  keepPercent:
+                    default: 50
+                    description: The share of the earlier replicas to keep.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  duration:
+                    default: 30m
+                    description: How long to keep them, unless the traffic returns first.
+                    maxLength: 20
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a positive duration such as 250ms, 15s or 72h
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
+                type: object
+                description: Keep replicas through a sudden loss of traffic, such as a caller's outage. Off unless
+                  set.
             required:
             - poolRef
             - slaRef

@@ -19,11 +19,12 @@ Json = dict[str, Any]
 COMPRESSION = 7.5
 INTERVAL_SECONDS = 2
 WARMUP_SECONDS = 48
-WORKERS, SERVICE_MILLISECONDS, SERVICE_CV, TIMEOUT = 2, 100, 0.5, "2s"
+WORKERS, SERVICE_MILLISECONDS, SERVICE_CV, TIMEOUT = 2, 200, 0.5, "2s"
 # Twice the unloaded p95. A pod meets it up to about this many requests per second.
-OBJECTIVE, KNEE = "400ms", 13.0
+OBJECTIVE, KNEE = "800ms", 6.5
 STARTUP_SECONDS = (8, 12)
-PEAK_REQUESTS_PER_SECOND = 100
+# With four contenders, twice this saturates the load generator.
+PEAK_REQUESTS_PER_SECOND = 50
 PRICE_PER_HOUR = 0.04
 # As in the simulator's benchmark, an hour of violation costs this many hours of the app's mean need.
 PENALTY_FACTOR = 20

@@ -4,6 +4,7 @@ Running them side by side gives each the same arrivals and the same hiccups of t
 """
 
 import asyncio
+import gc
 import sys
 import time
 from collections import Counter
@@ -41,7 +42,7 @@ Key = tuple[str, str]
 class Race:
     outcomes: dict[str, Outcome]
     generator_lag_seconds: float
-    """The 99th percentile of how late requests left."""
+    """The 99th percentile of how late the scored requests left."""
 
 
 def run_race(case: Case, targets: Mapping[str, float | None], seed: int) -> Race:
@@ -62,7 +63,12 @@ def run_race(case: Case, targets: Mapping[str, float | None], seed: int) -> Race
         operator.wait_until(lambda: "Watching" in operator.log.read_text())
         watcher = _Watcher(cluster)
         results = asyncio.run(_play(cluster, case, targets, watcher, seed))
-    lags = [outcome.lag_seconds for found in results.values() for outcome in found.outcomes]
+    lags = [
+        outcome.lag_seconds
+        for found in results.values()
+        for outcome in found.outcomes
+        if outcome.due_seconds >= setting.WARMUP_SECONDS
+    ]
     outcomes = {name: _scored(scenario, name, results, watcher) for name in targets}
     return Race(outcomes, float(np.percentile(lags, 99)))
 
@@ -141,6 +147,7 @@ async def _play(
     async with cpu_metrics(cluster):
         await asyncio.to_thread(cluster.kubectl, "wait", "--for=condition=Available", "apiservice", "--all")
         watcher.look(0)
+        gc.freeze()  # A full collection over all that is imported would stall the generator.
         started = time.monotonic()
         traffic = asyncio.gather(
             *(

@@ -1,6 +1,7 @@
 """A web app with a fixed number of workers, and a latency histogram on /metrics.
 
-Work is a sleep, so that dozens of pods can each be saturated on a small machine.
+Work is a sleep, so that dozens of pods can each be saturated on a small machine. For the same reason it speaks
+just enough HTTP itself: a web framework would make each pod several times dearer to start and to run.
 """
 
 import argparse
@@ -9,8 +10,9 @@ import math
 import random
 import signal
 import time
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 
-from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 
 from apportion_loadgen.arguments import amount, count, duration
@@ -19,7 +21,9 @@ from apportion_loadgen.arguments import amount, count, duration
 DRAIN_SECONDS = 1.0
 
 
-def build_app(options: argparse.Namespace) -> web.Application:
+def build_handler(
+    options: argparse.Namespace, in_flight: set[object]
+) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]:
     registry = CollectorRegistry()
     histogram = Histogram("http_request_duration_seconds", "Time to answer.", ["code"], registry=registry)
     # Made now, so that an idle pod reports a real 0 instead of nothing.
@@ -54,22 +58,31 @@ def build_app(options: argparse.Namespace) -> web.Application:
             workers.release()
         return 200
 
-    async def handle(_: web.Request) -> web.Response:
+    async def answer(path: bytes) -> tuple[int, bytes]:
+        if path == b"/metrics":
+            count_busy(0)
+            return 200, generate_latest(registry)
+        if path == b"/healthz":
+            return 200, b"ok\n"
         started = time.monotonic()
+        in_flight.add(ticket := object())
         code = await work()
+        in_flight.remove(ticket)
         by_code[code].observe(time.monotonic() - started)
-        return web.Response(status=code)
+        return code, b""
 
-    async def metrics(_: web.Request) -> web.Response:
-        count_busy(0)
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": "text/plain; version=0.0.4"})
+    async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            while (request := await reader.readuntil(b"\r\n\r\n")).startswith(b"GET "):
+                code, body = await answer(request.split(b" ", 2)[1])
+                headers = f"Content-Type: text/plain; version=0.0.4\r\nContent-Length: {len(body)}"
+                writer.write(f"HTTP/1.1 {code} {HTTPStatus(code).phrase}\r\n{headers}\r\n\r\n".encode() + body)
+        except (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError, asyncio.CancelledError):
+            pass  # The client has gone, or we are going.
+        finally:
+            writer.close()
 
-    async def healthy(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    app = web.Application()
-    app.add_routes([web.get("/", handle), web.get("/metrics", metrics), web.get("/healthz", healthy)])
-    return app
+    return handle
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -88,14 +101,14 @@ def build_parser() -> argparse.ArgumentParser:
 async def serve(options: argparse.Namespace) -> None:
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    runner = web.AppRunner(build_app(options), access_log=None)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, options.host, options.port).start()
-        await stop.wait()
-        await asyncio.sleep(DRAIN_SECONDS)
-    finally:
-        await runner.cleanup()
+    in_flight: set[object] = set()
+    server = await asyncio.start_server(build_handler(options, in_flight), options.host, options.port, backlog=1024)
+    await stop.wait()
+    await asyncio.sleep(DRAIN_SECONDS)
+    server.close()
+    # Requests in line are finished, not dropped.
+    while in_flight:
+        await asyncio.sleep(0.05)
 
 
 if __name__ == "__main__":

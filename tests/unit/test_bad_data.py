@@ -8,7 +8,7 @@ import pytest
 from apportion_models.decision import Limit
 from apportion_models.observation import Problem, Reading
 from apportion_models.reasons import describe
-from support.world import Service, World, batch, counts
+from support.world import Service, World, batch, counts, objective
 
 
 def busy_world(replicas=20):
@@ -64,6 +64,15 @@ def test_a_real_zero_scales_down_to_the_minimum(rate_before, model):
     world.run(15)
     assert (web.replicas, web.last.limit) == (2, Limit.MIN_REPLICAS)
     assert "no traffic" in describe(web.last)
+
+
+def test_a_precious_app_goes_idle_in_compressed_time_too():
+    web = Service("shop/web", rate=60, replicas=6, curve=objective(100), startup_seconds=2)
+    world = World(web, interval="2s", prometheus={"url": "http://127.0.0.1:9090", "window": "6s"})
+    world.run(1)
+    web.rate = 0
+    world.run(1.5)
+    assert web.replicas == 1
 
 
 @pytest.mark.parametrize("interruption", ["outage", "restart", "stall"])

@@ -103,15 +103,16 @@ class LoadForecast:
         self, tick: int, log_load: Floats, log_floor: Floats, valid: Flags, startup_seconds: Floats, timing: Timing
     ) -> Outlook:
         """Below `log_floor`, a part of one pod's load, swings are large in ratio and mean nothing for the count."""
+        # Chance cannot overload a pod that is all but idle.
+        busy = np.exp(2 * np.minimum(log_load - log_floor, 0))
         log_load, apps, per_window = np.maximum(log_load, log_floor), np.arange(len(valid)), timing.ticks_per_window
         horizon = np.minimum(startup_seconds / timing.interval_seconds + HORIZON_TICKS + 0.5, HISTORY_TICKS - 1).astype(
             np.int64
         )
         then = self.past[apps, (tick - horizon) % HISTORY_TICKS]
         seen = valid & ~np.isnan(then[:, 0])
-        blur = np.sqrt(KNEE_BLUR**2 + COUNTING_BLUR / np.maximum(np.exp(log_load) * timing.interval_seconds, 10))[
-            :, None
-        ]
+        requests = np.maximum(np.exp(log_load) * timing.interval_seconds, 10)
+        blur = np.sqrt(KNEE_BLUR**2 + busy * COUNTING_BLUR / requests)[:, None]
         rows = slice(None) if seen.all() else seen
         self._count(apps[rows], then[rows], log_load[rows], blur[rows], timing)
         if tick % max(round(4 * per_window), 1) == 0:
