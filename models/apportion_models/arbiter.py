@@ -14,6 +14,7 @@ from apportion_models.arrays import Floats, Ints
 # These bound the search, so that a large pool gets a near-best answer in time, not the best one late.
 MAX_SEARCHED_APPS = 48
 MAX_STATES_PER_STEP = 200_000
+MAX_TABLE_CELLS = 100_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ def allocate(values: Floats, low: Ints, high: Ints, sizes: Floats, capacity: Flo
     sizes, room = sizes[rivals][:, scarce], room[scarce]
     most = np.minimum(counts[rivals] - low[rivals], _replicas_that_fit(sizes, room)).astype(np.int64)
     gains = _useful_gains(values[rivals], low[rivals], most)
-    extras, shortfall_bound = _Knapsack(gains, sizes, room).solve()
+    if len(room) == 1 and (sizes == sizes[0]).all() and gains.size * room[0] / sizes[0, 0] <= MAX_TABLE_CELLS:
+        extras, shortfall_bound = _share_equal_replicas(gains, int(room[0] // sizes[0, 0])), 0.0
+    else:
+        extras, shortfall_bound = _Knapsack(gains, sizes, room).solve()
     counts[rivals] = low[rivals] + extras
     return Allocation(counts, shortfall_bound)
 
@@ -62,6 +66,21 @@ def _useful_gains(values: Floats, low: Ints, most: Ints) -> Floats:
     gains = gains - gains[:, :1]
     gains[:, 1:][gains[:, 1:] <= np.maximum.accumulate(gains, axis=1)[:, :-1]] = -np.inf
     return gains
+
+
+def _share_equal_replicas(gains: Floats, replicas: int) -> Ints:
+    """The textbook dynamic programme, which is quicker when replicas are few and all of one size."""
+    left = np.arange(replicas + 1)[:, None] - np.arange(gains.shape[1])
+    left[left < 0] = -1  # Points at the last entry, which is impossible.
+    best, choices = np.append(np.zeros(replicas + 1), -np.inf), []
+    for app_gains in gains:
+        totals = best[left] + app_gains
+        choices.append(totals.argmax(axis=1))
+        best[:-1] = totals.max(axis=1)
+    extras = np.zeros(len(gains), dtype=np.int64)
+    for app in reversed(range(len(gains))):
+        extras[app] = choices[app][replicas - extras.sum()]
+    return extras
 
 
 class _Knapsack:

@@ -24,8 +24,8 @@ def carry_over(old: State, fresh: State, old_rows: Ints) -> State:
 def interpolate_rows(table: Floats, position: Floats, rows: Ints) -> Floats:
     """Read `table[rows]` at fractional columns: linear between them, flat beyond the ends."""
     width = table.shape[1]
-    position = np.minimum(np.maximum(position, 0.0), width - 1.000001)
-    column = position.astype(np.int64)
-    index = rows * width + column
+    position = np.minimum(np.maximum(position, 0.0), width - 1.001)
+    column = np.floor(position)
+    index = column.astype(np.int64) + rows * width
     left = table.take(index)
-    return np.asarray(left + (position - column) * (table.take(index + 1) - left))
+    return np.asarray(left + (position - column) * (table.ravel()[1:].take(index) - left))

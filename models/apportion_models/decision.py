@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
 from apportion_models.arrays import Floats
 from apportion_models.intake import Trust
@@ -34,8 +35,7 @@ class Share:
     replicas: int
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(NamedTuple):
     app: App
     trust: Trust
     controlled: bool

@@ -27,21 +27,20 @@ class Budget:
 
     @classmethod
     def of(cls, capacity: Resources, apps: Sequence[App]) -> Self:
-        amounts = list(capacity.values())
-        tenant_columns: dict[tuple[str, str], int] = {}
-        cells: list[tuple[int, int, str]] = []
-        for row, app in enumerate(apps):
-            cells += [(row, column, resource) for column, resource in enumerate(capacity)]
-            for resource, cap in (app.tenant.max_resources or {}).items():
-                if (column := tenant_columns.setdefault((app.namespace, resource), len(amounts))) == len(amounts):
-                    amounts.append(cap)
-                cells.append((row, column, resource))
-        sizes, occupied = np.zeros((2, len(apps), len(amounts)))
-        for row, column, resource in cells:
-            sizes[row, column] = apps[row].workload.size.get(resource, 0)
-            occupied[row, column] = apps[row].workload.occupied.get(resource, 0)
-        surging = np.array([max(app.workload.live - app.workload.replicas, 0) for app in apps])
-        return cls(np.array(amounts, dtype=float), sizes, occupied, surging[:, None] * sizes, len(capacity))
+        columns: list[tuple[str | None, str, int]] = [(None, resource, amount) for resource, amount in capacity.items()]
+        capped = {app.namespace: app.tenant.max_resources for app in apps if app.tenant.max_resources}
+        columns += [(namespace, *cap) for namespace, caps in capped.items() for cap in caps.items()]
+        resources = [resource for _, resource, _ in columns]
+        workloads = [app.workload for app in apps]
+        amounts = [[(w.size.get(name, 0), w.occupied.get(name, 0)) for name in resources] for w in workloads]
+        table = np.array(amounts, dtype=float).reshape(len(apps), len(columns), 2)
+        if capped:
+            table *= np.array([[owner in (None, app.namespace) for owner, _, _ in columns] for app in apps])[..., None]
+        surging = np.array([[max(workload.live - workload.replicas, 0)] for workload in workloads])
+        sizes, occupied = table[..., 0], table[..., 1]
+        return cls(
+            np.array([amount for _, _, amount in columns], float), sizes, occupied, surging * sizes, len(capacity)
+        )
 
     @property
     def has_tenant_caps(self) -> bool:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ UNSETTLED_WINDOWS = 2
 _NO_TRAFFIC = Reading(0.0)
 
 
-@dataclass(frozen=True, slots=True)
-class Trust:
+class Trust(NamedTuple):
     problem: Problem | None = None
     """Nothing can be decided."""
     partial: Problem | None = None

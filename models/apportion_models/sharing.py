@@ -1,7 +1,7 @@
 """From value curves to counts: the binding solve, the advisory solve, and the guards around them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from apportion_models.decision import Limit
 from apportion_models.guards import Budget
 
 
-@dataclass(frozen=True)
-class Bids:
+class Bids(NamedTuple):
     """One row per app."""
 
     net_values: Floats
@@ -28,8 +27,7 @@ class Bids:
     futile: Flags
 
 
-@dataclass(frozen=True)
-class Shares:
+class Shares(NamedTuple):
     wanted: Ints
     recommended: Ints
     desired: Ints
@@ -42,7 +40,10 @@ def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[I
     current, controlled = bids.current, bids.controlled
     least = np.minimum(np.maximum(bids.minimum, bids.kept), bids.maximum)
     movable = controlled | bids.shadowed
-    wanted = np.where(movable, best_counts(bids.net_values, bids.minimum, bids.maximum), current)
+    unbounded = bids.net_values.argmax(axis=1)
+    too_few, too_many = unbounded < bids.minimum, unbounded > bids.maximum
+    best = best_counts(bids.net_values, bids.minimum, bids.maximum) if (too_few | too_many).any() else unbounded
+    wanted = np.where(movable, best, current)
     # Most of the time everything that is wanted fits, and there is nothing to solve.
     unhindered = bids.settled.all() and not bids.shadowed.any() and (wanted >= least).all()
     if unhindered and (wanted @ budget.sizes <= budget.shareable(controlled)).all():
@@ -67,7 +68,6 @@ def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[I
     by_tenant = np.zeros_like(controlled)
     if budget.has_tenant_caps:
         by_tenant = np.where(controlled, *(budget.capped_by_tenant(counts, wanted) for counts in (solved, advised)))
-    unbounded = best_counts(bids.net_values, np.zeros_like(current), bids.maximum + 1)
     # The first that holds is the one reported.
     causes: list[tuple[Limit | None, Flags]] = [
         (None, ~movable),
@@ -79,12 +79,12 @@ def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[I
         (Limit.REPLICAS_DO_NOT_HELP, bids.futile),
         (Limit.TENANT_CAP, (result < wanted) & by_tenant),
         (Limit.POOL_CAPACITY, result < wanted),
-        (Limit.MIN_REPLICAS, (unbounded < bids.minimum) & (result == bids.minimum)),
-        (Limit.MAX_REPLICAS, unbounded > bids.maximum),
+        (Limit.MIN_REPLICAS, too_few & (result == bids.minimum)),
+        (Limit.MAX_REPLICAS, too_many & (result == bids.maximum)),
         (None, movable),
     ]
     first = np.array([holds for _, holds in causes]).argmax(axis=0)
-    return Shares(wanted, advised, desired, granted, [causes[index][0] for index in first])
+    return Shares(wanted, advised, desired, granted, [causes[index][0] for index in first.tolist()])
 
 
 def _solve(bids: Bids, budget: Budget, moving: Flags, floors: Ints) -> Ints:

@@ -27,6 +27,8 @@ def random_pool(seed, apps, width):
     sizes = random.choice([0, 1, 2, 250, 333, 1000, 2**30 + 7], size=(apps, resources)).astype(float)
     if seed % 2:
         sizes = random.choice([0, 100, 250, 500, 1000, 1700], size=(apps, resources)).astype(float)
+    if seed % 5 == 0:
+        resources, sizes = 1, np.full((apps, 1), 250.0)
     low = random.integers(0, width // 3 + 1, apps)
     high = random.integers(np.maximum(low, width // 2), width)
     capacity = np.floor(low @ sizes + random.uniform(0, 0.8, resources) * ((high - low) @ sizes))

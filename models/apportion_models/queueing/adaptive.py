@@ -1,6 +1,7 @@
 """The default model: a learned knee, and the expectation over load one start-up time ahead."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,6 +29,11 @@ NEGLIGIBLE_LOAD = 0.3
 KNEE_SHIFT = -0.025
 
 
+@lru_cache(maxsize=64)
+def _log_counts(width: int) -> Floats:
+    return np.asarray(np.log(np.maximum(np.arange(width), 1e-30)))
+
+
 class Adaptive:
     def __init__(self, timing: Timing) -> None:
         self._timing, self._tick = timing, 0
@@ -45,6 +51,7 @@ class Adaptive:
 
         steps = max((len(curve.step_seconds) for curve in curves), default=1)
         self._step_seconds = np.array([np.resize(curve.step_seconds, steps) for curve in curves]).reshape(apps, steps)
+        self._weights = np.tile(_WEIGHTS, steps) / steps
         self._tail_factor = np.array([curve.tail_factor for curve in curves])
         self._best = np.array([curve.worst_and_best[1] for curve in curves])
         self._range = np.array([curve.range_per_hour for curve in curves])
@@ -76,10 +83,9 @@ class Adaptive:
         log_hidden = np.log(np.maximum(HIDDEN_DEMAND * (1 - signals.failed_share), 1))
         log_demand = np.where(full, np.maximum(log_load + log_hidden, outlook.log_load), outlook.log_load)
 
-        log_pods_per_load = np.log(np.maximum(np.arange(width), 1e-30)) - log_demand[:, None]
-        missed = outlook.chance_above(log_knees[..., None] + log_pods_per_load[:, None, None, :])
-        lost = (_WEIGHTS @ missed).sum(axis=1) / missed.shape[1]
-        lost += outlook.share_lost(log_capacity[:, None] + log_pods_per_load)
+        log_limits = np.concatenate([log_knees.reshape(len(known), -1), log_capacity[:, None]], axis=1)
+        missed, unserved = outlook.risks((log_limits - log_demand[:, None])[:, :, None] + _log_counts(width))
+        lost = self._weights @ missed + unserved
         values = self._best[:, None] - (self._range * known)[:, None] * lost
         values = self._hysteresis.adjust(values, signals, self._timing)
         return Appraisal(values, np.where(known, np.exp(log_knee), np.nan), self._probe.futile)

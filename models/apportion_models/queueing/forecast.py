@@ -5,7 +5,8 @@ for each level of load and each degree of unrest, since a quiet night and a burs
 """
 
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from apportion_models.queueing.signals import Timing
 # Log of later load over expected load: finely spaced near 0, where smooth traffic stays.
 _FINE, _FIRST, _STEP = 0.15, -3.0, 0.11
 GROWTH = _FINE * np.sinh(_FIRST + _STEP * np.arange(64))
-_WIDTHS = np.gradient(GROWTH)
+_GROWTH_FACTORS = np.exp(GROWTH)
+_LOSS_WEIGHTS = np.gradient(GROWTH) / _GROWTH_FACTORS
 HISTORY_TICKS = 128
 MEMORY_WINDOWS = 2880
 # Averages of load over these many windows are what the regression sees.
@@ -24,7 +26,7 @@ RIDGE = 0.5
 LEVELS, LEVEL_WIDTH = 14, 0.5
 # Recent movement over usual movement, at the borders between calm, normal and restless.
 UNREST_BORDERS = np.array([0.6, 1.5])
-UNREST_WINDOWS = 5
+MOVEMENT_WINDOWS = np.array([5, 288])
 CELLS = LEVELS * (len(UNREST_BORDERS) + 1)
 # A record counts as much as the one that it refines once it has this many windows.
 PRIOR_WINDOWS = 20
@@ -46,30 +48,33 @@ MAX_REVERSION = 6.0
 
 
 def _beyond(growth: Floats, scale: Floats) -> Floats:
-    return np.asarray((1 + np.tanh((growth - GROWTH) / (2 * scale))) / 2)
+    return np.asarray(0.5 + 0.5 * np.tanh((growth - GROWTH) * (0.5 / scale)))
 
 
-@dataclass(frozen=True)
-class Outlook:
+class Outlook(NamedTuple):
     log_load: Floats
     """[app]: where load is headed."""
     exceeds: Floats
     """[app, point of GROWTH]: the chance that load ends up further above that."""
 
-    def chance_above(self, log_headroom: Floats) -> Floats:
-        """For [app, ...] logs of a limit over the expected load, the chance that load passes the limit."""
-        return self._read(self.exceeds, log_headroom)
+    def risks(self, log_headroom: Floats) -> tuple[Floats, Floats]:
+        """`log_headroom` is [app, limit, count]: logs of limits over the expected load, the last being capacity.
 
-    def share_lost(self, log_headroom: Floats) -> Floats:
-        """For [app, count] logs of capacity over the expected load, the share that cannot be served."""
-        pieces = self.exceeds * (np.exp(-GROWTH) * _WIDTHS)
-        lost = np.exp(GROWTH) * (pieces[:, ::-1].cumsum(axis=1)[:, ::-1] - pieces / 2)
-        below_grid = np.exp(np.minimum(log_headroom - GROWTH[0], 0))
-        return np.asarray(1 - (1 - self._read(lost, log_headroom)) * below_grid)
+        Gives the chance that load passes each of the other limits, and the share that capacity cannot serve.
+        """
+        apps, limits, _ = log_headroom.shape
+        pieces = self.exceeds * _LOSS_WEIGHTS
+        lost = _GROWTH_FACTORS * (pieces[:, ::-1].cumsum(axis=1)[:, ::-1] - pieces / 2)
+        # In single precision, since this is the largest array of a tick and only says where to read.
+        position = np.arcsinh(log_headroom.astype(np.float32) / _FINE) / _STEP - _FIRST / _STEP
+        read = interpolate_rows(np.concatenate([self.exceeds, lost]), position, _table_rows(apps, limits))
+        below_grid = np.exp(np.minimum(log_headroom[:, -1] - GROWTH[0], 0))
+        return read[:, :-1], 1 - (1 - read[:, -1]) * below_grid
 
-    def _read(self, table: Floats, log_headroom: Floats) -> Floats:
-        rows = np.arange(len(table)).reshape(-1, *[1] * (log_headroom.ndim - 1))
-        return interpolate_rows(table, (np.arcsinh(log_headroom / _FINE) - _FIRST) / _STEP, rows)
+
+@lru_cache(maxsize=64)
+def _table_rows(apps: int, limits: int) -> Ints:
+    return np.asarray(np.arange(apps)[:, None] + apps * (np.arange(limits) == limits - 1))[:, :, None]
 
 
 @dataclass
@@ -114,7 +119,7 @@ class LoadForecast:
         requests = np.maximum(np.exp(log_load) * timing.interval_seconds, 10)
         blur = np.sqrt(KNEE_BLUR**2 + busy * COUNTING_BLUR / requests)[:, None]
         rows = slice(None) if seen.all() else seen
-        self._count(apps[rows], then[rows], log_load[rows], blur[rows], timing)
+        self._count(rows, apps[rows], then[rows], log_load[rows], blur[rows], timing)
         if tick % max(round(4 * per_window), 1) == 0:
             ridge = RIDGE * np.eye(len(TREND_WINDOWS))
             self.slopes[:] = np.linalg.solve(self.moments[..., :-1] + ridge, self.moments[..., -1:])[..., 0]
@@ -122,7 +127,7 @@ class LoadForecast:
         trends = np.where(np.isnan(self.trends), log_load[:, None], self.trends)
         away = trends - log_load[:, None]
         moved = np.abs(away[:, :1]) - self.movement
-        self.movement += valid[:, None] * moved / (np.array([UNREST_WINDOWS, MEMORY_WINDOWS / 10]) * per_window)
+        self.movement += valid[:, None] * moved / (MOVEMENT_WINDOWS * per_window)
         self.trends = np.where(valid[:, None], trends - away / (TREND_WINDOWS * per_window + 1), self.trends)
 
         level = np.minimum((log_load - log_floor) / LEVEL_WIDTH, LEVELS - 1).astype(np.int64)
@@ -137,15 +142,18 @@ class LoadForecast:
         own = _refined(overall, self.counts[apps, cell], CELL_FORGIVEN_SURGES * surge, CELL_PRIOR_WINDOWS * per_window)
         return Outlook(expected, own)
 
-    def _count(self, apps: Ints, then: Floats, log_load: Floats, blur: Floats, timing: Timing) -> None:
+    def _count(
+        self, rows: slice | Flags, apps: Ints, then: Floats, log_load: Floats, blur: Floats, timing: Timing
+    ) -> None:
         kept = 1 - 1 / (MEMORY_WINDOWS * timing.ticks_per_window)
-        terms = np.column_stack([then[:, 3:], log_load - then[:, 0]])
+        terms = np.concatenate([then[:, 3:], log_load[:, None] - then[:, :1]], axis=1)
         weighted = terms[:, :-1] / (1 + (terms * terms).sum(axis=1, keepdims=True) / DAMPING**2)
-        self.moments[apps] = kept * self.moments[apps] + weighted[:, :, None] * terms[:, None, :]
+        self.moments[rows] = kept * self.moments[rows] + weighted[:, :, None] * terms[:, None, :]
         outcome = np.ones((len(apps), 1 + len(GROWTH)))
         outcome[:, 1:] = _beyond((log_load - then[:, 1])[:, None], blur)
         cell = then[:, 2].astype(np.int64)
-        self.counts[apps, -1] = kept * self.counts[apps, -1] + outcome
+        self.counts[rows, -1] = kept * self.counts[rows, -1] + outcome
+        # A cell is visited only now and then, so it must forget faster to keep up.
         self.counts[apps, cell] = kept**4 * self.counts[apps, cell] + outcome
 
 

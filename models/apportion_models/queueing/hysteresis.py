@@ -55,15 +55,13 @@ class Hysteresis:
         self.ticks_since_growth = ~grew * (self.ticks_since_growth + 1)
         same_load = np.abs(self.recent_load - self.load_at_growth) < SAME_LOAD * self.recent_load
         same_load &= self.ticks_since_growth < SAME_LOAD_WINDOWS * timing.ticks_per_window
-        keep_share = np.where(same_load, SAME_LOAD_PRICE_SHARE, KEEP_AT_PRICE_SHARE)[:, None]
+        keep_share = np.where(same_load, SAME_LOAD_PRICE_SHARE, KEEP_AT_PRICE_SHARE)
 
-        price, replica = signals.price_per_hour[:, None], np.arange(1, values.shape[1])
-        kept = RUNNING_BONUS * np.maximum(worth, self.recent_worth) + (1 - keep_share) * price
-        running = replica <= signals.standing_replicas[:, None]
+        price, standing = signals.price_per_hour, signals.standing_replicas
+        kept = RUNNING_BONUS * np.maximum(worth, self.recent_worth) + ((1 - keep_share) * price)[:, None]
+        started = worth - ((START_AT_PRICE_SHARE - 1) * price)[:, None]
+        adjusted = np.zeros(values.shape)
+        np.where(np.arange(worth.shape[1]) < standing[:, None], kept, started).cumsum(axis=1, out=adjusted[:, 1:])
         # The value at the standing count stays as it is, and moving either way from it is worth less.
-        bonus = (running * (kept - worth))[:, ::-1].cumsum(axis=1)[:, ::-1]
-        values[:, :-1] -= bonus
-        values[:, 1:] -= (
-            (START_AT_PRICE_SHARE - 1) * price * np.maximum(replica - signals.standing_replicas[:, None], 0)
-        )
-        return values
+        anchor = np.arange(len(values)), np.minimum(standing, worth.shape[1])
+        return np.asarray(adjusted + (values[anchor] - adjusted[anchor])[:, None])

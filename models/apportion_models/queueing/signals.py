@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Protocol
 
 from apportion_models.arrays import Flags, Floats, Ints
@@ -13,7 +14,7 @@ class Timing:
     interval_seconds: float
     window_seconds: float
 
-    @property
+    @cached_property
     def ticks_per_window(self) -> float:
         return self.window_seconds / self.interval_seconds
 
