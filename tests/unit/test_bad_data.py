@@ -66,6 +66,13 @@ def test_a_real_zero_scales_down_to_the_minimum(rate_before, model):
     assert "no traffic" in describe(web.last)
 
 
+@pytest.mark.parametrize("model", ["Adaptive", "MM1"])
+def test_an_app_that_has_only_been_seen_to_fail_is_not_mistaken_for_idle(model):
+    web = Service("shop/web", rate=100, replicas=12, error_share=1, spec={"queueing": {"model": model}})
+    World(web).run(15)
+    assert set(counts(web)) == {12}
+
+
 def test_a_precious_app_goes_idle_in_compressed_time_too():
     web = Service("shop/web", rate=60, replicas=6, curve=objective(100), startup_seconds=2)
     world = World(web, interval="2s", prometheus={"url": "http://127.0.0.1:9090", "window": "6s"})

@@ -86,7 +86,9 @@ class Adaptive:
         log_limits = np.concatenate([log_knees.reshape(len(known), -1), log_capacity[:, None]], axis=1)
         missed, unserved = outlook.risks((log_limits - log_demand[:, None])[:, :, None] + _log_counts(width))
         lost = self._weights @ missed + unserved
-        values = self._best[:, None] - (self._range * known)[:, None] * lost
+        if not known.all():
+            lost = np.where(known[:, None], lost, signals.lost_if_unmeasured(width))
+        values = self._best[:, None] - self._range[:, None] * lost
         values = self._hysteresis.adjust(values, signals, self._timing)
         return Appraisal(values, np.where(known, np.exp(log_knee), np.nan), self._probe.futile)
 

@@ -35,7 +35,7 @@ class ParallelMM1:
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:
         self._learn(signals, signals.usable & (signals.mean_latency_seconds > 0) & (signals.successes_per_pod > 0))
-        values = np.zeros((len(self._curves), width))
+        values = -np.array([[curve.range_per_hour] for curve in self._curves]) * signals.lost_if_unmeasured(width)
         for row in np.flatnonzero(signals.usable & ~np.isnan(self._estimates.service_rate)).tolist():
             curve = self._curves[row]
             mean_seconds, failed_share = self._predict(row, signals, np.arange(1.0, width))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
+
 from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.sla import Curve
 
@@ -44,6 +46,14 @@ class Signals:
     """The count that stands unless this tick changes it."""
     price_per_hour: Floats
     """Of one replica."""
+
+    def lost_if_unmeasured(self, width: int) -> Floats:
+        """[app, count]: the share of its range to reckon with while no request has ever been seen to succeed.
+
+        Nothing is then known of what a pod can do, so an app with traffic is best left as it is.
+        """
+        given_up = np.maximum(1 - np.arange(width) / np.maximum(self.standing_replicas, 1)[:, None], 0)
+        return np.asarray((self.requests_per_second > 0)[:, None] * given_up)
 
     def rows(self, chosen: Ints) -> "Signals":
         return Signals(*(getattr(self, field.name)[chosen] for field in fields(self)))
