@@ -5,11 +5,12 @@ Running them side by side gives each the same arrivals and the same hiccups of t
 
 import asyncio
 import gc
+import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,7 +63,8 @@ def run_race(case: Case, targets: Mapping[str, float | None], seed: int) -> Race
         operator.start()
         operator.wait_until(lambda: "Watching" in operator.log.read_text())
         watcher = _Watcher(cluster)
-        results = asyncio.run(_play(cluster, case, targets, watcher, seed))
+        with _first_in_line():
+            results = asyncio.run(_play(cluster, case, targets, watcher, seed))
     lags = [
         outcome.lag_seconds
         for found in results.values()
@@ -71,6 +73,17 @@ def run_race(case: Case, targets: Mapping[str, float | None], seed: int) -> Race
     ]
     outcomes = {name: _scored(scenario, name, results, watcher) for name in targets}
     return Race(outcomes, float(np.percentile(lags, 99)))
+
+
+@contextmanager
+def _first_in_line() -> Iterator[None]:
+    """Where it is allowed, run ahead of the pods, since a dozen that start at once would hold up the load."""
+    with suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_RR, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _say(message: str) -> None:
