@@ -125,6 +125,14 @@ spec:
                 - Hybrid
                 - Queueing
                 type: string
+              promotion:
+                default: Automatic
+                description: Whether a model that passes the gate is promoted by the trainer, or waits for `apportion
+                  models promote`.
+                enum:
+                - Automatic
+                - Manual
+                type: string
               interval:
                 default: 15s
                 description: The time between decisions.

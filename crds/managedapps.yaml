@@ -45,6 +45,10 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Model
+      type: string
+      jsonPath: .status.decision.model
+      priority: 1
     - name: Reason
       type: string
       jsonPath: .status.reason
@@ -370,6 +374,11 @@ spec:
                 type: object
                 description: Keep replicas through a sudden loss of traffic, such as a caller's outage. Off unless
                   set.
+              pinnedModel:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: The ScalingModel to use, whichever is promoted, or "queueing" for none.
             required:
             - poolRef
             - slaRef
@@ -473,8 +482,25 @@ spec:
                     description: The policy that chose.
                     type: string
                   model:
-                    description: The model that drew the curve.
+                    description: The queueing model or the ScalingModel that drew the curve.
                     type: string
+                  alternative:
+                    properties:
+                      policy:
+                        description: The policy that did not choose.
+                        type: string
+                      model:
+                        description: Its model.
+                        type: string
+                      wantedReplicas:
+                        description: The count that it would have asked for.
+                        type: integer
+                    required:
+                    - policy
+                    - model
+                    - wantedReplicas
+                    type: object
+                    description: What the other policy would have done, for an app that has a model.
                   wantedReplicas:
                     description: The best count within minReplicas and maxReplicas, were the pool unlimited.
                     type: integer

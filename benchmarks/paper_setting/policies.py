@@ -8,11 +8,11 @@ import numpy as np
 
 from apportion_models.arbiter import allocate
 from apportion_models.arrays import Floats, Ints
+from apportion_models.learned.sarsa import ValueNetwork
 from apportion_models.queueing.classic import ParallelMM1
 from apportion_models.queueing.signals import Signals
 from apportion_models.sla import Curve
 from apportion_models.specs.curve import SLACurveSpec
-from apportion_models.value_network import ValueNetwork
 from paper_setting.world import SERVERS, WEB_APPS, Reading
 
 Policy = Callable[[Reading, Ints], Ints]

@@ -21,13 +21,31 @@ store:
     # A claim of your own, instead of one made by the chart.
     existingClaim: ""
 
+# A sidecar that trains models from a copy of the log. Without it, queueing decides.
+trainer:
+  enabled: false
+  image:
+    # Build the Dockerfile with --target trainer.
+    repository: apportion-trainer
+    # The default is the operator's.
+    tag: ""
+  every: 6h
+  # delay-aware, or sarsa for the paper's network.
+  learner: delay-aware
+  # The shortest log to train on. The default is 300 windows.
+  minHistory: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
 # Kinds to scale besides Deployments and StatefulSets. Each needs a scale subresource with a selector.
 scaleTargets: []
 # - {apiGroup: argoproj.io, resource: rollouts}
 
 rbac:
   # Whoever holds the built-in admin, edit or view role in a namespace gets the same rights to its
-  # SLACurves and ManagedApps. With false, bind the chart's -edit and -view roles yourself.
+  # SLACurves and ManagedApps, and may promote its models. With false,
+  # bind the chart's -edit and -view roles yourself.
   aggregateToDefaultRoles: true
 
 serviceAccount:

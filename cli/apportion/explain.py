@@ -5,17 +5,16 @@ from pathlib import Path
 from rich.table import Table
 from rich.text import Text
 
-from apportion.resources import app_summary, list_resources
+from apportion.resources import app_summary, find_resource
 from apportion.terminal import print_json, show, table
 from apportion_controller.kube import Json, Kube
-from apportion_models.errors import InputError
 from apportion_models.units import format_duration
 
 BAR_WIDTH = 30
 
 
 def show_explanation(kubeconfig: Path | None, name: str, namespace: str | None, as_json: bool) -> None:
-    app = _find(Kube(kubeconfig), name, namespace)
+    app = find_resource(Kube(kubeconfig), "ManagedApp", name, namespace)
     status = app.get("status", {})
     story = app_summary(app) | {key: status.get(key) for key in ("decision", "lastScale", "conditions")}
     if as_json:
@@ -33,22 +32,6 @@ def show_explanation(kubeconfig: Path | None, name: str, namespace: str | None, 
         show("", _curve(story))
 
 
-def _find(kube: Kube, name: str, namespace: str | None) -> Json:
-    if "/" in name:
-        namespace, _, name = name.partition("/")
-    apps = {
-        f"{app['metadata']['namespace']}/{app['metadata']['name']}": app
-        for app in list_resources(kube, "managedapps", namespace)
-    }
-    matches = [key for key in apps if key.partition("/")[2] == name]
-    if len(matches) > 1:
-        raise InputError(f"Several ManagedApps are called {name}. Name one of: {', '.join(matches)}.")
-    if not matches:
-        where = f" in namespace {namespace}" if namespace else ""
-        raise InputError(f"There is no ManagedApp {name}{where}. Found: {', '.join(list(apps)[:20]) or 'none'}.")
-    return apps[matches[0]]
-
-
 def _facts(story: Json) -> list[tuple[str, str]]:
     facts = []
     if seen := story["readings"]:
@@ -60,6 +43,9 @@ def _facts(story: Json) -> list[tuple[str, str]]:
         facts.append(("Readings", f"{text}, at {seen['time']}"))
     if decision := story["decision"]:
         facts.append(("Decided by", f"policy {decision['policy']}, model {decision['model']}, at {decision['time']}"))
+        if other := decision.get("alternative"):
+            counts = f"{other['wantedReplicas']} replicas, against {decision['wantedReplicas']}"
+            facts.append(("Otherwise", f"policy {other['policy']}, model {other['model']}, would ask for {counts}"))
         text = f"costs {decision['pricePerReplicaHour']:g}/h and starts in {decision['startupSeconds']:g}s"
         if knee := decision.get("kneeRequestsPerSecond"):
             text += f"; its knee is near {knee:.3g} requests/s"

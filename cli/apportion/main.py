@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that --help answers at once."""
 
+import importlib.util
 import os
 import sys
 from enum import StrEnum
@@ -31,6 +32,8 @@ Store = Annotated[str, typer.Option(metavar="URL", envvar="APPORTION_STORE", hel
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")]
 Pool = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool.")]
+AppName = Annotated[str, typer.Argument(metavar="APP", help="A ManagedApp, as NAME or NAMESPACE/NAME.")]
+OnlyApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Only NAME or NAMESPACE/NAME.")]
 
 
 class ExportFormat(StrEnum):
@@ -41,6 +44,11 @@ class ExportFormat(StrEnum):
 class Engine(StrEnum):
     FLUID = "fluid"
     REQUEST = "request"
+
+
+class Learner(StrEnum):
+    DELAY_AWARE = "delay-aware"
+    SARSA = "sarsa"
 
 
 def seconds_in(option: str, text: str) -> float:
@@ -120,7 +128,7 @@ def status(
 
 @app.command(epilog="Example: apportion explain shop/checkout")
 def explain(
-    name: Annotated[str, typer.Argument(metavar="APP", help="A ManagedApp, as NAME or NAMESPACE/NAME.")],
+    name: AppName,
     kubeconfig: Kubeconfig = None,
     namespace: Namespace = None,
     as_json: AsJson = False,
@@ -136,7 +144,7 @@ def export(
     store: Store = DEFAULT_STORE,
     form: Annotated[ExportFormat, typer.Option("--format", help="CSV, or one JSON object a line.")] = ExportFormat.CSV,
     pool: Pool = None,
-    name: Annotated[str | None, typer.Option("--app", metavar="APP", help="Only NAME or NAMESPACE/NAME.")] = None,
+    name: OnlyApp = None,
     since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only the most recent, such as 24h.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -168,8 +176,8 @@ def simulate(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="static, hpa, hpa-tuned, hpa-quota, mm1, queueing, sarsa or oracle; repeat it to compare. "
-            "The default is all but mm1 and sarsa.",
+            help="static, hpa, hpa-tuned, hpa-quota, mm1, queueing, sarsa, hybrid or oracle; repeat it to compare. "
+            "The default is all but mm1, sarsa and hybrid.",
         ),
     ] = None,
     engine: Annotated[
@@ -183,6 +191,118 @@ def simulate(
     from apportion.simulate import run_simulation
 
     run_simulation(scenario, policy or [], engine.value, seed, report, as_json)
+
+
+@app.command(epilog="Example: apportion train --store sqlite:///apportion.db --app shop/checkout")
+def train(
+    store: Store = DEFAULT_STORE,
+    kubeconfig: Kubeconfig = None,
+    pool: Pool = None,
+    namespace: Namespace = None,
+    name: OnlyApp = None,
+    learner: Annotated[Learner, typer.Option(help="sarsa is the paper's network.")] = Learner.DELAY_AWARE,
+    min_history: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="The shortest log to train on. The default is 300 windows.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed and log give the same model.")] = 0,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Train and judge, but store nothing.")] = False,
+    every: Annotated[str | None, typer.Option(metavar="DURATION", help="Keep running, and train this often.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model for each app from the transition log, and promote those that pass the gate."""
+    history_seconds = seconds_in("--min-history", min_history) if min_history else None
+    if every:
+        from apportion.schedule import repeat
+
+        if as_json:
+            raise InputError("--json prints one document, so it cannot go with --every.")
+        if importlib.util.find_spec("torch") is None:
+            raise ModuleNotFoundError(name="torch")
+        given = {"store": store, "kubeconfig": kubeconfig, "pool": pool, "namespace": namespace, "app": name}
+        given |= {"learner": learner, "min-history": min_history, "seed": str(seed)}
+        options = [f"--{option}={value}" for option, value in given.items() if value] + ["--dry-run"] * dry_run
+        repeat(["train", *options], seconds_in("--every", every))
+
+    from apportion.train import Selection, run_training
+    from apportion_models.training.trainer import Options
+
+    chosen = Options("Sarsa" if learner is Learner.SARSA else "DelayAware", seed, history_seconds)
+    run_training(kubeconfig, store, Selection(pool, namespace, name), chosen, dry_run, as_json)
+
+
+model_commands = typer.Typer(rich_markup_mode=None)
+app.add_typer(model_commands, name="models", epilog="Example: apportion models --app shop/checkout")
+
+
+@model_commands.callback(invoke_without_command=True)
+def _models(
+    context: typer.Context,
+    kubeconfig: Kubeconfig = None,
+    namespace: Namespace = None,
+    name: OnlyApp = None,
+    as_json: AsJson = False,
+) -> None:
+    """List trained models, or promote, pin or roll back one."""
+    if context.invoked_subcommand is None:
+        list_models(kubeconfig, namespace, name, as_json)
+    elif kubeconfig or namespace or name or as_json:  # Ignoring a kubeconfig would change the wrong cluster.
+        raise InputError(f"Put the options after {context.invoked_subcommand}, not before it.")
+
+
+@model_commands.command("list", epilog="Example: apportion models list --app shop/checkout")
+def list_models(
+    kubeconfig: Kubeconfig = None, namespace: Namespace = None, name: OnlyApp = None, as_json: AsJson = False
+) -> None:
+    """List the models, with their phase and their gain in the twin."""
+    from apportion.models import show_models
+
+    show_models(kubeconfig, namespace, name, as_json)
+
+
+@model_commands.command(epilog="Example: apportion models promote checkout-20270104-0600-3fa9")
+def promote(
+    name: Annotated[str, typer.Argument(metavar="MODEL", help="A ScalingModel, as NAME or NAMESPACE/NAME.")],
+    force: Annotated[bool, typer.Option("--force", help="Even if it failed the gate, or was demoted.")] = False,
+    kubeconfig: Kubeconfig = None,
+    namespace: Namespace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put a model in charge of its app."""
+    from apportion import models
+
+    models.promote(kubeconfig, namespace, name, force, as_json)
+
+
+@model_commands.command(epilog="Example: apportion models rollback shop/checkout")
+def rollback(
+    name: AppName, kubeconfig: Kubeconfig = None, namespace: Namespace = None, as_json: AsJson = False
+) -> None:
+    """Withdraw an app's last promotion. The model before it takes over, or else queueing."""
+    from apportion import models
+
+    models.roll_back(kubeconfig, namespace, name, as_json)
+
+
+@model_commands.command(epilog="Example: apportion models pin shop/checkout queueing")
+def pin(
+    name: AppName,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help='One of its ScalingModels, or "queueing" for none.')],
+    kubeconfig: Kubeconfig = None,
+    namespace: Namespace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Keep an app on one model, whatever is promoted."""
+    from apportion import models
+
+    models.pin(kubeconfig, namespace, name, model, as_json)
+
+
+@model_commands.command(epilog="Example: apportion models unpin shop/checkout")
+def unpin(name: AppName, kubeconfig: Kubeconfig = None, namespace: Namespace = None, as_json: AsJson = False) -> None:
+    """Let an app follow promotions again."""
+    from apportion import models
+
+    models.pin(kubeconfig, namespace, name, None, as_json)
 
 
 @app.command(epilog='Example: helm install apportion "$(apportion chart)"')

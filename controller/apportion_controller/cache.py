@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from apportion_controller.kube import Json, Kube
-from apportion_controller.objects import Autoscaler, Custom, Node, Pod, Scalable
+from apportion_controller.objects import Autoscaler, Custom, Node, Pod, Scalable, parse_model
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
@@ -83,6 +83,7 @@ class Cache:
         self.apps: Table[Custom[ManagedAppSpec]] = Table(
             API_VERSION, "managedapps", partial(Custom.parse, ManagedAppSpec)
         )
+        self.models = Table(API_VERSION, "scalingmodels", parse_model)
         self.pods = Table("v1", "pods", Pod.parse)
         self.nodes = Table("v1", "nodes", Node.parse)
         self.namespace_labels: Table[Mapping[str, str]] = Table(
@@ -97,8 +98,7 @@ class Cache:
     @property
     def tables(self) -> list[Table[Any]]:
         others: list[Table[Any]] = [self.pods, self.nodes, self.namespace_labels, self.autoscalers]
-        return [self.pools, self.curves, self.apps, *others, *self.workloads.values()]
+        return [self.pools, self.curves, self.apps, self.models, *others, *self.workloads.values()]
 
     def table_of(self, resource: Custom[Any]) -> Table[Any]:
-        tables: dict[str, Table[Any]] = {"CapacityPool": self.pools, "SLACurve": self.curves, "ManagedApp": self.apps}
-        return tables[resource.kind]
+        return next(table for table in self.tables if table.plural == f"{resource.kind.lower()}s")

@@ -84,6 +84,9 @@ class Kube:
         media = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
         return self._call("PATCH", path, {"fieldManager": FIELD_MANAGER}, body, media)
 
+    def delete(self, path: str, resource_version: str) -> None:
+        self._call("DELETE", path, {}, {"preconditions": {"resourceVersion": resource_version}}, "application/json")
+
     def _call(self, method: str, path: str, query: Mapping[str, object], body: object = None, media: str = "") -> Json:
         headers = {"Accept": "application/json"} | ({"Content-Type": media} if media else {})
         request = self._client.param_serialize(

@@ -1,6 +1,7 @@
 """The few facts that the operator keeps about each Kubernetes object. Whole pods would fill its memory."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from typing import Generic, Self, TypeVar
 from pydantic import ValidationError
 
 from apportion_controller.kube import Json
+from apportion_models.learned.succession import Entry
 from apportion_models.specs.base import Spec, describe_errors
+from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.units import Resources, parse_resources
 
 SpecType = TypeVar("SpecType", bound=Spec)
@@ -61,6 +64,7 @@ class Pod:
     ready_since: float | None
     restarted: bool
     terminating: bool
+    images: str
 
     @classmethod
     def parse(cls, body: Json) -> Self | None:
@@ -84,6 +88,7 @@ class Pod:
             ready_since=_true_since(body, "Ready"),
             restarted=any(container["restartCount"] for container in status.get("containerStatuses") or ()),
             terminating="deletionTimestamp" in metadata,
+            images=sys.intern(" ".join(sorted(container.get("image", "") for container in body["spec"]["containers"]))),
         )
 
 
@@ -162,6 +167,19 @@ class Custom(Generic[SpecType]):
             spec_error=error,
             status=body.get("status") or {},
         )
+
+
+def parse_model(body: Json) -> Custom[ScalingModelSpec]:
+    """Without its weights."""
+    return Custom.parse(ScalingModelSpec, body | {"spec": (body.get("spec") or {}) | {"weights": ""}})
+
+
+def model_entry(resource: Custom[ScalingModelSpec]) -> Entry | None:
+    if resource.spec is None:
+        return None
+    demotion = resource.status.get("demotion")
+    holds = demotion and demotion.get("promotedAt") == resource.spec.promoted_at
+    return Entry(resource.name, resource.spec, demotion["message"] if demotion and holds else None)
 
 
 @lru_cache(maxsize=8192)  # Most events change only the status.

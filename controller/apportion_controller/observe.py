@@ -10,9 +10,10 @@ from apportion_controller.cache import Cache, Key
 from apportion_controller.capacity import capacity_of, node_problem
 from apportion_controller.objects import Custom, Pod, TargetName
 from apportion_controller.targets import Target, Targets
+from apportion_models.learned.succession import digest
 from apportion_models.observation import STARTUP_SAMPLE, App, Problem, Workload, misfit
 from apportion_models.sla import Curve
-from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.app import ManagedAppSpec, Metrics
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 
@@ -100,7 +101,7 @@ class Observer:
         rival = None
         if title := index.autoscalers.get((namespace, name)):
             rival = Problem("RivalAutoscaler", f"{title} scales {ref}. Delete it to let Apportion take over.")
-        workload = _workload(target, pods, last.app.workload if last else None)
+        workload = _workload(target, pods, spec.metrics, last.app.workload if last else None)
         identity = f"{resource.uid} {ref} {spec.metrics.model_dump_json() if spec.metrics else ''}"
         return Member(resource, App(resource.key, identity, spec, tenant, workload, curve, None, problem, rival), pods)
 
@@ -133,7 +134,7 @@ class _Index:
             self.by_namespace[namespace].append(pod)
 
 
-def _workload(target: Target, pods: Sequence[Pod], last: Workload | None) -> Workload:
+def _workload(target: Target, pods: Sequence[Pod], metrics: Metrics | None, last: Workload | None) -> Workload:
     live = [pod for pod in pods if not pod.terminating]
     # Only pods show injected sidecars, and only the template shows a rollout that is about to grow them.
     size = Counter(target.template_size)
@@ -154,6 +155,7 @@ def _workload(target: Target, pods: Sequence[Pod], last: Workload | None) -> Wor
         size=size,
         occupied=occupied,
         startup_seconds=statistics.median(startups) if startups else last.startup_seconds if last else None,
+        revision=digest(newest[0].images, metrics) if newest else last.revision if last else "",
     )
 
 

@@ -13,6 +13,7 @@ from apportion_controller.metrics.reader import MetricsReader
 from apportion_controller.objects import Custom
 from apportion_controller.observe import Observer, PoolView
 from apportion_controller.reporter import Reporter
+from apportion_controller.shelf import Shelf
 from apportion_controller.status import app_status, pool_status, refused_status, scale_change
 from apportion_controller.store.log import StoreError, TransitionLog
 from apportion_controller.targets import Targets
@@ -52,6 +53,7 @@ class PoolLoop(threading.Thread):
         self._pool, self._services = pool, services
         self._targets = Targets(services.kube, services.cache)
         self._observer = Observer(services.cache, self._targets)
+        self._shelf = Shelf(services.kube, services.cache)
         self._reader = MetricsReader(spec.prometheus.url)
         self._decider = Decider(timing_of(spec))
         self._tracker = TransitionTracker(pool)
@@ -90,7 +92,7 @@ class PoolLoop(threading.Thread):
             self._reader = MetricsReader(spec.prometheus.url)
 
         view = self._observer.observe(pool, spec)
-        apps = self._reader.read(spec, view.members, now)
+        apps = self._shelf.attach(spec, self._reader.read(spec, view.members, now))
         outcome = self._decider.decide(spec, view.capacity, apps, now)
         self._services.telemetry.latest[self._pool] = outcome
         resources = {member.app.key: member.resource for member in view.members}
@@ -182,11 +184,15 @@ class PoolLoop(threading.Thread):
         deadline = time.monotonic() + spec.interval_seconds / 2
         for decision in sorted(outcome.decisions, key=lambda d: resources[d.app.key].uid not in self._unreported):
             resource = resources[decision.app.key]
-            status = app_status(decision, writes.get(resource.key, False), now)
+            status = app_status(decision, writes.get(resource.key, False), self._shelf.condition(decision), now)
             at_our_zero = status.current_replicas == 0 and (decision.current > 0 or "scaledToZero" in resource.status)
             record = {"last_scale": self._unreported.get(resource.uid), "scaled_to_zero": at_our_zero}
             if time.monotonic() < deadline and reporter.report(resource, status.model_copy(update=record), now):
                 self._unreported.pop(resource.uid, None)
+            for model, standing in self._shelf.statuses(decision, now):
+                # A demotion does not wait, or a restart would forget it.
+                if standing.demotion or time.monotonic() < deadline:
+                    reporter.report(model, standing, now)
         for resource, problem in view.refused:
             if time.monotonic() < deadline:
                 reporter.report(resource, refused_status(problem), now)

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 # The evidence moves on every tick. It is written along with a change, and is never the cause of one.
 _EVIDENCE = ("reason", "readings", "decision")
 MAX_EVENT_CHARACTERS = 1024
+# Reasons for a model not to decide that are no cause for a warning.
+_CHOSEN = ("WarmingUp", "PinnedToQueueing", "PolicyQueueing")
 
 
 def stamped(resource: Custom[Any], status: Status, now: float) -> Json:
@@ -41,7 +43,7 @@ class Reporter:
         """Whether the resource now shows this status."""
         document = stamped(resource, status, now)
         # These record what we did, not what we saw, so they outlast a tick that has nothing to say on them.
-        for key in ("lastScale", "scaledToZero"):
+        for key in ("lastScale", "scaledToZero", "demotion"):
             if key in resource.status:
                 document.setdefault(key, resource.status[key])
         if document.get("scaledToZero") is False:
@@ -68,10 +70,10 @@ class Reporter:
         before = {(c["type"], c["status"], c["reason"]) for c in resource.status.get("conditions", ())}
         for condition in new["conditions"]:
             kind, status, reason = condition["type"], condition["status"], condition["reason"]
-            healthy = (kind, status) == ("Ready", "True")
+            healthy = (kind, status) in (("Ready", "True"), ("ModelActive", "True")) or reason in _CHOSEN
             # Stalled repeats Ready, and the others come and go with ordinary scaling and traffic.
             routine = kind in ("Stalled", "Limited", "FailuresVisible", "BucketsFit") or (
-                healthy and resource.kind == "SLACurve"
+                healthy and resource.kind in ("SLACurve", "ScalingModel")
             )
             if not routine and (kind, status, reason) not in before:
                 self.event(resource, reason, condition["message"], now, warning=not healthy)

@@ -15,6 +15,7 @@ from apportion_models.specs.status import (
     DecisionStatus,
     ManagedAppStatus,
     Move,
+    OtherPolicy,
     Readings,
     ScaleChange,
 )
@@ -57,13 +58,13 @@ def refused_status(problem: Problem) -> ManagedAppStatus:
     return ManagedAppStatus(conditions=readiness(problem), reason=problem.message)
 
 
-def app_status(decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
-    """`write` is whether the granted count was written, or why that failed."""
+def app_status(decision: Decision, write: bool | Problem, model: Condition | None, now: float) -> ManagedAppStatus:
+    """`write` is whether the granted count was written, or why that failed. `model` is its ModelActive."""
     app, reading = decision.app, decision.app.reading
     failure = write if isinstance(write, Problem) else None
     decided = decision.trust.problem is None
     status = ManagedAppStatus(
-        conditions=_app_conditions(decision, failure),
+        conditions=_app_conditions(decision, failure) + ([model] if model else []),
         current_replicas=decision.granted if write is True else decision.current,
         desired_replicas=decision.desired,
         recommended_replicas=decision.recommended,
@@ -127,10 +128,14 @@ def _decision_status(decision: Decision, now: float) -> DecisionStatus:
     top = min(max(marked) + max(3, max(marked) // 4), len(values) - 1)
     spread = np.linspace(min(decision.app.spec.min_replicas, *marked, top), top, CURVE_POINTS).round()
     counts = sorted({*map(int, spread), *(count for count in marked if count <= top)})
+    other = decision.alternative
     return DecisionStatus(
         time=timestamp(now),
         policy=decision.policy,
         model=decision.model,
+        alternative=OtherPolicy(policy=other.policy, model=other.model, wanted_replicas=other.wanted)
+        if other
+        else None,
         wanted_replicas=decision.wanted,
         limit=decision.limit,
         price_per_replica_hour=_rounded(decision.price_per_hour) or 0.0,

@@ -5,13 +5,15 @@ import threading
 import time
 
 from apportion_controller.kube import ApiError
+from apportion_controller.objects import model_entry
 from apportion_controller.observe import invalid_spec
 from apportion_controller.pool_loop import STUCK_SECONDS, PoolLoop, Services
+from apportion_controller.shelf import resting_status
 from apportion_controller.status import readiness, refused_status
 from apportion_controller.store.log import StoreError
 from apportion_models.observation import Problem
 from apportion_models.sla import Curve
-from apportion_models.specs.status import CapacityPoolStatus, SLACurveStatus
+from apportion_models.specs.status import CapacityPoolStatus, ScalingModelStatus, SLACurveStatus
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +83,12 @@ class Supervisor(threading.Thread):
                 reporter.report(app, refused_status(problem), now)
             elif named.spec is None:
                 reporter.report(app, refused_status(invalid_spec(named.kind, named.name, named.spec_error)), now)
+        for model in cache.models.snapshot().values():
+            if (entry := model_entry(model)) is None:
+                problem = invalid_spec(model.kind, model.name, model.spec_error)
+                reporter.report(model, ScalingModelStatus(phase="Invalid", conditions=readiness(problem)), now)
+            elif cache.apps.get(model.namespace, entry.spec.app_ref.name) is None:
+                reporter.report(model, resting_status(entry), now)
         for curve in cache.curves.snapshot().values():
             if curve.status.get("observedGeneration") != curve.generation:
                 invalid = None if curve.spec else invalid_spec(curve.kind, curve.name, curve.spec_error)

@@ -17,6 +17,7 @@ _APP_GAUGES: dict[str, tuple[str, Callable[[Decision], float | None]]] = {
     "current_replicas": ("The count in the workload's spec.", lambda decision: decision.current),
     "desired_replicas": ("The app's share of the pool.", lambda decision: decision.desired),
     "recommended_replicas": ("Its share if every Shadow app were Active.", lambda decision: decision.recommended),
+    "model_active": ("1 while a ScalingModel decides, else 0.", lambda decision: decision.policy == "Hybrid"),
     "requests_per_second": ("Requests across all replicas.", _traffic("requests_per_second")),
     "latency_seconds": ("Latency at the curve's percentile.", _traffic("latency_seconds")),
 }

@@ -1,7 +1,8 @@
 """Array types, and per-app state that is kept as one row per app."""
 
+from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,13 @@ def carry_over(old: State, fresh: State, old_rows: Ints) -> State:
     for field in fields(fresh):
         getattr(fresh, field.name)[survives] = getattr(old, field.name)[old_rows[survives]]
     return fresh
+
+
+def map_arrays(change: Callable[..., Any], *trees: State) -> State:
+    """Apply `change` to the matching arrays of named tuples that hold arrays and other such tuples."""
+    if not isinstance(trees[0], tuple):
+        return cast(State, change(*trees))
+    return cast(State, type(trees[0])(*(map_arrays(change, *parts) for parts in zip(*trees, strict=True))))
 
 
 def interpolate_rows(table: Floats, position: Floats, rows: Ints) -> Floats:

@@ -4,12 +4,19 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from apportion_models.arrays import Floats
 from apportion_models.specs.app import Behavior, ScalingRules
 from apportion_models.specs.base import MAX_REPLICAS
 
 # Without policies of its own, an app may double or gain this many pods in an interval. That is quick enough
 # for any spike, and keeps one wild reading from emptying the neighbours' share into it at once.
 DEFAULT_PODS_PER_INTERVAL = 4
+
+
+def most_by_default(replicas: Floats) -> Floats:
+    return np.maximum(2 * replicas, replicas + DEFAULT_PODS_PER_INTERVAL)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,23 +7,24 @@ from functools import partial
 
 import numpy as np
 
-from apportion_models.arrays import Ints
+from apportion_models.arrays import Floats, Ints
 from apportion_models.behavior import ScaleHistory
 from apportion_models.collapse import CollapseWatch
-from apportion_models.decision import Decision, Limit, PoolDecision, Share
+from apportion_models.decision import Alternative, Decision, Limit, PoolDecision, Share
 from apportion_models.guards import Budget, value_scales
 from apportion_models.intake import AppIntake, Trust, gather_signals
+from apportion_models.learned.watch import ModelWatch
 from apportion_models.observation import App
 from apportion_models.queueing.signals import Timing
 from apportion_models.sharing import Bids, share_pool
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources, price_of
-from apportion_models.valuation import Valuation
-from apportion_models.value_network import ValueNetwork
+from apportion_models.valuation import Valuation, queueing_model_of
 
 # Even a free replica must add this share of its app's range, or an app would take all that it may.
 MIN_PRICE_SHARE = 1e-6
 MAX_NAMED_APPS = 3
+_NOT_THE_MODELS_DOING = (Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP)
 
 
 @dataclass(slots=True)
@@ -34,6 +35,27 @@ class _AppMemory:
     recommended: int | None = None
     paid: tuple[Share, ...] = ()
     """Who made room for growth that is still to be granted."""
+    watch: ModelWatch | None = None
+
+    def lets_drive(self, app: App) -> bool:
+        if app.model is None or not app.model.drives:
+            return False
+        if self.watch is None or self.watch.model is not app.model:
+            self.watch = ModelWatch(app.model)
+        return self.watch.demotion is None
+
+    def judge_model(self, decision: Decision, now: float) -> None:
+        app, timing = decision.app, self.intake.timing
+        if self.watch is None or app.model is None or not app.model.bounded:
+            return
+        hindered = decision.granted < decision.wanted or decision.limit in _NOT_THE_MODELS_DOING
+        if decision.policy != "Hybrid" or not decision.controlled or hindered:
+            self.watch.excuse(now, decision.startup_seconds, timing)
+        elif decision.trust.settled and app.reading and app.curve:
+            self.watch.observe(app.reading.loss_share(app.curve), now, timing)
+
+    def demotion(self, app: App) -> str | None:
+        return self.watch.demotion if self.watch and self.watch.model is app.model else None
 
     def standing(self, app: App) -> int:
         """In Shadow mode our own last advice stands, not the count that someone else has set."""
@@ -55,9 +77,7 @@ class Decider:
 
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
-        self.networks: dict[str, ValueNetwork] = {}
-        """Learned curves, by app, which take the place of the queueing model's."""
-        self._valuation = Valuation(timing, self.networks)
+        self._valuation = Valuation(timing)
         self._memories: dict[str, _AppMemory] = {}
 
     def decide(self, pool: CapacityPoolSpec, capacity: Resources, apps: Sequence[App], now: float) -> PoolDecision:
@@ -86,9 +106,15 @@ class Decider:
         # Models work in the app's own values, in which a capped tenant's replicas are dearer.
         signals = gather_signals(rows, standing, charged / np.maximum(scales, 1e-12))
         width = int(maximum.max()) + 2  # One past the maximum shows whether the maximum binds.
-        appraisal = self._valuation.appraise(apps, signals, width)
+        appraisal, learned = self._valuation.appraise(apps, signals, width, now)
+        costs = charged[:, None] * np.arange(width)
+        net_values = scales[:, None] * appraisal.values_per_hour - costs
+        choosers = {
+            row: _choose(*known[row], net_values[row], scales[row] * values - costs[row])
+            for row, values in learned.items()
+        }
         bids = Bids(
-            net_values=scales[:, None] * appraisal.values_per_hour - charged[:, None] * np.arange(width),
+            net_values=net_values,
             current=current,
             minimum=minimum,
             maximum=maximum,
@@ -113,6 +139,7 @@ class Decider:
             memory.recommended = recommended
             memory.paid = (payers or memory.paid) if growth[row] > 0 else ()
             suspended = pool.suspend and controlled
+            policy, model, alternative = choosers.get(row) or ("Queueing", queueing_model_of(app), None)
             decisions.append(
                 Decision(
                     app=app,
@@ -123,8 +150,8 @@ class Decider:
                     desired=desired,
                     granted=app.workload.replicas if suspended else granted,
                     limit=Limit.SUSPENDED if suspended else shares.limits[row],
-                    policy="Hybrid" if app.key in self.networks else "Queueing",
-                    model=self._valuation.model_name(app),
+                    policy=policy,
+                    model=model,
                     price_per_hour=prices[row],
                     startup_seconds=startup_seconds,
                     knee_requests_per_second=None if math.isnan(knee) else knee,
@@ -132,9 +159,23 @@ class Decider:
                     net_values_per_hour=bids.net_values[row, : app.spec.max_replicas + 1],
                     gained=gainers if squeezed[row] > 0 else (),
                     paid=memory.paid,
+                    alternative=alternative,
+                    demotion=memory.demotion(app),
                 )
             )
+            memory.judge_model(decisions[-1], now)
         return PoolDecision(decisions, capacity)
+
+
+def _choose(app: App, memory: _AppMemory, net_values: Floats, learned: Floats) -> tuple[str, str, Alternative]:
+    """Who decides, and what the other would do. A model that drives writes its curve over `net_values`."""
+    assert app.model is not None
+    least, allowed = app.spec.min_replicas, slice(app.spec.min_replicas, app.spec.max_replicas + 1)
+    queueing = Alternative("Queueing", queueing_model_of(app), least + int(net_values[allowed].argmax()))
+    if not memory.lets_drive(app):
+        return *queueing[:2], Alternative("Hybrid", app.model.name, least + int(learned[allowed].argmax()))
+    net_values[:] = learned
+    return "Hybrid", app.model.name, queueing
 
 
 def _rate_limits(known: Sequence[tuple[App, _AppMemory]], now: float, proposed: Ints) -> tuple[Ints, Ints]:

@@ -35,6 +35,14 @@ class Share:
     replicas: int
 
 
+class Alternative(NamedTuple):
+    """What the policy that did not decide would have asked for."""
+
+    policy: str
+    model: str
+    wanted: int
+
+
 class Decision(NamedTuple):
     app: App
     trust: Trust
@@ -58,6 +66,9 @@ class Decision(NamedTuple):
     """By replica count, less the price: the curve that the arbiter saw."""
     gained: tuple[Share, ...] = ()
     paid: tuple[Share, ...] = ()
+    alternative: Alternative | None = None
+    demotion: str | None = None
+    """Why the app's model is no longer trusted, once its live results have fallen short."""
 
     @property
     def current(self) -> int:

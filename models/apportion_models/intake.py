@@ -92,6 +92,7 @@ class AppIntake:
             serving,
             change / max(ready, 1),
             added / max(ready, 1),
+            ready,
             startup_seconds(app, self.timing),
         )
 
@@ -101,7 +102,7 @@ def startup_seconds(app: App, timing: Timing) -> float:
     return DEFAULT_STARTUP_INTERVALS * timing.interval_seconds if known is None else known
 
 
-def gather_signals(rows: Sequence[tuple[float, ...]], standing: Ints, prices: Floats) -> Signals:
+def gather_signals(rows: Sequence[tuple[float, ...]] | Floats, standing: Ints, prices: Floats) -> Signals:
     """Stack the apps' `signals_row`s, which follow the order of the fields of `Signals`."""
     usable, complete, *measures = np.array(rows, dtype=float).T
     columns: list[Any] = [usable > 0, complete > 0, *measures, standing, prices]

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 
 from apportion_models.histogram import Histogram
+from apportion_models.learned.model import ServedModel
 from apportion_models.sla import Curve
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import Tenant
@@ -77,6 +78,10 @@ class Reading:
             latency = self.histogram.quantile(curve.quantile / (1 - failed))
         return float(curve.with_failures(latency, failed))
 
+    def loss_share(self, curve: Curve) -> float:
+        """How much of the curve's range this window lost. Failures can take it above 1."""
+        return (curve.worst_and_best[1] - self.value_per_hour(curve)) / curve.range_per_hour
+
 
 @dataclass(frozen=True, slots=True)
 class Workload:
@@ -92,6 +97,8 @@ class Workload:
     """What its pods hold now, terminating ones and ones yet to be created included."""
     startup_seconds: float | None = None
     """As measured, if any pod shows it."""
+    revision: str = ""
+    """A digest of its newest pod's images, and of where its metrics are read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +117,7 @@ class App:
     """Anything that rules out a decision."""
     rival: Problem | None = None
     """Another autoscaler that owns the workload."""
+    model: ServedModel | None = None
 
     @property
     def namespace(self) -> str:

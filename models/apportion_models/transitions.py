@@ -24,7 +24,9 @@ class Transition:
     interval_seconds: float
     window_seconds: float
     # State
+    revision: str
     requests_per_second: float | None
+    latest_requests_per_second: float | None
     failures_per_second: float | None
     mean_latency_seconds: float | None
     latency_seconds: float | None
@@ -33,6 +35,7 @@ class Transition:
     customers: float | None
     replicas: int
     ready_pods: int
+    reporting_pods: float | None
     starting_pods: int
     terminating_pods: int
     startup_seconds: float
@@ -106,7 +109,9 @@ class TransitionTracker:
             boundary=boundary,
             interval_seconds=now - before.time,
             window_seconds=timing.window_seconds,
+            revision=workload.revision,
             requests_per_second=reading.requests_per_second if reading else None,
+            latest_requests_per_second=reading.latest_requests_per_second if reading else None,
             failures_per_second=reading.failures_per_second if reading else None,
             mean_latency_seconds=reading.mean_latency_seconds if reading else None,
             latency_seconds=reading.latency_seconds if reading else None,
@@ -115,6 +120,7 @@ class TransitionTracker:
             customers=reading.customers if reading else None,
             replicas=workload.replicas,
             ready_pods=workload.ready,
+            reporting_pods=reading.reporting_pods if reading else None,
             starting_pods=max(workload.live, workload.replicas) - workload.ready,
             terminating_pods=workload.terminating,
             startup_seconds=decision.startup_seconds,

@@ -56,13 +56,15 @@ def test_every_value_reaches_the_pod(api):
         *("image.repository=team/apportion", "image.tag=20260101", "imagePullSecrets[0].name=pull"),
         *("nodeSelector.pool=a", "tolerations[0].operator=Exists", "priorityClassName=system-cluster-critical"),
         *("podLabels.team=platform", "podAnnotations.note=x", "podSecurityContext.runAsUser=null"),
-        "store.persistence.existingClaim=mine",
+        *("store.persistence.existingClaim=mine", "trainer.enabled=true", "trainer.minHistory=24h"),
     )
     assert accepted(api, documents)
     assert "PersistentVolumeClaim" not in {document["kind"] for document in documents}
     template = next(document for document in documents if document["kind"] == "Deployment")["spec"]["template"]
-    pod, (container,) = template["spec"], template["spec"]["containers"]
-    assert (template["metadata"]["labels"]["team"], template["metadata"]["annotations"]) == ("platform", {"note": "x"})
+    pod, (container, trainer) = template["spec"], template["spec"]["containers"]
+    assert (template["metadata"]["labels"]["team"], template["metadata"]["annotations"]["note"]) == ("platform", "x")
+    assert trainer["image"] == "apportion-trainer:20260101"
+    assert trainer["args"] == ["train", "--every=6h", "--learner=delay-aware", "--min-history=24h"]
     assert container["image"] == "team/apportion:20260101"
     assert container["securityContext"]["readOnlyRootFilesystem"]
     assert {"imagePullSecrets", "nodeSelector", "tolerations", "priorityClassName"} <= pod.keys()
@@ -82,6 +84,7 @@ def test_without_persistence_there_is_no_claim(api):
         ("replicas=2", "SQLite"),
         ("replicaCount=1", "replicaCount"),
         ("store.retention=7d", "retention"),
+        ("trainer.every=daily", "every"),
         ("scaleTargets[0].resource=rollouts", "apiGroup"),
         ("scaleTargets[0].apiGroup=*,scaleTargets[0].resource=*", "scaleTargets"),
     ],

@@ -37,7 +37,13 @@ def new_team(cluster):
     finally:
         for name in names:
             cluster.kubectl(
-                "-n", name, "delete", "managedapps,deploy,sts", "--all", "--wait=false", "--ignore-not-found"
+                "-n",
+                name,
+                "delete",
+                "managedapps,scalingmodels,deploy,sts",
+                "--all",
+                "--wait=false",
+                "--ignore-not-found",
             )
         cluster.kubectl("delete", "capacitypools", "--all")
         cluster.kubectl("delete", "namespace", *names, "--wait=false", "--ignore-not-found")

@@ -86,11 +86,11 @@ class Kind(Cluster):
         self.kubectl("apply", "-f", ROOT / "tests" / "kind" / "prometheus.yaml")
         self.start_prometheus()
 
-    def exec(self, namespace, pod, *command):
-        return self.kubectl("-n", namespace, "exec", pod, "--", *command)
+    def exec(self, namespace, pod, *command, container=None):
+        return self.kubectl("-n", namespace, "exec", pod, f"--container={container or ''}", "--", *command)
 
-    def logs(self, namespace, pod):
-        return self.kubectl("-n", namespace, "logs", pod)
+    def logs(self, namespace, pod, container=None):
+        return self.kubectl("-n", namespace, "logs", pod, f"--container={container or ''}")
 
     def stop_prometheus(self):
         self.kubectl("-n", "monitoring", "scale", "deploy/prometheus", "--replicas=0")

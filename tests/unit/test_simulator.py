@@ -160,7 +160,7 @@ def test_sarsa_logs_under_the_queueing_policy_and_then_decides(write):
     conditions = build_conditions(scenario, 0)
     policy = POLICIES["sarsa"].build(scenario, conditions)
     outcome = simulate(scenario, conditions, policy)
-    assert set(policy.decider.networks) == {"shop/a", "shop/b"}
+    assert set(policy.models) == {"shop/a", "shop/b"}
     assert (outcome.pods != run(scenario, "queueing").pods).any()
 
 

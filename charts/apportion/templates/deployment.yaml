@@ -1,6 +1,7 @@
 {{- if gt (int .Values.replicas) 1 }}
 {{- fail "replicas must be 1 or 0: the store is SQLite, which has one writer, and two operators would hand out the same capacity twice" }}
 {{- end }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -16,9 +17,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "apportion.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations: {{- merge (dict "kubectl.kubernetes.io/default-container" "operator") .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "apportion.name" . }}
       # A Service named apportion would otherwise fill the environment with APPORTION_* variables.
@@ -31,18 +30,12 @@ spec:
       {{- end }}
       containers:
       - name: operator
-        image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toJson | trimAll "\"") | quote }}
-        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        image: {{ include "apportion.image" (list .Values.image.repository $tag) }}
+        {{- include "apportion.container" . | nindent 8 }}
         args:
         - run
         - --listen=$(POD_IP):8080
         - --retention={{ .Values.store.retention }}
-        env:
-        - name: POD_IP
-          valueFrom: {fieldRef: {fieldPath: status.podIP}}
-        # A variable, not a flag, so that `kubectl exec ... apportion export` finds the store too.
-        - name: APPORTION_STORE
-          value: sqlite:////var/lib/apportion/apportion.db
         ports:
         - {name: metrics, containerPort: 8080}
         startupProbe:
@@ -58,13 +51,21 @@ spec:
           periodSeconds: 5
           timeoutSeconds: 5
         resources: {{- toYaml .Values.resources | nindent 10 }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
-        volumeMounts:
-        - {name: store, mountPath: /var/lib/apportion}
-        - {name: scratch, mountPath: /tmp}
+      {{- with .Values.trainer }}
+      {{- if .enabled }}
+      - name: trainer
+        image: {{ include "apportion.image" (list .image.repository (.image.tag | default $tag)) }}
+        {{- include "apportion.container" $ | nindent 8 }}
+        args:
+        - train
+        - --every={{ .every }}
+        - --learner={{ .learner }}
+        {{- with .minHistory }}
+        - --min-history={{ . }}
+        {{- end }}
+        resources: {{- toYaml .resources | nindent 10 }}
+      {{- end }}
+      {{- end }}
       volumes:
       - name: store
         {{- if .Values.store.persistence.enabled }}

@@ -15,15 +15,21 @@ metadata:
   labels: {{- include "apportion.labels" . | nindent 4 }}
 rules:
 - apiGroups: [apportion.dev]
-  resources: [capacitypools, managedapps, slacurves]
+  resources: [capacitypools, managedapps, scalingmodels, slacurves]
   verbs: [list, watch]
-# Read again just before each write, in case the watch is behind.
+# Read again just before each write, in case the watch is behind. A model is read for its weights.
 - apiGroups: [apportion.dev]
-  resources: [capacitypools, managedapps]
+  resources: [capacitypools, managedapps, scalingmodels]
   verbs: [get]
 - apiGroups: [apportion.dev]
-  resources: [capacitypools/status, managedapps/status, slacurves/status]
+  resources: [capacitypools/status, managedapps/status, scalingmodels/status, slacurves/status]
   verbs: [patch]
+{{- if .Values.trainer.enabled }}
+# For the trainer, which shares the pod's account.
+- apiGroups: [apportion.dev]
+  resources: [scalingmodels]
+  verbs: [create, delete]
+{{- end }}
 # Pods for their size and state, nodes for pools that select them, namespaces for tenants.
 - apiGroups: [""]
   resources: [namespaces, nodes, pods]

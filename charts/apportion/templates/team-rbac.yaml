@@ -13,6 +13,10 @@ rules:
 - apiGroups: [apportion.dev]
   resources: [managedapps, slacurves]
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+# To promote and roll back. The rest of a model is immutable.
+- apiGroups: [apportion.dev]
+  resources: [scalingmodels]
+  verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -25,5 +29,5 @@ metadata:
     {{- end }}
 rules:
 - apiGroups: [apportion.dev]
-  resources: [managedapps, slacurves]
+  resources: [managedapps, scalingmodels, slacurves]
   verbs: [get, list, watch]

@@ -1,8 +1,9 @@
 """Append, read and prune transitions."""
 
 import json
+import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -29,17 +30,23 @@ class StoreError(InputError):
 
 
 class TransitionLog:
-    def __init__(self, url: str, *, create: bool) -> None:
-        """Open the store and bring it to the current schema. Without `create`, it must exist."""
+    def __init__(self, url: str, *, create: bool, copy: bool = False) -> None:
+        """Open the store and bring it to the current schema. Without `create`, it must exist.
+
+        With `copy`, a private backup is opened, so that a long reader can neither hold up the operator nor harm it.
+        """
         self._path = _sqlite_path(url)
         if not create and not self._path.is_file():
             raise StoreError(f"There is no store at {self._path.absolute()}. Give --store the operator's URL.")
         if not self._path.parent.is_dir():
             raise StoreError(f"The store's folder {self._path.parent.absolute()} does not exist. Create it first.")
-        self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(self._path)),
-            connect_args={"timeout": LOCK_TIMEOUT_SECONDS, "isolation_level": None},
-        )
+        if copy:
+            self._engine = sa.create_engine("sqlite://", creator=lambda: _backup(self._path), poolclass=sa.StaticPool)
+        else:
+            self._engine = sa.create_engine(
+                sa.URL.create("sqlite", database=str(self._path)),
+                connect_args={"timeout": LOCK_TIMEOUT_SECONDS, "isolation_level": None},
+            )
         # Left to itself, Python's driver runs DDL outside transactions, and a migration could half happen.
         sa.event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         try:
@@ -107,6 +114,14 @@ class TransitionLog:
                 raw.cursor().execute("PRAGMA journal_mode=WAL")
             finally:
                 raw.close()
+
+
+def _backup(path: Path) -> sqlite3.Connection:
+    """The copy is a file with no name, which is gone however the process ends."""
+    copy = sqlite3.connect("", isolation_level=None)
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as source:
+        source.backup(copy)
+    return copy
 
 
 def _sqlite_path(url: str) -> Path:

@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from apportion_loadgen.cluster.containers import ENVIRONMENT_FILE, LOG_FILE, container_folder
 from apportion_loadgen.cluster.controlplane import ControlPlane, control_plane
 from apportion_loadgen.cluster.kubectl import Kubectl, output_of
-from apportion_loadgen.cluster.pods import ENVIRONMENT_FILE, LOG_FILE, pod_folder
+from apportion_loadgen.cluster.pods import pod_folder
 from apportion_loadgen.cluster.processes import Server
 from apportion_loadgen.cluster.prometheus import Prometheus
 from apportion_loadgen.cluster.tools import cluster_tools
@@ -24,14 +25,15 @@ class LocalCluster(Kubectl):
     api: ControlPlane
     prometheus: Prometheus
 
-    def exec(self, namespace: str, pod: str, *command: str) -> str:
+    def exec(self, namespace: str, pod: str, *command: str, container: str | None = None) -> str:
         """Stands in for `kubectl exec`: runs a command in the pod's environment."""
-        env = json.loads((pod_folder(self.folder, namespace, pod) / ENVIRONMENT_FILE).read_text())
-        return output_of(command, env=env)
+        folder = container_folder(pod_folder(self.folder, namespace, pod), container)
+        return output_of(command, env=json.loads((folder / ENVIRONMENT_FILE).read_text()))
 
-    def logs(self, namespace: str, pod: str) -> str:
+    def logs(self, namespace: str, pod: str, container: str | None = None) -> str:
         """Stands in for `kubectl logs`."""
-        return (pod_folder(self.folder, namespace, pod) / LOG_FILE).read_text(errors="replace")
+        folder = container_folder(pod_folder(self.folder, namespace, pod), container)
+        return (folder / LOG_FILE).read_text(errors="replace")
 
 
 @contextmanager

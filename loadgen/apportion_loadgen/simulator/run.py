@@ -22,10 +22,10 @@ DEFAULT_CPU_TARGET = 0.7
 _PROGRESS_TICKS = 200
 
 
-def _sarsa(scenario: Scenario, conditions: Conditions) -> Policy:
-    from apportion_loadgen.simulator.policies.sarsa import Sarsa  # Only this policy needs torch.
+def _learner(name: str, scenario: Scenario, conditions: Conditions) -> Policy:
+    from apportion_loadgen.simulator.policies.learning import Hybrid, Sarsa  # Only these need torch.
 
-    return Sarsa(scenario, conditions)
+    return {"hybrid": Hybrid, "sarsa": Sarsa}[name](scenario, conditions)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ POLICIES = {
     "hpa-quota": Contender(lambda scenario, conditions: tuned_hpa_with_quotas(conditions, scenario.train_ticks), True),
     "mm1": Contender(partial(Operator, model="MM1")),
     "queueing": Contender(Operator),
-    "sarsa": Contender(_sarsa, True),
+    "sarsa": Contender(partial(_learner, "sarsa"), True),
+    "hybrid": Contender(partial(_learner, "hybrid"), True),
     "oracle": Contender(lambda scenario, conditions: Oracle(conditions, scenario.train_ticks or scenario.ticks)),
 }
 

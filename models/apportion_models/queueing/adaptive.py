@@ -11,7 +11,7 @@ from apportion_models.queueing.hysteresis import Hysteresis
 from apportion_models.queueing.pod_model import ONE_WORKER, PodModel
 from apportion_models.queueing.probe import Probe
 from apportion_models.queueing.shedding import Shedding
-from apportion_models.queueing.signals import Appraisal, Signals, Timing
+from apportion_models.queueing.signals import Appraisal, Basis, Signals, Timing
 from apportion_models.sla import Curve
 
 # Doubt about the knee is carried as these quantiles of belief, each with a weight. Most lie on the side
@@ -58,6 +58,12 @@ class Adaptive:
         self._read_beliefs()
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:
+        lost, log_knee = self.expect(signals, width)
+        values = self._hysteresis.adjust(self._best[:, None] - self._range[:, None] * lost, signals, self._timing)
+        return Appraisal(values, np.where(self._pods.known, np.exp(log_knee), np.nan), self._probe.futile)
+
+    def expect(self, signals: Signals, width: int) -> tuple[Floats, Floats]:
+        """Learn from one tick. Gives the share of the range that each count would lose, and the log of the knee."""
         self._tick += 1
         middle = self._step_seconds.shape[1] // 2
         excess_seconds = signals.latency_seconds - self._step_seconds[:, middle]
@@ -88,9 +94,13 @@ class Adaptive:
         lost = self._weights @ missed + unserved
         if not known.all():
             lost = np.where(known[:, None], lost, signals.lost_if_unmeasured(width))
-        values = self._best[:, None] - self._range[:, None] * lost
-        values = self._hysteresis.adjust(values, signals, self._timing)
-        return Appraisal(values, np.where(known, np.exp(log_knee), np.nan), self._probe.futile)
+        self._last = (log_load, full * log_hidden, log_knees, log_capacity, lost)
+        return lost, log_knee
+
+    def basis(self) -> Basis:
+        """Of the last tick."""
+        log_load, log_hidden, log_knees, log_capacity, lost = self._last
+        return Basis(self._pods.known.copy(), log_load + log_hidden, log_knees @ _WEIGHTS, log_capacity, lost)
 
     def _present_load(self, signals: Signals) -> Floats:
         """The newest rate, as far as it differs from the window's by more than counting explains."""

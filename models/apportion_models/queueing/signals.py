@@ -1,9 +1,9 @@
 """What a curve model is given and what it answers, with one row per app."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class Signals:
     """The share by which the number of Ready pods has changed lately."""
     cold_share: Floats
     """The share of pods that became Ready so lately that the readings may show them warming up."""
+    ready_pods: Floats
     startup_seconds: Floats
     standing_replicas: Ints
     """The count that stands unless this tick changes it."""
@@ -55,8 +56,8 @@ class Signals:
         given_up = np.maximum(1 - np.arange(width) / np.maximum(self.standing_replicas, 1)[:, None], 0)
         return np.asarray((self.requests_per_second > 0)[:, None] * given_up)
 
-    def rows(self, chosen: Ints) -> "Signals":
-        return Signals(*(getattr(self, field.name)[chosen] for field in fields(self)))
+    def rows(self, chosen: Ints | int) -> "Signals":
+        return Signals(*(column[chosen] for column in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,23 @@ class Appraisal:
     """The load per replica at which half of the value is lost, or NaN if the model does not say."""
     futile: Flags
     """Apps that are late, and that more replicas were found not to help."""
+
+
+class Basis(NamedTuple):
+    """What the Adaptive model believes in one tick, for trained models to build on. Loads are logs of requests/s."""
+
+    known: Flags
+    log_load: Floats
+    """Demand at present, including what full pods hide."""
+    log_knees: Floats
+    """[app, step of the curve], per pod. Doubt lowers them."""
+    log_capacity: Floats
+    lost: Floats
+    """[app, replicas]: the share of the curve's range that it expects to lose one start-up time ahead."""
+
+    @property
+    def log_knee(self) -> Floats:
+        return self.log_knees[..., self.log_knees.shape[-1] // 2]
 
 
 class CurveModel(Protocol):

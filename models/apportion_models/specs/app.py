@@ -164,6 +164,8 @@ class ManagedAppSpec(Spec):
     """Limits on how fast the count changes, as in a HorizontalPodAutoscaler."""
     collapse_guard: CollapseGuard | None = None
     """Keep replicas through a sudden loss of traffic, such as a caller's outage. Off unless set."""
+    pinned_model: ObjectName | None = None
+    """The ScalingModel to use, whichever is promoted, or "queueing" for none."""
 
     rules = (
         Rule(

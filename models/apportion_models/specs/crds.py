@@ -8,8 +8,9 @@ from pydantic import BaseModel
 from apportion_models.specs import GROUP, VERSION
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
+from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.specs.status import CapacityPoolStatus, ManagedAppStatus, SLACurveStatus
+from apportion_models.specs.status import CapacityPoolStatus, ManagedAppStatus, ScalingModelStatus, SLACurveStatus
 
 Json = dict[str, Any]
 
@@ -71,7 +72,23 @@ KINDS = (
             _READY,
             _STATE,
             _AGE,
+            _column("Model", ".status.decision.model", wide=True),
             _column("Reason", ".status.reason", wide=True),
+        ),
+    ),
+    CustomKind(
+        "ScalingModel",
+        "Namespaced",
+        (),
+        ScalingModelSpec,
+        ScalingModelStatus,
+        (
+            _column("App", ".spec.appRef.name"),
+            _column("Learner", ".spec.learner"),
+            _column("Phase", ".status.phase"),
+            _column("Cost/h", ".spec.evidence.candidate.costPerHour", "number"),
+            _column("Incumbent/h", ".spec.evidence.incumbent.costPerHour", "number"),
+            _AGE,
         ),
     ),
 )

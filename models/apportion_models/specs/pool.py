@@ -39,6 +39,8 @@ class CapacityPoolSpec(Spec):
     """Prices per core, per GiB and per device. A resource that is not listed is free."""
     policy: Literal["Hybrid", "Queueing"] = "Hybrid"
     """Queueing always uses the queueing models. Hybrid uses them for each app with no promoted model."""
+    promotion: Literal["Automatic", "Manual"] = "Automatic"
+    """Whether a model that passes the gate is promoted by the trainer, or waits for `apportion models promote`."""
     interval_seconds: Seconds = Field("15s", alias="interval", validate_default=True)
     """The time between decisions."""
     suspend: bool = False
@@ -67,8 +69,8 @@ class CapacityPoolSpec(Spec):
     def tenant_for(self, namespace_labels: Mapping[str, str]) -> Tenant | None:
         """The entry that admits a namespace, or None when it may not join."""
         if self.tenants is None:
-            return _UNCAPPED
+            return UNCAPPED
         return next((t for t in self.tenants if t.namespace_selector.matches(namespace_labels)), None)
 
 
-_UNCAPPED = Tenant.model_validate({"namespaceSelector": {}})
+UNCAPPED = Tenant.model_validate({"namespaceSelector": {}})

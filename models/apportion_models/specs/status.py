@@ -66,13 +66,24 @@ class Move(StatusPart):
     """How many replicas it gained or gave up."""
 
 
+class OtherPolicy(StatusPart):
+    policy: str
+    """The policy that did not choose."""
+    model: str
+    """Its model."""
+    wanted_replicas: int
+    """The count that it would have asked for."""
+
+
 class DecisionStatus(StatusPart):
     time: Time
     """When the decision was made."""
     policy: str
     """The policy that chose."""
     model: str
-    """The model that drew the curve."""
+    """The queueing model or the ScalingModel that drew the curve."""
+    alternative: OtherPolicy | None = None
+    """What the other policy would have done, for an app that has a model."""
     wanted_replicas: int
     """The best count within minReplicas and maxReplicas, were the pool unlimited."""
     limit: str | None = None
@@ -136,6 +147,24 @@ class CapacityPoolStatus(Status):
     """How many ManagedApps name this pool."""
     summary: str | None = None
     """Allocated against capacity, in words."""
+
+
+class Demotion(StatusPart):
+    time: Time
+    """When the operator stopped using the model."""
+    promoted_at: Time | None = None
+    """The promotion that this ended. A later one lifts it."""
+    message: str
+    """How live results fell short."""
+
+
+class ScalingModelStatus(Status):
+    """Where the model stands."""
+
+    phase: str | None = None
+    """Candidate, Rejected, Promoted, Active, Superseded, RolledBack, Demoted, Stale or Invalid."""
+    demotion: Demotion | None = None
+    """The last time that it was demoted."""
 
 
 class SLACurveStatus(Status):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from apportion_models.arrays import Floats, Ints
 from apportion_models.errors import InputError
-from apportion_models.value_network import ValueNetwork
+from apportion_models.learned.sarsa import ValueNetwork
 
 Optimizer = Literal["backprop", "adam"]
 

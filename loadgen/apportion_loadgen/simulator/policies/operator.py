@@ -14,6 +14,7 @@ from apportion_models.arrays import Floats, Ints
 from apportion_models.decider import Decider, timing_of
 from apportion_models.decision import PoolDecision
 from apportion_models.histogram import Histogram
+from apportion_models.learned.model import ServedModel
 from apportion_models.observation import STARTUP_SAMPLE, App, Problem, Reading, Workload
 from apportion_models.specs.app import Queueing
 
@@ -56,6 +57,7 @@ class Operator(Policy):
         self._apps = [replace(app, spec=app.spec.model_copy(update=changes)) for app in scenario.apps]
         self._window_ticks = scenario.ticks_in(scenario.pool.prometheus.window_seconds)
         self.decider = Decider(timing_of(scenario.pool))
+        self.models: dict[str, ServedModel] = {}
 
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
         return np.array([decision.granted for decision in self.tick(ticks_done, fleet, rows).decisions])
@@ -68,7 +70,8 @@ class Operator(Policy):
             size, occupied = {"cpu": millicores}, {"cpu": millicores * replicas}
             workload = Workload(replicas, int(seen[_READY]), replicas, 0, size, occupied, seen[_STARTUP])
             reading, problem = (self._reading(index, seen), None) if seen[_SEEN] else (None, _NOT_SCRAPED_YET)
-            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, app.curve, reading, problem))
+            model = self.models.get(app.key)
+            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, app.curve, reading, problem, None, model))
         now = ticks_done * self.conditions.interval_seconds
         return self.decider.decide(self._pool, self._pool.capacity or {}, apps, now)
 

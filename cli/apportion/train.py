@@ -1,0 +1,176 @@
+"""`apportion train`: learn from the transition log, and store each judged candidate as a ScalingModel."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from apportion.models import gain_share
+from apportion.resources import ModelsByApp, StoredModel, find_resource, key_of, list_models, list_resources
+from apportion.terminal import console, print_json, show, table
+from apportion_controller.kube import Json, Kube
+from apportion_controller.objects import Custom
+from apportion_controller.registry import Registry
+from apportion_controller.store.log import TransitionLog
+from apportion_models.decider import timing_of
+from apportion_models.errors import InputError
+from apportion_models.learned import succession
+from apportion_models.learned.model import ServedModel
+from apportion_models.sla import Curve
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.curve import SLACurveSpec
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.training.logs import AppLog, Subject, read_log
+from apportion_models.training.publish import spec_of
+from apportion_models.training.trainer import Candidate, Options, Refusal, train_pool
+
+# An app may be missing for a while, as during a restore. Its models are deleted once they are this old.
+ORPHAN_AGE = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Selection:
+    pool: str | None
+    namespace: str | None
+    app: str | None
+
+
+def run_training(
+    kubeconfig: Path | None, store_url: str, selection: Selection, options: Options, dry_run: bool, as_json: bool
+) -> None:
+    errors = console(stderr=True)
+    with closing(TransitionLog(store_url, create=False, copy=True)) as store:
+        kube = Kube(kubeconfig)
+        pools = {
+            found["metadata"]["name"]: Custom.parse(CapacityPoolSpec, found).spec
+            for found in list_resources(kube, "capacitypools")
+        }
+        subjects, outcomes = _subjects(kube, selection, pools)
+        for name, members in sorted(subjects.items()):
+            pool = pools[name]
+            assert pool is not None
+            logs = _logs(kube, store, members, list_models(kube, selection.namespace))
+            results = train_pool(logs, options, lambda step: errors.print(f"{step}."))
+            outcomes += _stored(None if dry_run else kube, selection.namespace, results, pool.promotion == "Automatic")
+    if not dry_run:
+        _prune(kube, selection)
+
+    outcomes.sort(key=lambda outcome: (outcome["namespace"], outcome["app"]))
+    trained = any(outcome["evidence"] for outcome in outcomes)
+    if as_json:
+        print_json({"apps": outcomes})
+    elif trained:
+        rows = table("App", "Outcome", "Model", "Why")
+        for outcome in outcomes:
+            rows.add_row(
+                f"{outcome['namespace']}/{outcome['app']}",
+                outcome["outcome"],
+                outcome["model"] or "-",
+                outcome["message"],
+            )
+        show(rows)
+    if not trained:
+        causes = "".join(f"\n{outcome['namespace']}/{outcome['app']}: {outcome['message']}" for outcome in outcomes)
+        raise InputError(f"No model was trained.{causes or ' No ManagedApp matches.'}")
+
+
+def _outcome(key: str, outcome: str, message: str, **facts: object) -> Json:
+    namespace, _, app = key.partition("/")
+    return {
+        "namespace": namespace,
+        "app": app,
+        "outcome": outcome,
+        "model": None,
+        "message": message,
+        "evidence": None,
+    } | facts
+
+
+def _subjects(
+    kube: Kube, selection: Selection, pools: dict[str, CapacityPoolSpec | None]
+) -> tuple[dict[str, list[Subject]], list[Json]]:
+    """The apps to train for, by pool, and the outcomes of those that cannot be."""
+    if selection.pool is not None and selection.pool not in pools:
+        raise InputError(f"There is no CapacityPool {selection.pool}. The pools are: {', '.join(pools) or 'none'}.")
+    if selection.app:
+        bodies = [find_resource(kube, "ManagedApp", selection.app, selection.namespace)]
+    else:
+        bodies = list_resources(kube, "managedapps", selection.namespace)
+    found = [Custom.parse(SLACurveSpec, body) for body in list_resources(kube, "slacurves", selection.namespace)]
+    curves = {curve.key: Curve(curve.spec) for curve in found if curve.spec}
+    subjects, skipped = defaultdict(list), []
+    for app in (Custom.parse(ManagedAppSpec, body) for body in bodies):
+        if selection.pool not in (None, app.pool):
+            continue
+        if app.spec is None:
+            cause = f"Its spec is invalid: {app.spec_error}."
+        elif (pool := pools.get(app.spec.pool_ref.name)) is None:
+            cause = f"CapacityPool {app.pool} does not exist."
+        elif (curve := curves.get(f"{app.namespace}/{app.spec.sla_ref.name}")) is None:
+            cause = f"SLACurve {app.spec.sla_ref.name} does not exist."
+        elif curve.is_batch or app.spec.metrics is None:
+            cause = "A batch curve leaves nothing to learn."
+        elif app.spec.queueing and app.spec.queueing.model != "Adaptive":
+            cause = "Models build on the Adaptive queueing model. Remove spec.queueing to use it."
+        else:
+            subjects[app.spec.pool_ref.name].append(Subject(app.key, app.spec, curve, timing_of(pool)))
+            continue
+        skipped.append(_outcome(app.key, "Skipped", cause))
+    return subjects, skipped
+
+
+def _logs(kube: Kube, store: TransitionLog, subjects: list[Subject], models: ModelsByApp) -> Iterator[AppLog]:
+    for subject in subjects:
+        namespace, _, name = subject.key.partition("/")
+        log = read_log(subject, store.read(namespace=namespace, app=name))
+        yield replace(log, subject=replace(subject, incumbent=_incumbent(kube, models[subject.key], log)))
+
+
+def _incumbent(kube: Kube, models: list[StoredModel], log: AppLog) -> ServedModel | None:
+    subject = log.subject
+    leader = succession.in_charge([model.entry for model in models], subject.spec.pinned_model)
+    if leader is None or succession.unfit(leader, log.revision, succession.curve_digest(subject.curve), subject.timing):
+        return None
+    served = Registry(kube).load(subject.key.partition("/")[0], leader.name)
+    return served if isinstance(served, ServedModel) else None
+
+
+def _stored(
+    kube: Kube | None, namespace: str | None, results: list[Candidate | Refusal], automatic: bool
+) -> Iterator[Json]:
+    """With no `kube`, nothing is written."""
+    models = list_models(kube, namespace) if kube else {}
+    for result in results:
+        key = result.subject.key
+        if isinstance(result, Refusal):
+            yield _outcome(key, "Skipped", result.message)
+            continue
+        spec, name, promote = spec_of(result), None, result.passed and automatic and kube is not None
+        if kube:
+            others = [model.entry for model in models[key]]
+            name = Registry(kube).create(key.partition("/")[0], spec, others, promote=promote).name
+        gain = gain_share(spec.evidence)
+        message = f"In the twin it costs {abs(gain):.1%} {'less' if gain > 0 else 'more'} than {result.incumbent}"
+        yield _outcome(
+            key,
+            "Promoted" if promote else "Candidate" if result.passed else "Rejected",
+            message + (", which may be chance." if gain > 0 and not result.passed else "."),
+            model=name,
+            evidence=spec.evidence.model_dump(by_alias=True),
+        )
+
+
+def _prune(kube: Kube, selection: Selection) -> None:
+    by_app, registry = list_models(kube, selection.namespace), Registry(kube)
+    apps = {key_of(app): app["spec"] for app in list_resources(kube, "managedapps", selection.namespace)}
+    for key, models in by_app.items():
+        entries = [model.entry for model in models]
+        if key in apps:
+            doomed = succession.expendable(entries, apps[key].get("pinnedModel"))
+        else:
+            doomed = [entry for entry in entries if entry.trained[0] < datetime.now(UTC) - ORPHAN_AGE]
+        for model in models:
+            if model.entry in doomed:
+                registry.delete(model.resource.namespace, model.resource.name, model.resource_version)

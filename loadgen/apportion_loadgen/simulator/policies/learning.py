@@ -1,0 +1,81 @@
+"""Policies that log through the training period, and then serve what the trainer makes of that log."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import torch
+
+from apportion_loadgen.simulator.policies.operator import Operator
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.world.conditions import Conditions
+from apportion_loadgen.simulator.world.fleet import Fleet
+from apportion_models.arrays import Floats
+from apportion_models.decision import PoolDecision
+from apportion_models.learned.codec import decode
+from apportion_models.learned.model import ServedModel
+from apportion_models.training.logs import Subject, read_log
+from apportion_models.training.publish import spec_of
+from apportion_models.training.sarsa import train_sarsa
+from apportion_models.training.trainer import Candidate, Options, Refusal, train_pool
+from apportion_models.transitions import Transition, TransitionTracker
+
+
+class Logging(Operator):
+    def __init__(self, scenario: Scenario, conditions: Conditions) -> None:
+        super().__init__(scenario, conditions)
+        self._tracker = TransitionTracker(scenario.name)
+        self.log: defaultdict[str, list[Transition]] = defaultdict(list)
+
+    def tick(self, ticks_done: int, fleet: Fleet, rows: Floats) -> PoolDecision:
+        outcome = super().tick(ticks_done, fleet, rows)
+        if ticks_done < self._scenario.train_ticks:
+            written = {decision.app.key: decision.granted for decision in outcome.decisions}
+            now = ticks_done * self.conditions.interval_seconds
+            for row in self._tracker.advance(outcome.decisions, written, now, self.decider.timing):
+                self.log[f"{row.namespace}/{row.app}"].append(row)
+        return outcome
+
+
+class Hybrid(Logging):
+    """As in production: train on the log, pass the gate, go through the resource's format, and serve."""
+
+    def __init__(self, scenario: Scenario, conditions: Conditions, options: Options | None = None) -> None:
+        super().__init__(scenario, conditions)
+        self.options = options or Options()
+        self.results: list[Candidate | Refusal] = []
+
+    def tick(self, ticks_done: int, fleet: Fleet, rows: Floats) -> PoolDecision:
+        if ticks_done == self._scenario.train_ticks:
+            self.train()
+        outcome = super().tick(ticks_done, fleet, rows)
+        if ticks_done == self._scenario.ticks:
+            keys = [app.key for app in self._apps]
+            self.settings["promoted"] = [key in self.models for key in keys]
+            self.settings["demoted"] = [decision.demotion is not None for decision in outcome.decisions]
+        return outcome
+
+    def train(self) -> None:
+        subjects = [Subject(app.key, app.spec, app.curve, self.decider.timing) for app in self._apps]
+        self.results = train_pool((read_log(s, self.log.pop(s.key, [])) for s in subjects), self.options)
+        for result in self.results:
+            if isinstance(result, Candidate) and result.passed:
+                served = decode(result.subject.key, spec_of(result))
+                assert isinstance(served, ServedModel), served
+                self.models[result.subject.key] = served
+
+
+class Sarsa(Hybrid):
+    """The paper's network as it is: trained on the whole log, with no gate and no bounds."""
+
+    def train(self) -> None:
+        torch.set_num_threads(1)
+        for app in self._apps:
+            rows = self.log.pop(app.key, [])
+            columns = [
+                (row.requests_per_second, row.replicas, row.action_replicas, row.reward_per_hour) for row in rows
+            ]
+            demand, previous, action, reward = np.array(columns).reshape(-1, 4).T
+            continues = [row.boundary is None for row in rows[1:]] + [False] * bool(rows)
+            network = train_sarsa(demand, previous, action, reward, continues, seed=0)
+            self.models[app.key] = ServedModel(app.key, network, math.inf, 0.0, bounded=False)

@@ -1,0 +1,1 @@
+"""Serve trained models with NumPy, inside limits that the queueing model sets."""

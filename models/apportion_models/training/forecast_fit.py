@@ -1,0 +1,68 @@
+"""Learn, by likelihood, the distribution of an app's load at each horizon."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from apportion_models.arrays import Floats, Ints
+from apportion_models.learned.delay_aware import horizon_ticks
+from apportion_models.learned.model import COMPONENTS, HORIZONS
+from apportion_models.learned.network import MEMBERS, Ensemble
+from apportion_models.learned.twin import Twin
+from apportion_models.learned.worth import LOG_SCALE_PRIORS, LOG_SCALE_RANGE
+from apportion_models.training.fitting import Examples, Recipe, fit_ensembles
+from apportion_models.training.survey import Inputs, Survey
+
+# The log is cut into this many stretches, and each member is kept from every third.
+STRETCHES = 39
+# Only the upper tail decides a count. Falls beyond this, in logs, all count alike, so they use up no component.
+DEEPEST_FALL = -1.5
+_PRIORS = torch.from_numpy(LOG_SCALE_PRIORS).float()
+
+
+def _surprise(outputs: Tensor, growth: Tensor) -> Tensor:
+    # The components go first, since torch is slow to reduce a short last axis.
+    parts = outputs.view(*outputs.shape[:2], HORIZONS, 3, COMPONENTS)
+    logits, centres, log_scales = parts.permute(3, 4, 0, 1, 2).contiguous().unbind()
+    log_scales = (log_scales + _PRIORS[:, None, None, None]).clamp(*LOG_SCALE_RANGE)
+    distance = (growth - centres) * (-log_scales).exp()
+    below = torch.nn.functional.logsigmoid(distance)
+    log_density = torch.where(growth <= DEEPEST_FALL, below, 2 * below - distance - log_scales)
+    return logits.logsumexp(dim=0) - (logits + log_density).logsumexp(dim=0)
+
+
+RECIPE = Recipe(HORIZONS * COMPONENTS * 3, 1200, 64, rate=0.006, weight_decay=0.5, input_noise=0.1, error=_surprise)
+
+
+def _unseen_by(ticks: int) -> Ints:
+    """For each tick, the member that is not trained on it."""
+    return np.arange(ticks) * STRETCHES // ticks % MEMBERS
+
+
+def fit_forecasts(
+    surveys: Sequence[Survey], twins: Sequence[Twin], inputs: Sequence[Inputs], seed: int
+) -> list[Ensemble]:
+    random = np.random.default_rng(seed)
+    return fit_ensembles([_examples(*own, random) for own in zip(surveys, twins, inputs, strict=True)], RECIPE, seed)
+
+
+def _examples(survey: Survey, twin: Twin, inputs: Inputs, random: np.random.Generator) -> Examples:
+    ticks, ahead = np.arange(survey.split), round(horizon_ticks(twin).item())
+    soonest, furthest = 1 + round(twin.lag_ticks.item()), 3 * ahead
+    # Drawn afresh for each tick, so that a horizon's distribution is that of load at any time within it.
+    meanwhile = random.integers(soonest, max(ahead, soonest + 1), len(ticks))
+    distances = np.column_stack([meanwhile, np.full(len(ticks), ahead), random.integers(ahead, furthest, len(ticks))])
+    later = np.minimum(ticks[:, None] + distances, survey.split - 1)
+    growth = np.maximum(inputs.log_load[later] - inputs.log_load[ticks, None], DEEPEST_FALL)
+    valid = survey.log.valid[: survey.split] & (ticks < survey.split - ahead)
+    unbroken = valid & survey.log.valid[later].all(axis=1)
+    shown = unbroken & (_unseen_by(survey.split) != np.arange(MEMBERS)[:, None])
+    return Examples(inputs.features[: survey.split], growth, shown)
+
+
+def unseen_outputs(forecast: Ensemble, features: Floats) -> Floats:
+    """[tick, 1, output], each from the member that was not trained on it. The others would seem surer than they are."""
+    outputs = forecast.outputs(features[None])[0]
+    return np.asarray(outputs[_unseen_by(len(features)), np.arange(len(features)), None])

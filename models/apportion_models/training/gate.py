@@ -1,0 +1,124 @@
+"""Replay held-out time in the twin under each contender, and pass a candidate only on a confident gain.
+
+Each contender's curve comes from the code that serves it in the operator, bounds included.
+"""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_models.arrays import Floats, map_arrays
+from apportion_models.intake import UNSETTLED_WINDOWS
+from apportion_models.learned.hybrid import Hybrid
+from apportion_models.learned.model import ServedModel
+from apportion_models.learned.twin import Twin, trailing_minima
+from apportion_models.queueing.hysteresis import Hysteresis
+from apportion_models.queueing.signals import Basis
+from apportion_models.training.replay import Demand, loss_shares, next_counts
+from apportion_models.training.survey import Survey, side_by_side, signals_by_tick
+
+# Held-out time is cut into this many stretches, whose costs are taken to be independent.
+STRETCHES = 24
+# Student's t, one-sided at 95 %, with one degree of freedom fewer than that.
+CONFIDENCE_FACTOR = 1.714
+
+
+class Contender(NamedTuple):
+    survey: Survey
+    twin: Twin
+    model: ServedModel | None
+    """None for the queueing model."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    costs_per_hour: Floats
+    """[stretch]"""
+    mean_replicas: float
+    loss_share: float
+    reading_loss_share: float
+    """As readings would show it, in which one bad interval spoils a whole window."""
+
+    @property
+    def cost_per_hour(self) -> float:
+        return float(self.costs_per_hour.mean())
+
+
+def lower_bound(gains: Floats) -> float:
+    return float(gains.mean() - CONFIDENCE_FACTOR * gains.std(ddof=1) / math.sqrt(len(gains)))
+
+
+def passes(own_gains: Floats, pool_gains: Floats) -> bool:
+    """One bursty app's day seldom proves much by itself, so it may lean on all of the pool's candidates together."""
+    return lower_bound(own_gains) > 0 or (own_gains.mean() > 0 and lower_bound(pool_gains) > 0)
+
+
+def replay_held_out(contenders: Sequence[Contender]) -> list[Replay]:
+    """The contenders come from one survey."""
+    schedules = _schedules(contenders)
+    return [_priced(contender, schedule) for contender, schedule in zip(contenders, schedules, strict=True)]
+
+
+def _schedules(contenders: Sequence[Contender]) -> Floats:
+    """[contender, tick]"""
+    surveys = [contender.survey for contender in contenders]
+    logs, timing = [survey.log for survey in surveys], surveys[0].log.subject.timing
+    logged = signals_by_tick(logs, [survey.split for survey in surveys])
+    time = side_by_side([survey.log.time[survey.split :] for survey in surveys])
+    held_out = [map_arrays(lambda series, at=survey.split: series[at:], survey.basis) for survey in surveys]
+    bases: Basis = map_arrays(lambda *series: side_by_side(series), *held_out)
+    prices = np.array([survey.price_per_hour for survey in surveys])
+    ranges = np.array([log.subject.curve.range_per_hour for log in logs])
+    least, most = np.array([(log.subject.spec.min_replicas, log.subject.spec.max_replicas) for log in logs]).T
+    every_count = np.arange(bases.lost.shape[2])
+    charges = np.where(
+        (every_count < least[:, None]) | (every_count > most[:, None]), np.inf, prices[:, None] * every_count
+    )
+
+    hysteresis, hybrid = Hysteresis.unknown(len(logs)), Hybrid(timing)
+    learned = np.array([row for row, contender in enumerate(contenders) if contender.model])
+    hybrid.set_models([contender.model for contender in contenders if contender.model])
+    delays = np.array([contender.twin.delays() for contender in contenders]).T[:, :, None]
+    past = int(delays.max()) + 1
+    pending = np.arange(past)[::-1] > delays
+    schedules = np.repeat(np.clip(logged.standing_replicas[0], least, most)[:, None], past + len(time), axis=1)
+    added: deque[Floats] = deque(maxlen=int(UNSETTLED_WINDOWS * timing.ticks_per_window))
+    was_ready = schedules[:, 0]
+    for tick in range(len(time)):
+        recent, basis = schedules[:, tick : tick + past], Basis(*(series[tick] for series in bases))
+        ready, standing = np.where(pending, most[:, None], recent).min(axis=2).mean(axis=0), recent[:, -1]
+        added.append(np.maximum(ready - was_ready, 0))
+        was_ready, cold_share = ready, sum(added) / np.maximum(ready, 1)
+        signals = replace(
+            logged.rows(tick),
+            standing_replicas=standing,
+            ready_pods=ready,
+            cold_share=cold_share,
+            price_per_hour=prices,
+        )
+        values = hysteresis.adjust(-ranges[:, None] * basis.lost, signals, timing)
+        own = Basis(*(array[learned] for array in basis))
+        advice = hybrid.advise(signals.rows(learned), own, values[learned], ranges[learned], time[tick, learned])
+        values[learned] = advice.values_per_hour
+        wanted = np.where(signals.usable, (values - charges).argmax(axis=1), standing)
+        schedules[:, past + tick] = next_counts(standing, wanted, wanted)
+    return schedules[:, past:].astype(float)
+
+
+def _priced(contender: Contender, schedule: Floats) -> Replay:
+    survey, twin, _ = contender
+    demand, ticks = Demand.of(survey, twin), np.arange(survey.split, len(survey.log))
+    schedule, known = schedule[: len(ticks)], demand.known[ticks] > 0
+    lost = loss_shares(twin, demand, schedule, ticks)
+    costs = survey.price_per_hour * (schedule + survey.range_in_prices * lost)[known]
+    worst_in_window = -trailing_minima(-lost, [round(survey.log.subject.timing.ticks_per_window) - 1])[0]
+    return Replay(
+        np.array([stretch.mean() for stretch in np.array_split(costs, STRETCHES)]),
+        float(schedule[known].mean()),
+        float(lost[known].mean()),
+        float(np.minimum(worst_in_window[known], 1).mean()),
+    )

@@ -1,0 +1,119 @@
+"""One app's transitions as arrays, with one entry for each tick, seen as the operator saw them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from apportion_models.arrays import Flags, Floats
+from apportion_models.intake import AppIntake, Trust, gather_signals
+from apportion_models.learned.model import ServedModel
+from apportion_models.observation import App, Problem, Reading, Workload
+from apportion_models.queueing.signals import Signals, Timing
+from apportion_models.sla import Curve
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.pool import UNCAPPED
+from apportion_models.transitions import Transition
+
+# A break in the log is filled with this many unknown ticks at most, which is enough to part what it separates.
+MAX_GAP_TICKS = 40
+# A tick is a little late now and then. Rows further than this from the pool's interval were made with another.
+INTERVAL_TOLERANCE = 1.5
+_UNKNOWN = Trust(Problem("Gap", ""))
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An app to train for, as it is declared now."""
+
+    key: str
+    spec: ManagedAppSpec
+    curve: Curve
+    timing: Timing
+    incumbent: ServedModel | None = None
+
+
+@dataclass(frozen=True)
+class AppLog:
+    subject: Subject
+    revision: str
+    """Of the newest row."""
+    time: Floats
+    table: Floats
+    """[tick, column]: the rows that `signals` is made of."""
+    replicas: Floats
+    actions: Floats
+    prices: Floats
+    loss_shares: Floats
+    """What each tick's reading lost under today's curve."""
+    measured: Flags
+    """The tick shows the latency of today's images, at today's percentile."""
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @cached_property
+    def signals(self) -> Signals:
+        """With a row for each tick."""
+        return gather_signals(self.table, self.replicas.astype(np.int64), self.prices)
+
+    @property
+    def valid(self) -> Flags:
+        return self.signals.complete
+
+
+def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
+    """`transitions` are in order of time. Those made with another interval or window are left out."""
+    timing, intake = subject.timing, AppIntake(subject.timing)
+    ticks: list[tuple[float, ...]] = []
+    revisions: dict[str, int] = {}
+    revision, last_time = "", math.nan
+    for row in transitions:
+        slowness = row.interval_seconds / timing.interval_seconds
+        if row.window_seconds != timing.window_seconds or abs(math.log(slowness)) > math.log(INTERVAL_TOLERANCE):
+            continue
+        reading, measured = _reading(row, subject.curve)
+        if reading is None or reading.flaw():
+            continue
+        workload = Workload(row.replicas, row.ready_pods, row.replicas, 0, {}, {}, row.startup_seconds)
+        app = App(subject.key, subject.key, subject.spec, UNCAPPED, workload, subject.curve, reading)
+        pods = (row.replicas, row.action_replicas, row.price_per_replica_hour)
+        missed = (row.time - last_time) / timing.interval_seconds - 1
+        if ticks and (row.boundary or missed > INTERVAL_TOLERANCE - 1):
+            intake.assess(app, -math.inf)  # Forget the pods from before the break.
+            for back in range(min(max(round(missed), 1), MAX_GAP_TICKS), 0, -1):
+                moment = row.time - back * timing.interval_seconds
+                ticks.append((moment, *pods, 0.0, -1, *intake.signals_row(app, _UNKNOWN)))
+        revision, last_time = row.revision, row.time
+        number = revisions.setdefault(revision, len(revisions)) if measured else -1
+        seen = intake.signals_row(app, intake.assess(app, row.time))
+        ticks.append((row.time, *pods, reading.loss_share(subject.curve), number, *seen))
+    columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 6 + 14))
+    time, replicas, actions, prices, loss_shares, numbers = columns[:, :6].T
+    current = numbers == revisions.get(revision, len(revisions))
+    return AppLog(subject, revision, time, columns[:, 6:], replicas, actions, prices, loss_shares, current)
+
+
+def _reading(row: Transition, curve: Curve) -> tuple[Reading | None, bool]:
+    """And whether its latency is at the curve's percentile, which may have been another when it was logged."""
+    if row.requests_per_second is None:
+        return None, False
+    latency, measured = row.latency_seconds, True
+    if row.percentile != curve.spec.percentile and latency is not None:
+        if curve.quantile is None:
+            latency = row.mean_latency_seconds
+        elif row.histogram:
+            latency = row.histogram.quantile(curve.quantile)
+        else:
+            measured = False
+    return Reading(
+        row.requests_per_second,
+        row.failures_per_second,
+        row.mean_latency_seconds,
+        latency,
+        row.histogram,
+        row.latest_requests_per_second,
+        reporting_pods=row.reporting_pods,
+    ), measured

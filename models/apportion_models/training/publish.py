@@ -1,0 +1,61 @@
+"""A candidate as a ScalingModel's spec."""
+
+from datetime import UTC, datetime
+
+from apportion_models.learned.codec import FORMAT_VERSION, encode
+from apportion_models.learned.succession import curve_digest
+from apportion_models.specs.model import ScalingModelSpec
+from apportion_models.training.gate import Replay, lower_bound
+from apportion_models.training.trainer import Candidate
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.5g}")
+
+
+def _result(replay: Replay) -> dict[str, float]:
+    figures = {
+        "costPerHour": replay.cost_per_hour,
+        "meanReplicas": replay.mean_replicas,
+        "lossShare": replay.loss_share,
+    }
+    return {name: _short(value) for name, value in figures.items()}
+
+
+def spec_of(candidate: Candidate) -> ScalingModelSpec:
+    subject, model = candidate.subject, candidate.model
+    weights, checksum = encode(model.weights)
+    return ScalingModelSpec.model_validate(
+        {
+            "appRef": {"name": subject.key.partition("/")[2]},
+            "learner": model.learner,
+            "formatVersion": FORMAT_VERSION,
+            "weights": weights,
+            "checksum": checksum,
+            "trainedOn": {
+                "start": _moment(candidate.first_time),
+                "end": _moment(candidate.last_time),
+                "transitions": candidate.transitions,
+                "revision": candidate.revision,
+                "curve": curve_digest(subject.curve),
+                "intervalSeconds": subject.timing.interval_seconds,
+                "windowSeconds": subject.timing.window_seconds,
+                "coveredRequestsPerSecond": _short(model.covered_load),
+                "kneeRequestsPerSecond": _short(candidate.knee_requests_per_second),
+                "startupSeconds": _short(candidate.twin.startup_ticks.item() * subject.timing.interval_seconds),
+            },
+            "evidence": {
+                "passed": candidate.passed,
+                "heldOutSeconds": candidate.held_out_seconds,
+                "incumbentName": candidate.incumbent,
+                "incumbent": _result(candidate.incumbent_replay),
+                "candidate": _result(candidate.replay),
+                "leastGainPerHour": _short(lower_bound(candidate.gains)),
+                "predictedLossShare": _short(model.predicted_loss_share),
+            },
+        }
+    )

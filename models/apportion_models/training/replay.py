@@ -1,0 +1,61 @@
+"""Price schedules of replica counts in an app's twin, under the load that was logged."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from apportion_models.arrays import Floats, Ints
+from apportion_models.behavior import most_by_default
+from apportion_models.learned.twin import Twin, cold_shift, sigmoid
+from apportion_models.learned.worth import blur_at
+from apportion_models.training.survey import Survey
+
+
+class Demand(NamedTuple):
+    """Entry t is the interval after tick t."""
+
+    log_need: Floats
+    """The load, in pods at their knee."""
+    log_steps: Floats
+    """[step]: where the knee of each step of the curve usually lies, relative to that."""
+    full_pods: Floats
+    """The load, in pods that are full."""
+    blur: Floats
+    known: Floats
+    """1 where the log shows the interval, else 0."""
+
+    @classmethod
+    def of(cls, survey: Survey, twin: Twin) -> Self:
+        log, basis, ahead = survey.log, survey.basis, 1 + round(twin.lag_ticks.item())
+        # As offered, with its counting noise, and with what full pods hid.
+        rate = np.maximum(log.signals.latest_requests_per_second, 1e-9)
+        hidden = basis.log_load - np.log(np.maximum(rate, log.signals.requests_per_second))
+        log_load = np.roll(np.log(rate) + np.maximum(hidden, 0), -ahead)
+        known = np.roll(log.valid, -ahead) & log.valid & basis.known
+        known[-ahead:] = False
+        log_knee = basis.log_knee + twin.knee_offset
+        steps = np.median((basis.log_knees - basis.log_knee[:, None])[basis.known], axis=0)
+        fields = (
+            log_load - log_knee,
+            steps if steps.any() else steps[:1],
+            np.exp(log_load - np.maximum(basis.log_capacity, log_knee)),
+            blur_at(twin, log_load, log.subject.timing.interval_seconds),
+            known,
+        )
+        return cls._make(np.asarray(field, np.float32) for field in fields)
+
+
+def loss_shares(twin: Twin, demand: Demand, schedules: Floats, ticks: Ints) -> Floats:
+    """The share of the curve's range that is lost after each of `ticks`, which the schedules' last entries are for."""
+    ready, cold_share = (series[..., -ticks.shape[-1] :] for series in twin.pods(schedules))
+    ready = np.maximum(ready, 1e-9)
+    shift = cold_shift(twin.cold_drag.item(), twin.cold_step.item(), cold_share)
+    over_knee, blur = demand.log_need[ticks] - np.log(ready) + shift, demand.blur[ticks]
+    missed = sum(sigmoid((over_knee - step) / blur) for step in demand.log_steps) / len(demand.log_steps)
+    unserved = np.maximum(1 - ready / np.maximum(demand.full_pods[ticks], 1e-9), 0)
+    return np.asarray((missed + unserved) * demand.known[ticks])
+
+
+def next_counts(counts: Floats, fewest: Floats, most: Floats) -> Floats:
+    """Move as little as it takes to lie between these, and no faster than the operator would."""
+    return np.asarray(np.minimum(np.maximum(np.minimum(counts, most), fewest), most_by_default(counts)))

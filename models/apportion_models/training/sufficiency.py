@@ -1,0 +1,63 @@
+"""Say what a log lacks, before a model is trained on it."""
+
+import numpy as np
+
+from apportion_models.training.logs import AppLog
+from apportion_models.training.survey import HELD_OUT_SHARE
+from apportion_models.training.twin_fit import TwinFit
+
+MIN_WINDOWS = 300
+# Whatever the user allows, the arithmetic needs this many ticks, and the Sarsa learner twice as many.
+MIN_TICKS = 90
+# Of the history that is needed, this share must come from the present images.
+CURRENT_SHARE = 1 / 6
+MIN_LOAD_RATIO = 1.15
+MIN_WINDOWS_NEAR_KNEE = 3
+MIN_SHARE_NEAR_KNEE = 0.005
+
+
+def too_little(log: AppLog, needed_seconds: float) -> str | None:
+    interval = log.subject.timing.interval_seconds
+    valid = log.valid if len(log) else np.zeros(0, dtype=bool)
+    seconds = valid.sum() * interval
+    if seconds < needed_seconds:
+        return (
+            f"The log holds {_span(seconds)} at the pool's present interval and window, and training needs "
+            f"{_span(needed_seconds)}. Let the operator run longer; Shadow mode will do."
+        )
+    if (current := log.measured.sum() * interval) < CURRENT_SHARE * needed_seconds:
+        return (
+            f"Only {_span(current)} of the log shows the present images, metrics and percentile, and training needs "
+            f"{_span(CURRENT_SHARE * needed_seconds)}. Let the operator run longer."
+        )
+    split = round((1 - HELD_OUT_SHARE) * len(log))
+    if min(valid[:split].mean(), valid[split:].mean()) < 0.5:
+        return "The log is mostly gaps. Mend what the app's Ready condition names, and let the operator run longer."
+    low, high = np.percentile(log.signals.requests_per_second[valid], [1, 99.9])
+    if not (log.signals.successes_per_pod[log.measured] > 0).any():
+        return "The log shows no request that succeeded. Train once the app has served traffic."
+    if high < MIN_LOAD_RATIO * low:
+        return (
+            f"Load stayed between {low:.3g} and {high:.3g} requests/s, so there is nothing to forecast. "
+            "The queueing model does as well on steady load."
+        )
+    return None
+
+
+def too_narrow(log: AppLog, fit: TwinFit) -> str | None:
+    """The gate shares the twin, so it cannot catch a knee that the log never showed."""
+    windows = log.measured.sum() / log.subject.timing.ticks_per_window
+    if fit.windows_near_knee >= (needed := max(MIN_WINDOWS_NEAR_KNEE, round(MIN_SHARE_NEAR_KNEE * windows))):
+        return None
+    return (
+        f"The pods came near their limit in {fit.windows_near_knee} windows, and training needs {needed} to find it. "
+        "Raise the HPA's target, or set mode: Active, where the queueing model raises their load in steps."
+    )
+
+
+def _span(seconds: float) -> str:
+    if seconds < 1:
+        return "nothing"
+    return (
+        f"{seconds / 3600:.1f}h" if seconds >= 3600 else f"{seconds / 60:.0f}m" if seconds >= 300 else f"{seconds:.0f}s"
+    )

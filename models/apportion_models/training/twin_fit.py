@@ -1,0 +1,118 @@
+"""Fit an app's twin: find the knee, the lag and the cold pods that best explain when its readings were late."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+from apportion_models.arrays import Floats
+from apportion_models.learned.twin import COLD_SHARE_NOTICED, Twin, trailing_minima
+from apportion_models.training.survey import Survey
+
+# The knee's offset, the log of the blur, and the square roots of the cold drag and step: means, then deviations.
+PRIORS = ((0.0, -3.7, 0.4, 0.2), (0.1, 0.4, 0.3, 0.2))
+# The chance that a window is late, or on time, for reasons that have nothing to do with load.
+STRAY_SHARE = 0.01
+# Slow replies pile up in a window's worst interval. This is how steeply their share grows with log load.
+STEEPNESS = 12.0
+# A latency this many times nearer than 1 in logs to the objective counts as partly late.
+LABEL_SHARPNESS = 20.0
+LAGS = range(4)
+WARMUP_WINDOWS = (0.75, 0.25, 1.5, 3.0)
+# Windows further below the knee than this, in log load, teach nothing about it.
+FAR_BELOW = 0.8
+NEAR = 0.2
+COVERED_PERCENTILE = 99
+
+
+class TwinFit(NamedTuple):
+    twin: Twin
+    windows_near_knee: int
+    closest_to_knee: float
+    """The highest load per pod in the log, as a share of the knee."""
+    covered_load: float
+
+
+class _Windows(NamedTuple):
+    """[window, interval], except the last."""
+
+    over_knee: Floats
+    cold_share: Floats
+    late: Floats
+
+
+def fit_twin(survey: Survey) -> TwinFit:
+    signals, timing = survey.log.signals, survey.log.subject.timing
+    startup_ticks = float(np.median(signals.startup_seconds[survey.log.measured])) / timing.interval_seconds
+    warmups = [max(round(windows * timing.ticks_per_window), 1) for windows in WARMUP_WINDOWS]
+
+    def trial(lag: int, warmup: int) -> tuple[float, int, int, list[float]]:
+        error, parameters = _fit(_windows(survey, lag, warmup, startup_ticks))
+        return error, lag, warmup, parameters
+
+    best = min(trial(lag, warmups[0]) for lag in LAGS)
+    _, lag, warmup, (offset, log_blur, drag, step) = min(best, *(trial(best[1], ticks) for ticks in warmups[1:]))
+    twin = Twin(*np.array([offset, math.exp(log_blur), drag**2, step**2, startup_ticks, warmup, lag])[:, None])
+
+    over_knee = _windows(survey, lag, warmup, startup_ticks).over_knee.mean(axis=1) - offset
+    met = signals.successes_per_pod[survey.log.measured & (survey.log.loss_shares < 0.5)]
+    return TwinFit(
+        twin,
+        int((over_knee > -NEAR).sum()),
+        float(np.exp(over_knee.max(initial=-FAR_BELOW))),
+        float(np.percentile(met, COVERED_PERCENTILE)) if len(met) else 0.0,
+    )
+
+
+def _windows(survey: Survey, lag: int, warmup: int, startup_ticks: float) -> _Windows:
+    """Readings that do not overlap, each with the intervals that it covered."""
+    log, basis, signals = survey.log, survey.basis, survey.log.signals
+    span = max(round(log.subject.timing.ticks_per_window), 1)
+    # Entry t is the interval after tick t. Pods go at once, and come at some time within it.
+    kept = np.minimum(signals.ready_pods, log.actions)
+    pods = np.maximum((kept + np.roll(signals.ready_pods, -1)) / 2, 0.5)
+    cold_share = 1 - trailing_minima(pods, [warmup])[0] / pods
+    log_load = np.log(np.maximum(np.roll(signals.latest_requests_per_second, -1 - lag), 1e-9))
+
+    # The knee is taken from when the count was chosen, so that it has not seen the window that it is judged by.
+    reach = max(LAGS) + span + math.ceil(startup_ticks) + 1
+    ends = np.arange(reach, len(log), span)
+    ends = ends[(trailing_minima((log.measured & basis.known).astype(float), [reach])[0] > 0)[ends]]
+    ends = ends[signals.requests_per_second[ends] > 0]
+    step_seconds = log.subject.curve.step_seconds
+    ratio = np.maximum(signals.latency_seconds[ends], 1e-9) / step_seconds[len(step_seconds) // 2]
+    late = np.where(signals.failed_share[ends] > 0.5, 1, 0.5 + 0.5 * np.tanh(LABEL_SHARPNESS / 2 * np.log(ratio)))
+    # Every lag is judged on the same windows.
+    per_pod = signals.requests_per_second[ends] / signals.serving_pods[ends]
+    telling = (np.log(per_pod) - basis.log_knee[ends - reach] > -FAR_BELOW) | (late > 0.5)
+    ends, late = ends[telling], late[telling]
+
+    def covered(series: Floats) -> Floats:
+        return sliding_window_view(series, span)[ends - lag - span] if len(ends) else np.zeros((0, span))
+
+    over_knee = covered(log_load - np.log(pods)) - basis.log_knee[ends - reach, None]
+    return _Windows(over_knee, covered(cold_share), late)
+
+
+def _fit(windows: _Windows) -> tuple[float, list[float]]:
+    """The most probable parameters, after their error."""
+    over_knee, cold, late = (torch.from_numpy(np.ascontiguousarray(array)) for array in windows)
+    noticed = cold**2 / (cold**2 + COLD_SHARE_NOTICED**2)
+    means, deviations = torch.tensor(PRIORS, dtype=torch.float64)
+    scores = torch.zeros(len(means), dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.LBFGS([scores], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")
+
+    def error() -> Tensor:
+        offset, log_blur, drag, step = means + deviations * scores
+        each = over_knee + drag**2 * cold + step**2 * noticed
+        worst = ((STEEPNESS * each).logsumexp(dim=1) - math.log(each.shape[1])) / STEEPNESS
+        chance = STRAY_SHARE + (1 - 2 * STRAY_SHARE) * ((worst - offset) / log_blur.clamp(-7, 0).exp()).sigmoid()
+        total: Tensor = scores.square().sum() / 2 - (late * chance.log() + (1 - late) * (1 - chance).log()).sum()
+        (scores.grad,) = torch.autograd.grad(total, scores)
+        return total.detach()
+
+    optimizer.step(error)  # type: ignore[no-untyped-call]
+    return float(error()), (means + deviations * scores.detach()).tolist()
