@@ -41,7 +41,7 @@ def run_simulation(
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
         for factor in (1 / FRONTIER_PRICE_FACTOR, 1, FRONTIER_PRICE_FACTOR) if report else (1,):
-            priced = _repriced(scenario, factor)
+            priced = replace(scenario, pool=scenario.pool.repriced(factor))
             conditions = build_conditions(priced, seed)
             for name in names:
                 title = name if factor == 1 else f"{name} at {factor:g} times the price, for the frontier"
@@ -70,11 +70,6 @@ def run_simulation(
         print_json({"scenario": scenario.name, "engine": engine, "seed": seed, "policies": policies})
     else:
         _show(scenario, outcomes)
-
-
-def _repriced(scenario: Scenario, factor: float) -> Scenario:
-    prices = {resource: factor * price for resource, price in scenario.pool.price_per_hour.items()}
-    return replace(scenario, pool=scenario.pool.model_copy(update={"price_per_hour": prices}))
 
 
 def _described(scenario: Scenario, outcome: Outcome, settings: dict[str, list[float]]) -> dict[str, object]:

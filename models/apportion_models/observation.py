@@ -73,7 +73,9 @@ class Reading:
     def value_per_hour(self, curve: Curve) -> float:
         """What this window was worth, before the price of the replicas."""
         latency, failed = self.latency_seconds or 0.0, self.failed_share
-        if failed and self.histogram and curve.quantile is not None and curve.quantile < 1 - failed:
+        if not failed:
+            return float(curve.at_latency(latency))
+        if self.histogram and curve.quantile is not None and curve.quantile < 1 - failed:
             # Failures fill the slowest places, which moves the percentile up among the successes.
             latency = self.histogram.quantile(curve.quantile / (1 - failed))
         return float(curve.with_failures(latency, failed))

@@ -88,8 +88,8 @@ class Team:
         self.kubectl("create", "rolebinding", name, "--clusterrole=view", f"--serviceaccount={self.name}:default")
         self.cluster.apply([sender])
 
-    def until(self, probe):
-        return until(probe, context=lambda: self.kubectl("get", "apportion,pods,events", "-o", "wide"))
+    def until(self, probe, context=None):
+        return until(probe, context=context or (lambda: self.kubectl("get", "apportion,pods,events", "-o", "wide")))
 
     def ticks(self, count, pool=None):
         """Wait until the operator has decided this many more times."""

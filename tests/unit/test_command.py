@@ -9,7 +9,7 @@ from apportion_models.errors import InputError
 from support.command import apportion
 
 
-@pytest.mark.parametrize("command", ["run", "demo", "status", "explain", "export", "trace", "simulate"])
+@pytest.mark.parametrize("command", ["run", "demo", "status", "explain", "export", "trace", "simulate", "train", "models"])
 def test_help_has_an_example(command):
     assert f"Example: apportion {command}" in apportion(command, "--help").stdout
 
@@ -27,6 +27,9 @@ def test_help_has_an_example(command):
         (["simulate", "README.md"], "README.md"),
         (["simulate", "--policy=best"], "hpa-tuned"),
         (["simulate", "--report=missing/report.html"], "--report"),
+        (["train", "--store=sqlite:///missing.db"], "missing.db"),
+        (["train", "--every=daily"], "--every"),
+        (["models", "--json", "rollback", "web"], "after rollback"),
         (["demo", "--duration=3"], "--duration"),
         (["demo", "--duration=1s"], "--duration"),
         (["demo", "--trace=missing.csv"], "missing.csv"),

@@ -133,7 +133,7 @@ def test_saturated_pods_scale_up_although_completions_are_flat():
 def test_coarse_buckets_are_named(latency, reason, words):
     web = Service("shop/web", rate=20, curve=objective(latency=latency))
     World(web).run(1)
-    warning = next((c for c in app_status(web.last, False, 0).conditions if c.type == "BucketsFit"), None)
+    warning = next((c for c in app_status(web.last, False, None, 0).conditions if c.type == "BucketsFit"), None)
     assert (warning and warning.reason) == reason
     assert reason is None or words in warning.message
     assert bucket_problem(replace(web.last.app, reading=None)) is None
@@ -149,3 +149,17 @@ def test_an_objective_between_or_above_the_edges_is_still_defended(latency, time
     world.run(10)
     assert missed_share(web) < 0.05
     assert 9 <= web.replicas <= 20
+
+
+@pytest.mark.parametrize("failures_visible", [True, False])
+def test_a_long_squeeze_is_not_taken_for_slow_pods_that_need_no_replicas(failures_visible):
+    web = Service("shop/web", rate=200, replicas=10, workers=4, failures_visible=failures_visible)
+    world = World(web)
+    world.run(20)
+    knee, web.spec = web.last.knee_requests_per_second, {"maxReplicas": 4}
+    world.run(20)
+    assert max(decision.knee_requests_per_second for decision in web.history) < 1.2 * knee
+    web.spec = {}
+    world.run(6)
+    world.run(10)
+    assert missed_share(web) < 0.05

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -54,6 +55,47 @@ def check_policy(name: str, scenario: Scenario) -> None:
         raise InputError(f"The policy {name} needs a training period. Set the scenario's spec.train.")
 
 
+class Run:
+    """A simulation under way. A deep copy of it carries on by itself."""
+
+    def __init__(
+        self, scenario: Scenario, conditions: Conditions, policy: Policy, engine: str = "fluid", seed: int = 0
+    ) -> None:
+        self.scenario, self.conditions, self.policy = scenario, conditions, policy
+        self._fleet, self._ticks_done = new_fleet(conditions, policy.quota), 0
+        self._rows = record.new_rows(conditions, scenario.ticks, conditions.edges.shape[1])
+        world = (conditions, self._fleet)
+        if engine == "fluid":
+            self._advance = partial(fluid.advance, *world, *fluid.new_scratch(conditions), rows=self._rows)
+        else:
+            scratch, random = requests.new_scratch(conditions), np.random.default_rng([seed, 1])
+            self._advance = partial(requests.advance, *world, *scratch, rows=self._rows, random=random)
+
+    def until(self, ticks: int, progress: Callable[[int], None] = lambda _: None) -> Self:
+        for tick in range(self._ticks_done, ticks):
+            self._advance(tick)
+            self._ticks_done = tick + 1
+            counts = self.policy.decide(tick + 1, self._fleet, self._rows)
+            resize(self.conditions, self._fleet, counts, (tick + 1) * self.conditions.interval_seconds)
+            if tick % _PROGRESS_TICKS == 0:
+                progress(tick)
+        return self
+
+    def finish(self, progress: Callable[[int], None] = lambda _: None) -> Outcome:
+        self.until(self.scenario.ticks, progress)
+        tested = self._rows[self.scenario.train_ticks :]
+        requested = tested[..., record.SERVED] + tested[..., record.FAILED]
+        return score(
+            curves=[app.curve for app in self.scenario.apps],
+            prices_per_hour=self.conditions.apps.price_per_hour,
+            interval_seconds=self.conditions.interval_seconds,
+            latency_seconds=tested[..., record.JUDGED_LATENCY],
+            failed_share=tested[..., record.FAILED] / np.maximum(requested, 1e-12),
+            pods=tested[..., record.PLACED],
+            replicas=tested[..., record.REPLICAS],
+        )
+
+
 def simulate(
     scenario: Scenario,
     conditions: Conditions,
@@ -62,28 +104,4 @@ def simulate(
     seed: int = 0,
     progress: Callable[[int], None] = lambda _: None,
 ) -> Outcome:
-    fleet = new_fleet(conditions, policy.quota)
-    rows = record.new_rows(conditions, scenario.ticks, conditions.edges.shape[1])
-    if engine == "fluid":
-        advance = partial(fluid.advance, conditions, fleet, *fluid.new_scratch(conditions), rows=rows)
-    else:
-        random = np.random.default_rng([seed, 1])
-        advance = partial(
-            requests.advance, conditions, fleet, *requests.new_scratch(conditions), rows=rows, random=random
-        )
-    for tick in range(scenario.ticks):
-        advance(tick)
-        resize(conditions, fleet, policy.decide(tick + 1, fleet, rows), (tick + 1) * conditions.interval_seconds)
-        if tick % _PROGRESS_TICKS == 0:
-            progress(tick)
-    tested = rows[scenario.train_ticks :]
-    requested = tested[..., record.SERVED] + tested[..., record.FAILED]
-    return score(
-        curves=[app.curve for app in scenario.apps],
-        prices_per_hour=conditions.apps.price_per_hour,
-        interval_seconds=conditions.interval_seconds,
-        latency_seconds=tested[..., record.JUDGED_LATENCY],
-        failed_share=tested[..., record.FAILED] / np.maximum(requested, 1e-12),
-        pods=tested[..., record.PLACED],
-        replicas=tested[..., record.REPLICAS],
-    )
+    return Run(scenario, conditions, policy, engine, seed).finish(progress)

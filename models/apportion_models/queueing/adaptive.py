@@ -23,6 +23,8 @@ _CENTRAL = 2
 HIDDEN_DEMAND = 1.3
 # No knee is believed that lies further than this above what pods have been seen to carry.
 UNPROVEN_LOAD = 1.6
+# At this many times the curve's slowest latency, a pod is taken to be overloaded until a probe shows otherwise.
+SWAMPED = 2.0
 # Of one pod's load at its knee.
 NEGLIGIBLE_LOAD = 0.3
 # Real pods slow down as they fill, which the hypotheses leave out, so their knees lie a little high.
@@ -72,6 +74,7 @@ class Adaptive:
         log_capacity, log_knees = self._log_capacity, self._log_knees
         log_floor = self._probe.log_floor(signals, excess_seconds, log_knees[:, middle, 0], self._timing)
         if log_floor is not None:
+            log_knees = np.minimum(log_knees, self._probe.log_ceiling(signals, self._timing)[:, None, None])
             lift = np.maximum(log_floor[:, None] - log_knees[:, middle], 0)
             log_capacity, log_knees = np.maximum(log_capacity, log_floor), log_knees + lift[:, None, :]
         if self._shedding.learn(signals, late, self._timing):
@@ -115,7 +118,8 @@ class Adaptive:
         urgent = late | (self._pods.windows_seen < 10)
         windows = np.where(urgent, 1, period * (self._tick % period == 0)) / per_window
         if (windows * signals.successes_per_pod).any():
-            self._pods.learn(signals, windows, self._tail_factor, self._timing)
+            swamped = (signals.latency_seconds > SWAMPED * self._step_seconds[:, -1]) & ~self._probe.futile
+            self._pods.learn(signals, windows, swamped, self._tail_factor, self._timing)
             self._read_beliefs()
 
     def _read_beliefs(self) -> None:

@@ -107,7 +107,7 @@ class PodModel:
             zeros.copy(),
         )
 
-    def learn(self, signals: Signals, windows: Floats, tail_factor: Floats, timing: Timing) -> None:
+    def learn(self, signals: Signals, windows: Floats, swamped: Flags, tail_factor: Floats, timing: Timing) -> None:
         """`windows` is how many windows' worth of news each app's reading counts for."""
         measured = signals.usable & (signals.successes_per_pod > 0) & (signals.mean_latency_seconds > 0)
         first = (measured & ~self.known)[:, None]
@@ -139,6 +139,10 @@ class PodModel:
 
         # Errors are judged as errors of latency. In capacity, a few workers would always look steadiest.
         fit = -0.5 * np.log(sensitivity**2 * total_variance) - (TAIL_WEIGHT + 1) / 2 * np.log1p(z_squared / TAIL_WEIGHT)
+        if swamped.any():
+            # A queue that has overflowed looks like ever so many slow workers. So it may count against a
+            # hypothesis, but never for one.
+            fit = np.where(swamped[:, None], np.minimum(fit, (self.belief() * fit).sum(axis=1, keepdims=True)), fit)
         evidence = self.log_evidence * (1 - news / EVIDENCE_WINDOWS) + news * fit
         self.log_evidence = np.maximum(evidence - evidence.max(axis=1, keepdims=True), -MAX_LOG_ODDS)
 

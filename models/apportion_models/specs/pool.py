@@ -1,7 +1,7 @@
 """CapacityPool: what there is to share, what it costs, and who may join."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -65,6 +65,10 @@ class CapacityPoolSpec(Spec):
             "prometheus.window",
         ),
     )
+
+    def repriced(self, factor: float) -> Self:
+        prices = {resource: factor * price for resource, price in self.price_per_hour.items()}
+        return self.model_copy(update={"price_per_hour": prices})
 
     def tenant_for(self, namespace_labels: Mapping[str, str]) -> Tenant | None:
         """The entry that admits a namespace, or None when it may not join."""

@@ -25,6 +25,8 @@ from apportion_models.training.survey import Survey, side_by_side, signals_by_ti
 STRETCHES = 24
 # Student's t, one-sided at 95 %, with one degree of freedom fewer than that.
 CONFIDENCE_FACTOR = 1.714
+# A smaller gain is within what the twin gets wrong.
+MIN_GAIN_SHARE = 0.01
 
 
 class Contender(NamedTuple):
@@ -52,9 +54,10 @@ def lower_bound(gains: Floats) -> float:
     return float(gains.mean() - CONFIDENCE_FACTOR * gains.std(ddof=1) / math.sqrt(len(gains)))
 
 
-def passes(own_gains: Floats, pool_gains: Floats) -> bool:
+def passes(own_gains: Floats, pool_gains: Floats, incumbent_cost_per_hour: float) -> bool:
     """One bursty app's day seldom proves much by itself, so it may lean on all of the pool's candidates together."""
-    return lower_bound(own_gains) > 0 or (own_gains.mean() > 0 and lower_bound(pool_gains) > 0)
+    worthwhile = bool(own_gains.mean() > MIN_GAIN_SHARE * incumbent_cost_per_hour)
+    return worthwhile and max(lower_bound(own_gains), lower_bound(pool_gains)) > 0
 
 
 def replay_held_out(contenders: Sequence[Contender]) -> list[Replay]:

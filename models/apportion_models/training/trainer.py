@@ -23,6 +23,8 @@ from apportion_models.training.survey import Inputs, Survey, survey_inputs, surv
 from apportion_models.training.tuning import tune
 from apportion_models.training.twin_fit import TwinFit, fit_twin
 
+# The queueing model's forecast keeps this weight, as a guard against load that the network has never seen.
+QUEUEING_SHARE = 0.15
 # Apps are trained together, which shares the cost of each step, until their ticks times counts reach this.
 CELLS_AT_ONCE = 12_000_000
 APPS_AT_ONCE = 12
@@ -85,8 +87,11 @@ def train_pool(
     for batch in _batches(sufficient()):
         results += _train_batch(batch, options, progress)
     pool_gains = np.sum([result.gains for result in results if isinstance(result, Candidate)], axis=0)
-    judged = [replace(r, passed=gate.passes(r.gains, pool_gains)) if isinstance(r, Candidate) else r for r in results]
-    return sorted(judged, key=lambda result: result.subject.key)
+    for place, result in enumerate(results):
+        if isinstance(result, Candidate):
+            passed = gate.passes(result.gains, pool_gains, result.incumbent_replay.cost_per_hour)
+            results[place] = replace(result, passed=passed)
+    return sorted(results, key=lambda result: result.subject.key)
 
 
 def _batches(logs: Iterable[AppLog]) -> Iterator[list[AppLog]]:
@@ -160,7 +165,7 @@ def _delay_aware(
         outputs = unseen_outputs(forecast, own.features[training])
         losses = worth.expected_losses(outputs, own.log_load[training], basis, twin, interval)
         demand = Demand.of(survey, twin)
-        base = tune(survey, twin, demand, losses)
+        base = tune(survey, twin, demand, losses, QUEUEING_SHARE if options.forecast else 1.0)
         models.append(
             DelayAware(twin, np.array([floor]), own.at_end, forecast, base.tuning, DelayAware.blank().advantage)
         )

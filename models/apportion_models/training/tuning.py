@@ -12,7 +12,6 @@ from apportion_models.queueing.signals import Basis
 from apportion_models.training.replay import Demand, loss_shares, next_counts
 from apportion_models.training.survey import Survey
 
-QUEUEING_SHARES = (0.15,)
 START_PRICE_SHARES = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0)
 KEEP_PRICE_SHARES = (0.08, 0.16, 0.3, 0.5, 0.75, 1.0)
 # In times that a replica takes to become Ready and warm.
@@ -30,7 +29,7 @@ class BasePolicy(NamedTuple):
     most: Floats
 
 
-def tune(survey: Survey, twin: Twin, demand: Demand, losses: Floats) -> BasePolicy:
+def tune(survey: Survey, twin: Twin, demand: Demand, losses: Floats, queueing_share: float) -> BasePolicy:
     """`losses` are the forecast's for the training ticks."""
     basis: Basis = map_arrays(lambda series: series[: len(losses)], survey.basis)
     spec, ticks = survey.log.subject.spec, np.arange(len(losses))
@@ -39,28 +38,19 @@ def tune(survey: Survey, twin: Twin, demand: Demand, losses: Floats) -> BasePoli
         best = [worth.best_count(worths - (share - 1)) for share in price_shares]
         return np.clip(best, spec.min_replicas, spec.max_replicas).astype(np.float32)
 
-    best: tuple[float, BasePolicy] | None = None
-    for queueing_share in QUEUEING_SHARES:
-        costs = worth.blended_costs(losses, basis, np.array([survey.range_in_prices]), np.array([queueing_share]))
-        start, hold = worth.worth_to_start_and_hold(costs)
-        memories = np.maximum(np.array(MEMORIES) * twin.memory_ticks(), 1)
-        holds = np.maximum(hold, _averages(hold, memories))
-        fewest = counts(start, START_PRICE_SHARES)
-        most = np.array([counts(own, KEEP_PRICE_SHARES) for own in holds])
-        schedules = schedules_between(fewest[:, None, None], most[None])
-        totals = np.array(
-            [(own + survey.range_in_prices * loss_shares(twin, demand, own, ticks)).sum(axis=-1) for own in schedules]
-        )
-        smoothed = _with_neighbours(totals)
-        up, memory, down = np.unravel_index(smoothed.argmin(), smoothed.shape)
-        if best is None or smoothed.min() < best[0]:
-            chosen = (queueing_share, START_PRICE_SHARES[up], KEEP_PRICE_SHARES[down], memories[memory])
-            policy = BasePolicy(
-                Tuning(*np.array(chosen)[:, None]), costs, start, holds[memory], fewest[up], most[memory, down]
-            )
-            best = smoothed.min(), policy
-    assert best is not None
-    return best[1]
+    costs = worth.blended_costs(losses, basis, np.array([survey.range_in_prices]), np.array([queueing_share]))
+    start, hold = worth.worth_to_start_and_hold(costs)
+    memories = np.maximum(np.array(MEMORIES) * twin.memory_ticks(), 1)
+    holds = np.maximum(hold, _averages(hold, memories))
+    fewest = counts(start, START_PRICE_SHARES)
+    most = np.array([counts(own, KEEP_PRICE_SHARES) for own in holds])
+    schedules = schedules_between(fewest[:, None, None], most[None])
+    totals = np.array(
+        [(own + survey.range_in_prices * loss_shares(twin, demand, own, ticks)).sum(axis=-1) for own in schedules]
+    )
+    up, memory, down = np.unravel_index(_with_neighbours(totals).argmin(), totals.shape)
+    chosen = np.array([queueing_share, START_PRICE_SHARES[up], KEEP_PRICE_SHARES[down], memories[memory]])
+    return BasePolicy(Tuning(*chosen[:, None]), costs, start, holds[memory], fewest[up], most[memory, down])
 
 
 def schedules_between(fewest: Floats, most: Floats) -> Floats:

@@ -52,7 +52,7 @@ class Operator(Policy):
         """`model` replaces each app's own queueing model."""
         super().__init__(conditions)
         self._scenario = scenario
-        self._pool = scenario.pool.model_copy(update={"suspend": False})
+        self.pool = scenario.pool.model_copy(update={"suspend": False})
         changes = {"mode": "Active"} | ({"queueing": Queueing.model_validate({"model": model})} if model else {})
         self._apps = [replace(app, spec=app.spec.model_copy(update=changes)) for app in scenario.apps]
         self._window_ticks = scenario.ticks_in(scenario.pool.prometheus.window_seconds)
@@ -73,7 +73,7 @@ class Operator(Policy):
             model = self.models.get(app.key)
             apps.append(App(app.key, app.key, app.spec, app.tenant, workload, app.curve, reading, problem, None, model))
         now = ticks_done * self.conditions.interval_seconds
-        return self.decider.decide(self._pool, self._pool.capacity or {}, apps, now)
+        return self.decider.decide(self.pool, self.pool.capacity or {}, apps, now)
 
     def _reading(self, index: int, seen: list[float]) -> Reading:
         app, means, interval = self._apps[index], seen[_RATES:], self.conditions.interval_seconds

@@ -1,0 +1,84 @@
+"""Three ways in which learning goes wrong. In each, hybrid meets queueing after the same training period."""
+
+import json
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from apportion.terminal import show, table
+from apportion_loadgen.simulator.policies.hpa import Hpa
+from apportion_loadgen.simulator.policies.learning import Hybrid
+from apportion_loadgen.simulator.run import Run
+from apportion_loadgen.simulator.scenario import Scenario, read_scenario
+from apportion_loadgen.simulator.world.conditions import Conditions
+from apportion_loadgen.simulator.world.fleet import Fleet
+from apportion_models.arrays import Floats, Ints
+from scenario_runs import branch, for_each_scenario, logged, scenario_parser, untrained
+
+CAUTIOUS_CPU_TARGET = 0.3
+SHORT_LOG_SECONDS = 6 * 3600
+REGRESSION = 1.28
+
+
+class BesideCautiousHpa(Hybrid):
+    """An HPA scales through the training period, while the operator logs in Shadow mode."""
+
+    def __init__(self, scenario: Scenario, conditions: Conditions) -> None:
+        super().__init__(scenario, conditions)
+        self._hpa = Hpa(conditions, np.full(len(scenario.apps), CAUTIOUS_CPU_TARGET))
+        self._active = self._apps
+        self._apps = [replace(app, spec=app.spec.model_copy(update={"mode": "Shadow"})) for app in self._active]
+
+    def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
+        if ticks_done < self._scenario.train_ticks:
+            self.tick(ticks_done, fleet, rows)
+            return self._hpa.decide(ticks_done, fleet, rows)
+        self._apps = self._active
+        return super().decide(ticks_done, fleet, rows)
+
+
+def compared(run: Run) -> dict[str, Any]:
+    queueing, hybrid = untrained(run).finish().summary(), run.finish().summary()
+    models = {name: sum(flags) for name, flags in run.policy.settings.items()}
+    return {"costRatio": round(hybrid["cost"] / queueing["cost"], 4), **models, "hybrid": hybrid, "queueing": queueing}
+
+
+def run_scenario(path: Path, seed: int) -> dict[str, Any]:
+    scenario = read_scenario(path)
+    regressed = logged(scenario, seed)
+    short = branch(regressed)
+    for rows in short.policy.log.values():
+        del rows[: -scenario.ticks_in(SHORT_LOG_SECONDS)]
+    # The image stays the same, so nothing but latency tells the operator.
+    regressed.conditions.service_seconds[scenario.train_ticks :] *= REGRESSION
+    cases = {"cautiousHpaLogs": logged(scenario, seed, BesideCautiousHpa), "sixHoursOfLogs": short}
+    results = {}
+    for name, run in (cases | {"latencyRegression": regressed}).items():
+        results[name] = compared(run)
+        print(path.stem, name, json.dumps(results[name]), file=sys.stderr, flush=True)
+    return results
+
+
+def main() -> None:
+    parser = scenario_parser(__doc__)
+    options = parser.parse_args()
+    scenarios = for_each_scenario(parser, options, partial(run_scenario, seed=options.seed))
+    cases = list(next(iter(scenarios.values())))
+    worst = {case: max(results[case]["costRatio"] for results in scenarios.values()) for case in cases}
+    if options.json:
+        print(json.dumps({"scenarios": scenarios, "worstCostRatio": worst}, indent=2))
+        return
+    rows = table("Cost / queueing (promoted, demoted)", *(f">{name}" for name in scenarios))
+    for case in cases:
+        rows.add_row(
+            case, *("{costRatio:.3f} ({promoted}, {demoted})".format(**own[case]) for own in scenarios.values())
+        )
+    show(rows)
+
+
+if __name__ == "__main__":
+    main()

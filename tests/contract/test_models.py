@@ -1,0 +1,103 @@
+"""`apportion train` and `apportion models` against the real API server, on a store from the simulator."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from apportion_controller.store.log import TransitionLog
+from apportion_models.errors import InputError
+from support import learning
+from support.cluster import ROOT, restricted_namespace
+from support.command import apportion
+from support.specs import resource
+
+STORED = json.loads((ROOT / "tests" / "data" / "model_v1.json").read_text())["spec"]
+
+
+class Shop:
+    def __init__(self, api, store):
+        self.api, self.store, self.url = api, store, f"sqlite:///{store}"
+
+    def kubectl(self, *arguments):
+        return self.api.kubectl("-n", "learning", *arguments)
+
+    def run(self, *arguments, code=0):
+        done = apportion(*arguments, "--json", f"--kubeconfig={self.api.kubeconfig}", code=code)
+        return done.stderr if code else json.loads(done.stdout)
+
+    def train(self, *arguments):
+        return {app["app"]: app for app in self.run("train", f"--store={self.url}", *arguments)["apps"]}
+
+    def phases(self):
+        return {model["name"]: model["phase"] for model in self.run("models")["models"]}
+
+    def add_model(self, name, day=1, passed=True, **fields):
+        spec = STORED | {"trainedOn": STORED["trainedOn"] | {"end": f"1969-01-{day:02}T00:00:00Z"}}
+        spec |= {"evidence": STORED["evidence"] | {"passed": passed}} | fields
+        self.api.apply([resource("ScalingModel", name, spec, "learning")])
+
+
+@pytest.fixture
+def shop(api, tmp_path):
+    shop = Shop(api, tmp_path / "log.db")
+    api.apply([restricted_namespace("learning"), *learning.resources("learning", "learning")])
+    with closing(TransitionLog(shop.url, create=True)) as store:
+        store.append([replace(row, namespace="learning") for name in learning.LOADS for row in learning.rows(name)])
+    yield shop
+    shop.kubectl("delete", "scalingmodels,managedapps,slacurves", "--all")
+    api.kubectl("delete", "capacitypool/learning")
+
+
+def test_a_model_that_passes_is_promoted_and_old_ones_are_pruned(shop):
+    for day in range(1, 5):
+        shop.add_model(f"old{day}", day, passed=False)
+    apps = shop.train()
+    assert (apps["timed"]["outcome"], apps["steady"]["outcome"]) == ("Promoted", "Skipped")
+    assert "nothing to forecast" in apps["steady"]["message"]
+    assert apps["timed"]["evidence"]["leastGainPerHour"] > 0
+    assert shop.phases() == {"old3": "Rejected", "old4": "Rejected", apps["timed"]["model"]: "Promoted"}
+
+
+def test_under_manual_promotion_it_waits(shop):
+    shop.api.kubectl("patch", "capacitypool/learning", "--type=merge", "-p", '{"spec": {"promotion": "Manual"}}')
+    name = shop.train("--app=timed")["timed"]["model"]
+    assert shop.phases() == {name: "Candidate"}
+
+
+def test_too_short_a_log_makes_no_model(shop):
+    message = shop.run("train", f"--store={shop.url}", "--min-history=48h", code=2)
+    assert "learning/timed: The log holds 12.0h" in message
+    assert not shop.phases()
+
+
+def test_a_killed_trainer_leaves_the_active_model_and_the_log_intact(shop):
+    shop.add_model("active", promotedAt="2027-01-01T00:00:00Z")
+    before = shop.store.read_bytes(), shop.kubectl("get", "scalingmodels", "-o", "json")
+    command = [sys.executable, "-m", "apportion", "train", f"--store={shop.url}", f"--kubeconfig={shop.api.kubeconfig}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as trainer:
+        assert "Fitting twins" in trainer.stderr.readline()
+        os.kill(trainer.pid, signal.SIGKILL)
+    assert trainer.returncode == -signal.SIGKILL
+    assert (shop.store.read_bytes(), shop.kubectl("get", "scalingmodels", "-o", "json")) == before
+
+
+def test_promote_pin_and_roll_back(shop):
+    shop.add_model("first")
+    shop.add_model("second", passed=False)
+    assert shop.run("models", "promote", "first")["inCharge"] == "first"
+    assert "--force" in shop.run("models", "promote", "second", code=2)
+    assert shop.run("models", "promote", "learning/second", "--force")["inCharge"] == "second"
+    assert shop.run("models", "pin", "timed", "first")["inCharge"] == "first"
+    assert "unpin" in shop.run("models", "rollback", "timed", code=2)
+    assert "first, second, queueing" in shop.run("models", "pin", "timed", "third", code=2)
+    assert shop.run("models", "unpin", "timed")["inCharge"] == "second"
+    assert shop.run("models", "rollback", "timed")["inCharge"] == "first"
+    assert shop.phases() == {"first": "Promoted", "second": "RolledBack"}
+    with pytest.raises(InputError, match="is immutable"):
+        shop.add_model("first", weights="AAAA")

@@ -1,0 +1,124 @@
+"""From a log to a judged candidate."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from apportion_models.learned.codec import encode
+from apportion_models.learned.twin import Twin
+from apportion_models.queueing.signals import Timing
+from apportion_models.training import gate
+from apportion_models.training.fitting import forward
+from apportion_models.training.logs import read_log
+from apportion_models.training.trainer import Options, Refusal, train_pool
+from support.learning import candidate, rows, served, serving, subject, trained
+from support.world import curve
+
+
+def test_a_model_learns_a_timer_passes_the_gate_and_costs_less_than_queueing_on_unseen_time():
+    assert (candidate().passed, candidate().incumbent) == (True, "Queueing")
+    learned, queueing = (serving(model)[0].finish().summary(slice(1, 2)) for model in (served(), None))
+    assert learned["cost"] < 0.8 * queueing["cost"]
+    assert learned["violationShare"] < 0.02
+
+
+def test_the_twin_finds_the_knee_the_start_up_time_and_the_cold_pods():
+    twin = candidate().twin
+    # An M/M/2 queue of 50 ms has its 95th percentile at 500 ms near 33.5 requests/s.
+    assert candidate().knee_requests_per_second == pytest.approx(33.5, rel=0.12)
+    assert twin.startup_ticks.item() == pytest.approx(3, abs=0.4)
+    assert twin.cold_drag.item() + twin.cold_step.item() > 0.05
+
+
+def test_the_twins_pods_start_late_and_cold_and_go_at_once():
+    twin = Twin(*np.array([0, 0.02, 0, 0, 2, 1, 0], dtype=float)[:, None])
+    ready, cold_share = twin.pods(np.array([4.0, 8, 8, 8, 8, 8, 2, 8]))
+    assert ready.tolist() == [4, 4, 4, 6, 8, 8, 2, 2]
+    assert cold_share.tolist() == pytest.approx([0, 0, 0, 1 / 3, 1 / 4, 0, 0, 0])
+
+
+@pytest.mark.parametrize("part", ["forecast", "advantage"])
+def test_numpy_serves_the_stored_weights_as_torch_computes_them(part):
+    network, stored = getattr(candidate().model.weights, part), getattr(served().weights, part)
+    spread = np.random.default_rng(0).normal(0, 2, (1, 200, network.first.shape[2]))
+    inputs = network.input_mean + network.input_scale * spread
+    weights = [torch.tensor(array[0], dtype=torch.float32) for array in network[2:]]
+    expected = forward(weights, torch.tensor(spread, dtype=torch.float32).expand(len(weights[0]), -1, -1)).numpy()
+    assert expected.std() > 0.01
+    np.testing.assert_allclose(stored.outputs(inputs)[0], expected, atol=1e-3)
+
+
+def test_the_same_seed_gives_the_same_model_and_one_no_better_than_the_incumbent_is_rejected():
+    again = trained(incumbent=served())
+    assert encode(again.model.weights) == encode(candidate().model.weights)
+    assert (again.passed, again.incumbent) == (False, "timed-1")
+
+
+def test_a_model_is_judged_on_time_that_it_has_not_seen():
+    log = rows()
+    log[-900:] = [replace(row, time=row.time + 7 * 60) for row in log[-900:]]  # The timer is moved.
+    assert trained(log).replay.loss_share > 5 * candidate().replay.loss_share
+
+
+def test_the_papers_learner_meets_the_same_gate():
+    result = trained(options=Options("Sarsa"))
+    assert result.model.learner == "Sarsa"
+    assert result.gains.mean() < candidate().gains.mean()
+    assert result.passed == gate.passes(result.gains, result.gains, result.incumbent_replay.cost_per_hour)
+
+
+@pytest.mark.parametrize(
+    ("own", "others", "passes"),
+    [
+        ((0.1, 0.05), (0, 0), True),
+        ((0.1, 1), (0, 0), False),
+        ((0.1, 1), (2, 0), True),
+        ((-0.1, 0), (2, 0), False),
+        ((0.005, 0), (2, 0), False),
+    ],
+    ids=["sure", "chance", "sure with the pool", "a loss in a good pool", "too small to trust"],
+)
+def test_the_gate_wants_a_confident_gain(own, others, passes):
+    own, others = (mean + swing * np.resize([1, -1], gate.STRETCHES) for mean, swing in (own, others))
+    assert gate.passes(own, own + others, incumbent_cost_per_hour=1) is passes
+
+
+def far_below_the_knee(row):
+    calm = {"mean_latency_seconds": 0.051, "latency_seconds": 0.15, "failures_per_second": 0.0, "histogram": None}
+    return replace(row, replicas=80, ready_pods=80, reporting_pods=80.0, action_replicas=80, starting_pods=0, **calm)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda log: [], "holds nothing"),
+        (lambda log: log[:240], r"holds 1\.0h .* needs 5\.0h"),
+        (lambda log: [*log[:-20], *(replace(row, revision="new") for row in log[-20:])], "Only 5m .* present images"),
+        (lambda log: [row for place, row in enumerate(log) if place % 70 < 31], "mostly gaps"),
+        (lambda log: [replace(row, window_seconds=30.0) for row in log], "present interval and window"),
+        (lambda log: list(map(far_below_the_knee, log)), "near their limit in 0 windows"),
+        (lambda log: rows("steady"), "nothing to forecast"),
+    ],
+    ids=["empty", "short", "new image", "gaps", "other window", "narrow", "steady"],
+)
+def test_too_little_or_too_narrow_a_log_says_what_is_missing(change, words):
+    (result,) = train_pool([read_log(subject(), change(rows()))], Options())
+    assert isinstance(result, Refusal)
+    assert re.search(words, result.message), result.message
+
+
+def test_a_break_in_the_log_is_never_bridged():
+    log = rows()[:100] + rows()[103:200]
+    log[150] = replace(log[150], boundary="restart")
+    assert np.flatnonzero(~read_log(subject(), log).valid).tolist() == [100, 101, 102, 153]
+
+
+def test_old_rows_are_judged_by_todays_curve():
+    stricter = curve(percentile=99, objective={"latency": "250ms", "penaltyPerHour": 8})
+    then, now = read_log(subject(), rows()), read_log(subject(curve=stricter), rows())
+    assert now.measured.all()
+    assert now.loss_shares.mean() > 2 * then.loss_shares.mean()
+    assert not len(read_log(subject(timing=Timing(60, 60)), rows()))
