@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed-dev
 
 .PRECIOUS: .venv/.installed-%
-.PHONY: help demo test lint test-unit test-package test-image e2e-kind format crds clean
+.PHONY: help demo test beside-cluster test-cluster lint test-unit test-package test-image e2e-kind format crds clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -21,8 +21,15 @@ help: ## List the targets
 demo: .venv/.installed-demo ## Watch the operator work on a local cluster; pass options as ARGS="--duration 1m"
 	@$(BIN)/apportion demo $(ARGS)
 
-test: lint ## Run every check, end-to-end tests included
-	$(BIN)/pytest $(ARGS)
+# The cluster's tests mostly wait, so the rest run beside them, and give way whenever pods need the CPU.
+test: $(INSTALLED) ## Run every check, end-to-end tests included
+	@$(MAKE) --no-print-directory --jobs=2 test-cluster beside-cluster
+
+beside-cluster:
+	@output=$$(nice -n 19 $(MAKE) --no-print-directory --jobs=1 lint test-unit 2>&1); status=$$?; echo "$$output"; exit $$status
+
+test-cluster: $(INSTALLED) ## Run the tests that need a cluster
+	$(BIN)/pytest tests/demo tests/contract tests/e2e $(ARGS)
 
 test-unit: $(INSTALLED) ## Run the tests that need no cluster
 	$(BIN)/pytest tests/unit $(ARGS)
@@ -30,7 +37,7 @@ test-unit: $(INSTALLED) ## Run the tests that need no cluster
 test-package: $(INSTALLED) ## Install from a wheel and from git into fresh environments, and run the demo there
 	$(BIN)/pytest tests/package $(ARGS)
 
-test-image: $(INSTALLED) ## Build the image with buildah, and run it against the local cluster (as root)
+test-image: $(INSTALLED) ## Build the images with buildah, and run them against the local cluster (as root)
 	$(BIN)/pytest tests/image -s $(ARGS)
 
 e2e-kind: $(INSTALLED) ## Run the end-to-end tests on kind (needs docker and kind)

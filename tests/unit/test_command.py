@@ -9,7 +9,9 @@ from apportion_models.errors import InputError
 from support.command import apportion
 
 
-@pytest.mark.parametrize("command", ["run", "demo", "status", "explain", "export", "trace", "simulate", "train", "models"])
+@pytest.mark.parametrize(
+    "command", ["run", "demo", "status", "explain", "export", "trace", "simulate", "train", "models"]
+)
 def test_help_has_an_example(command):
     assert f"Example: apportion {command}" in apportion(command, "--help").stdout
 
