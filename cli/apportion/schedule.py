@@ -20,7 +20,7 @@ def repeat(arguments: Sequence[str], every_seconds: float) -> NoReturn:
         _say(f"The next training is at {datetime.fromtimestamp(due, UTC):%Y-%m-%dT%H:%M:%SZ}.")
         time.sleep(max(due - time.time(), 0))
         if code := subprocess.run([sys.executable, "-m", "apportion", *arguments], check=False).returncode:
-            _say(f"Training ended with status {code}. Models and the log are as they were.")
+            _say(f"Training ended with status {code}.")
 
 
 def _say(message: str) -> None:

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from apportion_models.learned.codec import encode
+from apportion_models.learned.codec import decode, encode
 from apportion_models.learned.twin import Twin
 from apportion_models.queueing.signals import Timing
 from apportion_models.training import gate
 from apportion_models.training.fitting import forward
 from apportion_models.training.logs import read_log
+from apportion_models.training.publish import spec_of
 from apportion_models.training.trainer import Options, Refusal, train_pool
 from support.learning import candidate, rows, served, serving, subject, trained
 from support.world import curve
@@ -65,9 +66,10 @@ def test_a_model_is_judged_on_time_that_it_has_not_seen():
 
 def test_the_papers_learner_meets_the_same_gate():
     result = trained(options=Options("Sarsa"))
-    assert result.model.learner == "Sarsa"
+    counts, stored = np.arange(30.0), decode("sarsa", spec_of(result)).weights
+    np.testing.assert_array_equal(stored.values(200, 8, counts), result.model.weights.values(200, 8, counts))
     assert result.gains.mean() < candidate().gains.mean()
-    assert result.passed == gate.passes(result.gains, result.gains, result.incumbent_replay.cost_per_hour)
+    assert result.passed == (result.gains.mean() > 0 and gate.lower_bound(result.gains) > 0)
 
 
 @pytest.mark.parametrize(

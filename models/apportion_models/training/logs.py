@@ -90,7 +90,7 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
         number = revisions.setdefault(revision, len(revisions)) if measured else -1
         seen = intake.signals_row(app, intake.assess(app, row.time))
         ticks.append((row.time, *pods, reading.loss_share(subject.curve), number, *seen))
-    columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 6 + 14))
+    columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 6))
     time, replicas, actions, prices, loss_shares, numbers = columns[:, :6].T
     current = numbers == revisions.get(revision, len(revisions))
     return AppLog(subject, revision, time, columns[:, 6:], replicas, actions, prices, loss_shares, current)
