@@ -57,6 +57,8 @@ def run_simulation(
                 progress.remove_task(task)
                 if factor == 1:
                     outcomes[name], settings[name] = frontiers[name][-1], policy.settings
+                    for note in policy.notes:
+                        errors.print(f"{name}: {note}")
 
     if report:
         results = Results(scenario, conditions.rate[scenario.train_ticks :], outcomes, frontiers, engine, seed)

@@ -10,12 +10,17 @@ from dataclasses import replace
 
 import pytest
 
+from apportion_controller.cache import Cache
+from apportion_controller.kube import Kube
+from apportion_controller.reporter import Reporter
+from apportion_controller.shelf import Shelf
 from apportion_controller.store.log import TransitionLog
 from apportion_models.errors import InputError
 from support import learning
 from support.cluster import ROOT, restricted_namespace
 from support.command import apportion
 from support.specs import resource
+from support.world import Service, World, curve
 
 STORED = json.loads((ROOT / "tests" / "data" / "model_v1.json").read_text())["spec"]
 
@@ -101,3 +106,30 @@ def test_promote_pin_and_roll_back(shop):
     assert shop.phases() == {"first": "Promoted", "second": "RolledBack"}
     with pytest.raises(InputError, match="is immutable"):
         shop.add_model("first", weights="AAAA")
+
+
+def test_a_demotion_outlasts_the_operator_until_the_model_is_promoted_anew(shop):
+    shop.add_model("first", promotedAt="2020-01-01T00:00:00Z")
+    web = Service("learning/timed", rate=20, curve=curve(**learning.OBJECTIVE))
+    world = World(web)
+    world.run(2)
+
+    def start_operator():
+        kube, cache = Kube(shop.api.kubeconfig), Cache()
+        cache.models.relist(kube)
+        shelf = Shelf(kube, cache)
+        (app,) = shelf.attach(world.pool, [web.last.app])
+        return shelf, Reporter(kube, cache), web.last._replace(app=app)
+
+    shelf, reporter, decision = start_operator()
+    assert decision.app.model.name == "first"
+    for model, status in shelf.statuses(decision._replace(demotion="it fell short"), world.now):
+        assert reporter.report(model, status, world.now)
+
+    shelf, _, decision = start_operator()
+    assert decision.app.model is None
+    assert "was demoted: it fell short" in shelf.condition(decision).message
+    assert shop.phases() == {"first": "Demoted"}
+    assert "it fell short" in shop.run("models", "promote", "first", code=2)
+    shop.run("models", "promote", "first", "--force")
+    assert start_operator()[2].app.model.name == "first"

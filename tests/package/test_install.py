@@ -43,6 +43,8 @@ def test_with_all_extras_the_demo_runs_and_the_chart_renders(tmp_path, sources, 
 
 
 def test_without_an_extra_the_command_names_it(tmp_path, sources):
-    done = installed(tmp_path, f"apportion @ {sources['wheel']}")("demo")
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert '".[demo]"' in done.stderr
+    apportion = installed(tmp_path, f"apportion @ {sources['wheel']}")
+    for command in ("demo", "simulate", "train"):
+        done = apportion(command)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+        assert f'".[{command}]"' in done.stderr

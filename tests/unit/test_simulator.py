@@ -155,6 +155,14 @@ def test_the_policies_rank_as_they_should_on_the_built_in_scenario():
     assert all(outcome.pods.sum(axis=1).max() <= 80 for outcome in outcomes.values())
 
 
+def test_hybrid_is_queueing_where_nothing_can_be_trained_and_says_why(write):
+    done = apportion("simulate", write(), "--policy=queueing", "--policy=hybrid", "--json")
+    policies = json.loads(done.stdout)["policies"]
+    assert policies["hybrid"]["cost"] == policies["queueing"]["cost"]
+    assert policies["hybrid"]["apps"]["shop/a"]["promoted"] is False
+    assert "shop/a stays on queueing. The log holds" in done.stderr
+
+
 def test_sarsa_logs_under_the_queueing_policy_and_then_decides(write):
     scenario = read_scenario(write([100, 130, 160, 130] * 15, train="50m", test="10m"))
     conditions = build_conditions(scenario, 0)

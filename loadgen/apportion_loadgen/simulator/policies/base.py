@@ -15,6 +15,8 @@ class Policy(ABC):
         self.quota: Ints = np.zeros(len(conditions.apps), dtype=np.int64)
         self.settings: dict[str, list[float]] = {}
         """What tuning chose, one value per app."""
+        self.notes: list[str] = []
+        """What a reader of its result should know."""
 
     @abstractmethod
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:

@@ -43,7 +43,6 @@ class Hybrid(Logging):
     def __init__(self, scenario: Scenario, conditions: Conditions, options: Options | None = None) -> None:
         super().__init__(scenario, conditions)
         self.options = options or Options()
-        self.results: list[Candidate | Refusal] = []
 
     def tick(self, ticks_done: int, fleet: Fleet, rows: Floats) -> PoolDecision:
         if ticks_done == self._scenario.train_ticks:
@@ -57,12 +56,15 @@ class Hybrid(Logging):
 
     def train(self) -> None:
         subjects = [Subject(app.key, app.spec, app.curve, self.decider.timing) for app in self._apps]
-        self.results = train_pool((read_log(s, self.log.pop(s.key, [])) for s in subjects), self.options)
-        for result in self.results:
+        for result in train_pool((read_log(s, self.log.pop(s.key, [])) for s in subjects), self.options):
+            key = result.subject.key
             if isinstance(result, Candidate) and result.passed:
-                served = decode(result.subject.key, spec_of(result))
+                served = decode(key, spec_of(result))
                 assert isinstance(served, ServedModel), served
-                self.models[result.subject.key] = served
+                self.models[key] = served
+            else:
+                why = result.message if isinstance(result, Refusal) else "Its model did not pass the gate."
+                self.notes.append(f"{key} stays on queueing. {why}")
 
 
 class Sarsa(Hybrid):
