@@ -32,7 +32,7 @@ def test_a_pods_size_is_what_the_scheduler_reserves(spec, millicores):
 
 def test_a_node_pool_has_what_other_pods_leave_and_keeps_its_pods_on_cordoned_nodes():
     def pod(node, cpu):
-        return Pod("", None, {}, node, {"cpu": cpu}, 0, 0, restarted=False, terminating=False)
+        return Pod("", None, {}, node, {"cpu": cpu}, 0, 0, restarted=False, terminating=False, images="")
 
     nodes = {
         ("", "open"): Node({"pool": "a"}, {"cpu": 8000, "pods": 110}, takes_pods=True),

@@ -62,7 +62,7 @@ def test_a_broken_histogram_is_refused_with_its_cause(found, words):
 
 def test_coverage_counts_the_pods_behind_the_rates():
     def pod(name, ready_since):
-        return Pod(name, None, {}, None, {}, 0, ready_since, restarted=False, terminating=False)
+        return Pod(name, None, {}, None, {}, 0, ready_since, restarted=False, terminating=False, images="")
 
     def covered(scrapes):
         found = {
