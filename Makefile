@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed-dev
 
 .PRECIOUS: .venv/.installed-%
-.PHONY: help demo test beside-cluster test-cluster lint test-unit test-package test-image e2e-kind format crds clean
+.PHONY: help demo test beside-e2e lint test-unit test-contract test-e2e test-package test-image e2e-kind format crds clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -21,18 +21,22 @@ help: ## List the targets
 demo: .venv/.installed-demo ## Watch the operator work on a local cluster; pass options as ARGS="--duration 1m"
 	@$(BIN)/apportion demo $(ARGS)
 
-# The cluster's tests mostly wait, so the rest run beside them, and give way whenever pods need the CPU.
+# The end-to-end tests mostly wait, so the rest run beside them, and give way whenever pods need the CPU.
 test: $(INSTALLED) ## Run every check, end-to-end tests included
-	@$(MAKE) --no-print-directory --jobs=2 test-cluster beside-cluster
+	@$(MAKE) --no-print-directory --jobs=2 test-e2e beside-e2e
 
-beside-cluster:
-	@output=$$(nice -n 19 $(MAKE) --no-print-directory --jobs=1 lint test-unit 2>&1); status=$$?; echo "$$output"; exit $$status
-
-test-cluster: $(INSTALLED) ## Run the tests that need a cluster
-	$(BIN)/pytest tests/demo tests/contract tests/e2e $(ARGS)
+beside-e2e:
+	@output=$$(MAKEFLAGS= nice -n 10 make --no-print-directory lint test-unit test-contract 2>&1); \
+		status=$$?; echo "$$output"; exit $$status
 
 test-unit: $(INSTALLED) ## Run the tests that need no cluster
 	$(BIN)/pytest tests/unit $(ARGS)
+
+test-contract: $(INSTALLED) ## Check manifests, queries and commands against the real programs
+	$(BIN)/pytest tests/contract $(ARGS)
+
+test-e2e: $(INSTALLED) ## Run the demo and the installed operator on the local cluster
+	$(BIN)/pytest tests/demo tests/e2e $(ARGS)
 
 test-package: $(INSTALLED) ## Install from a wheel and from git into fresh environments, and run the demo there
 	$(BIN)/pytest tests/package $(ARGS)
