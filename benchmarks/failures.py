@@ -17,7 +17,7 @@ from apportion_loadgen.simulator.scenario import Scenario, read_scenario
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet
 from apportion_models.arrays import Floats, Ints
-from scenario_runs import branch, for_each_scenario, logged, scenario_parser, untrained
+from scenario_runs import for_each_scenario, logged, scenario_parser, untrained
 
 CAUTIOUS_CPU_TARGET = 0.3
 SHORT_LOG_SECONDS = 6 * 3600
@@ -47,27 +47,45 @@ def compared(run: Run) -> dict[str, Any]:
     return {"costRatio": round(hybrid["cost"] / queueing["cost"], 4), **models, "hybrid": hybrid, "queueing": queueing}
 
 
-def run_scenario(path: Path, seed: int) -> dict[str, Any]:
-    scenario = read_scenario(path)
-    regressed = logged(scenario, seed)
-    short = branch(regressed)
-    for rows in short.policy.log.values():
+def cautious_hpa_logs(scenario: Scenario, seed: int) -> Run:
+    return logged(scenario, seed, BesideCautiousHpa)
+
+
+def six_hours_of_logs(scenario: Scenario, seed: int) -> Run:
+    run = logged(scenario, seed)
+    for rows in run.policy.log.values():
         del rows[: -scenario.ticks_in(SHORT_LOG_SECONDS)]
-    # The image stays the same, so nothing but latency tells the operator.
-    regressed.conditions.service_seconds[scenario.train_ticks :] *= REGRESSION
-    cases = {"cautiousHpaLogs": logged(scenario, seed, BesideCautiousHpa), "sixHoursOfLogs": short}
-    results = {}
-    for name, run in (cases | {"latencyRegression": regressed}).items():
-        results[name] = compared(run)
+    return run
+
+
+def latency_regression(scenario: Scenario, seed: int) -> Run:
+    """The image stays the same, so nothing but latency tells the operator."""
+    run = logged(scenario, seed)
+    run.conditions.service_seconds[scenario.train_ticks :] *= REGRESSION
+    return run
+
+
+CASES = {
+    "cautiousHpaLogs": cautious_hpa_logs,
+    "sixHoursOfLogs": six_hours_of_logs,
+    "latencyRegression": latency_regression,
+}
+
+
+def run_scenario(path: Path, cases: list[str], seed: int) -> dict[str, Any]:
+    scenario, results = read_scenario(path), {}
+    for name in cases:
+        results[name] = compared(CASES[name](scenario, seed))
         print(path.stem, name, json.dumps(results[name]), file=sys.stderr, flush=True)
     return results
 
 
 def main() -> None:
     parser = scenario_parser(__doc__)
+    parser.add_argument("--case", action="append", choices=CASES, help="the default is all")
     options = parser.parse_args()
-    scenarios = for_each_scenario(parser, options, partial(run_scenario, seed=options.seed))
-    cases = list(next(iter(scenarios.values())))
+    cases = options.case or list(CASES)
+    scenarios = for_each_scenario(parser, options, partial(run_scenario, cases=cases, seed=options.seed))
     worst = {case: max(results[case]["costRatio"] for results in scenarios.values()) for case in cases}
     if options.json:
         print(json.dumps({"scenarios": scenarios, "worstCostRatio": worst}, indent=2))

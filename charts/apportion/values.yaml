@@ -32,7 +32,7 @@ trainer:
   every: 6h
   # delay-aware, or sarsa for the paper's network.
   learner: delay-aware
-  # The shortest log to train on. The default is 300 windows.
+  # The shortest log to train on. The default is 1200 windows.
   minHistory: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}

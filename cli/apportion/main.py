@@ -202,7 +202,7 @@ def train(
     name: OnlyApp = None,
     learner: Annotated[Learner, typer.Option(help="sarsa is the paper's network.")] = Learner.DELAY_AWARE,
     min_history: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="The shortest log to train on. The default is 300 windows.")
+        str | None, typer.Option(metavar="DURATION", help="The shortest log to train on. The default is 1200 windows.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed and log give the same model.")] = 0,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Train and judge, but store nothing.")] = False,

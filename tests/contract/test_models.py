@@ -23,6 +23,7 @@ from support.specs import resource
 from support.world import Service, World, curve
 
 STORED = json.loads((ROOT / "tests" / "data" / "model_v1.json").read_text())["spec"]
+SHORT = "--min-history=5h"
 
 
 class Shop:
@@ -37,7 +38,7 @@ class Shop:
         return done.stderr if code else json.loads(done.stdout)
 
     def train(self, *arguments):
-        return {app["app"]: app for app in self.run("train", f"--store={self.url}", *arguments)["apps"]}
+        return {app["app"]: app for app in self.run("train", f"--store={self.url}", SHORT, *arguments)["apps"]}
 
     def phases(self):
         return {model["name"]: model["phase"] for model in self.run("models")["models"]}
@@ -76,7 +77,7 @@ def test_under_manual_promotion_it_waits(shop):
 
 
 def test_too_short_a_log_makes_no_model(shop):
-    message = shop.run("train", f"--store={shop.url}", "--min-history=48h", code=2)
+    message = shop.run("train", f"--store={shop.url}", code=2)
     assert "learning/timed: The log holds 12.0h" in message
     assert not shop.phases()
 
@@ -85,7 +86,7 @@ def test_a_killed_trainer_leaves_the_active_model_and_the_log_intact(shop):
     shop.add_model("active", promotedAt="2027-01-01T00:00:00Z")
     before = shop.store.read_bytes(), shop.kubectl("get", "scalingmodels", "-o", "json")
     command = [sys.executable, "-m", "apportion", "train", f"--store={shop.url}", f"--kubeconfig={shop.api.kubeconfig}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as trainer:
+    with subprocess.Popen([*command, SHORT], stderr=subprocess.PIPE, text=True) as trainer:
         assert "Fitting twins" in trainer.stderr.readline()
         os.kill(trainer.pid, signal.SIGKILL)
     assert trainer.returncode == -signal.SIGKILL

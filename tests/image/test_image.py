@@ -121,7 +121,7 @@ def test_the_trainers_entry_point_trains_on_schedule(local, buildah, build, tmp_
     container, packages = build("--target=trainer")
     assert "nvidia" not in packages
     cluster = Local(local)
-    cluster.install("replicas=0", "trainer.enabled=true", "trainer.every=5s")
+    cluster.install("replicas=0", "trainer.enabled=true", "trainer.every=5s", "trainer.minHistory=5h")
     cluster.apply([restricted_namespace("shop"), *learning.resources()])
     (tmp_path / "store").mkdir()
     with closing(TransitionLog(f"sqlite:///{tmp_path}/store/apportion.db", create=True)) as store:

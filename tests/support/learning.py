@@ -18,6 +18,8 @@ from support.specs import APP, POOL, resource
 
 POD = {"workers": 2, "serviceTime": "50ms", "timeout": "2s", "startup": "45s", "warmup": "30s", "coldSpeed": 0.7}
 OBJECTIVE = {"percentile": 95, "objective": {"latency": "500ms", "penaltyPerHour": 8}}
+# The log is of 12 h, which is enough for a load with no daily cycle.
+OPTIONS = Options(min_history_seconds=5 * 3600)
 MINUTES = np.arange(14 * 60)
 # A timer triples timed's load for three minutes in every twenty. Nothing foretells steady's.
 LOADS = {"timed": np.where(MINUTES % 20 < 3, 600.0, 200.0), "steady": np.full(len(MINUTES), 2000.0)}
@@ -52,8 +54,8 @@ def subject(name="timed", **changes):
     return Subject(**facts | changes)
 
 
-def trained(transitions=None, options=None, **changes):
-    (result,) = train_pool([read_log(subject(**changes), transitions or rows())], options or Options())
+def trained(transitions=None, options=OPTIONS, **changes):
+    (result,) = train_pool([read_log(subject(**changes), transitions or rows())], options)
     return result
 
 

@@ -15,7 +15,7 @@ from apportion_models.training.fitting import forward
 from apportion_models.training.logs import read_log
 from apportion_models.training.publish import spec_of
 from apportion_models.training.trainer import Options, Refusal, train_pool
-from support.learning import candidate, rows, served, serving, subject, trained
+from support.learning import OPTIONS, candidate, rows, served, serving, subject, trained
 from support.world import curve
 
 
@@ -65,7 +65,7 @@ def test_a_model_is_judged_on_time_that_it_has_not_seen():
 
 
 def test_the_papers_learner_meets_the_same_gate():
-    result = trained(options=Options("Sarsa"))
+    result = trained(options=replace(OPTIONS, learner="Sarsa"))
     counts, stored = np.arange(30.0), decode("sarsa", spec_of(result)).weights
     np.testing.assert_array_equal(stored.values(200, 8, counts), result.model.weights.values(200, 8, counts))
     assert result.gains.mean() < candidate().gains.mean()
@@ -107,9 +107,13 @@ def far_below_the_knee(row):
     ids=["empty", "short", "new image", "gaps", "other window", "narrow", "steady"],
 )
 def test_too_little_or_too_narrow_a_log_says_what_is_missing(change, words):
-    (result,) = train_pool([read_log(subject(), change(rows()))], Options())
+    (result,) = train_pool([read_log(subject(), change(rows()))], OPTIONS)
     assert isinstance(result, Refusal)
     assert re.search(words, result.message), result.message
+
+
+def test_by_default_half_a_day_is_too_little():
+    assert "needs 20.0h" in trained(options=Options()).message
 
 
 def test_a_break_in_the_log_is_never_bridged():

@@ -6,7 +6,8 @@ from apportion_models.training.logs import AppLog
 from apportion_models.training.survey import HELD_OUT_SHARE
 from apportion_models.training.twin_fit import TwinFit
 
-MIN_WINDOWS = 300
+# Most of a day. A model that has seen only a few hours of the daily cycle passes the gate, and fails in the rest.
+MIN_WINDOWS = 1200
 # Whatever the user allows, the arithmetic needs this many ticks, and the Sarsa learner twice as many.
 MIN_TICKS = 90
 # Of the history that is needed, this share must come from the present images.
