@@ -40,4 +40,6 @@ async def watch(kube: Kube, cache: Cache) -> None:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True  # Else kopf needs the right to list CRDs.
-    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True)
+    # Without an identity kopf looks up the user's name, and the image's user has none.
+    identity: Any = "apportion"
+    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True, identity=identity)
