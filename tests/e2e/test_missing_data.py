@@ -76,7 +76,9 @@ def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
     try:
         team.until(lambda: team.condition("web")["reason"] in ("PrometheusUnreachable", "QueryTimedOut"))
         assert cluster.prometheus_url in team.condition("web")["message"]
-        team.patch("mapp/web", minReplicas=1)  # From here on, only the rules about data keep the replicas.
+        # From here on, only the rules about data keep the replicas: no model would pay for them.
+        team.patch("mapp/web", minReplicas=1)
+        team.patch("sla/web", objective={"penaltyPerHour": 0.001})
         team.ticks(6)
         assert team.replicas("web") == 6
         rows_before = len(cluster.transitions(f"--pool={team.name}"))
