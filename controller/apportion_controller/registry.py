@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from apportion_controller.cache import api_path
 from apportion_controller.kube import ApiError, Json, Kube
+from apportion_controller.status import timestamp
 from apportion_models.errors import InputError
 from apportion_models.learned.codec import decode
 from apportion_models.learned.model import ServedModel
@@ -24,7 +25,7 @@ def _promotion_time(entries: Sequence[Entry]) -> str:
     """After every earlier promotion, even if this machine's clock is behind the one that made it."""
     earlier = [datetime.fromisoformat(entry.spec.promoted_at) for entry in entries if entry.spec.promoted_at]
     moment = max([datetime.now(UTC), *(time + timedelta(seconds=1) for time in earlier)])
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return timestamp(moment.timestamp())
 
 
 class Registry:

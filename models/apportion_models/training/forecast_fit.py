@@ -49,17 +49,17 @@ def fit_forecasts(
 
 
 def _examples(survey: Survey, twin: Twin, inputs: Inputs, random: np.random.Generator) -> Examples:
-    ticks, ahead = np.arange(survey.split), round(horizon_ticks(twin).item())
+    ticks, ahead = np.arange(survey.log.split), round(horizon_ticks(twin).item())
     soonest, furthest = 1 + round(twin.lag_ticks.item()), 3 * ahead
     # Drawn afresh for each tick, so that a horizon's distribution is that of load at any time within it.
     meanwhile = random.integers(soonest, max(ahead, soonest + 1), len(ticks))
     distances = np.column_stack([meanwhile, np.full(len(ticks), ahead), random.integers(ahead, furthest, len(ticks))])
-    later = np.minimum(ticks[:, None] + distances, survey.split - 1)
+    later = np.minimum(ticks[:, None] + distances, survey.log.split - 1)
     growth = np.maximum(inputs.log_load[later] - inputs.log_load[ticks, None], DEEPEST_FALL)
-    valid = survey.log.valid[: survey.split] & (ticks < survey.split - ahead)
+    valid = survey.log.valid[: survey.log.split] & (ticks < survey.log.split - ahead)
     unbroken = valid & survey.log.valid[later].all(axis=1)
-    shown = unbroken & (_unseen_by(survey.split) != np.arange(MEMBERS)[:, None])
-    return Examples(inputs.features[: survey.split], growth, shown)
+    shown = unbroken & (_unseen_by(survey.log.split) != np.arange(MEMBERS)[:, None])
+    return Examples(inputs.features[: survey.log.split], growth, shown)
 
 
 def unseen_outputs(forecast: Ensemble, features: Floats) -> Floats:

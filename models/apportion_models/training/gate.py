@@ -70,9 +70,9 @@ def _schedules(contenders: Sequence[Contender]) -> Floats:
     """[contender, tick]"""
     surveys = [contender.survey for contender in contenders]
     logs, timing = [survey.log for survey in surveys], surveys[0].log.subject.timing
-    logged = signals_by_tick(logs, [survey.split for survey in surveys])
-    time = side_by_side([survey.log.time[survey.split :] for survey in surveys])
-    held_out = [map_arrays(lambda series, at=survey.split: series[at:], survey.basis) for survey in surveys]
+    logged = signals_by_tick(logs, [survey.log.split for survey in surveys])
+    time = side_by_side([survey.log.time[survey.log.split :] for survey in surveys])
+    held_out = [map_arrays(lambda series, at=survey.log.split: series[at:], survey.basis) for survey in surveys]
     bases: Basis = map_arrays(lambda *series: side_by_side(series), *held_out)
     prices = np.array([survey.price_per_hour for survey in surveys])
     ranges = np.array([log.subject.curve.range_per_hour for log in logs])
@@ -114,7 +114,7 @@ def _schedules(contenders: Sequence[Contender]) -> Floats:
 
 def _priced(contender: Contender, schedule: Floats) -> Replay:
     survey, twin, _ = contender
-    demand, ticks = Demand.of(survey, twin), np.arange(survey.split, len(survey.log))
+    demand, ticks = Demand.of(survey, twin), np.arange(survey.log.split, len(survey.log))
     schedule, known = schedule[: len(ticks)], demand.known[ticks] > 0
     lost = loss_shares(twin, demand, schedule, ticks)
     costs = survey.price_per_hour * (schedule + survey.range_in_prices * lost)[known]

@@ -21,6 +21,8 @@ from apportion_models.transitions import Transition
 MAX_GAP_TICKS = 40
 # A tick is a little late now and then. Rows further than this from the pool's interval were made with another.
 INTERVAL_TOLERANCE = 1.5
+# The newest part of a log, which is kept for the gate.
+HELD_OUT_SHARE = 1 / 3
 _UNKNOWN = Trust(Problem("Gap", ""))
 
 
@@ -53,6 +55,11 @@ class AppLog:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @property
+    def split(self) -> int:
+        """The first tick that is held out."""
+        return round((1 - HELD_OUT_SHARE) * len(self))
 
     @cached_property
     def signals(self) -> Signals:

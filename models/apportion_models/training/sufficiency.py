@@ -3,7 +3,6 @@
 import numpy as np
 
 from apportion_models.training.logs import AppLog
-from apportion_models.training.survey import HELD_OUT_SHARE
 from apportion_models.training.twin_fit import TwinFit
 
 # Most of a day. A model that has seen only a few hours of the daily cycle passes the gate, and fails in the rest.
@@ -31,8 +30,7 @@ def too_little(log: AppLog, needed_seconds: float) -> str | None:
             f"Only {_span(current)} of the log shows the present images, metrics and percentile, and training needs "
             f"{_span(CURRENT_SHARE * needed_seconds)}. Let the operator run longer."
         )
-    split = round((1 - HELD_OUT_SHARE) * len(log))
-    if min(valid[:split].mean(), valid[split:].mean()) < 0.5:
+    if min(valid[: log.split].mean(), valid[log.split :].mean()) < 0.5:
         return "The log is mostly gaps. Mend what the app's Ready condition names, and let the operator run longer."
     low, high = np.percentile(log.signals.requests_per_second[valid], [1, 99.9])
     if not (log.signals.successes_per_pod[log.measured] > 0).any():

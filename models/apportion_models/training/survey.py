@@ -16,20 +16,12 @@ from apportion_models.queueing.adaptive import Adaptive
 from apportion_models.queueing.signals import Basis, Signals
 from apportion_models.training.logs import AppLog
 
-# The newest part of a log, which only the gate sees.
-HELD_OUT_SHARE = 1 / 3
-
 
 @dataclass(frozen=True)
 class Survey:
     log: AppLog
     basis: Basis
     """With a row for each tick."""
-
-    @property
-    def split(self) -> int:
-        """The first tick that is held out."""
-        return round((1 - HELD_OUT_SHARE) * len(self.log))
 
     @property
     def price_per_hour(self) -> float:
@@ -95,7 +87,7 @@ def survey_inputs(surveys: Sequence[Survey], twins: Sequence[Twin], log_floors: 
     valid = side_by_side([log.valid.astype(float) for log in logs]) > 0
     twin, history = map_arrays(lambda *rows: np.concatenate(rows), *twins), LoadHistory.at(log_load[0])
     features = np.zeros((len(logs), len(time), FEATURES))
-    moments = {ticks for survey in surveys for ticks in (survey.split, len(survey.log))}
+    moments = {ticks for survey in surveys for ticks in (survey.log.split, len(survey.log))}
     snapshots = {}
     for tick in range(len(time)):
         features[:, tick] = forecast_inputs(history, twin, log_load[tick], valid[tick], time[tick], timing)
@@ -106,6 +98,6 @@ def survey_inputs(surveys: Sequence[Survey], twins: Sequence[Twin], log_floors: 
         return LoadHistory(*(array[app : app + 1].copy() for array in snapshots[ticks]))
 
     return [
-        Inputs(loads[app], features[app, : len(log)], own(app, survey.split), own(app, len(log)))
+        Inputs(loads[app], features[app, : len(log)], own(app, survey.log.split), own(app, len(log)))
         for app, (survey, log) in enumerate(zip(surveys, logs, strict=True))
     ]

@@ -140,7 +140,7 @@ def _usual_log_knee(survey: Survey) -> float:
 
 
 def _sarsa(survey: Survey, seed: int) -> Weights:
-    log, now, after = survey.log, slice(survey.split), slice(1, survey.split + 1)
+    log, now, after = survey.log, slice(survey.log.split), slice(1, survey.log.split + 1)
     rewards = -survey.price_per_hour * (survey.range_in_prices * log.loss_shares[after] + log.replicas[after])
     continues = log.valid[now] & log.valid[after]
     columns = (log.signals.requests_per_second[now], log.replicas[now], log.actions[now], rewards, continues)
@@ -160,7 +160,7 @@ def _delay_aware(
     progress("Running paired rollouts")
     models, examples = [], []
     for survey, twin, floor, own, forecast in zip(surveys, twins, floors, inputs, forecasts, strict=True):
-        training, interval = slice(survey.split), survey.log.subject.timing.interval_seconds
+        training, interval = slice(survey.log.split), survey.log.subject.timing.interval_seconds
         basis = map_arrays(lambda series, part=training: series[part], survey.basis)
         outputs = unseen_outputs(forecast, own.features[training])
         losses = worth.expected_losses(outputs, own.log_load[training], basis, twin, interval)
@@ -201,7 +201,7 @@ def _judged(
                 first_time=float(log.time[0]),
                 last_time=float(log.time[-1]),
                 transitions=int(log.valid.sum()),
-                held_out_seconds=log.valid[survey.split :].sum() * log.subject.timing.interval_seconds,
+                held_out_seconds=log.valid[survey.log.split :].sum() * log.subject.timing.interval_seconds,
                 knee_requests_per_second=math.exp(_usual_log_knee(survey) + fit.twin.knee_offset.item()),
                 twin=fit.twin,
                 replay=replay,
