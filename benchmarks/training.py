@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from apportion.terminal import show, table
-from apportion_controller.store.log import TransitionLog
+from apportion_controller.store.log import Store
 from apportion_models.errors import InputError
 from apportion_models.training.logs import Subject, read_log
 
@@ -29,7 +29,7 @@ def write_store(url: str, path: Path, copies: int) -> list[list[Subject]]:
 
     scenario = read_scenario(path)
     policy = logged(scenario, seed=0).policy
-    with closing(TransitionLog(url, create=True)) as store:
+    with closing(Store(url, create=True)) as store:
         for copy in range(copies):
             for rows in policy.log.values():
                 store.append([replace(row, app=f"{row.app}-{copy}") for row in rows])
@@ -43,7 +43,7 @@ def measure(url: str, subjects: list[Subject]) -> dict[str, float]:
     from apportion_models.training.publish import spec_of
     from apportion_models.training.trainer import Candidate, Options, train_pool
 
-    with closing(TransitionLog(url, create=False, copy=True)) as store:
+    with closing(Store(url, create=False, copy=True)) as store:
         names = (subject.key.split("/") for subject in subjects)
         logs = (
             read_log(s, store.read(namespace=space, app=app)) for s, (space, app) in zip(subjects, names, strict=True)

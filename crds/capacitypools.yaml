@@ -119,15 +119,15 @@ spec:
                 type: object
               policy:
                 default: Hybrid
-                description: Queueing always uses the queueing models. Hybrid uses them for each app with no promoted
-                  model.
+                description: Queueing always uses the queueing models and the hand index. Hybrid uses them until
+                  a model is promoted.
                 enum:
                 - Hybrid
                 - Queueing
                 type: string
               promotion:
                 default: Automatic
-                description: Whether a model that passes the gate is promoted by the trainer, or waits for `apportion
+                description: Whether a model that proves better is promoted by the trainer, or waits for `apportion
                   models promote`.
                 enum:
                 - Automatic
@@ -254,6 +254,12 @@ spec:
                 type: array
                 description: Who may join; a namespace takes the first entry that matches. Without it all may join,
                   uncapped.
+              pinnedRoutingModel:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+                description: The RoutingModel that routes Jobs, whichever is promoted, or "hand-index" for none.
+                  A pin also stops trials.
             required:
             - prometheus
             type: object
@@ -324,6 +330,11 @@ spec:
                   type: string
                 description: What the apps would take, were the pool unlimited.
                 type: object
+              heldByJobs:
+                additionalProperties:
+                  type: string
+                type: object
+                description: What routed, unfinished Jobs have taken. Absent when there are none.
               apps:
                 type: integer
                 description: How many ManagedApps name this pool.

@@ -21,6 +21,10 @@ store:
     # A claim of your own, instead of one made by the chart.
     existingClaim: ""
 
+routing:
+  # With false, the operator gets no rights to Jobs, and routes none.
+  enabled: true
+
 # A sidecar that trains models from a copy of the log. Without it, queueing decides.
 trainer:
   enabled: false

@@ -9,31 +9,31 @@ from typing import Annotated
 
 import typer
 
+from apportion.model_commands import model_commands
+from apportion.options import (
+    DEFAULT_STORE,
+    AppName,
+    AsJson,
+    Kubeconfig,
+    Namespace,
+    OnlyApp,
+    Pool,
+    Store,
+    one_of,
+    seconds_in,
+)
 from apportion_models.errors import InputError
-from apportion_models.units import parse_duration
 
 app = typer.Typer(
-    help="Move replicas to where they are worth most.",
+    help="Move replicas to where they are worth most, and Jobs to where they finish soonest.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-DEFAULT_STORE = "sqlite:///apportion.db"
 # The module whose absence shows that an extra is not installed.
-EXTRAS = {"rattler": "demo", "trustme": "demo", "numba": "simulate", "torch": "train"}
-
-Kubeconfig = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="The default is $KUBECONFIG, the pod's ServiceAccount, or ~/.kube/config."),
-]
-Store = Annotated[str, typer.Option(metavar="URL", envvar="APPORTION_STORE", help="The transition log.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")]
-Pool = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool.")]
-AppName = Annotated[str, typer.Argument(metavar="APP", help="A ManagedApp, as NAME or NAMESPACE/NAME.")]
-OnlyApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Only NAME or NAMESPACE/NAME.")]
+EXTRAS = {"rattler": "demo", "trustme": "demo", "numba": "simulate", "scipy": "train", "torch": "train"}
 
 
 class ExportFormat(StrEnum):
@@ -51,11 +51,12 @@ class Learner(StrEnum):
     SARSA = "sarsa"
 
 
-def seconds_in(option: str, text: str) -> float:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise InputError(f"{option}: {error}.") from None
+class RoutingLearner(StrEnum):
+    CONSTRAINED = "constrained"
+    NETWORK = "network"
+    SIGN = "sign"
+    S_MODEL = "s-model"
+    GENETIC = "genetic"
 
 
 def _print_version(wanted: bool) -> None:
@@ -128,15 +129,21 @@ def status(
 
 @app.command(epilog="Example: apportion explain shop/checkout")
 def explain(
-    name: AppName,
+    name: AppName = None,
+    job: Annotated[
+        str | None, typer.Option("--job", metavar="JOB", help="Or a Job, as NAME or NAMESPACE/NAME.")
+    ] = None,
     kubeconfig: Kubeconfig = None,
     namespace: Namespace = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show why an app has the replicas that it has."""
-    from apportion.explain import show_explanation
+    """Show why an app has the replicas that it has, or a Job its site."""
+    subject = one_of(name, "--job", job)
 
-    show_explanation(kubeconfig, name, namespace, as_json)
+    from apportion.explain import show_explanation
+    from apportion.explain_job import show_job
+
+    (show_job if job else show_explanation)(kubeconfig, subject, namespace, as_json)
 
 
 @app.command(epilog="Example: apportion export --store sqlite:///apportion.db --app shop/checkout > checkout.csv")
@@ -146,13 +153,19 @@ def export(
     pool: Pool = None,
     name: OnlyApp = None,
     since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only the most recent, such as 24h.")] = None,
+    jobs: Annotated[bool, typer.Option("--jobs", help="The routed Jobs, in place of the transitions.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print the logged transitions."""
-    from apportion.export import export_transitions
+    """Print the logged transitions, or the routed Jobs."""
+    from apportion.export import export_jobs, export_transitions
 
     since_seconds = seconds_in("--since", since) if since else None
-    export_transitions(store, "json" if as_json else form, pool, name, since_seconds)
+    if jobs and name:
+        raise InputError("--app picks transitions, so it cannot go with --jobs.")
+    if jobs:
+        export_jobs(store, "json" if as_json else form, pool, since_seconds)
+    else:
+        export_transitions(store, "json" if as_json else form, pool, name, since_seconds)
 
 
 @app.command(epilog="Example: apportion trace grafana-export.csv --column checkout")
@@ -204,12 +217,23 @@ def train(
     min_history: Annotated[
         str | None, typer.Option(metavar="DURATION", help="The shortest log to train on. The default is 1200 windows.")
     ] = None,
+    routing_learner: Annotated[
+        RoutingLearner, typer.Option(help="For Jobs. All but the default follow the paper.")
+    ] = RoutingLearner.CONSTRAINED,
+    min_jobs: Annotated[int, typer.Option(min=2, help="The fewest new finished Jobs to train a router on.")] = 100,
+    trial_block: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="How long a new router and the old each route. The default is 60 windows."
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed and log give the same model.")] = 0,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Train and judge, but store nothing.")] = False,
     every: Annotated[str | None, typer.Option(metavar="DURATION", help="Keep running, and train this often.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a model for each app from the transition log, and promote those that pass the gate."""
+    """Train a model for each app and a router for each pool, and promote those that prove better."""
+    block_seconds = seconds_in("--trial-block", trial_block) if trial_block else None
     history_seconds = seconds_in("--min-history", min_history) if min_history else None
     if every:
         from apportion.schedule import repeat
@@ -220,89 +244,20 @@ def train(
             raise ModuleNotFoundError(name="torch")
         given = {"store": store, "kubeconfig": kubeconfig, "pool": pool, "namespace": namespace, "app": name}
         given |= {"learner": learner, "min-history": min_history, "seed": str(seed)}
+        given |= {"routing-learner": routing_learner, "min-jobs": str(min_jobs), "trial-block": trial_block}
         options = [f"--{option}={value}" for option, value in given.items() if value] + ["--dry-run"] * dry_run
         repeat(["train", *options], seconds_in("--every", every))
 
     from apportion.train import Selection, run_training
+    from apportion.train_routers import RoutingOptions
     from apportion_models.training.trainer import Options
 
     chosen = Options("Sarsa" if learner is Learner.SARSA else "DelayAware", seed, history_seconds)
-    run_training(kubeconfig, store, Selection(pool, namespace, name), chosen, dry_run, as_json)
+    routing = RoutingOptions(routing_learner.title().replace("-", ""), min_jobs, block_seconds, seed, dry_run)
+    run_training(kubeconfig, store, Selection(pool, namespace, name), chosen, routing, as_json)
 
 
-model_commands = typer.Typer(rich_markup_mode=None)
 app.add_typer(model_commands, name="models", epilog="Example: apportion models --app shop/checkout")
-
-
-@model_commands.callback(invoke_without_command=True)
-def _models(
-    context: typer.Context,
-    kubeconfig: Kubeconfig = None,
-    namespace: Namespace = None,
-    name: OnlyApp = None,
-    as_json: AsJson = False,
-) -> None:
-    """List trained models, or promote, pin or roll back one."""
-    if context.invoked_subcommand is None:
-        list_models(kubeconfig, namespace, name, as_json)
-    elif kubeconfig or namespace or name or as_json:  # Ignoring a kubeconfig would change the wrong cluster.
-        raise InputError(f"Put the options after {context.invoked_subcommand}, not before it.")
-
-
-@model_commands.command("list", epilog="Example: apportion models list --app shop/checkout")
-def list_models(
-    kubeconfig: Kubeconfig = None, namespace: Namespace = None, name: OnlyApp = None, as_json: AsJson = False
-) -> None:
-    """List the models, with their phase and their gain in the twin."""
-    from apportion.models import show_models
-
-    show_models(kubeconfig, namespace, name, as_json)
-
-
-@model_commands.command(epilog="Example: apportion models promote checkout-20270104-0600-3fa9")
-def promote(
-    name: Annotated[str, typer.Argument(metavar="MODEL", help="A ScalingModel, as NAME or NAMESPACE/NAME.")],
-    force: Annotated[bool, typer.Option("--force", help="Even if it failed the gate, or was demoted.")] = False,
-    kubeconfig: Kubeconfig = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
-    """Put a model in charge of its app."""
-    from apportion import models
-
-    models.promote(kubeconfig, namespace, name, force, as_json)
-
-
-@model_commands.command(epilog="Example: apportion models rollback shop/checkout")
-def rollback(
-    name: AppName, kubeconfig: Kubeconfig = None, namespace: Namespace = None, as_json: AsJson = False
-) -> None:
-    """Withdraw an app's last promotion. The model before it takes over, or else queueing."""
-    from apportion import models
-
-    models.roll_back(kubeconfig, namespace, name, as_json)
-
-
-@model_commands.command(epilog="Example: apportion models pin shop/checkout queueing")
-def pin(
-    name: AppName,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help='One of its ScalingModels, or "queueing" for none.')],
-    kubeconfig: Kubeconfig = None,
-    namespace: Namespace = None,
-    as_json: AsJson = False,
-) -> None:
-    """Keep an app on one model, whatever is promoted."""
-    from apportion import models
-
-    models.pin(kubeconfig, namespace, name, model, as_json)
-
-
-@model_commands.command(epilog="Example: apportion models unpin shop/checkout")
-def unpin(name: AppName, kubeconfig: Kubeconfig = None, namespace: Namespace = None, as_json: AsJson = False) -> None:
-    """Let an app follow promotions again."""
-    from apportion import models
-
-    models.pin(kubeconfig, namespace, name, None, as_json)
 
 
 @app.command(epilog='Example: helm install apportion "$(apportion chart)"')

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from apportion.resources import StoredModel, find_resource, key_of, list_models, list_resources
+from apportion import routers
+from apportion.resources import StoredModel, find_resource, key_of, list_models, list_resources, list_routers
 from apportion.terminal import print_json, show, table
 from apportion_controller.kube import Json, Kube
 from apportion_controller.registry import Registry
@@ -16,19 +17,26 @@ def gain_share(evidence: Evidence) -> float:
     return round(1 - evidence.candidate.cost_per_hour / evidence.incumbent.cost_per_hour, 4)
 
 
-def show_models(kubeconfig: Path | None, namespace: str | None, app: str | None, as_json: bool) -> None:
+def show_models(
+    kubeconfig: Path | None, namespace: str | None, app: str | None, pool: str | None, as_json: bool
+) -> None:
     kube = Kube(kubeconfig)
+    routing = [] if app or namespace else routers.router_summaries(kube, pool)
     apps = (
         [find_resource(kube, "ManagedApp", app, namespace)] if app else list_resources(kube, "managedapps", namespace)
     )
-    pins = {key_of(found): found["spec"].get("pinnedModel") for found in apps}
+    pins = {
+        key_of(found): found["spec"].get("pinnedModel")
+        for found in apps
+        if pool in (None, found["spec"]["poolRef"]["name"])
+    }
     by_app = list_models(kube, apps[0]["metadata"]["namespace"] if app else namespace)
     summaries = []
-    for key in sorted(pins if app else by_app):
+    for key in sorted(pins if app or pool else by_app):
         leader = in_charge([model.entry for model in by_app[key]], pins.get(key))
         summaries += [_summary(model, model.entry is leader, pins.get(key)) for model in by_app[key]]
     if as_json:
-        print_json({"models": summaries})
+        print_json({"models": summaries, "routingModels": routing})
         return
     rows = table("App", "Model", "Learner", "Phase", ">Gain", "Over", ">Transitions", "Log ends")
     for model in summaries:
@@ -40,19 +48,18 @@ def show_models(kubeconfig: Path | None, namespace: str | None, app: str | None,
         )
         app_key = f"{model['namespace']}/{model['app']}"
         rows.add_row(app_key, model["name"], model["learner"], phase, *facts, model["trainedOn"]["end"])
-    show(rows if summaries else "There are no ScalingModels yet. `apportion train` makes them.")
+    tables = [rows] * bool(summaries) + [routers.router_table(routing)] * bool(routing)
+    show(*tables, *["There are no models yet. `apportion train` makes them."] * (not tables))
 
 
 def _summary(model: StoredModel, leads: bool, pinned: str | None) -> Json:
     resource, spec = model.resource, model.entry.spec
-    # Only the operator knows whether the model in charge can be served.
-    seen = resource.status.get("observedGeneration") == resource.generation and resource.status.get("phase")
     return {
         "namespace": resource.namespace,
         "name": resource.name,
         "app": spec.app_ref.name,
         "learner": spec.learner,
-        "phase": (seen or "Promoted") if leads else resting_status(model.entry).phase,
+        "phase": (model.observed_phase or "Promoted") if leads else resting_status(model.entry).phase,
         "inCharge": leads,
         "pinned": pinned == resource.name,
         "gainShare": gain_share(spec.evidence),
@@ -62,6 +69,9 @@ def _summary(model: StoredModel, leads: bool, pinned: str | None) -> Json:
 
 def promote(kubeconfig: Path | None, namespace: str | None, name: str, force: bool, as_json: bool) -> None:
     kube = Kube(kubeconfig)
+    for router in (model.entry for own in list_routers(kube).values() for model in own):
+        if router.name == name and not namespace:
+            return routers.promote(kube, router, force, as_json)
     model = find_resource(kube, "ScalingModel", name, namespace)
     namespace, name = model["metadata"]["namespace"], model["metadata"]["name"]
     app = find_resource(kube, "ManagedApp", model["spec"]["appRef"]["name"], namespace)
@@ -71,7 +81,7 @@ def promote(kubeconfig: Path | None, namespace: str | None, name: str, force: bo
         why = f"was demoted: {entry.demotion}" if entry.demotion else "did not pass the gate"
         raise InputError(f"ScalingModel {name} {why}. To promote it all the same, add --force.")
     Registry(kube).promote(namespace, name, entries)
-    _report(kube, app, f"Promoted {name}.", as_json)
+    return _report(kube, app, f"Promoted {name}.", as_json)
 
 
 def roll_back(kubeconfig: Path | None, namespace: str | None, app_name: str, as_json: bool) -> None:

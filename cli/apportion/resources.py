@@ -2,16 +2,17 @@
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Generic
 
 from apportion_controller.cache import api_path
 from apportion_controller.kube import ApiError, Json, Kube, unreadable
 from apportion_controller.objects import Custom, model_entry, parse_model
 from apportion_models.errors import InputError
-from apportion_models.learned.succession import Entry
+from apportion_models.learned.succession import Entry, Model
 from apportion_models.specs import API_VERSION
-from apportion_models.specs.model import ScalingModelSpec
+from apportion_models.specs.routing import RoutingModelSpec
 
 UNSEEN = {
     "type": "Ready",
@@ -22,16 +23,16 @@ UNSEEN = {
 
 
 def list_resources(kube: Kube, plural: str, namespace: str | None = None, *, optional: bool = False) -> list[Json]:
-    """With `optional`, a list that the user may not read is empty: teams see their apps but not the pools."""
+    """With `optional`, a list that cannot be had is empty: teams see no pools, and older installs lack kinds."""
     return list(_items(kube, plural, namespace, optional))
 
 
 def _items(kube: Kube, plural: str, namespace: str | None, optional: bool = False) -> Iterator[Json]:
     try:
-        for page in kube.pages(api_path(API_VERSION, plural, namespace or "")):
+        for page in kube.pages(api_path("batch/v1" if plural == "jobs" else API_VERSION, plural, namespace or "")):
             yield from page["items"]
     except ApiError as error:
-        if not (optional and error.status == 403):
+        if not (optional and error.status in (403, 404)):
             raise unreadable(plural, error) from error
 
 
@@ -53,10 +54,28 @@ def key_of(resource: Json) -> str:
     return f"{resource['metadata']['namespace']}/{resource['metadata']['name']}"
 
 
-class StoredModel(NamedTuple):
-    resource: Custom[ScalingModelSpec]
-    entry: Entry
+def find_pool(kube: Kube, name: str) -> Json:
+    pools = {pool["metadata"]["name"]: pool for pool in list_resources(kube, "capacitypools")}
+    if name not in pools:
+        raise no_such_pool(name, pools)
+    return pools[name]
+
+
+def no_such_pool(name: str, pools: Iterable[str]) -> InputError:
+    return InputError(f"There is no CapacityPool {name}. The pools are: {', '.join(pools) or 'none'}.")
+
+
+@dataclass(frozen=True)
+class StoredModel(Generic[Model]):
+    resource: Custom[Model]
+    entry: Entry[Model]
     resource_version: str
+
+    @property
+    def observed_phase(self) -> str | None:
+        """Only the operator knows whether a model can be served."""
+        status = self.resource.status
+        return status.get("phase") if status.get("observedGeneration") == self.resource.generation else None
 
 
 ModelsByApp = Mapping[str, list[StoredModel]]
@@ -70,6 +89,16 @@ def list_models(kube: Kube, namespace: str | None) -> ModelsByApp:
             model = StoredModel(resource, entry, body["metadata"]["resourceVersion"])
             insort(by_app[f"{resource.namespace}/{entry.spec.app_ref.name}"], model, key=lambda m: m.entry.trained)
     return by_app
+
+
+def list_routers(kube: Kube) -> Mapping[str, list[StoredModel[RoutingModelSpec]]]:
+    """By pool, the oldest first."""
+    by_pool: defaultdict[str, list[StoredModel[RoutingModelSpec]]] = defaultdict(list)
+    for body in _items(kube, "routingmodels", None, optional=True):
+        if spec := (resource := Custom.parse(RoutingModelSpec, body)).spec:
+            model = StoredModel(resource, Entry(resource.name, spec), body["metadata"]["resourceVersion"])
+            insort(by_pool[spec.pool_ref.name], model, key=lambda m: m.entry.trained)
+    return by_pool
 
 
 def ready_condition(resource: Json) -> Json:

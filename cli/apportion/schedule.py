@@ -8,8 +8,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import NoReturn
+
+from apportion_models.units import timestamp
 
 
 def repeat(arguments: Sequence[str], every_seconds: float) -> NoReturn:
@@ -17,7 +18,7 @@ def repeat(arguments: Sequence[str], every_seconds: float) -> NoReturn:
     while True:
         # By the clock, so that restarts neither put training off for ever nor start it each time.
         due = (time.time() // every_seconds + 1) * every_seconds
-        _say(f"The next training is at {datetime.fromtimestamp(due, UTC):%Y-%m-%dT%H:%M:%SZ}.")
+        _say(f"The next training is at {timestamp(due)}.")
         time.sleep(max(due - time.time(), 0))
         if code := subprocess.run([sys.executable, "-m", "apportion", *arguments], check=False).returncode:
             _say(f"Training ended with status {code}.")

@@ -4,10 +4,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-from apportion.resources import app_summary, list_resources, ready_condition
+from apportion.resources import app_summary, list_resources, no_such_pool, ready_condition
 from apportion.terminal import cell, print_json, show, table
 from apportion_controller.kube import Json, Kube
-from apportion_models.errors import InputError
 
 
 def show_status(kubeconfig: Path | None, pool: str | None, namespace: str | None, as_json: bool) -> None:
@@ -17,11 +16,13 @@ def show_status(kubeconfig: Path | None, pool: str | None, namespace: str | None
     names = sorted({found["name"] for found in pools} | {app["pool"] for app in apps})
     if pool is not None:
         if pool not in names:
-            raise InputError(f"There is no CapacityPool {pool}. The pools are: {', '.join(names) or 'none'}.")
+            raise no_such_pool(pool, names)
         names = [pool]
     pools, apps = [p for p in pools if p["name"] in names], [app for app in apps if app["pool"] in names]
+    sites = [_site_summary(found) for found in list_resources(kube, "placementsites", optional=True)]
+    sites = [site for site in sites if pool in (None, site["pool"])]
     if as_json:
-        print_json({"pools": pools, "apps": apps})
+        print_json({"pools": pools, "apps": apps, "sites": sites})
         return
 
     if not names:
@@ -38,7 +39,25 @@ def show_status(kubeconfig: Path | None, pool: str | None, namespace: str | None
                 style = "" if app["ready"] else "yellow"
                 rows.add_row(f"{app['namespace']}/{app['name']}", app["state"], *counts, app["reason"], style=style)
         rows.columns[0].no_wrap = rows.columns[1].no_wrap = True
-        show(rows if rows.row_count else "No apps.", "")
+        own_sites = table("Site", "State", ">Index", ">Jobs", ">Slots", "Load", "Model")
+        for site in sites:
+            if site["pool"] == name:
+                cells = (cell(site[key]) for key in ("name", "state", "index", "runningJobs", "slots", "load", "model"))
+                own_sites.add_row(*cells, style="" if site["ready"] else "yellow")
+        tables = [part for part in (rows, own_sites) if part.row_count]
+        show(*tables, "" if tables else "No apps.\n")
+
+
+def _site_summary(site: Json) -> Json:
+    status, ready = site.get("status", {}), ready_condition(site)
+    return {
+        "name": site["metadata"]["name"],
+        "pool": site["spec"]["poolRef"]["name"],
+        "ready": ready["status"] == "True",
+        "state": ready["reason"],
+        "load": next((c["reason"] for c in status.get("conditions", ()) if c["type"] == "LoadFresh"), None),
+        **{key: status.get(key) for key in ("index", "model", "runningJobs", "slots", "readings")},
+    }
 
 
 def _pool_summary(pool: Json) -> Json:
@@ -48,7 +67,7 @@ def _pool_summary(pool: Json) -> Json:
         "name": pool["metadata"]["name"],
         "ready": ready["status"] == "True",
         "state": ready["reason"],
-        **{key: status.get(key, {}) for key in ("capacity", "allocated", "wanted")},
+        **{key: status.get(key, {}) for key in ("capacity", "allocated", "wanted", "heldByJobs")},
         "problems": [c["message"] for c in [ready] * (ready["status"] != "True") + troubles],
     }
 
@@ -56,6 +75,7 @@ def _pool_summary(pool: Json) -> Json:
 def _headline(pool: Json) -> str:
     amounts = [
         f"{name} {pool['allocated'][name]} of {capacity} allocated, {pool['wanted'][name]} wanted"
+        + (f", {pool['heldByJobs'][name]} held by Jobs" if pool["heldByJobs"] else "")
         for name, capacity in pool["capacity"].items()
     ]
     return f" ({pool['state']}){': ' if amounts else ''}{'; '.join(amounts)}"

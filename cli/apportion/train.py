@@ -1,4 +1,4 @@
-"""`apportion train`: learn from the transition log, and store each judged candidate as a ScalingModel."""
+"""`apportion train`: learn from the store, and store each candidate as a model."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,12 +8,21 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from apportion.models import gain_share
-from apportion.resources import ModelsByApp, StoredModel, find_resource, key_of, list_models, list_resources
+from apportion.resources import (
+    ModelsByApp,
+    StoredModel,
+    find_resource,
+    key_of,
+    list_models,
+    list_resources,
+    no_such_pool,
+)
 from apportion.terminal import console, print_json, show, table
+from apportion.train_routers import RoutingOptions, train_routers
 from apportion_controller.kube import Json, Kube
 from apportion_controller.objects import Custom
 from apportion_controller.registry import Registry
-from apportion_controller.store.log import TransitionLog
+from apportion_controller.store.log import Store
 from apportion_models.decider import timing_of
 from apportion_models.errors import InputError
 from apportion_models.learned import succession
@@ -38,10 +47,15 @@ class Selection:
 
 
 def run_training(
-    kubeconfig: Path | None, store_url: str, selection: Selection, options: Options, dry_run: bool, as_json: bool
+    kubeconfig: Path | None,
+    store_url: str,
+    selection: Selection,
+    options: Options,
+    routing: RoutingOptions,
+    as_json: bool,
 ) -> None:
-    errors = console(stderr=True)
-    with closing(TransitionLog(store_url, create=False, copy=True)) as store:
+    errors, dry_run = console(stderr=True), routing.dry_run
+    with closing(Store(store_url, create=False, copy=True)) as store:
         kube = Kube(kubeconfig)
         pools = {
             found["metadata"]["name"]: Custom.parse(CapacityPoolSpec, found).spec
@@ -54,26 +68,26 @@ def run_training(
             logs = _logs(kube, store, members, list_models(kube, selection.namespace))
             results = train_pool(logs, options, lambda step: errors.print(f"{step}."))
             outcomes += _stored(None if dry_run else kube, selection.namespace, results, pool.promotion == "Automatic")
+        whole_pools = not (selection.namespace or selection.app)
+        chosen = {name: pool for name, pool in pools.items() if pool and selection.pool in (None, name)}
+        routers = train_routers(kube, store, chosen, routing) if whole_pools else []
     if not dry_run:
         _prune(kube, selection)
 
     outcomes.sort(key=lambda outcome: (outcome["namespace"], outcome["app"]))
-    trained = any(outcome["evidence"] for outcome in outcomes)
+    named = {f"{outcome['namespace']}/{outcome['app']}": outcome for outcome in outcomes}
+    named |= {f"Jobs of {outcome['pool']}": outcome for outcome in routers}
+    trained = any(outcome["outcome"] != "Skipped" for outcome in named.values())
     if as_json:
-        print_json({"apps": outcomes})
+        print_json({"apps": outcomes, "routers": routers})
     elif trained:
-        rows = table("App", "Outcome", "Model", "Why")
-        for outcome in outcomes:
-            rows.add_row(
-                f"{outcome['namespace']}/{outcome['app']}",
-                outcome["outcome"],
-                outcome["model"] or "-",
-                outcome["message"],
-            )
+        rows = table("For", "Outcome", "Model", "Why")
+        for name, outcome in named.items():
+            rows.add_row(name, outcome["outcome"], outcome["model"] or "-", outcome["message"])
         show(rows)
     if not trained:
-        causes = "".join(f"\n{outcome['namespace']}/{outcome['app']}: {outcome['message']}" for outcome in outcomes)
-        raise InputError(f"No model was trained.{causes or ' No ManagedApp matches.'}")
+        causes = "".join(f"\n{name}: {outcome['message']}" for name, outcome in named.items())
+        raise InputError(f"No model was trained.{causes or ' No ManagedApp or PlacementSite matches.'}")
 
 
 def _outcome(key: str, outcome: str, message: str, **facts: object) -> Json:
@@ -93,7 +107,7 @@ def _subjects(
 ) -> tuple[dict[str, list[Subject]], list[Json]]:
     """The apps to train for, by pool, and the outcomes of those that cannot be."""
     if selection.pool is not None and selection.pool not in pools:
-        raise InputError(f"There is no CapacityPool {selection.pool}. The pools are: {', '.join(pools) or 'none'}.")
+        raise no_such_pool(selection.pool, pools)
     if selection.app:
         bodies = [find_resource(kube, "ManagedApp", selection.app, selection.namespace)]
     else:
@@ -121,7 +135,7 @@ def _subjects(
     return subjects, skipped
 
 
-def _logs(kube: Kube, store: TransitionLog, subjects: list[Subject], models: ModelsByApp) -> Iterator[AppLog]:
+def _logs(kube: Kube, store: Store, subjects: list[Subject], models: ModelsByApp) -> Iterator[AppLog]:
     for subject in subjects:
         namespace, _, name = subject.key.partition("/")
         log = read_log(subject, store.read(namespace=namespace, app=name))
@@ -150,7 +164,7 @@ def _stored(
         spec, name, promote = spec_of(result), None, result.passed and automatic and kube is not None
         if kube:
             others = [model.entry for model in models[key]]
-            name = Registry(kube).create(key.partition("/")[0], spec, others, promote=promote).name
+            name = Registry(kube).create(key.partition("/")[0], spec.app_ref.name, spec, others, promote=promote).name
         gain = gain_share(spec.evidence)
         message = f"In the twin it costs {abs(gain):.1%} {'less' if gain > 0 else 'more'} than {result.incumbent}"
         yield _outcome(

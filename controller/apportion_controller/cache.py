@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from apportion_controller.kube import Json, Kube
+from apportion_controller.jobs import BatchJob
+from apportion_controller.kube import ApiError, Json, Kube
 from apportion_controller.objects import Autoscaler, Custom, Node, Pod, Scalable, parse_model
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.routing import POOL_LABEL, PlacementSiteSpec, RoutingModelSpec
 
 Record = TypeVar("Record")
 # Namespace ("" if there is none) and name.
@@ -31,8 +33,11 @@ def _key_and_version(body: Json) -> tuple[Key, int]:
 class Table(Generic[Record]):
     """One kind's objects. Watches, lists and our own writes race, and the highest resourceVersion wins."""
 
-    def __init__(self, api_version: str, plural: str, parse: Callable[[Json], Record | None]) -> None:
-        self.api_version, self.plural = api_version, plural
+    def __init__(self, api_version: str, plural: str, parse: Callable[[Json], Record | None], label: str = "") -> None:
+        """With `label`, only the objects that have it."""
+        self.api_version, self.plural, self.label = api_version, plural, label
+        self.listeners: dict[str, Callable[[Record, bool], None]] = {}
+        """Told of each change, and whether it is a deletion."""
         self._parse = parse
         self._lock = threading.Lock()
         self._records: dict[Key, Record] = {}
@@ -46,11 +51,23 @@ class Table(Generic[Record]):
         with self._lock:
             return dict(self._records)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._records = {}
+
     def get(self, namespace: str, name: str) -> Record | None:
         return self._records.get((namespace, name))
 
     def observe(self, body: Json, *, deleted: bool = False) -> None:
-        self.put(*_key_and_version(body), None if deleted else self._parse(body))
+        record = self._parse(body) if self.listeners or not deleted else None
+        if not deleted:
+            self.put(*_key_and_version(body), record)
+        # In between, so that a listener hears of an object's end before anyone can find it missing.
+        for listener in list(self.listeners.values()):
+            if record is not None:
+                listener(record, deleted)
+        if deleted:
+            self.put(*_key_and_version(body), None)
 
     def put(self, key: Key, version: int, record: Record | None) -> None:
         with self._lock:
@@ -64,7 +81,7 @@ class Table(Generic[Record]):
 
     def relist(self, kube: Kube) -> None:
         """Load everything, and drop what was deleted while a watch was down, which kopf does not report."""
-        for page in kube.pages(self.path()):
+        for page in kube.pages(self.path(), {"labelSelector": self.label} if self.label else {}):
             version = int(page["metadata"]["resourceVersion"])
             for body in page["items"]:
                 self.put(_key_and_version(body)[0], version, self._parse(body))
@@ -94,11 +111,42 @@ class Cache:
             ("apps/v1", "Deployment"): Table("apps/v1", "deployments", Scalable.parse),
             ("apps/v1", "StatefulSet"): Table("apps/v1", "statefulsets", Scalable.parse),
         }
+        self.sites: Table[Custom[PlacementSiteSpec]] = Table(
+            API_VERSION, "placementsites", partial(Custom.parse, PlacementSiteSpec)
+        )
+        self.routing_models: Table[Custom[RoutingModelSpec]] = Table(
+            API_VERSION, "routingmodels", partial(Custom.parse, RoutingModelSpec)
+        )
+        self.jobs = Table("batch/v1", "jobs", BatchJob.parse, POOL_LABEL)
+        self.routing_tables: list[Table[Any]] = [self.routing_models, self.sites, self.jobs]
+
+    def forget_routing(self) -> None:
+        for table in self.routing_tables:
+            table.clear()
+        self.routing_tables = []
 
     @property
     def tables(self) -> list[Table[Any]]:
         others: list[Table[Any]] = [self.pods, self.nodes, self.namespace_labels, self.autoscalers]
-        return [self.pools, self.curves, self.apps, self.models, *others, *self.workloads.values()]
+        return [
+            self.pools,
+            self.curves,
+            self.apps,
+            self.models,
+            *others,
+            *self.workloads.values(),
+            *self.routing_tables,
+        ]
 
     def table_of(self, resource: Custom[Any]) -> Table[Any]:
         return next(table for table in self.tables if table.plural == f"{resource.kind.lower()}s")
+
+    def is_current(self, kube: Kube, resource: Custom[Any]) -> bool:
+        """Ask the API server, since a watch may have missed a deletion, a suspend or a switch to Shadow."""
+        try:
+            metadata = kube.get(self.table_of(resource).path(resource.namespace, resource.name))["metadata"]
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
+        return bool((metadata["uid"], metadata["generation"]) == (resource.uid, resource.generation))

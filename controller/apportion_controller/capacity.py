@@ -34,10 +34,25 @@ def node_problem(cache: Cache, pool: Custom[CapacityPoolSpec]) -> Problem | None
     return None
 
 
+def sites_outside(cache: Cache, pool: str, spec: CapacityPoolSpec) -> set[str]:
+    """The pool's sites that have nodes, and none that its nodeSelector picks."""
+    if spec.node_selector is None:
+        return set()
+    nodes, outside = cache.nodes.snapshot(), set()
+    own = _selected(spec, nodes)
+    for site in cache.sites.snapshot().values():
+        if site.spec and site.pool == pool:
+            labels = (site.spec.node_labels or {}).items()
+            names = {name for (_, name), node in nodes.items() if labels <= node.labels.items()}
+            if names and not names & own.keys():
+                outside.add(site.name)
+    return outside
+
+
 def capacity_of(
     spec: CapacityPoolSpec, nodes: Mapping[Key, Node], pods: Mapping[Key, Pod], members: Collection[Key]
 ) -> Resources:
-    """`members` are the pods of the pool's own apps."""
+    """`members` are the pods of the pool's own apps and routed Jobs."""
     if spec.capacity is not None:
         return spec.capacity
     selected = _selected(spec, nodes)

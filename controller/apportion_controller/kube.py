@@ -67,9 +67,9 @@ class Kube:
     def get(self, path: str, query: Mapping[str, object] | None = None) -> Json:
         return self._call("GET", path, query or {})
 
-    def pages(self, path: str) -> Iterator[Json]:
+    def pages(self, path: str, selectors: Mapping[str, str] | None = None) -> Iterator[Json]:
         """A list in pieces, all from one moment."""
-        query: dict[str, object] = {"limit": PAGE_SIZE}
+        query: dict[str, object] = {"limit": PAGE_SIZE, **(selectors or {})}
         while True:
             yield (page := self.get(path, query))
             if not (token := page["metadata"].get("continue")):

@@ -5,31 +5,28 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from functools import lru_cache
-from typing import Generic, Self, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 from pydantic import ValidationError
 
 from apportion_controller.kube import Json
 from apportion_models.learned.succession import Entry
+from apportion_models.routing.needs import Taint
+from apportion_models.specs import API_VERSION
 from apportion_models.specs.base import Spec, describe_errors
 from apportion_models.specs.model import ScalingModelSpec
-from apportion_models.units import Resources, parse_resources
+from apportion_models.units import Resources, parse_resources, seconds_of
 
 SpecType = TypeVar("SpecType", bound=Spec)
 # A workload within its namespace: kind and name.
 TargetName = tuple[str, str]
 
 
-def _seconds(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp).timestamp()
-
-
-def _true_since(body: Json, condition_type: str) -> float | None:
+def true_since(body: Json, condition_type: str) -> float | None:
     for condition in body.get("status", {}).get("conditions") or ():
         if condition["type"] == condition_type and condition["status"] == "True":
-            return _seconds(condition.get("lastTransitionTime") or body["metadata"]["creationTimestamp"])
+            return seconds_of(condition.get("lastTransitionTime") or body["metadata"]["creationTimestamp"])
     return None
 
 
@@ -84,8 +81,8 @@ class Pod:
             labels=labels,
             node=body["spec"].get("nodeName"),
             size=pod_size(body["spec"]),
-            created=_seconds(metadata["creationTimestamp"]),
-            ready_since=_true_since(body, "Ready"),
+            created=seconds_of(metadata["creationTimestamp"]),
+            ready_since=true_since(body, "Ready"),
             restarted=any(container["restartCount"] for container in status.get("containerStatuses") or ()),
             terminating="deletionTimestamp" in metadata,
             images=sys.intern(" ".join(sorted(container.get("image", "") for container in body["spec"]["containers"]))),
@@ -107,13 +104,17 @@ class Node:
     labels: Mapping[str, str]
     allocatable: Resources
     takes_pods: bool
+    taints: tuple[Taint, ...] = ()
+    addresses: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, body: Json) -> Self:
         return cls(
             body["metadata"].get("labels") or {},
             parse_resources(body.get("status", {}).get("allocatable") or {}),
-            _true_since(body, "Ready") is not None and not body["spec"].get("unschedulable"),
+            true_since(body, "Ready") is not None and not body["spec"].get("unschedulable"),
+            tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in body["spec"].get("taints") or ()),
+            tuple(entry["address"] for entry in body.get("status", {}).get("addresses") or ()),
         )
 
 
@@ -135,6 +136,8 @@ class Autoscaler:
 class Custom(Generic[SpecType]):
     """One of our own resources."""
 
+    api_version: ClassVar[str] = API_VERSION
+
     kind: str
     namespace: str
     name: str
@@ -142,7 +145,7 @@ class Custom(Generic[SpecType]):
     generation: int
     created: str
     pool: str | None
-    """For a ManagedApp, the pool that it names, even if its spec is otherwise unreadable."""
+    """The pool that it names, if any, even if its spec is otherwise unreadable."""
     spec: SpecType | None
     spec_error: str
     status: Json

@@ -15,6 +15,7 @@ from apportion_models.observation import STARTUP_SAMPLE, App, Problem, Workload,
 from apportion_models.sla import Curve
 from apportion_models.specs.app import ManagedAppSpec, Metrics
 from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.routing import ROUTED_POD_LABEL
 from apportion_models.units import Resources
 
 # A pod that took longer than this most likely lost its readiness later and regained it.
@@ -41,6 +42,10 @@ def invalid_spec(kind: str, name: str, error: str) -> Problem:
     return Problem("InvalidSpec", f"{kind} {name} is invalid: {error}. Check that the CRDs match this operator.")
 
 
+def not_admitted(namespace: str, pool: str) -> Problem:
+    return Problem("NamespaceNotAdmitted", f"Namespace {namespace} matches none of the tenants of CapacityPool {pool}.")
+
+
 class Observer:
     def __init__(self, cache: Cache, targets: Targets) -> None:
         self._cache, self._targets = cache, targets
@@ -58,6 +63,7 @@ class Observer:
         self._last = {member.resource.uid: member for member in members}
 
         own_pods = {(member.resource.namespace, pod.name) for member in members for pod in member.pods}
+        own_pods.update(key for key, pod in pods.items() if pod.labels.get(ROUTED_POD_LABEL) == pool.name)
         capacity = capacity_of(spec, self._cache.nodes.snapshot(), pods, own_pods)
         pool_problem = node_problem(self._cache, pool)
         for position, member in enumerate(members):
@@ -71,10 +77,7 @@ class Observer:
             return invalid_spec(resource.kind, resource.name, resource.spec_error)
         tenant = pool.tenant_for(self._cache.namespace_labels.get("", namespace) or {})
         if tenant is None:
-            return Problem(
-                "NamespaceNotAdmitted",
-                f"Namespace {namespace} matches none of the tenants of CapacityPool {spec.pool_ref.name}.",
-            )
+            return not_admitted(namespace, spec.pool_ref.name)
         ref = spec.scale_target_ref
         name = (ref.kind, ref.name)
         if (owner := index.owners[namespace, name]) != resource.name:

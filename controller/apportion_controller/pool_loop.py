@@ -1,23 +1,20 @@
 """One pool's control loop: observe, decide and guard, act, record."""
 
-import logging
-import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from apportion_controller.cache import Cache
-from apportion_controller.kube import ApiError, Kube
+from apportion_controller.kube import ApiError
+from apportion_controller.loop import Loop
 from apportion_controller.metrics.reader import MetricsReader
 from apportion_controller.objects import Custom
 from apportion_controller.observe import Observer, PoolView
-from apportion_controller.reporter import Reporter
+from apportion_controller.routing.books import Allotment, Books
+from apportion_controller.services import Services
 from apportion_controller.shelf import Shelf
 from apportion_controller.status import app_status, pool_status, refused_status, scale_change
-from apportion_controller.store.log import StoreError, TransitionLog
+from apportion_controller.store.database import StoreError
 from apportion_controller.targets import Targets
-from apportion_controller.telemetry import Telemetry
 from apportion_models.decider import Decider, timing_of
 from apportion_models.decision import Decision, PoolDecision
 from apportion_models.observation import Problem
@@ -26,31 +23,11 @@ from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.status import ScaleChange
 from apportion_models.transitions import TransitionTracker
 
-log = logging.getLogger(__name__)
 
-# A loop that has not finished a tick in this many intervals, or this long if that is more, is stuck.
-STUCK_INTERVALS = 10
-STUCK_SECONDS = 180
-
-
-@dataclass(frozen=True)
-class Services:
-    """What all loops share."""
-
-    kube: Kube
-    cache: Cache
-    reporter: Reporter
-    store: TransitionLog
-    telemetry: Telemetry
-
-
-class PoolLoop(threading.Thread):
-    """A thread for each pool, so that one slow Prometheus delays no other pool."""
-
+class PoolLoop(Loop):
     def __init__(self, pool: str, spec: CapacityPoolSpec, services: Services) -> None:
-        super().__init__(name=f"pool-{pool}", daemon=True)
-        self.stopping = threading.Event()
-        self._pool, self._services = pool, services
+        super().__init__("pool", pool, services)
+        self.books = Books(pool, services.cache)
         self._targets = Targets(services.kube, services.cache)
         self._observer = Observer(services.cache, self._targets)
         self._shelf = Shelf(services.kube, services.cache)
@@ -59,29 +36,13 @@ class PoolLoop(threading.Thread):
         self._tracker = TransitionTracker(pool)
         self._unreported: dict[str, ScaleChange] = {}
         self._store_failure: Problem | None = None
-        self._last_finished = time.monotonic()
 
-    @property
-    def stuck(self) -> bool:
-        patience = max(STUCK_INTERVALS * self._decider.timing.interval_seconds, STUCK_SECONDS)
-        return time.monotonic() - self._last_finished > patience
+    def step(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
+        with self._services.telemetry.tick_seconds.labels(self._pool).time():
+            self._tick(pool, spec, now)
 
-    def run(self) -> None:
-        telemetry = self._services.telemetry
-        started = time.monotonic()
-        while not self.stopping.is_set():
-            pool = self._services.cache.pools.get("", self._pool)
-            if pool and pool.spec:
-                try:
-                    with telemetry.tick_seconds.labels(self._pool).time():
-                        self._tick(pool, pool.spec, time.time())
-                except Exception:
-                    telemetry.tick_errors.labels(self._pool).inc()
-                    log.exception("The tick of pool %s failed", self._pool)
-            self._last_finished = time.monotonic()
-            started = max(started + self._decider.timing.interval_seconds, self._last_finished)
-            self.stopping.wait(started - self._last_finished)
-        telemetry.latest.pop(self._pool, None)
+    def close(self) -> None:
+        self._services.telemetry.latest.pop(self._pool, None)
         self._reader.close()
 
     def _tick(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
@@ -93,7 +54,9 @@ class PoolLoop(threading.Thread):
 
         view = self._observer.observe(pool, spec)
         apps = self._shelf.attach(spec, self._reader.read(spec, view.members, now))
-        outcome = self._decider.decide(spec, view.capacity, apps, now)
+        with self.books.lock:
+            outcome = self._decider.decide(spec, view.capacity, apps, now, self.books.holdings(spec).by_namespace)
+            self.books.allotment = Allotment(pool.generation, outcome, view.problem)
         self._services.telemetry.latest[self._pool] = outcome
         resources = {member.app.key: member.resource for member in view.members}
         writes = self._act(pool, outcome, resources, now)
@@ -122,7 +85,7 @@ class PoolLoop(threading.Thread):
 
     def _scale(self, pool: Custom[Any], resource: Custom[ManagedAppSpec], decision: Decision, now: float) -> bool:
         services = self._services
-        if self.stopping.is_set() or not (self._is_current(pool) and self._is_current(resource)):
+        if self.stopping.is_set() or not all(services.cache.is_current(services.kube, r) for r in (pool, resource)):
             return False
         if decision.granted == 0:
             # Noted first: after a crash between the two writes, our zero would look like someone else's.
@@ -135,17 +98,6 @@ class PoolLoop(threading.Thread):
         services.telemetry.scale_changes.labels(self._pool, direction.lower()).inc()
         services.reporter.event(resource, f"Scaled{direction}", change.reason, now)
         return True
-
-    def _is_current(self, resource: Custom[Any]) -> bool:
-        """Ask the API server, since the cache may have missed a deletion, a suspend or a switch to Shadow."""
-        table = self._services.cache.table_of(resource)
-        try:
-            metadata = self._services.kube.get(table.path(resource.namespace, resource.name))["metadata"]
-        except ApiError as error:
-            if error.status == 404:
-                return False
-            raise
-        return bool((metadata["uid"], metadata["generation"]) == (resource.uid, resource.generation))
 
     def _log(self, outcome: PoolDecision, writes: Mapping[str, bool | Problem], now: float) -> None:
         written = {d.app.key: d.granted for d in outcome.decisions if writes.get(d.app.key) is True}
@@ -175,9 +127,8 @@ class PoolLoop(threading.Thread):
             holds.labels(self._pool, problem.reason).inc()
         unreachable = next((problem for problem in problems if problem.reason == "PrometheusUnreachable"), None)
         apps = len(view.members) + len(view.refused)
-        reporter.report(
-            pool, pool_status(outcome, apps, spec.suspend, view.problem or unreachable, self._store_failure), now
-        )
+        troubles = view.problem or unreachable, self._store_failure or self.books.store_failure
+        reporter.report(pool, pool_status(outcome, apps, spec.suspend, *troubles, self.books.model_condition), now)
 
         resources = {member.app.key: member.resource for member in view.members}
         # Status that does not fit into this tick waits for the next, so that it never delays a decision.

@@ -4,11 +4,11 @@ import logging
 from typing import Any
 
 from apportion_controller.cache import Cache, api_path
+from apportion_controller.jobs import BatchJob
 from apportion_controller.kube import FIELD_MANAGER, ApiError, Json, Kube
 from apportion_controller.objects import Custom
-from apportion_controller.status import timestamp
-from apportion_models.specs import API_VERSION
 from apportion_models.specs.status import Status
+from apportion_models.units import timestamp
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 _EVIDENCE = ("reason", "readings", "decision")
 MAX_EVENT_CHARACTERS = 1024
 # Reasons for a model not to decide that are no cause for a warning.
-_CHOSEN = ("WarmingUp", "PinnedToQueueing", "PolicyQueueing")
+_CHOSEN = ("WarmingUp", "PinnedToQueueing", "PinnedToHandIndex", "PolicyQueueing")
+_GOOD_WHEN_TRUE = ("Ready", "ModelActive", "RoutingModelActive", "LoadFresh")
 
 
 def stamped(resource: Custom[Any], status: Status, now: float) -> Json:
@@ -70,18 +71,27 @@ class Reporter:
         before = {(c["type"], c["status"], c["reason"]) for c in resource.status.get("conditions", ())}
         for condition in new["conditions"]:
             kind, status, reason = condition["type"], condition["status"], condition["reason"]
-            healthy = (kind, status) in (("Ready", "True"), ("ModelActive", "True")) or reason in _CHOSEN
+            healthy = (kind in _GOOD_WHEN_TRUE and status == "True") or reason in _CHOSEN
             # Stalled repeats Ready, and the others come and go with ordinary scaling and traffic.
             routine = kind in ("Stalled", "Limited", "FailuresVisible", "BucketsFit") or (
-                healthy and resource.kind in ("SLACurve", "ScalingModel")
+                healthy and resource.kind in ("SLACurve", "ScalingModel", "RoutingModel")
             )
             if not routine and (kind, status, reason) not in before:
                 self.event(resource, reason, condition["message"], now, warning=not healthy)
 
-    def event(self, resource: Custom[Any], reason: str, message: str, now: float, *, warning: bool = False) -> None:
+    def event(
+        self, resource: Custom[Any] | BatchJob, reason: str, message: str, now: float, *, warning: bool = False
+    ) -> None:
         level = logging.WARNING if warning else logging.INFO
-        log.log(level, "%s %s: %s: %s", resource.kind, resource.key.lstrip("/"), reason, message)
-        subject = {"apiVersion": API_VERSION, "kind": resource.kind, "name": resource.name, "uid": resource.uid}
+        log.log(
+            level, "%s %s: %s: %s", resource.kind, f"{resource.namespace}/{resource.name}".lstrip("/"), reason, message
+        )
+        subject = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "name": resource.name,
+            "uid": resource.uid,
+        }
         event = {
             "metadata": {"generateName": f"{resource.name[:200].rstrip('.-')}-"},
             "involvedObject": subject | {"namespace": resource.namespace},

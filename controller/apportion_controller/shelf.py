@@ -10,7 +10,7 @@ from apportion_controller.cache import Cache
 from apportion_controller.kube import Kube
 from apportion_controller.objects import Custom, model_entry
 from apportion_controller.registry import Registry
-from apportion_controller.status import condition, readiness, timestamp
+from apportion_controller.status import condition, readiness
 from apportion_models.decider import timing_of
 from apportion_models.decision import Decision
 from apportion_models.learned import succession
@@ -21,6 +21,7 @@ from apportion_models.observation import App, Problem
 from apportion_models.specs.model import NO_MODEL, ScalingModelSpec
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.status import Condition, Demotion, ScalingModelStatus
+from apportion_models.units import timestamp
 from apportion_models.valuation import queueing_model_of
 
 _PHASES = {"Demoted": "Demoted", "ModelCorrupt": "Invalid", "UnknownFormat": "Invalid"} | dict.fromkeys(

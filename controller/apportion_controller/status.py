@@ -1,7 +1,6 @@
 """Describe decisions and problems as status. Pure: writing it is the reporter's job."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from apportion_models.specs.status import (
     Readings,
     ScaleChange,
 )
-from apportion_models.units import Resources, format_amount
+from apportion_models.units import Resources, format_amount, timestamp
 
 CURVE_POINTS = 16
 # These will not pass until someone changes a resource, so `kubectl wait` and Flux should stop waiting.
@@ -33,10 +32,6 @@ _STALLING = {
     "RivalAutoscaler",
     "TargetNotScalable",
 }
-
-
-def timestamp(now: float) -> str:
-    return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _rounded(value: float | None) -> float | None:
@@ -146,7 +141,12 @@ def _decision_status(decision: Decision, now: float) -> DecisionStatus:
 
 
 def pool_status(
-    outcome: PoolDecision, apps: int, suspended: bool, problem: Problem | None, store_failure: Problem | None
+    outcome: PoolDecision,
+    apps: int,
+    suspended: bool,
+    problem: Problem | None,
+    store_failure: Problem | None,
+    routing: Condition | None,
 ) -> CapacityPoolStatus:
     if suspended:
         conditions = readiness(problem, "Suspended", "spec.suspend is true, so no workload is being scaled.")
@@ -159,10 +159,11 @@ def pool_status(
         conditions.append(condition("Logging", False, store_failure))
     capacity, allocated = _quantities(outcome.capacity), _quantities(outcome.allocated)
     return CapacityPoolStatus(
-        conditions=conditions,
+        conditions=conditions + ([routing] if routing else []),
         capacity=capacity,
         allocated=allocated,
         wanted=_quantities(outcome.wanted),
+        held_by_jobs=_quantities(outcome.held_by_jobs) if any(outcome.held_by_jobs.values()) else None,
         apps=apps,
         summary=", ".join(f"{name} {allocated[name]}/{capacity[name]}" for name in capacity),
     )

@@ -28,6 +28,9 @@ class Telemetry(Collector):
         registry = self.registry = CollectorRegistry()
         # Gauges are drawn from each pool's last decision, so that a deleted app's series end with it.
         self.latest: dict[str, PoolDecision] = {}
+        self.waiting_jobs: dict[str, int] = {}
+        self.sites: dict[str, dict[str, tuple[float, int]]] = {}
+        """By pool and site: its index and its running Jobs."""
         registry.register(self)
         ProcessCollector(registry=registry)
 
@@ -45,6 +48,8 @@ class Telemetry(Collector):
         self.holds = counter("holds", "Times that an app was left as it is because of a problem.", "reason")
         self.scale_changes = counter("scale_changes", "Replica counts written.", "direction")
         self.transitions = counter("transitions", "Transitions, by whether the store took them.", "outcome")
+        self.routed_jobs = counter("jobs_routed", "Jobs released.", "site")
+        self.lost_jobs = counter("job_decisions_lost", "Routing decisions that were dropped while the store was away.")
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         latest = dict(self.latest)
@@ -61,4 +66,14 @@ class Telemetry(Collector):
             for pool, outcome in latest.items():
                 for resource, amount in getattr(outcome, name).items():
                     gauge.add_metric([pool, resource], amount / 1000 if resource == "cpu" else amount)
+            yield gauge
+        waiting = GaugeMetricFamily("apportion_jobs_waiting", "Jobs that have not been routed yet.", labels=["pool"])
+        for pool, count in dict(self.waiting_jobs).items():
+            waiting.add_metric([pool], count)
+        yield waiting
+        for position, name in enumerate(("index", "running_jobs")):
+            gauge = GaugeMetricFamily(f"apportion_site_{name}", "As in the site's status.", labels=["pool", "site"])
+            for pool, sites in dict(self.sites).items():
+                for site, figures in sites.items():
+                    gauge.add_metric([pool, site], figures[position])
             yield gauge

@@ -34,10 +34,11 @@ async def watch(kube: Kube, cache: Cache) -> None:
         async def on_event(event: kopf.RawEvent, **_: Any) -> None:
             table.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
 
+    settings = kopf.OperatorSettings()
     for table in cache.tables:
         feed(table)
-
-    settings = kopf.OperatorSettings()
+        if table.label:
+            settings.watching.label_selectors[table.api_version, table.plural] = table.label
     settings.posting.enabled = False
     settings.scanning.disabled = True  # Else kopf needs the right to list CRDs.
     # Without an identity kopf looks up the user's name, and the image's user has none.

@@ -1,10 +1,10 @@
-"""Follow the Ready pods of an app, so that load reaches them without a Service."""
+"""Where load goes in a cluster: to an app's Ready pods, without a Service, or to the API server as Jobs."""
 
 import json
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import urllib3
 from kubernetes import client, config
 
 from apportion_loadgen.generator import Targets
+from apportion_loadgen.workloads import Json
 from apportion_models.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -20,8 +21,7 @@ POLL_SECONDS = 0.5
 _FAILURES = (client.ApiException, urllib3.exceptions.HTTPError)
 
 
-@contextmanager
-def ready_pods(kubeconfig: Path | None, namespace: str, selector: str, port: int) -> Iterator[Targets]:
+def _log_in(kubeconfig: Path | None) -> client.ApiClient:
     """Without `kubeconfig`, uses $KUBECONFIG or else the ServiceAccount of the pod that it runs in."""
     configuration = client.Configuration()
     try:
@@ -31,7 +31,28 @@ def ready_pods(kubeconfig: Path | None, namespace: str, selector: str, port: int
             config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
     except config.ConfigException as error:
         raise InputError(f"Cannot log in: {error} Name a working file with --kubeconfig.") from error
-    api = client.CoreV1Api(client.ApiClient(configuration))
+    return client.ApiClient(configuration)
+
+
+def job_creator(kubeconfig: Path | None) -> Callable[[Json], None]:
+    api = client.CustomObjectsApi(_log_in(kubeconfig))  # It takes any kind as plain JSON.
+
+    def create(job: Json) -> None:
+        try:
+            api.create_namespaced_custom_object(
+                "batch", "v1", job["metadata"]["namespace"], "jobs", job, _request_timeout=10
+            )
+        except _FAILURES as error:
+            raise InputError(
+                f"Cannot create Job {job['metadata']['name']}: {getattr(error, 'reason', error)}."
+            ) from error
+
+    return create
+
+
+@contextmanager
+def ready_pods(kubeconfig: Path | None, namespace: str, selector: str, port: int) -> Iterator[Targets]:
+    api = client.CoreV1Api(_log_in(kubeconfig))
 
     def fetch() -> list[str]:
         reply = api.list_namespaced_pod(namespace, label_selector=selector, _preload_content=False, _request_timeout=5)

@@ -1,7 +1,10 @@
 """Manifests for sample workloads. They run unchanged on the local cluster and on a real one."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from apportion_models.specs.routing import CLASS_LABEL, POOL_LABEL
 
 Json = dict[str, Any]
 
@@ -9,23 +12,27 @@ IMAGE = "apportion:dev"
 PORT = 8080
 
 
-def workload(
-    namespace: str, name: str, replicas: int, container: Json, *, cpu: str = "1", kind: str = "Deployment"
-) -> Json:
-    """A Deployment or StatefulSet whose pods have the label app=NAME and pass the restricted Pod Security level."""
-    labels = {"app": name}
+def _pod(container: Json, cpu: str) -> Json:
+    """It passes the restricted Pod Security level."""
     defaults = {
         "name": "main",
         "image": IMAGE,
         "resources": {"requests": {"cpu": cpu}},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
-    pod = {
+    return {
         "automountServiceAccountToken": False,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "terminationGracePeriodSeconds": 5,
         "containers": [defaults | container],
     }
+
+
+def workload(
+    namespace: str, name: str, replicas: int, container: Json, *, cpu: str = "1", kind: str = "Deployment"
+) -> Json:
+    """A Deployment or StatefulSet whose pods have the label app=NAME."""
+    labels, pod = {"app": name}, _pod(container, cpu)
     spec = {
         "replicas": replicas,
         "selector": {"matchLabels": labels},
@@ -52,3 +59,37 @@ def web_container(options: Sequence[str] = (), startup_seconds: int = 2) -> Json
 def batch_container() -> Json:
     # A container's first process ignores SIGTERM unless it asks for it.
     return {"command": ["sh", "-c", "trap exit TERM; sleep 86400 & wait"]}
+
+
+def sample_job(
+    namespace: str,
+    name: str,
+    pool: str,
+    job_class: str,
+    seconds: float,
+    slowdowns: Mapping[str, float] | None = None,
+    *,
+    cpu: str = "10m",
+) -> Json:
+    """A Job that asks to be routed. It sleeps, and for longer on the nodes that `slowdowns` names."""
+    cases = "".join(
+        f"{shlex.quote(node)}) work={seconds * slower:.3f};; " for node, slower in (slowdowns or {}).items()
+    )
+    container = {
+        "command": [
+            "sh",
+            "-c",
+            f'trap exit TERM; case "$NODE" in {cases}*) work={seconds:.3f};; esac; sleep $work & wait',
+        ],
+        "env": [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
+    }
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "namespace": namespace, "labels": {POOL_LABEL: pool, CLASS_LABEL: job_class}},
+        "spec": {
+            "suspend": True,
+            "backoffLimit": 0,
+            "template": {"spec": _pod(container, cpu) | {"restartPolicy": "Never"}},
+        },
+    }

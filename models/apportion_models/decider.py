@@ -1,7 +1,7 @@
 """Decide and guard one pool's tick. Everything that makes replica decisions goes through here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -80,13 +80,23 @@ class Decider:
         self._valuation = Valuation(timing)
         self._memories: dict[str, _AppMemory] = {}
 
-    def decide(self, pool: CapacityPoolSpec, capacity: Resources, apps: Sequence[App], now: float) -> PoolDecision:
+    def decide(
+        self,
+        pool: CapacityPoolSpec,
+        capacity: Resources,
+        apps: Sequence[App],
+        now: float,
+        jobs: Mapping[str, Resources] | None = None,
+    ) -> PoolDecision:
+        """`jobs` is what routed Jobs hold, by namespace."""
+        jobs = jobs or {}
+        held = {name: sum(size.get(name, 0) for size in jobs.values()) for name in capacity}
         # Sorted, so that the order in which apps arrived cannot break a tie.
         apps = sorted(apps, key=lambda app: app.key)
         known = [(app, self._memories.get(app.identity) or _AppMemory(AppIntake(self.timing))) for app in apps]
         self._memories = {app.identity: memory for app, memory in known}
         if not apps:
-            return PoolDecision([], capacity)
+            return PoolDecision([], capacity, held)
 
         trusts = [memory.intake.assess(app, now) for app, memory in known]
         rows, facts = [], []
@@ -124,7 +134,7 @@ class Decider:
             kept=kept,
             futile=appraisal.futile,
         )
-        shares = share_pool(bids, Budget.of(capacity, apps), partial(_rate_limits, known, now))
+        shares = share_pool(bids, Budget.of(capacity, apps, jobs), partial(_rate_limits, known, now))
         squeezed, growth = (
             (np.minimum(current, shares.wanted) - shares.desired).tolist(),
             (shares.desired - current).tolist(),
@@ -164,7 +174,7 @@ class Decider:
                 )
             )
             memory.judge_model(decisions[-1], now)
-        return PoolDecision(decisions, capacity)
+        return PoolDecision(decisions, capacity, held)
 
 
 def _choose(app: App, memory: _AppMemory, net_values: Floats, learned: Floats) -> tuple[str, str, Alternative]:

@@ -1,5 +1,7 @@
 """A decision as a value. Status, events, metrics and the transition log all describe this one object."""
 
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -74,11 +76,17 @@ class Decision(NamedTuple):
     def current(self) -> int:
         return self.app.workload.replicas
 
+    def footprint(self, replicas: int) -> Resources:
+        """What its pods hold until it has reached this count, terminating and surge pods included."""
+        workload, growth = self.app.workload, max(replicas - self.current, 0)
+        return {name: workload.occupied.get(name, 0) + growth * size for name, size in workload.size.items()}
+
 
 @dataclass(frozen=True)
 class PoolDecision:
     decisions: list[Decision]
     capacity: Resources
+    held_by_jobs: Resources
 
     @cached_property
     def allocated(self) -> Resources:
@@ -87,6 +95,28 @@ class PoolDecision:
     @cached_property
     def wanted(self) -> Resources:
         return self._total([decision.wanted for decision in self.decisions])
+
+    @cached_property
+    def claimed(self) -> Resources:
+        """What no Job may take. An app that is short has first call on what Jobs give back, or they would starve it."""
+        total = Counter[str]()
+        for decision in self.decisions:
+            total.update(decision.footprint(decision.desired))
+        for decision in self.decisions:
+            if decision.controlled and decision.wanted > decision.desired and decision.limit is not Limit.TENANT_CAP:
+                size = decision.app.workload.size
+                fits = [(limit - total[name]) // size[name] for name, limit in self.capacity.items() if size.get(name)]
+                more = max(min([decision.wanted - decision.desired, *fits]), 0)
+                total.update({name: more * amount for name, amount in size.items()})
+        return total
+
+    @cached_property
+    def claimed_by_namespace(self) -> Mapping[str, Resources]:
+        totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for decision in self.decisions:
+            replicas = max(decision.desired, decision.wanted * decision.controlled)
+            totals[decision.app.namespace].update(decision.footprint(replicas))
+        return dict(totals)
 
     def _total(self, counts: list[int]) -> Resources:
         sizes = [decision.app.workload.size for decision in self.decisions]

@@ -1,7 +1,7 @@
 """The limits that bind every policy: the pool's capacity, and each tenant's caps."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,7 +26,8 @@ class Budget:
     pool_columns: int
 
     @classmethod
-    def of(cls, capacity: Resources, apps: Sequence[App]) -> Self:
+    def of(cls, capacity: Resources, apps: Sequence[App], jobs: Mapping[str, Resources]) -> Self:
+        """What routed Jobs hold, by namespace, is not there to share."""
         columns: list[tuple[str | None, str, int]] = [(None, resource, amount) for resource, amount in capacity.items()]
         capped = {app.namespace: app.tenant.max_resources for app in apps if app.tenant.max_resources}
         columns += [(namespace, *cap) for namespace, caps in capped.items() for cap in caps.items()]
@@ -38,9 +39,11 @@ class Budget:
             table *= np.array([[owner in (None, app.namespace) for owner, _, _ in columns] for app in apps])[..., None]
         surging = np.array([[max(workload.live - workload.replicas, 0)] for workload in workloads])
         sizes, occupied = table[..., 0], table[..., 1]
-        return cls(
-            np.array([amount for _, _, amount in columns], float), sizes, occupied, surging * sizes, len(capacity)
-        )
+        left = [
+            amount - sum(size.get(resource, 0) for namespace, size in jobs.items() if owner in (None, namespace))
+            for owner, resource, amount in columns
+        ]
+        return cls(np.array(left, float), sizes, occupied, surging * sizes, len(capacity))
 
     @property
     def has_tenant_caps(self) -> bool:

@@ -1,8 +1,9 @@
-"""Durations and Kubernetes quantities, in and out."""
+"""Times, durations and Kubernetes quantities, in and out."""
 
 import math
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 
@@ -34,6 +35,23 @@ def format_duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.3g}ms"
     return f"{seconds:.3g}s" if seconds < 100 else f"{seconds:.0f}s"
+
+
+def promql_duration(seconds: float) -> str:
+    milliseconds = round(seconds * 1000)
+    return f"{milliseconds}ms" if milliseconds % 1000 else f"{milliseconds // 1000}s"
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def precise_timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def seconds_of(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()
 
 
 @lru_cache(maxsize=4096)

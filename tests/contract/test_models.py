@@ -14,7 +14,7 @@ from apportion_controller.cache import Cache
 from apportion_controller.kube import Kube
 from apportion_controller.reporter import Reporter
 from apportion_controller.shelf import Shelf
-from apportion_controller.store.log import TransitionLog
+from apportion_controller.store.log import Store
 from apportion_models.errors import InputError
 from support import learning
 from support.cluster import ROOT, restricted_namespace
@@ -53,7 +53,7 @@ class Shop:
 def shop(api, tmp_path):
     shop = Shop(api, tmp_path / "log.db")
     api.apply([restricted_namespace("learning"), *learning.resources("learning", "learning")])
-    with closing(TransitionLog(shop.url, create=True)) as store:
+    with closing(Store(shop.url, create=True)) as store:
         store.append([replace(row, namespace="learning") for name in learning.LOADS for row in learning.rows(name)])
     yield shop
     shop.kubectl("delete", "scalingmodels,managedapps,slacurves", "--all")

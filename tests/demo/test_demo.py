@@ -39,6 +39,8 @@ def test_the_demo_replays_traces_and_gives_a_reason_for_each_move(tmp_path):
     assert summary["scaleChanges"] == len(summary["moves"])
     assert any(move["app"] == "reports" and "worth more to shop/" in move["reason"] for move in summary["moves"])
     assert any(move["app"] == "checkout" and "Scaling up" in move["reason"] for move in summary["moves"])
+    assert all(site["finished"] for site in summary["jobs"]["sites"].values())
+    assert "Routed to " in done.stderr
     assert (processes_using(folder), list(folder.iterdir())) == ([], [])
 
 

@@ -40,12 +40,12 @@ def new_team(cluster):
                 "-n",
                 name,
                 "delete",
-                "managedapps,scalingmodels,deploy,sts",
+                "managedapps,scalingmodels,deploy,sts,cronjobs,jobs",
                 "--all",
                 "--wait=false",
                 "--ignore-not-found",
             )
-        cluster.kubectl("delete", "capacitypools", "--all")
+        cluster.kubectl("delete", "capacitypools,placementsites,routingmodels", "--all")
         cluster.kubectl("delete", "namespace", *names, "--wait=false", "--ignore-not-found")
 
 

@@ -64,16 +64,19 @@ def test_upgrade_and_uninstall_leave_workloads_and_the_log_alone(new_team):
     assert pods() == before
 
 
-def test_another_kind_is_scaled_once_the_chart_lists_it(team):
+def test_another_kind_is_scaled_once_the_chart_lists_it_even_with_no_rights_to_jobs(team):
     team.pool(3)
     team.cluster.apply([workload(team.name, "app", 1, batch_container(), cpu="10m", kind="ReplicaSet")])
     team.manage("app", batch((0, 0), (9, 9)), "ReplicaSet")
     team.manage("map", batch((0, 0), (9, 9)), scaleTargetRef={"apiVersion": "v1", "kind": "ConfigMap", "name": "a"})
     assert "scaleTargets" in team.wait_for_reason("app", "TargetUnreadable")
     team.wait_for_reason("map", "TargetNotScalable")
-    team.cluster.install("scaleTargets[0].apiGroup=apps", "scaleTargets[0].resource=replicasets")
+    team.cluster.install(
+        "scaleTargets[0].apiGroup=apps", "scaleTargets[0].resource=replicasets", "routing.enabled=false"
+    )
     try:
         team.until(lambda: team.ready("app", "rs") == 3)
+        assert "No Job is routed" in team.cluster.operator_log()
     finally:
         team.cluster.install()
 
@@ -85,10 +88,21 @@ def allowed(cluster, user, *request):
         return False
 
 
-def test_the_operator_can_change_nothing_but_replica_counts(cluster):
+def test_the_operator_can_change_nothing_but_replica_counts_and_jobs(cluster):
     operator = f"system:serviceaccount:{SYSTEM}:apportion"
     assert allowed(cluster, operator, "patch", "deployments", "--subresource=scale", "-A")
-    for request in ("patch deployments", "delete pods", "list secrets", "get configmaps", "patch managedapps"):
+    assert allowed(cluster, operator, "patch", "jobs", "-A")
+    for request in (
+        "create jobs",
+        "delete jobs",
+        "patch cronjobs",
+        "create routingmodels",
+        "patch deployments",
+        "delete pods",
+        "list secrets",
+        "get configmaps",
+        "patch managedapps",
+    ):
         assert not allowed(cluster, operator, *request.split(), "-n", SYSTEM), request
 
 

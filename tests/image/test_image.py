@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from apportion_controller.store.log import TransitionLog
+from apportion_controller.store.log import Store
 from apportion_loadgen.cluster.processes import Server
 from support import learning
 from support.cluster import ROOT, SYSTEM, Local, restricted_namespace
@@ -124,7 +124,7 @@ def test_the_trainers_entry_point_trains_on_schedule(local, buildah, build, tmp_
     cluster.install("replicas=0", "trainer.enabled=true", "trainer.every=5s", "trainer.minHistory=5h")
     cluster.apply([restricted_namespace("shop"), *learning.resources()])
     (tmp_path / "store").mkdir()
-    with closing(TransitionLog(f"sqlite:///{tmp_path}/store/apportion.db", create=True)) as store:
+    with closing(Store(f"sqlite:///{tmp_path}/store/apportion.db", create=True)) as store:
         store.append(learning.rows())
     trainer = Server(pod_command(cluster, local, buildah, container, 1, tmp_path), tmp_path / "trainer.log")
     trainer.start()

@@ -49,6 +49,13 @@ class Cluster:
         self.kubectl("-n", SYSTEM, "rollout", "restart", "deploy/apportion")
         self.kubectl("-n", SYSTEM, "rollout", "status", "deploy/apportion")
 
+    def kill_operator(self):
+        """With no chance to finish anything. Returns once its successor is ready."""
+        doomed = self.operator_pod()
+        self.kubectl("-n", SYSTEM, "delete", "pod", doomed, "--force", "--grace-period=0")
+        until(lambda: any(pod["metadata"]["name"] != doomed for pod in self.get("pods", "-n", SYSTEM)["items"]))
+        self.kubectl("-n", SYSTEM, "wait", "--for=condition=Ready", "pod", "--all", "--timeout=120s")
+
     def operator_pod(self):
         (pod,) = self.get("pods", "-n", SYSTEM)["items"]
         return pod["metadata"]["name"]
@@ -68,6 +75,10 @@ class Cluster:
     def transitions(self, *filters):
         exported = self.exec(SYSTEM, self.operator_pod(), "apportion", "export", "--json", *filters)
         return json.loads(exported)["transitions"]
+
+    def routed_jobs(self, *filters):
+        exported = self.exec(SYSTEM, self.operator_pod(), "apportion", "export", "--jobs", "--json", *filters)
+        return json.loads(exported)["jobs"]
 
 
 class Local(Cluster):

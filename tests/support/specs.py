@@ -15,6 +15,7 @@ APP = {
 }
 SIGMOID = {"midpoint": "30ms", "width": "4.5ms", "bestPerHour": 50, "worstPerHour": -150}
 QUERIES = {"requestsPerSecond": "vector(1)", "meanLatency": "vector(0.1)"}
+SITE = {"poolRef": {"name": "shared"}, "nodeLabels": {"pool": "spot"}}
 
 
 def resource(kind, name, spec, namespace=None):
@@ -50,6 +51,9 @@ VALID = [
     ("SLACurve", {"sigmoid": SIGMOID}),
     ("SLACurve", points(("100ms", 10), ("900ms", 10), ("1s", -40.5))),
     ("SLACurve", batch((0, -70), (4, -70), (6, 68))),
+    ("PlacementSite", SITE),
+    ("PlacementSite", SITE | {"tolerations": [{"operator": "Exists"}, {"key": "spot", "value": "yes"}], "maxJobs": 0}),
+    ("PlacementSite", SITE | {"capacity": {"cpu": 8}, "slots": 4, "transferTime": "12s", "load": {"gpu": "vector(1)"}}),
     ("ManagedApp", APP),
     ("ManagedApp", APP | {"metrics": None, "minReplicas": 0}),
     ("ManagedApp", APP | {"metrics": {"queries": QUERIES}, "queueing": {"model": "MVA", "customersQuery": "1"}}),
@@ -97,6 +101,14 @@ _WRONG = [
     ("SLACurve", batch((3, 1), (3, 2)), "batch"),
     ("SLACurve", batch((-1, 1), (3, 2)), "replicas"),
     ("SLACurve", batch((0, 1), (3, 2)) | {"percentile": 95}, "percentile"),
+    ("PlacementSite", SITE | {"nodeLabels": None}, "nodeLabels"),
+    ("PlacementSite", SITE | {"nodeLabels": {}}, "nodeLabels"),
+    ("PlacementSite", SITE | {"nodeLabels": {"pool": "two words"}}, "nodeLabels"),
+    ("PlacementSite", SITE | {"maxJobs": -1}, "spec.maxJobs"),
+    ("PlacementSite", SITE | {"slots": 0}, "spec.slots"),
+    ("PlacementSite", SITE | {"transferTime": "12"}, "spec.transferTime"),
+    ("PlacementSite", SITE | {"tolerations": [{"value": "yes"}]}, "operator"),
+    ("PlacementSite", SITE | {"tolerations": [{"key": "spot", "tolerationSeconds": 5}]}, "tolerationSeconds"),
     ("ManagedApp", APP | {"poolRef": None}, "spec.poolRef"),
     ("ManagedApp", APP | {"maxReplicas": None}, "spec.maxReplicas"),
     ("ManagedApp", APP | {"maxReplicas": 1_000_000}, "spec.maxReplicas"),

@@ -2,7 +2,7 @@
 
 import json
 
-from apportion_loadgen.workloads import batch_container, web_container, workload
+from apportion_loadgen.workloads import batch_container, sample_job, web_container, workload
 from support.cluster import restricted_namespace
 from support.specs import batch, resource
 from support.waiting import until
@@ -88,8 +88,30 @@ class Team:
         self.kubectl("create", "rolebinding", name, "--clusterrole=view", f"--serviceaccount={self.name}:default")
         self.cluster.apply([sender])
 
+    def site(self, name, nodes, **spec):
+        defaults = {"poolRef": {"name": self.name}, "nodeLabels": {"pool": nodes}}
+        self.cluster.apply([resource("PlacementSite", name, defaults | spec)])
+
+    def job(self, name, seconds=600, slowdowns=None, **pod):
+        """A manifest, which is yet to be applied."""
+        job = sample_job(self.name, name, self.name, "test", seconds, slowdowns)
+        job["spec"]["template"]["spec"] |= pod
+        return job
+
+    def placements(self):
+        """Each Job's site, or None."""
+        found = [job["metadata"] for job in self.get("jobs")["items"]]
+        return {job["name"]: job.get("annotations", {}).get("apportion.dev/site") for job in found}
+
+    def wait_for_event(self, job, reason):
+        """Returns its message."""
+        selector = f"--field-selector=involvedObject.name={job},reason={reason}"
+        return self.until(lambda: self.get("events", selector)["items"])[-1]["message"]
+
     def until(self, probe, context=None):
-        return until(probe, context=context or (lambda: self.kubectl("get", "apportion,pods,events", "-o", "wide")))
+        return until(
+            probe, context=context or (lambda: self.kubectl("get", "apportion,jobs,pods,events", "-o", "wide"))
+        )
 
     def ticks(self, count, pool=None):
         """Wait until the operator has decided this many more times."""

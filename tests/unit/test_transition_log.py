@@ -14,7 +14,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from apportion_controller.store import schema
-from apportion_controller.store.log import StoreError, TransitionLog
+from apportion_controller.store.database import StoreError
+from apportion_controller.store.log import Store
 from apportion_models.observation import Problem
 from support.command import apportion
 from support.world import Service, World, batch
@@ -34,7 +35,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def store(path):
-    with closing(TransitionLog(f"sqlite:///{path}", create=True)) as opened:
+    with closing(Store(f"sqlite:///{path}", create=True)) as opened:
         yield opened
 
 
@@ -73,7 +74,7 @@ def test_every_break_in_an_apps_rows_is_marked_with_its_cause():
 
 def test_rows_come_back_whole_after_reopening(store, path, rows):
     store.append(rows)
-    with closing(TransitionLog(f"sqlite:///{path}", create=False)) as reopened:
+    with closing(Store(f"sqlite:///{path}", create=False)) as reopened:
         read = list(reopened.read())
     assert [replace(row, histogram=None) for row in read] == [replace(row, histogram=None) for row in rows]
     assert read[-1].histogram.quantile(0.95) == pytest.approx(rows[-1].latency_seconds, rel=1e-3)
@@ -101,7 +102,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(store, path):
 def test_a_store_of_schema_version_1_opens(path):
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript((Path(__file__).parents[1] / "data" / "store_v1.sql").read_text())
-    with closing(TransitionLog(f"sqlite:///{path}", create=True)) as opened:
+    with closing(Store(f"sqlite:///{path}", create=True)) as opened:
         batch_row, web_row = opened.read()
     assert (batch_row.app, batch_row.boundary, batch_row.requests_per_second) == ("batch", "restart", None)
     assert (web_row.app, web_row.replicas, web_row.percentile) == ("web", 9, 95)
@@ -124,7 +125,7 @@ def test_a_file_that_is_not_ours_is_refused_and_left_alone(path, script, cause):
         path.write_text("some notes\n" * 100)
     before = path.read_bytes()
     with pytest.raises(StoreError, match=cause):
-        TransitionLog(f"sqlite:///{path}", create=True)
+        Store(f"sqlite:///{path}", create=True)
     assert path.read_bytes() == before
 
 

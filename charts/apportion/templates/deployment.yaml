@@ -2,6 +2,8 @@
 {{- fail "replicas must be 1 or 0: the store is SQLite, which has one writer, and two operators would hand out the same capacity twice" }}
 {{- end }}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- /* The operator learns its rights when it starts, so a change of them must replace the pod. */}}
+{{- $routing := (.Values.routing).enabled | default false | toString }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,7 +19,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "apportion.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      annotations: {{- merge (dict "kubectl.kubernetes.io/default-container" "operator") .Values.podAnnotations | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "kubectl.kubernetes.io/default-container" "operator" "apportion.dev/routing" $routing) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "apportion.name" . }}
       # A Service named apportion would otherwise fill the environment with APPORTION_* variables.

@@ -30,6 +30,23 @@ rules:
   resources: [scalingmodels]
   verbs: [create, delete]
 {{- end }}
+{{- if (.Values.routing).enabled }}
+- apiGroups: [apportion.dev]
+  resources: [placementsites, routingmodels]
+  verbs: [list, watch]
+- apiGroups: [apportion.dev]
+  resources: [placementsites/status, routingmodels/status]
+  verbs: [patch]
+# To give a suspended Job its site and release it.
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch, patch]
+{{- if .Values.trainer.enabled }}
+- apiGroups: [apportion.dev]
+  resources: [routingmodels]
+  verbs: [create, patch, delete]
+{{- end }}
+{{- end }}
 # Pods for their size and state, nodes for pools that select them, namespaces for tenants.
 - apiGroups: [""]
   resources: [namespaces, nodes, pods]
@@ -44,7 +61,7 @@ rules:
 - apiGroups: [apps]
   resources: [deployments, statefulsets]
   verbs: [list, watch]
-# The only way in which the operator can change a workload.
+# The only way in which the operator can change an app.
 - apiGroups: [apps]
   resources: [deployments/scale, statefulsets/scale]
   verbs: [get, patch]

@@ -78,8 +78,8 @@ def _from_file(path: Path, column: str | None, steps: int, peak_at: float) -> tu
     return stretch, f"{hours} of {path.name}{gaps}"
 
 
-def _resource(kind: str, name: str, spec: Json) -> Json:
-    metadata = {"name": name} | ({} if kind == "CapacityPool" else {"namespace": NAMESPACE})
+def resource(kind: str, name: str, spec: Json) -> Json:
+    metadata = {"name": name} | ({} if kind in ("CapacityPool", "PlacementSite") else {"namespace": NAMESPACE})
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
@@ -90,7 +90,7 @@ def _managed(name: str, curve: Json, spec: Json) -> list[Json]:
         "scaleTargetRef": {"kind": "Deployment", "name": name},
         "mode": "Active",
     }
-    return [_resource("SLACurve", name, curve), _resource("ManagedApp", name, references | spec)]
+    return [resource("SLACurve", name, curve), resource("ManagedApp", name, references | spec)]
 
 
 def manifests(apps: Sequence[WebApp], prometheus_url: str) -> list[Json]:
@@ -98,7 +98,7 @@ def manifests(apps: Sequence[WebApp], prometheus_url: str) -> list[Json]:
     pool = {"capacity": {"cpu": str(cores)}, "interval": "2s", "prometheus": {"url": prometheus_url, "window": "6s"}}
     documents = [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
-        _resource("CapacityPool", POOL, pool),
+        resource("CapacityPool", POOL, pool),
     ]
     for app in apps:
         options = [

@@ -10,19 +10,21 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from apportion.demo import plan
+from apportion.demo import jobs, plan
 from apportion.demo.view import picture
 from apportion.terminal import console, print_json
+from apportion_controller.jobs import BatchJob
 from apportion_controller.kube import Json
-from apportion_controller.store.log import TransitionLog
+from apportion_controller.store.log import Store
 from apportion_loadgen.cluster.local import LocalCluster, local_cluster
 from apportion_loadgen.cluster.processes import Server, free_ports
-from apportion_loadgen.endpoints import ready_pods
+from apportion_loadgen.endpoints import job_creator, ready_pods
 from apportion_loadgen.generator import Results, Targets, open_loop
+from apportion_loadgen.jobs.submit import submit
 from apportion_loadgen.workloads import PORT
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.crds import KINDS, definition
@@ -46,7 +48,8 @@ def run_demo(seconds: float, traces: Sequence[Path], columns: Sequence[str], as_
         sys.exit(130)
     out.print(
         f"\n{summary['requests']} requests ({summary['failed']} failed), {summary['scaleChanges']} scale changes, "
-        f"{summary['transitions']} transitions logged. The cluster has been stopped and removed."
+        f"{summary['transitions']} transitions logged, {summary['jobs']['routed']} Jobs routed. "
+        "The cluster has been stopped and removed."
     )
     if as_json:
         print_json(summary)
@@ -81,7 +84,7 @@ class _Demo:
             operator.start()
             asyncio.run(self._play(targets, operator))
         self._print_new_moves(self.apps[0].load.seconds)
-        with closing(TransitionLog(store, create=False)) as log:
+        with closing(Store(store, create=False)) as log:
             transitions = sum(1 for _ in log.read())
         outcomes = [outcome for results in self.results.values() for outcome in results.outcomes]
         return {
@@ -91,13 +94,16 @@ class _Demo:
             "transitions": transitions,
             "apps": {app.name: {"traffic": app.source, **self.results[app.name].summary()} for app in self.apps},
             "moves": list(self.moves.values()),
+            "jobs": jobs.summary(self._jobs()),
         }
 
     def _deploy(self) -> None:
         self.out.print("Installing the CRDs and starting the apps.")
         self.cluster.apply(map(definition, KINDS))
         self.cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
-        self.cluster.apply(plan.manifests(self.apps, self.cluster.prometheus.url))
+        self.cluster.apply(
+            plan.manifests(self.apps, self.cluster.prometheus.url) + jobs.manifests(self.cluster.prometheus.url)
+        )
         self.cluster.kubectl(
             "wait", "--for=condition=Available", "deploy", "--all", "-n", plan.NAMESPACE, "--timeout=100s"
         )
@@ -113,12 +119,14 @@ class _Demo:
         ]
         lines += [
             f"  {plan.BATCH_APP}: earns a little with every replica that it can get.",
+            "Jobs are routed between a fast and a slow site. Untrained, the router evens out their counts.",
             "",
             "Look from another terminal, until the demo ends or you press Ctrl-C:",
             f"  export KUBECONFIG={self.cluster.kubeconfig}",
             f"  export PATH={self.cluster.tools}:{Path(sys.executable).parent}:$PATH",
             "  kubectl get apportion -A",
             f"  apportion explain {self.apps[0].name}",
+            f"  apportion explain --job {jobs.job_name(0)}",
             f"  apportion export --store {store}",
             "",
         ]
@@ -130,7 +138,8 @@ class _Demo:
             *(
                 open_loop(app.load, targets[app.name], self.results[app.name], seed)
                 for seed, app in enumerate(self.apps)
-            )
+            ),
+            submit(jobs.job_stream(self.apps[0].load.seconds), jobs.job_manifest, job_creator(self.cluster.kubeconfig)),
         )
         started, printed = time.monotonic(), 0.0
         try:
@@ -156,7 +165,15 @@ class _Demo:
         found = api.get(f"/apis/apps/v1/namespaces/{plan.NAMESPACE}/deployments")["items"]
         deployments = {deployment["metadata"]["name"]: deployment for deployment in found}
         pool = api.get(f"/apis/{API_VERSION}/capacitypools/{plan.POOL}")
-        live.update(picture(self.apps, self.results, deployments, pool, elapsed), refresh=True)
+        seen = self._jobs()
+        routed = sorted(((job.note.seconds, job.name, job.note.reason) for job in seen if job.note), reverse=True)
+        latest = Text(f"{routed[0][1]}: {routed[0][2]}" if routed else "", style="dim")
+        sites = Group("", jobs.sites_table(jobs.summary(seen)), latest)
+        live.update(Group(picture(self.apps, self.results, deployments, pool, elapsed), sites), refresh=True)
+
+    def _jobs(self) -> list[BatchJob]:
+        found = self.cluster.api.get(f"/apis/batch/v1/namespaces/{plan.NAMESPACE}/jobs")["items"]
+        return list(filter(None, map(BatchJob.parse, found)))
 
     def _print_new_moves(self, elapsed: float) -> None:
         path = f"/api/v1/namespaces/{plan.NAMESPACE}/events?fieldSelector=involvedObject.kind=ManagedApp"

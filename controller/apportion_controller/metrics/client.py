@@ -1,6 +1,7 @@
 """Instant queries, with every way of failing turned into a Problem that can go into status."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,12 +52,22 @@ class PrometheusClient:
         self._api = PrometheusConnect(url.rstrip("/"), session=session)
         # Replaces the library's adapter, whose retries would take longer than a tick.
         session.mount(self._api.url, HTTPAdapter(pool_maxsize=PARALLEL_QUERIES, max_retries=0))
+        self._threads = ThreadPoolExecutor(PARALLEL_QUERIES, "query")
 
     def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
         self._api.close()
 
     def timed_out(self, timeout_seconds: float) -> Problem:
         return Problem("QueryTimedOut", f"Prometheus at {self.url} did not answer within {timeout_seconds:.3g}s.")
+
+    def ask(self, queries: Iterable[str], now: float, timeout_seconds: float) -> dict[str, Answer]:
+        """All at one timestamp, and within one deadline."""
+        pending = {q: self._threads.submit(self.query, q, now, timeout_seconds) for q in dict.fromkeys(queries)}
+        done, late = wait(pending.values(), timeout_seconds)
+        for future in late:
+            future.cancel()
+        return {query: f.result() if f in done else self.timed_out(timeout_seconds) for query, f in pending.items()}
 
     def query(self, promql: str, now: float, timeout_seconds: float) -> Answer:
         options = {"time": f"{now:.3f}", "timeout": f"{timeout_seconds:.3f}", "partial_response": "false"}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from apportion_models.specs.app import Metrics
+from apportion_models.units import promql_duration
 
 POD_LABEL = "pod"
 
@@ -44,8 +45,7 @@ class Family:
 
     def queries(self, apps: Sequence[Mapping[str, str]], window_seconds: float) -> dict[str, str]:
         matchers = [_one_of(label, {app[label] for app in apps}) for label in self.labels]
-        milliseconds = round(window_seconds * 1000)
-        window = f"{milliseconds}ms" if milliseconds % 1000 else f"{milliseconds // 1000}s"
+        window = promql_duration(window_seconds)
 
         def series(suffix: str, operator: str = "") -> str:
             outcome = [f"{self.failure_label}{operator}{quoted(self.failure_regex)}"] if self.failure_regex else []

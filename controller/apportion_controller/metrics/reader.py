@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 
 from apportion_controller.metrics import interpret
-from apportion_controller.metrics.client import PARALLEL_QUERIES, Answer, PrometheusClient, Sample
+from apportion_controller.metrics.client import Answer, PrometheusClient, Sample
 from apportion_controller.metrics.promql import Family, label_values
 from apportion_controller.observe import Member
 from apportion_models.observation import App, Problem, Reading
@@ -38,11 +37,9 @@ class _Request:
 class MetricsReader:
     def __init__(self, url: str) -> None:
         self.client = PrometheusClient(url)
-        self._threads = ThreadPoolExecutor(PARALLEL_QUERIES, "query")
         self._batch_limits: dict[str, int] = {}
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
         self.client.close()
 
     def read(self, pool: CapacityPoolSpec, members: Sequence[Member], now: float) -> list[App]:
@@ -55,7 +52,8 @@ class MetricsReader:
         ]
         own = [(request, role) for request in requests.values() for role in _own_queries(request.member.app)]
         promql = [query for _, _, queries in batches for query in queries.values()]
-        answers = self._ask([*promql, *(request.queries[role] for request, role in own)], pool, now)
+        promql += [request.queries[role] for request, role in own]
+        answers = self.client.ask(promql, now, pool.timeout_seconds)
 
         self._batch_limits = {}
         for family, batch, queries in batches:
@@ -78,16 +76,6 @@ class MetricsReader:
         for (family, limit), group in groups.items():
             for start in range(0, len(group), limit):
                 yield family, group[start : start + limit]
-
-    def _ask(self, queries: Sequence[str], pool: CapacityPoolSpec, now: float) -> dict[str, Answer]:
-        timeout = pool.prometheus.timeout_seconds or pool.interval_seconds * 2 / 3
-        pending = {
-            query: self._threads.submit(self.client.query, query, now, timeout) for query in dict.fromkeys(queries)
-        }
-        done, late = wait(pending.values(), timeout)
-        for future in late:
-            future.cancel()
-        return {query: f.result() if f in done else self.client.timed_out(timeout) for query, f in pending.items()}
 
 
 def _request(pool: CapacityPoolSpec, member: Member) -> _Request | None:

@@ -1,1 +1,1 @@
-"""The transition log, under a schema that Alembic versions."""
+"""The logs of transitions and routed Jobs, under a schema that Alembic versions."""

@@ -44,3 +44,28 @@ transitions = sa.Table(
     sa.Index("transitions_by_time", "time"),
     sa.Index("transitions_by_app", "namespace", "app", "time"),
 )
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("pool", sa.Text, nullable=False),
+    sa.Column("namespace", sa.Text, nullable=False),
+    sa.Column("job", sa.Text, nullable=False),
+    sa.Column("uid", sa.Text, nullable=False),
+    sa.Column("job_class", sa.Text),
+    sa.Column("origin", sa.Text),
+    sa.Column("requests", sa.Text, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("site", sa.Text, nullable=False),
+    sa.Column("transfer_seconds", sa.Double, nullable=False),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("trial", sa.Text),
+    sa.Column("block", sa.Integer),
+    sa.Column("candidates", sa.Text, nullable=False),
+    sa.Column("outcome", sa.Text),
+    sa.Column("ended", sa.Double),
+    sa.Index("jobs_by_time", "time"),
+    sa.Index("jobs_by_uid", "uid", unique=True),
+)

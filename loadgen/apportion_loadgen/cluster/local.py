@@ -13,7 +13,7 @@ from apportion_loadgen.cluster.controlplane import ControlPlane, control_plane
 from apportion_loadgen.cluster.kubectl import Kubectl, output_of
 from apportion_loadgen.cluster.pods import pod_folder
 from apportion_loadgen.cluster.processes import Server
-from apportion_loadgen.cluster.prometheus import Prometheus
+from apportion_loadgen.cluster.prometheus import Prometheus, pods_job
 from apportion_loadgen.cluster.tools import cluster_tools
 
 # Node name to labels.
@@ -65,7 +65,7 @@ def local_cluster(
         )
         stack.callback(nodes.stop, grace_seconds=10)  # Time to kill what the pods themselves started.
         nodes.start()
-        prometheus = Prometheus(tools, folder, api.admin)
+        prometheus = Prometheus(tools, folder, pods_job(api.admin))
         stack.callback(prometheus.stop)
         prometheus.start()
 

@@ -1,38 +1,46 @@
-"""A real Prometheus that finds pods through the API server and scrapes them every second."""
+"""A real Prometheus that scrapes every second."""
 
 import json
 from pathlib import Path
 
+from apportion_loadgen.cluster.api import Json
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.kubeconfig import Credentials
 from apportion_loadgen.cluster.processes import Server, free_ports
 
 
-class Prometheus:
+def pods_job(credentials: Credentials) -> Json:
     """Scrapes every pod's port named `metrics`, and adds the labels `namespace`, `pod` and `app`."""
+    copied = {"namespace": "namespace", "pod": "pod_name", "app": "pod_label_app"}
+    return {
+        "job_name": "pods",
+        "kubernetes_sd_configs": [
+            {
+                "role": "pod",
+                "api_server": credentials.server,
+                "authorization": {"credentials": credentials.token},
+                "tls_config": {"ca_file": credentials.ca_file},
+            }
+        ],
+        "relabel_configs": [
+            {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": "metrics", "action": "keep"},
+            *(
+                {"source_labels": [f"__meta_kubernetes_{source}"], "target_label": label}
+                for label, source in copied.items()
+            ),
+        ],
+    }
 
-    def __init__(self, tools: Path, folder: Path, credentials: Credentials) -> None:
+
+def static_job(port: int) -> Json:
+    """Scrapes one exporter, which labels its series itself."""
+    return {"job_name": "exporter", "honor_labels": True, "static_configs": [{"targets": [f"127.0.0.1:{port}"]}]}
+
+
+class Prometheus:
+    def __init__(self, tools: Path, folder: Path, job: Json) -> None:
         (port,) = free_ports(1)
         self.url = f"http://127.0.0.1:{port}"
-        copied = {"namespace": "namespace", "pod": "pod_name", "app": "pod_label_app"}
-        job = {
-            "job_name": "pods",
-            "kubernetes_sd_configs": [
-                {
-                    "role": "pod",
-                    "api_server": credentials.server,
-                    "authorization": {"credentials": credentials.token},
-                    "tls_config": {"ca_file": credentials.ca_file},
-                }
-            ],
-            "relabel_configs": [
-                {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": "metrics", "action": "keep"},
-                *(
-                    {"source_labels": [f"__meta_kubernetes_{source}"], "target_label": label}
-                    for label, source in copied.items()
-                ),
-            ],
-        }
         config = folder / "prometheus.json"
         config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
         self._server = Server(

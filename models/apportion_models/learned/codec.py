@@ -1,19 +1,16 @@
 """Weights to and from a ScalingModel. What a released version wrote must decode in every later one."""
 
-import base64
-import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
 from apportion_models.arrays import Floats, map_arrays
 from apportion_models.learned.model import DelayAware, ServedModel, Weights
 from apportion_models.learned.sarsa import ValueNetwork
+from apportion_models.learned.tensors import DAMAGE, corrupt, pack, shaped, unknown_format, unpack
 from apportion_models.observation import Problem
 from apportion_models.specs.model import ScalingModelSpec
 
@@ -36,40 +33,23 @@ def encode(weights: Weights) -> tuple[str, str]:
             name: np.ascontiguousarray(array, np.float16 if name.startswith(_HALF_PRECISION) else np.float32)
             for name, array in _named(weights)
         }
-    data = save(tensors)
-    return base64.b64encode(data).decode(), hashlib.sha256(data).hexdigest()
+    return pack(tensors)
 
 
 def decode(name: str, spec: ScalingModelSpec) -> ServedModel | Problem:
     if spec.format_version != FORMAT_VERSION or spec.learner not in ("DelayAware", "Sarsa"):
-        return Problem(
-            "UnknownFormat",
-            f"ScalingModel {name} is {spec.learner} in format {spec.format_version}, which this version cannot "
-            "serve. Upgrade the operator, or train again.",
-        )
+        return unknown_format(f"ScalingModel {name}", spec.learner, spec.format_version)
     try:
-        data = base64.b64decode(spec.weights, validate=True)
-        if hashlib.sha256(data).hexdigest() != spec.checksum:
-            raise ValueError("its weights do not match its checksum")
-        tensors = load(data)
-        if not all(np.isfinite(array).all() for array in tensors.values()):
-            raise ValueError("a weight is not a finite number")
+        tensors = unpack(spec.weights, spec.checksum)
         weights = _sarsa(tensors) if spec.learner == "Sarsa" else _delay_aware(tensors)
-    except (ValueError, KeyError, TypeError, SafetensorError) as error:
-        cause = f"it has no tensor {error}" if isinstance(error, KeyError) else error
-        return Problem("ModelCorrupt", f"ScalingModel {name} is corrupt: {cause}. Train again.")
+    except DAMAGE as error:
+        return corrupt(f"ScalingModel {name}", error)
     return ServedModel(name, weights, spec.trained_on.covered_requests_per_second, spec.evidence.predicted_loss_share)
-
-
-def _shaped(tensors: Mapping[str, Floats], name: str, shape: tuple[int, ...]) -> Floats:
-    if tensors[name].shape != shape:
-        raise ValueError(f"{name} has the shape {tensors[name].shape}, not {shape}")
-    return tensors[name]
 
 
 def _delay_aware(tensors: Mapping[str, Floats]) -> DelayAware:
     blank = DelayAware.blank()
-    arrays = (_shaped(tensors, name, like.shape).astype(like.dtype) for name, like in _named(blank))
+    arrays = (shaped(tensors, name, like.shape).astype(like.dtype) for name, like in _named(blank))
     model = map_arrays(lambda _: next(arrays), blank)
     divisors = (model.forecast.input_scale, model.advantage.input_scale, model.twin.blur, model.tuning.memory_ticks)
     if min(array.min() for array in divisors) <= 0:
@@ -80,7 +60,7 @@ def _delay_aware(tensors: Mapping[str, Floats]) -> DelayAware:
 def _sarsa(tensors: Mapping[str, Floats]) -> ValueNetwork:
     units = math.prod(tensors["hidden_bias"].shape)
     shapes = [(3,), (3,), (3, units), (units,), (units,), (), (), (), ()]
-    arrays: list[Any] = [_shaped(tensors, f.name, shape) for f, shape in zip(fields(ValueNetwork), shapes, strict=True)]
+    arrays: list[Any] = [shaped(tensors, f.name, shape) for f, shape in zip(fields(ValueNetwork), shapes, strict=True)]
     if arrays[1].min() <= 0:
         raise ValueError("a scale is not positive")
     return ValueNetwork(*arrays)

@@ -1,24 +1,29 @@
-"""Which of an app's models is in charge, whether it still fits the app, and which may be deleted."""
+"""Which of an app's or a pool's models is in charge, whether it still fits, and which may be deleted."""
 
 import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Generic
+
+from typing_extensions import TypeVar
 
 from apportion_models.observation import Problem
 from apportion_models.queueing.signals import Timing
 from apportion_models.sla import Curve
 from apportion_models.specs.base import Spec
 from apportion_models.specs.model import ScalingModelSpec
+from apportion_models.specs.routing import RoutingModelSpec
 
 KEPT_NEWEST = 3
+Model = TypeVar("Model", ScalingModelSpec, RoutingModelSpec, default=ScalingModelSpec)
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(Generic[Model]):
     name: str
-    spec: ScalingModelSpec
+    spec: Model
     demotion: str | None = None
     """Why the operator demoted it, if it has since the last promotion."""
 
@@ -33,19 +38,19 @@ def digest(*parts: Spec | str | None) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def promoted(entries: Sequence[Entry]) -> list[Entry]:
+def promoted(entries: Sequence[Entry[Model]]) -> list[Entry[Model]]:
     """The latest promotion first."""
     standing = [(datetime.fromisoformat(e.spec.promoted_at), e.name, e) for e in entries if e.spec.promoted_at]
     return [entry for *_, entry in sorted(standing, reverse=True) if not entry.spec.rolled_back]
 
 
-def in_charge(entries: Sequence[Entry], pinned: str | None) -> Entry | None:
-    """When this one cannot be served, queueing takes over. An older model would be no safer."""
+def in_charge(entries: Sequence[Entry[Model]], pinned: str | None) -> Entry[Model] | None:
+    """When this one cannot be served, the untrained policy takes over. An older model would be no safer."""
     return next((entry for entry in (entries if pinned else promoted(entries)) if pinned in (None, entry.name)), None)
 
 
-def awaiting_promotion(entries: Sequence[Entry]) -> Entry | None:
-    waiting = [e for e in entries if e.spec.evidence.passed and not e.spec.promoted_at and not e.spec.rolled_back]
+def awaiting_promotion(entries: Sequence[Entry[Model]]) -> Entry[Model] | None:
+    waiting = [e for e in entries if e.spec.passed and not e.spec.promoted_at and not e.spec.rolled_back]
     return max(waiting, key=lambda entry: entry.trained, default=None)
 
 
@@ -72,9 +77,9 @@ def curve_digest(curve: Curve) -> str:
     return digest(curve.spec)
 
 
-def expendable(entries: Sequence[Entry], pinned: str | None) -> list[Entry]:
+def expendable(entries: Sequence[Entry[Model]], pinned: str | None) -> list[Entry[Model]]:
     """All but the newest few, the one in charge, the one that a rollback would bring back, and a pinned one."""
-    newest = sorted(entries, key=lambda entry: entry.trained)[-KEPT_NEWEST:]
-    needed = [*newest, *promoted(entries)[:2], awaiting_promotion(entries)]
-    kept = {pinned, *(entry.name for entry in needed if entry)}
+    kept = {pinned, *(name for _, name in sorted(entry.trained for entry in entries)[-KEPT_NEWEST:])}
+    kept.update(entry.name for entry in promoted(entries)[:2])
+    kept.update(entry.name for entry in [awaiting_promotion(entries)] if entry)
     return [entry for entry in entries if entry.name not in kept]

@@ -10,7 +10,15 @@ from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.specs.status import CapacityPoolStatus, ManagedAppStatus, ScalingModelStatus, SLACurveStatus
+from apportion_models.specs.routing import PlacementSiteSpec, RoutingModelSpec
+from apportion_models.specs.status import (
+    CapacityPoolStatus,
+    ManagedAppStatus,
+    PlacementSiteStatus,
+    RoutingModelStatus,
+    ScalingModelStatus,
+    SLACurveStatus,
+)
 
 Json = dict[str, Any]
 
@@ -88,6 +96,39 @@ KINDS = (
             _column("Phase", ".status.phase"),
             _column("Cost/h", ".spec.evidence.candidate.costPerHour", "number"),
             _column("Incumbent/h", ".spec.evidence.incumbent.costPerHour", "number"),
+            _AGE,
+        ),
+    ),
+    CustomKind(
+        "PlacementSite",
+        "Cluster",
+        ("site",),
+        PlacementSiteSpec,
+        PlacementSiteStatus,
+        (
+            _column("Pool", ".spec.poolRef.name"),
+            _column("Index", ".status.index", "number"),
+            _column("Running", ".status.runningJobs", "integer"),
+            _column("Slots", ".status.slots", "integer"),
+            _column("Load", '.status.conditions[?(@.type=="LoadFresh")].reason'),
+            _READY,
+            _STATE,
+            _AGE,
+            _column("Model", ".status.model", wide=True),
+        ),
+    ),
+    CustomKind(
+        "RoutingModel",
+        "Cluster",
+        (),
+        RoutingModelSpec,
+        RoutingModelStatus,
+        (
+            _column("Pool", ".spec.poolRef.name"),
+            _column("Learner", ".spec.learner"),
+            _column("Phase", ".status.phase"),
+            _column("Jobs", ".spec.trainedOn.jobs", "integer"),
+            _column("Gain", ".spec.verdict.gain", "number"),
             _AGE,
         ),
     ),

@@ -21,18 +21,18 @@ Moment = Annotated[str, Field(max_length=40, json_schema_extra={"format": "date-
 Digest = Annotated[str, Field(max_length=64)]
 
 
-def _immutable(**constraints: Any) -> Any:
+def immutable(**constraints: Any) -> Any:
     rule: dict[str, Any] = {"rule": "self == oldSelf", "message": "is immutable; train a new model instead"}
     return Field(json_schema_extra={"x-kubernetes-validations": [rule]}, **constraints)
 
 
-class _Lenient(Spec):
+class Lenient(Spec):
     """A newer trainer may add fields. It is formatVersion that says whether the model can be served."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class TrainedOn(_Lenient):
+class TrainedOn(Lenient):
     start: Moment
     """The time of the first transition."""
     end: Moment
@@ -55,7 +55,7 @@ class TrainedOn(_Lenient):
     """The twin's start-up time."""
 
 
-class Result(_Lenient):
+class Result(Lenient):
     cost_per_hour: float
     """Price plus value lost."""
     mean_replicas: float
@@ -64,7 +64,7 @@ class Result(_Lenient):
     """The mean share of the curve's range that was lost."""
 
 
-class Evidence(_Lenient):
+class Evidence(Lenient):
     passed: bool
     """Whether the gain was confident enough for promotion."""
     held_out_seconds: float
@@ -81,24 +81,28 @@ class Evidence(_Lenient):
     """The share of the range that live readings should lose. Well above it, the model is demoted."""
 
 
-class ScalingModelSpec(_Lenient):
+class ScalingModelSpec(Lenient):
     """A trained model for one ManagedApp. Only promotedAt and rolledBack can be changed."""
 
-    app_ref: Reference = _immutable()
+    app_ref: Reference = immutable()
     """The ManagedApp, in this namespace."""
-    learner: str = _immutable(max_length=63)
+    learner: str = immutable(max_length=63)
     """DelayAware or Sarsa."""
-    format_version: int = _immutable()
+    format_version: int = immutable()
     """The layout of the weights."""
-    weights: str = _immutable(max_length=MAX_WEIGHTS_CHARACTERS)
+    weights: str = immutable(max_length=MAX_WEIGHTS_CHARACTERS)
     """A safetensors file, in base64."""
-    checksum: Digest = _immutable()
+    checksum: Digest = immutable()
     """The SHA-256 of that file."""
-    trained_on: TrainedOn = _immutable()
+    trained_on: TrainedOn = immutable()
     """The log, and the conditions under which the model holds."""
-    evidence: Evidence = _immutable()
+    evidence: Evidence = immutable()
     """The gate's replay of held-out time in the twin."""
     promoted_at: Moment | None = None
     """Of an app's models, the one promoted last is in charge. Setting this anew also lifts a demotion."""
     rolled_back: bool = False
     """True withdraws the promotion, so the model promoted before it is in charge again."""
+
+    @property
+    def passed(self) -> bool:
+        return self.evidence.passed

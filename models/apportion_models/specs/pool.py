@@ -5,7 +5,16 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from apportion_models.specs.base import LabelSelector, Price, Quantities, Rule, Seconds, Spec, exactly_one_of
+from apportion_models.specs.base import (
+    LabelSelector,
+    ObjectName,
+    Price,
+    Quantities,
+    Rule,
+    Seconds,
+    Spec,
+    exactly_one_of,
+)
 
 
 class PrometheusSpec(Spec):
@@ -38,9 +47,9 @@ class CapacityPoolSpec(Spec):
     price_per_hour: dict[str, Price] = Field({"cpu": 0.04, "memory": 0.005, "nvidia.com/gpu": 2}, max_length=16)
     """Prices per core, per GiB and per device. A resource that is not listed is free."""
     policy: Literal["Hybrid", "Queueing"] = "Hybrid"
-    """Queueing always uses the queueing models. Hybrid uses them for each app with no promoted model."""
+    """Queueing always uses the queueing models and the hand index. Hybrid uses them until a model is promoted."""
     promotion: Literal["Automatic", "Manual"] = "Automatic"
-    """Whether a model that passes the gate is promoted by the trainer, or waits for `apportion models promote`."""
+    """Whether a model that proves better is promoted by the trainer, or waits for `apportion models promote`."""
     interval_seconds: Seconds = Field("15s", alias="interval", validate_default=True)
     """The time between decisions."""
     suspend: bool = False
@@ -49,6 +58,8 @@ class CapacityPoolSpec(Spec):
     """Where the apps' metrics are read."""
     tenants: list[Tenant] | None = Field(None, min_length=1, max_length=64)
     """Who may join; a namespace takes the first entry that matches. Without it all may join, uncapped."""
+    pinned_routing_model: ObjectName | None = None
+    """The RoutingModel that routes Jobs, whichever is promoted, or "hand-index" for none. A pin also stops trials."""
 
     rules = (
         exactly_one_of("capacity", "node_selector"),
@@ -65,6 +76,14 @@ class CapacityPoolSpec(Spec):
             "prometheus.window",
         ),
     )
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self.prometheus.timeout_seconds or self.interval_seconds * 2 / 3
+
+    @property
+    def routes_by_rule(self) -> bool:
+        return self.policy == "Queueing"
 
     def repriced(self, factor: float) -> Self:
         prices = {resource: factor * price for resource, price in self.price_per_hour.items()}

@@ -143,6 +143,8 @@ class CapacityPoolStatus(Status):
     """The sum of the apps' shares."""
     wanted: dict[str, str] = Field(default_factory=dict)
     """What the apps would take, were the pool unlimited."""
+    held_by_jobs: dict[str, str] | None = None
+    """What routed, unfinished Jobs have taken. Absent when there are none."""
     apps: int | None = None
     """How many ManagedApps name this pool."""
     summary: str | None = None
@@ -172,3 +174,42 @@ class SLACurveStatus(Status):
 
     summary: str | None = None
     """The curve in words."""
+
+
+class SiteReadings(StatusPart):
+    time: Time
+    """The time of the oldest sample behind these."""
+    cpu: float | None = None
+    """Load per core."""
+    memory: float | None = None
+    """The share of memory in use."""
+    disk: float | None = None
+    """The share of time that disks are busy."""
+    network: float | None = None
+    """The share of bandwidth in use."""
+    gpu: float | None = None
+    """The share of time that GPUs are busy."""
+
+
+class PlacementSiteStatus(Status):
+    """The site as the router sees it. The condition LoadFresh says whether its load is known."""
+
+    index: float | None = None
+    """For an average Job; lower is sooner. Under a trained model, 0.1 more is about 10 % longer."""
+    model: str | None = None
+    """The RoutingModel that gives the index, or hand-index."""
+    running_jobs: int | None = None
+    """Routed here and unfinished."""
+    nodes: int | None = None
+    """Its nodes that are Ready and schedulable."""
+    slots: int | None = None
+    """How many Jobs of up to one core it runs side by side."""
+    readings: SiteReadings | None = None
+    """Its load when this status last changed."""
+
+
+class RoutingModelStatus(Status):
+    """Where the model stands."""
+
+    phase: str | None = None
+    """Trial, AwaitingVerdict, Candidate, Rejected, Promoted, Active, Superseded, RolledBack, Stale or Invalid."""

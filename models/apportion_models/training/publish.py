@@ -1,16 +1,11 @@
 """A candidate as a ScalingModel's spec."""
 
-from datetime import UTC, datetime
-
 from apportion_models.learned.codec import FORMAT_VERSION, encode
 from apportion_models.learned.succession import curve_digest
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.training.gate import Replay, lower_bound
 from apportion_models.training.trainer import Candidate
-
-
-def _moment(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+from apportion_models.units import timestamp
 
 
 def _short(value: float) -> float:
@@ -37,8 +32,8 @@ def spec_of(candidate: Candidate) -> ScalingModelSpec:
             "weights": weights,
             "checksum": checksum,
             "trainedOn": {
-                "start": _moment(candidate.first_time),
-                "end": _moment(candidate.last_time),
+                "start": timestamp(candidate.first_time),
+                "end": timestamp(candidate.last_time),
                 "transitions": candidate.transitions,
                 "revision": candidate.revision,
                 "curve": curve_digest(subject.curve),

@@ -1,4 +1,4 @@
-"""Alembic runs this file. The connection comes from `TransitionLog`, inside a transaction."""
+"""Alembic runs this file. The connection comes from `Database`, inside a transaction."""
 
 from alembic import context
 

@@ -1,0 +1,116 @@
+"""How long a routing decision takes, and how soon the real operator releases a Job on the local cluster."""
+
+import argparse
+import asyncio
+import json
+import sys
+import threading
+import time
+
+import numpy as np
+
+from apportion_loadgen.cluster.local import LocalCluster, local_cluster
+from apportion_loadgen.endpoints import job_creator
+from apportion_loadgen.jobs.stream import synthetic_stream
+from apportion_loadgen.jobs.submit import submit
+from apportion_loadgen.workloads import Json, sample_job
+from apportion_models.routing.index import LinearIndex, hand_index
+from apportion_models.routing.inputs import LOADS, PROFILE
+from apportion_models.routing.needs import Host, Needs, Requirement
+from apportion_models.routing.policy import LEARNED_SCORE_WEIGHTS, RoutingPolicy
+from apportion_models.routing.records import candidates_of
+from apportion_models.routing.room import Demand, Obstacle, Room, SiteMap
+from apportion_models.routing.router import Job, Router, Site
+from apportion_models.specs.routing import PlacementSiteSpec
+from operated import custom, install_crds, operator
+
+SITES, NODES_PER_SITE, RUNNING_JOBS, DECISIONS = 100, 10, 1000, 5000
+NAMESPACE = "default"
+
+
+def percentiles(seconds: list[float]) -> dict[str, float]:
+    figures = np.percentile(seconds, [50, 95, 99, 100])
+    return {
+        "count": len(seconds),
+        **{f"{n}Seconds": round(v, 6) for n, v in zip(("p50", "p95", "p99", "max"), figures, strict=True)},
+    }
+
+
+def time_decisions() -> dict[str, float]:
+    """Checking every node's room, scoring every site, choosing by price, and updating the ledger and the room."""
+    random, names = np.random.default_rng(0), [f"site{row}" for row in range(SITES)]
+    specs = {name: PlacementSiteSpec(poolRef={"name": "pool"}, nodeLabels={"pool": name}) for name in names}
+    size = {"cpu": 64_000, "memory": 2**38, "pods": 110}
+    hosts = [
+        Host(f"{name}-{n}", {"pool": name, "os": "linux"}, (), size) for name in names for n in range(NODES_PER_SITE)
+    ]
+    site_map, router = SiteMap(specs, hosts), Router(60)
+    prices = random.uniform(0.03, 0.05, SITES).tolist()
+    router.set_sites([Site(n, site_map.allocatable_of(r), None, 12, {"cpu": prices[r]}) for r, n in enumerate(names)])
+    index = LinearIndex(hand_index().weights, random.normal(0, 0.1, (SITES + 1, len(PROFILE))))
+    policy = RoutingPolicy("model", index, LEARNED_SCORE_WEIGHTS, router.rows)
+    room, seconds = Room(site_map, {}), []
+    for number in range(RUNNING_JOBS + DECISIONS):
+        now = number / 10
+        if number % 150 == 0:
+            router.filters.observe(np.full(SITES, now), random.uniform(0, 1, (SITES, len(LOADS))))
+        demand = Demand(
+            Needs((Requirement("os", "In", ("linux",)),)), {"cpu": 500 * (1 + number % 8), "memory": 2**30}, 1
+        )
+        started = time.perf_counter()
+        job = Job(str(number), "jobs/class", names[number % SITES], demand.size)
+        placement = router.route(job, room.obstacles(demand) == Obstacle.NONE, policy, now)
+        router.note_routed(job, candidates_of(router, job, placement)[0].site, now)
+        room.take(placement.row, demand, demand.pods)
+        seconds.append(time.perf_counter() - started)
+        router.ledger.end(str(number - RUNNING_JOBS), now)
+    return percentiles(seconds[RUNNING_JOBS:])
+
+
+def time_releases(cluster: LocalCluster, seconds: float, rate: float) -> dict[str, float]:
+    """From just before the request that creates a Job, to a watch showing it unsuspended."""
+    install_crds(cluster)
+    pool = {"capacity": {"cpu": "100"}, "prometheus": {"url": cluster.prometheus.url}}
+    sites = [custom("PlacementSite", n, {"poolRef": {"name": "jobs"}, "nodeLabels": {"pool": n}}) for n in "ab"]
+    cluster.apply([custom("CapacityPool", "jobs", pool), *sites])
+    created, released, create = {}, {}, job_creator(cluster.kubeconfig)
+    stream = synthetic_stream(seconds, rate, np.array([3.0]), np.ones(1), np.random.default_rng(0))
+
+    def timed_create(job: Json) -> None:
+        created[job["metadata"]["name"]] = time.monotonic()
+        create(job)
+
+    def watch() -> None:
+        url = f"{cluster.api.admin.server}/apis/batch/v1/jobs?watch=true"
+        with cluster.api.session.get(url, stream=True, timeout=60) as reply:
+            for job in (json.loads(line)["object"] for line in reply.iter_lines()):
+                if not job["spec"]["suspend"]:
+                    released.setdefault(job["metadata"]["name"], time.monotonic())
+                if len(released) == len(stream.classes):
+                    return
+
+    with operator(cluster):
+        cluster.kubectl("wait", "--for=condition=Ready", "placementsites", "--all", "--timeout=60s")
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        asyncio.run(
+            submit(stream, lambda n, _, work: sample_job(NAMESPACE, f"job-{n}", "jobs", "a", work), timed_create)
+        )
+        watcher.join()
+    return percentiles([released[name] - created[name] for name in created])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=120, help="how long Jobs arrive")
+    parser.add_argument("--rate", type=float, default=2, help="Jobs per second, of which 30 %% come in bursts")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    result = {"decision": time_decisions()}
+    with local_cluster(lambda message: print(message, file=sys.stderr)) as cluster:
+        result["release"] = time_releases(cluster, options.seconds, options.rate)
+    print(json.dumps(result, indent=2) if options.json else "\n".join(f"{name}: {own}" for name, own in result.items()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apportion_models.errors import InputError
+from apportion_models.units import parse_duration
+
+DEFAULT_STORE = "sqlite:///apportion.db"
+
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The default is $KUBECONFIG, the pod's ServiceAccount, or ~/.kube/config."),
+]
+Store = Annotated[
+    str, typer.Option(metavar="URL", envvar="APPORTION_STORE", help="The log of transitions and routed Jobs.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")]
+Pool = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool.")]
+AppName = Annotated[str | None, typer.Argument(metavar="[APP]", help="A ManagedApp, as NAME or NAMESPACE/NAME.")]
+OnlyApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Only NAME or NAMESPACE/NAME.")]
+
+
+def seconds_in(option: str, text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}.") from None
+
+
+def one_of(app: str | None, option: str, value: str | None) -> str:
+    """For a command that is about either an app or something else."""
+    if bool(app) == bool(value):
+        raise InputError(f"Name either an APP or {option}.")
+    return app or value or ""

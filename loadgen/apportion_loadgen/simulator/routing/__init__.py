@@ -1,0 +1,1 @@
+"""Sites, Jobs and contention in virtual time, for comparing routers."""

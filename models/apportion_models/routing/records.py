@@ -1,0 +1,70 @@
+"""One routed Job as it is logged: the decision, and later its outcome."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from apportion_models.routing.router import Job, Placement, Router
+from apportion_models.units import Resources
+
+Outcome = Literal["Finished", "Failed", "Deleted"]
+# The rest had no chance, and a hundred of them would make each row 20 kB.
+LOGGED_CANDIDATES = 8
+
+
+class Candidate(NamedTuple):
+    site: str
+    score: float
+    load_index: float
+    sample_time: float | None
+    inputs: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class JobRecord:
+    time: float
+    """When the Job was released."""
+    pool: str
+    namespace: str
+    job: str
+    uid: str
+    job_class: str | None
+    origin: str | None
+    requests: Resources
+    created: float
+    site: str
+    transfer_seconds: float
+    model: str
+    trial: str | None
+    """The RoutingModel that was on trial, whichever decided."""
+    block: int | None
+    candidates: tuple[Candidate, ...]
+    """The chosen site first. Empty if the operator stopped before it could log them."""
+    outcome: Outcome | None = None
+    ended: float | None = None
+
+    @property
+    def run_seconds(self) -> float:
+        """From release to the end, less the transfer. A transfer time that is overstated cannot erase it."""
+        assert self.ended is not None
+        whole = max(self.ended - self.time, 0.1)
+        return max(whole - self.transfer_seconds, whole / 10)
+
+
+def candidates_of(router: Router, job: Job, placement: Placement) -> tuple[Candidate, ...]:
+    """The origin is kept whenever it fitted, since speed-up is measured against it."""
+    rows = placement.order[:LOGGED_CANDIDATES].tolist()
+    origin = router.rows.get(job.origin or "")
+    if origin is not None and origin not in rows and origin in placement.order:
+        rows[-1] = origin
+    facts = zip(
+        rows,
+        placement.scores[rows].round(4).tolist(),
+        placement.indices[rows].round(4).tolist(),
+        placement.sample_times[rows].round(3).tolist(),
+        placement.inputs[rows].round(4).tolist(),
+        strict=True,
+    )
+    return tuple(
+        Candidate(router.sites[row].name, score, index, time if time > -float("inf") else None, tuple(inputs))
+        for row, score, index, time, inputs in facts
+    )

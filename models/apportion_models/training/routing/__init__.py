@@ -1,0 +1,1 @@
+"""Learn a router from the log of routed Jobs, and judge its trial."""

@@ -1,0 +1,28 @@
+"""A small simulated cluster's log of Jobs."""
+
+from functools import cache
+
+from apportion_loadgen.simulator.routing import policies
+from apportion_loadgen.simulator.routing.cluster import JobCluster
+from apportion_loadgen.simulator.routing.run import JobRun
+from apportion_models.routing.policy import HAND_POLICY
+from apportion_models.training.routing.runs import Runs, usable
+from apportion_models.training.routing.trainer import train_router
+
+CLUSTER = JobCluster.draw(102)
+
+
+def run_log(episode, hours, incumbent=HAND_POLICY, trial=None):
+    run = JobRun(CLUSTER, CLUSTER.episode(episode, hours * 3600))
+    run.finish(policies.routed(incumbent, logged=True, trial=trial))
+    return list(run.log.values())
+
+
+@cache
+def log():
+    return run_log(0, 6)
+
+
+@cache
+def trained(learner="Constrained"):
+    return train_router("candidate", Runs.of(usable(log())), learner)
