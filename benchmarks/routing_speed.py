@@ -29,7 +29,7 @@ NAMESPACE = "default"
 
 
 def percentiles(seconds: list[float]) -> dict[str, float]:
-    figures = np.percentile(seconds, [50, 95, 99, 100])
+    figures = np.percentile(seconds, [50, 95, 99, 100]).tolist()
     return {
         "count": len(seconds),
         **{f"{n}Seconds": round(v, 6) for n, v in zip(("p50", "p95", "p99", "max"), figures, strict=True)},

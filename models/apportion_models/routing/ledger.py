@@ -1,7 +1,8 @@
 """The router's own record of where Jobs are. Metrics are too old to stop a burst from landing on one site."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from apportion_models.routing.filters import STALE_WINDOWS
 LAG_WINDOWS = 1 / 8
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class _Entry:
     site: str
     share: float
@@ -25,6 +26,10 @@ class Ledger:
         self._window_seconds = window_seconds
         self._open: dict[str, _Entry] = {}
         self._ended: deque[_Entry] = deque()
+        # The totals for one set of samples, kept up to date until the next arrives.
+        self._rows: dict[str, int] = {}
+        self._shown: list[float] = []
+        self._totals = np.zeros((0, 3))
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._open
@@ -33,28 +38,38 @@ class Ledger:
         return set(self._open)
 
     def add(self, uid: str, site: str, share: float, starts: float) -> None:
+        self.cancel(uid)
         self._open[uid] = _Entry(site, share, starts)
+        self._count(self._open[uid], +1)
 
     def cancel(self, uid: str) -> None:
         """For a Job that was never released after all."""
-        self._open.pop(uid, None)
+        if entry := self._open.pop(uid, None):
+            self._count(entry, -1)
 
     def end(self, uid: str, now: float) -> None:
-        if entry := self._open.pop(uid, None):
-            entry.ended = now
-            self._ended.append(entry)
+        if entry := self._open.get(uid):
+            self.cancel(uid)
+            self._ended.append(replace(entry, ended=now))
+            self._count(self._ended[-1], +1)
         while self._ended and self._ended[0].ended < now - (STALE_WINDOWS + 1) * self._window_seconds:
-            self._ended.popleft()
+            self._count(self._ended.popleft(), -1)
 
     def shares(self, rows: dict[str, int], sample_times: Floats) -> Floats:
         """[site, 3]: the slots of Jobs that are unfinished, that the newest sample lacks, and that it still counts."""
         shown = (sample_times - LAG_WINDOWS * self._window_seconds).tolist()
-        totals = [[0.0, 0.0, 0.0] for _ in rows]
-        for entry in self._open.values():
-            if (row := rows.get(entry.site)) is not None:
-                totals[row][0] += entry.share
-                totals[row][1] += entry.share * (entry.starts > shown[row])
-        for entry in self._ended:
-            if (row := rows.get(entry.site)) is not None and entry.starts <= shown[row] < entry.ended:
-                totals[row][2] += entry.share
-        return np.array(totals).reshape(len(rows), 3)
+        if rows is not self._rows or shown != self._shown:
+            self._rows, self._shown, self._totals = rows, shown, np.zeros((len(rows), 3))
+            for entry in chain(self._open.values(), self._ended):
+                self._count(entry, +1)
+        return self._totals.round(9)  # Or what adding and taking away leaves behind would break ties.
+
+    def _count(self, entry: _Entry, sign: int) -> None:
+        if (row := self._rows.get(entry.site)) is None:
+            return
+        if entry.ended == np.inf:
+            self._totals[row, 0] += sign * entry.share
+            if entry.starts > self._shown[row]:
+                self._totals[row, 1] += sign * entry.share
+        elif entry.starts <= self._shown[row] < entry.ended:
+            self._totals[row, 2] += sign * entry.share
