@@ -53,7 +53,7 @@ def test_gaps_hold_the_last_value_and_other_units_are_scaled(tmp_path):
         (read_background, "time,site,cpu\n0,a,5\n60,a,high\n", "line 3"),
         (read_background, "time,site,cpu\n0,a,5\n60,a,5,7\n", "line 3 has more cells"),
         (read_background, "time,site,cpu\n0,a,5\n0,a,7\n60,a,5\n", "two values"),
-        (read_stream, "sep=,\nsubmit_seconds,duration_seconds\n", "no rows"),
+        (read_stream, "submit_seconds,duration_seconds\n", "no rows"),
         (read_stream, "submit_seconds,duration_seconds\n0,5\n3,\n", "line 3 has no positive"),
     ],
 )

@@ -40,10 +40,10 @@ def _columns(
 ) -> Columns:
     needed = [time, *filter(None, [label]), *required]
     start = next((n for n, row in enumerate(rows) if set(needed) <= set(_names(row))), None)
-    if start is None:
+    if start is None and len(rows) > 1:
         raise InputError(f"no line has the headings {', '.join(needed)}. Add them above the values.")
-    headings = _names(rows[start])
-    rows = [row for row in rows[start + 1 :] if _names(row) != headings]
+    headings = _names(rows[start]) if start is not None else []
+    rows = [row for row in rows[(start or 0) + 1 :] if _names(row) != headings]
     if not rows:
         raise InputError("there are no rows under the headings.")
     for row in rows:
@@ -61,4 +61,6 @@ def _columns(
         if any(column.texts) or name in required:
             numbers[name] = parse_values(column, [], separator, (t for other in present.values() for t in other.texts))
     labels = list(cells(label).texts) if label else []
+    if "" in labels:
+        raise InputError(f"line {rows[labels.index('')].line} names no {label}.")
     return Columns([row.line for row in rows], parse_times(cells(time), [], separator), numbers, labels)
