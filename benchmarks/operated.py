@@ -1,14 +1,20 @@
-"""What the benchmarks on the local cluster share: the CRDs, and an operator in a process of its own."""
+"""What the benchmarks of the operator share: its resources, and an operator in a process of its own."""
 
+import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self, TypeVar
 
-from apportion_loadgen.cluster.local import LocalCluster
+from apportion_loadgen.cluster.controlplane import direct_session
+from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.processes import Server, free_ports
 from apportion_loadgen.workloads import Json
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.crds import KINDS, definition
+
+Found = TypeVar("Found")
 
 
 def custom(kind: str, name: str, spec: Json, namespace: str | None = None) -> Json:
@@ -16,18 +22,54 @@ def custom(kind: str, name: str, spec: Json, namespace: str | None = None) -> Js
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def install_crds(cluster: LocalCluster) -> None:
+def install_crds(cluster: Kubectl) -> None:
     cluster.apply(map(definition, KINDS))
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
 
-@contextmanager
-def operator(cluster: LocalCluster) -> Iterator[Server]:
-    flags = [f"--kubeconfig={cluster.kubeconfig}", f"--store=sqlite:///{cluster.folder / 'apportion.db'}"]
-    command = [sys.executable, "-m", "apportion", "run", *flags, f"--listen=127.0.0.1:{free_ports(1)[0]}"]
-    server = Server(command, cluster.folder / "operator.log")
-    server.start()
-    try:
-        yield server
-    finally:
-        server.stop(grace_seconds=10)
+def wait_for(probe: Callable[[], Found], timeout_seconds: float = 120) -> Found:
+    deadline = time.monotonic() + timeout_seconds
+    while not (found := probe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still not true after {timeout_seconds}s")
+        time.sleep(0.2)
+    return found
+
+
+def metric_sum(page: str, name: str, **labels: str) -> float:
+    lines = re.findall(rf"^{name}(\{{.*\}})? (\S+)$", page, re.MULTILINE)
+    return sum(float(value) for found, value in lines if all(f'{k}="{v}"' in found for k, v in labels.items()))
+
+
+def resident_mib(pid: int | str, *, peak: bool = False) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return round(int(re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s+(\d+)", status)[0]) / 1024, 1)
+
+
+class Operator(Server):
+    """Later flags override the defaults."""
+
+    def __init__(self, cluster: Kubectl, *flags: str) -> None:
+        (port,) = free_ports(1)
+        self._url = f"http://127.0.0.1:{port}"
+        defaults = [f"--kubeconfig={cluster.kubeconfig}", f"--store=sqlite:///{cluster.folder / f'operator-{port}.db'}"]
+        command = [sys.executable, "-m", "apportion", "run", *defaults, f"--listen=127.0.0.1:{port}", *flags]
+        super().__init__(["env", "OPENBLAS_NUM_THREADS=1", *command], cluster.folder / f"operator-{port}.log")
+
+    def __enter__(self) -> Self:
+        self.start()
+        self.wait_until_ready()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop(grace_seconds=15)
+
+    def wait_until_ready(self) -> None:
+        self.wait_until(lambda: self.page("/readyz") == "ok\n")
+
+    def page(self, path: str = "/metrics") -> str:
+        with direct_session() as session:
+            return session.get(self._url + path, timeout=30).text
+
+    def metric(self, name: str, **labels: str) -> float:
+        return metric_sum(self.page(), name, **labels)

@@ -31,7 +31,7 @@ from apportion_models.training.routing.verdict import judge
 
 LEARNERS = {"learned": "Constrained", "network": "Network", "sign": "Sign", "s-model": "SModel", "genetic": "Genetic"}
 WITH_MARGIN = {"least-requested": policies.least_requested, "fewest-running": policies.fewest_running}
-MARGINS = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4)
+MARGINS = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1)
 # Margins, and every constant of the learners, were chosen on clusters from here on. None of them is scored.
 FIRST_TUNING_SEED = 100
 TUNING_CLUSTERS, TUNING_HOURS = 4, 12

@@ -22,7 +22,7 @@ from apportion_models.routing.records import candidates_of
 from apportion_models.routing.room import Demand, Obstacle, Room, SiteMap
 from apportion_models.routing.router import Job, Router, Site
 from apportion_models.specs.routing import PlacementSiteSpec
-from operated import custom, install_crds, operator
+from operated import Operator, custom, install_crds
 
 SITES, NODES_PER_SITE, RUNNING_JOBS, DECISIONS = 100, 10, 1000, 5000
 NAMESPACE = "default"
@@ -89,7 +89,7 @@ def time_releases(cluster: LocalCluster, seconds: float, rate: float) -> dict[st
                 if len(released) == len(stream.classes):
                     return
 
-    with operator(cluster):
+    with Operator(cluster):
         cluster.kubectl("wait", "--for=condition=Ready", "placementsites", "--all", "--timeout=60s")
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()

@@ -175,9 +175,33 @@ spec:
                     maxLength: 128
                     pattern: ^([a-zA-Z_][a-zA-Z0-9_]*)?$
                     type: string
+                  secretRef:
+                    properties:
+                      name:
+                        description: The name of the resource.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: A Secret beside the operator, with token, username, password, ca.crt, tls.crt,
+                      tls.key or header.NAME.
+                  headers:
+                    additionalProperties:
+                      maxLength: 1024
+                      pattern: ^[!-~]([ -~]*[!-~])?$
+                      type: string
+                    maxProperties: 16
+                    type: object
+                    description: Headers that are no secret, such as X-Scope-OrgID.
                 required:
                 - url
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .headers
+                  message: keys must be header names, and Authorization belongs in the Secret
+                  rule: '!has(self.headers) || self.headers.all(k, k.matches(''^[A-Za-z0-9_-]+$'') && !k.matches(''(?i)^authorization$''))'
                 description: Where the apps' metrics are read.
               tenants:
                 items:
@@ -246,6 +270,11 @@ spec:
                       type: object
                       description: A cap, for each namespace, on what its apps are given. It binds their minReplicas
                         too.
+                    allowRawQueries:
+                      default: true
+                      description: False refuses apps with PromQL of their own, which could read any namespace's
+                        series.
+                      type: boolean
                   required:
                   - namespaceSelector
                   type: object

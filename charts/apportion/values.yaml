@@ -6,12 +6,19 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# 1, or 0 to stop the operator. A SQLite store has one writer, so more are refused.
+# 0 stops the operator. More than 1 needs PostgreSQL; one then leads, and the rest stand by.
 replicas: 1
+# Take only the CapacityPools with these labels, such as shard=a. Install all shards in one namespace.
+poolSelector: ""
 
 store:
   # How long transitions are kept.
   retention: 168h
+  postgresql:
+    # A Secret with a postgresql:// URL. Without it, the store is a SQLite file.
+    secretName: ""
+    secretKey: uri
+  # For SQLite.
   persistence:
     # With false, the log is lost whenever the pod is replaced.
     enabled: true
@@ -25,7 +32,7 @@ routing:
   # With false, the operator gets no rights to Jobs, and routes none.
   enabled: true
 
-# A sidecar that trains models from a copy of the log. Without it, queueing decides.
+# Trains models from the log: a sidecar with SQLite, a CronJob with PostgreSQL. Without it, queueing decides.
 trainer:
   enabled: false
   image:
@@ -33,7 +40,9 @@ trainer:
     repository: apportion-trainer
     # The default is the operator's.
     tag: ""
+  # For the sidecar, and for the CronJob.
   every: 6h
+  schedule: "0 */6 * * *"
   # delay-aware, or sarsa for the paper's network.
   learner: delay-aware
   # The shortest log to train on. The default is 1200 windows.
@@ -51,6 +60,10 @@ rbac:
   # SLACurves and ManagedApps, and may promote its models. With false,
   # bind the chart's -edit and -view roles yourself.
   aggregateToDefaultRoles: true
+  # For an install in Shadow mode only: no right to change any workload or Job.
+  readOnly: false
+  # The only Secrets that the operator may read. The default is any in its own namespace.
+  secretNames: []
 
 serviceAccount:
   annotations: {}

@@ -18,6 +18,7 @@ from apportion.options import (
     Namespace,
     OnlyApp,
     Pool,
+    PoolSelector,
     Store,
     one_of,
     seconds_in,
@@ -82,6 +83,17 @@ def run(
         str, typer.Option(metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
     ] = "127.0.0.1:8080",
     retention: Annotated[str, typer.Option(metavar="DURATION", help="How long transitions are kept.")] = "168h",
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            metavar="NAME",
+            help="Of its Lease and Secrets. The default is the pod's or the context's.",
+        ),
+    ] = None,
+    lease: Annotated[str | None, typer.Option(metavar="NAME", help="Operators that share it elect one leader.")] = None,
+    pool_selector: PoolSelector = "",
 ) -> None:
     """Run the operator."""
     host, _, port = listen.rpartition(":")
@@ -95,7 +107,8 @@ def run(
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("apportion_controller").setLevel(logging.INFO)
-    operator.run(kubeconfig, store, host.strip("[]"), int(port), retention_seconds)
+    where = host.strip("[]"), int(port)
+    operator.run(operator.Settings(kubeconfig, store, *where, retention_seconds, namespace, lease, pool_selector))
 
 
 @app.command(epilog="Example: apportion demo --duration 3m --trace shop.csv --trace search.csv")
@@ -211,6 +224,7 @@ def train(
     store: Store = DEFAULT_STORE,
     kubeconfig: Kubeconfig = None,
     pool: Pool = None,
+    pool_selector: PoolSelector = "",
     namespace: Namespace = None,
     name: OnlyApp = None,
     learner: Annotated[Learner, typer.Option(help="sarsa is the paper's network.")] = Learner.DELAY_AWARE,
@@ -229,6 +243,9 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed and log give the same model.")] = 0,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Train and judge, but store nothing.")] = False,
+    skips_ok: Annotated[
+        bool, typer.Option("--skips-ok", help="Exit with 0 even if there is nothing to train yet.")
+    ] = False,
     every: Annotated[str | None, typer.Option(metavar="DURATION", help="Keep running, and train this often.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -242,10 +259,13 @@ def train(
             raise InputError("--json prints one document, so it cannot go with --every.")
         if importlib.util.find_spec("torch") is None:
             raise ModuleNotFoundError(name="torch")
-        given = {"store": store, "kubeconfig": kubeconfig, "pool": pool, "namespace": namespace, "app": name}
+        os.environ["APPORTION_STORE"] = store  # Not an argument, where a password would show in the list of processes.
+        given = {"kubeconfig": kubeconfig, "pool": pool, "namespace": namespace, "app": name}
         given |= {"learner": learner, "min-history": min_history, "seed": str(seed)}
         given |= {"routing-learner": routing_learner, "min-jobs": str(min_jobs), "trial-block": trial_block}
+        given["pool-selector"] = pool_selector
         options = [f"--{option}={value}" for option, value in given.items() if value] + ["--dry-run"] * dry_run
+        options += ["--skips-ok"] * skips_ok
         repeat(["train", *options], seconds_in("--every", every))
 
     from apportion.train import Selection, run_training
@@ -254,7 +274,7 @@ def train(
 
     chosen = Options("Sarsa" if learner is Learner.SARSA else "DelayAware", seed, history_seconds)
     routing = RoutingOptions(routing_learner.title().replace("-", ""), min_jobs, block_seconds, seed, dry_run)
-    run_training(kubeconfig, store, Selection(pool, namespace, name), chosen, routing, as_json)
+    run_training(kubeconfig, store, Selection(pool, pool_selector, namespace, name, skips_ok), chosen, routing, as_json)
 
 
 app.add_typer(model_commands, name="models", epilog="Example: apportion models --app shop/checkout")

@@ -20,6 +20,9 @@ Store = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")]
 Pool = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool.")]
+PoolSelector = Annotated[
+    str, typer.Option(metavar="SELECTOR", help="Only the pools with these labels, such as shard=a.")
+]
 AppName = Annotated[str | None, typer.Argument(metavar="[APP]", help="A ManagedApp, as NAME or NAMESPACE/NAME.")]
 OnlyApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Only NAME or NAMESPACE/NAME.")]
 

@@ -20,6 +20,7 @@ from apportion.resources import (
 from apportion.terminal import console, print_json, show, table
 from apportion.train_routers import RoutingOptions, train_routers
 from apportion_controller.kube import Json, Kube
+from apportion_controller.lease import pool_selector
 from apportion_controller.objects import Custom
 from apportion_controller.registry import Registry
 from apportion_controller.store.log import Store
@@ -42,8 +43,10 @@ ORPHAN_AGE = timedelta(days=7)
 @dataclass(frozen=True)
 class Selection:
     pool: str | None
+    pool_selector: str
     namespace: str | None
     app: str | None
+    may_be_empty: bool
 
 
 def run_training(
@@ -55,11 +58,13 @@ def run_training(
     as_json: bool,
 ) -> None:
     errors, dry_run = console(stderr=True), routing.dry_run
+    selector = pool_selector(selection.pool_selector)
     with closing(Store(store_url, create=False, copy=True)) as store:
         kube = Kube(kubeconfig)
         pools = {
             found["metadata"]["name"]: Custom.parse(CapacityPoolSpec, found).spec
             for found in list_resources(kube, "capacitypools")
+            if selector.matches(found["metadata"].get("labels") or {})
         }
         subjects, outcomes = _subjects(kube, selection, pools)
         for name, members in sorted(subjects.items()):
@@ -80,12 +85,12 @@ def run_training(
     trained = any(outcome["outcome"] != "Skipped" for outcome in named.values())
     if as_json:
         print_json({"apps": outcomes, "routers": routers})
-    elif trained:
+    elif trained or selection.may_be_empty:
         rows = table("For", "Outcome", "Model", "Why")
         for name, outcome in named.items():
             rows.add_row(name, outcome["outcome"], outcome["model"] or "-", outcome["message"])
         show(rows)
-    if not trained:
+    if not (trained or selection.may_be_empty):
         causes = "".join(f"\n{name}: {outcome['message']}" for name, outcome in named.items())
         raise InputError(f"No model was trained.{causes or ' No ManagedApp or PlacementSite matches.'}")
 
@@ -116,7 +121,7 @@ def _subjects(
     curves = {curve.key: Curve(curve.spec) for curve in found if curve.spec}
     subjects, skipped = defaultdict(list), []
     for app in (Custom.parse(ManagedAppSpec, body) for body in bodies):
-        if selection.pool not in (None, app.pool):
+        if selection.pool not in (None, app.pool) or (selection.pool_selector and app.pool not in pools):
             continue
         if app.spec is None:
             cause = f"Its spec is invalid: {app.spec_error}."

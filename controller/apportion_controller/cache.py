@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from apportion_controller.jobs import BatchJob
 from apportion_controller.kube import ApiError, Json, Kube
-from apportion_controller.objects import Autoscaler, Custom, Node, Pod, Scalable, parse_model
+from apportion_controller.objects import Autoscaler, Custom, Node, Pod, Scalable, own_annotations, parse_model
+from apportion_controller.quotas import ResourceQuota
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
@@ -59,15 +60,18 @@ class Table(Generic[Record]):
         return self._records.get((namespace, name))
 
     def observe(self, body: Json, *, deleted: bool = False) -> None:
+        key, version = _key_and_version(body)
+        if not deleted and version <= self._versions.get(key, -1):
+            return  # A watch repeats what a list or a write of our own has shown.
         record = self._parse(body) if self.listeners or not deleted else None
         if not deleted:
-            self.put(*_key_and_version(body), record)
+            self.put(key, version, record)
         # In between, so that a listener hears of an object's end before anyone can find it missing.
         for listener in list(self.listeners.values()):
             if record is not None:
                 listener(record, deleted)
         if deleted:
-            self.put(*_key_and_version(body), None)
+            self.put(key, version, None)
 
     def put(self, key: Key, version: int, record: Record | None) -> None:
         with self._lock:
@@ -81,10 +85,20 @@ class Table(Generic[Record]):
 
     def relist(self, kube: Kube) -> None:
         """Load everything, and drop what was deleted while a watch was down, which kopf does not report."""
+        with self._lock:
+            newest = max(self._versions.values(), default=self._listed_version)
         for page in kube.pages(self.path(), {"labelSelector": self.label} if self.label else {}):
             version = int(page["metadata"]["resourceVersion"])
+            if version < newest:  # etcd was restored from a backup, and every later change would look old.
+                with self._lock:
+                    self._versions, self._listed_version, newest = {}, 0, 0
             for body in page["items"]:
-                self.put(_key_and_version(body)[0], version, self._parse(body))
+                key, changed = _key_and_version(body)
+                with self._lock:
+                    if known := key in self._records and changed <= self._versions.get(key, -1):
+                        self._versions[key] = max(self._versions[key], version)
+                if not known:
+                    self.put(key, version, self._parse(body))
         with self._lock:
             self._listed_version = version
             self._versions = {key: seen for key, seen in self._versions.items() if seen >= version}
@@ -119,11 +133,18 @@ class Cache:
         )
         self.jobs = Table("batch/v1", "jobs", BatchJob.parse, POOL_LABEL)
         self.routing_tables: list[Table[Any]] = [self.routing_models, self.sites, self.jobs]
+        self.quotas = Table("v1", "resourcequotas", ResourceQuota.parse)
+        self._optional: list[Table[Any]] = [self.quotas, *self.routing_tables]
 
-    def forget_routing(self) -> None:
-        for table in self.routing_tables:
-            table.clear()
-        self.routing_tables = []
+    def do_without(self, table: Table[Any]) -> str | None:
+        """Says what is lost, or None if the operator cannot work without it."""
+        if table not in self._optional:
+            return None
+        dropped = self.routing_tables if table in self.routing_tables else [table]
+        for other in dropped:
+            other.clear()
+        self._optional = [other for other in self._optional if other not in dropped]
+        return "No Job is routed" if table in self.routing_tables else "ResourceQuotas are not heeded"
 
     @property
     def tables(self) -> list[Table[Any]]:
@@ -135,7 +156,7 @@ class Cache:
             self.models,
             *others,
             *self.workloads.values(),
-            *self.routing_tables,
+            *self._optional,
         ]
 
     def table_of(self, resource: Custom[Any]) -> Table[Any]:
@@ -149,4 +170,5 @@ class Cache:
             if error.status == 404:
                 return False
             raise
-        return bool((metadata["uid"], metadata["generation"]) == (resource.uid, resource.generation))
+        seen = metadata["uid"], metadata["generation"], metadata.get("labels") or {}, own_annotations(metadata)
+        return seen == (resource.uid, resource.generation, resource.labels, resource.annotations)

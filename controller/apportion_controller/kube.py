@@ -1,8 +1,11 @@
 """The API server as plain JSON, with a time-out on every call and one kind of error."""
 
 import json
+import math
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +19,9 @@ Json = dict[str, Any]
 
 FIELD_MANAGER = "apportion"
 TIMEOUT_SECONDS = 10
-PAGE_SIZE = 500
+PAGE_SIZE = 250
+LOG_IN_AGAIN_SECONDS = 1
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class ApiError(Exception):
@@ -59,13 +64,26 @@ def load_configuration(kubeconfig: Path | None) -> client.Configuration:
     return configuration
 
 
+def own_namespace(kubeconfig: Path | None) -> str:
+    """The pod's, or that of the kubeconfig's context."""
+    source = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
+    if not source and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
+    _, current = config.list_kube_config_contexts(source or "~/.kube/config")  # type: ignore[no-untyped-call]
+    return str(current["context"].get("namespace") or "default")
+
+
 class Kube:
     def __init__(self, kubeconfig: Path | None) -> None:
         self.kubeconfig = kubeconfig
-        self._client = client.ApiClient(load_configuration(kubeconfig))
+        self.seconds_to_write: Callable[[], float] = lambda: TIMEOUT_SECONDS
+        """Every write goes through here, so none can outlast the Lease."""
+        self._client, self._logged_in = client.ApiClient(load_configuration(kubeconfig)), time.monotonic()
 
-    def get(self, path: str, query: Mapping[str, object] | None = None) -> Json:
-        return self._call("GET", path, query or {})
+    def get(
+        self, path: str, query: Mapping[str, object] | None = None, timeout_seconds: float = TIMEOUT_SECONDS
+    ) -> Json:
+        return self._call("GET", path, query or {}, None, "", timeout_seconds)
 
     def pages(self, path: str, selectors: Mapping[str, str] | None = None) -> Iterator[Json]:
         """A list in pieces, all from one moment."""
@@ -77,27 +95,55 @@ class Kube:
             query["continue"] = token
 
     def create(self, path: str, body: Json) -> Json:
-        return self._call("POST", path, {}, body, "application/json")
+        return self._write("POST", path, {}, body, "application/json")
 
-    def patch(self, path: str, body: Json | list[Json]) -> Json:
+    def patch(
+        self, path: str, body: Json | list[Json], *, dry_run: bool = False, timeout_seconds: float = TIMEOUT_SECONDS
+    ) -> Json:
         """A merge patch for a dict, a JSON Patch for a list."""
         media = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
-        return self._call("PATCH", path, {"fieldManager": FIELD_MANAGER}, body, media)
+        query = {"fieldManager": FIELD_MANAGER} | ({"dryRun": "All"} if dry_run else {})
+        return self._write("PATCH", path, query, body, media, timeout_seconds)
 
     def delete(self, path: str, resource_version: str) -> None:
-        self._call("DELETE", path, {}, {"preconditions": {"resourceVersion": resource_version}}, "application/json")
+        self._write("DELETE", path, {}, {"preconditions": {"resourceVersion": resource_version}}, "application/json")
 
-    def _call(self, method: str, path: str, query: Mapping[str, object], body: object = None, media: str = "") -> Json:
+    def _write(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: object,
+        media: str,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+    ) -> Json:
+        if (seconds := min(self.seconds_to_write(), timeout_seconds)) <= 0:
+            raise ApiError(0, "this operator is not sure of its Lease")
+        # The server is told too, or it would finish a write that we had stopped waiting for.
+        return self._call(method, path, {**query, "timeout": f"{math.ceil(seconds)}s"}, body, media, seconds)
+
+    def _log_in_again(self) -> None:
+        """The file may hold a new token by now."""
+        if time.monotonic() - self._logged_in > LOG_IN_AGAIN_SECONDS:
+            self._logged_in = time.monotonic()
+            with suppress(InputError):
+                self._client = client.ApiClient(load_configuration(self.kubeconfig))
+
+    def _call(
+        self, method: str, path: str, query: Mapping[str, object], body: object, media: str, seconds: float
+    ) -> Json:
         headers = {"Accept": "application/json"} | ({"Content-Type": media} if media else {})
         request = self._client.param_serialize(
             method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
         )
         try:
-            reply = self._client.call_api(*request, _request_timeout=TIMEOUT_SECONDS)
+            reply = self._client.call_api(*request, _request_timeout=seconds)
             data = reply.read()  # type: ignore[no-untyped-call]
         except (urllib3.exceptions.HTTPError, client.ApiException) as error:
             host = self._client.configuration.host
             raise ApiError(0, f"the API server at {host} cannot be reached: {root_cause(error)}") from error
+        if reply.status == 401:
+            self._log_in_again()
         try:
             document = dict(json.loads(data))
         except (ValueError, TypeError):

@@ -47,7 +47,10 @@ class Loop(threading.Thread):
         due, seen = time.monotonic(), None
         while not self.stopping.is_set():
             pool, started = self._services.cache.pools.get("", self._pool), time.monotonic()
-            if pool and pool.spec and (started >= due or self.wake.is_set() or (pool.uid, pool.generation) != seen):
+            if not (pool and pool.spec and self._services.leading):
+                self._last_finished = started
+                self.stopping.wait(POLL_SECONDS)
+            elif started >= due or self.wake.is_set() or (pool.uid, pool.generation) != seen:
                 self.wake.clear()
                 seen = pool.uid, pool.generation
                 self._patience_seconds = max(STUCK_INTERVALS * pool.spec.interval_seconds, STUCK_SECONDS)
@@ -57,8 +60,7 @@ class Loop(threading.Thread):
                     self._services.telemetry.tick_errors.labels(self._pool).inc()
                     log.exception("A round of %s failed", self.name)
                 self._last_finished = time.monotonic()
-                due = max(min(due, started) + self.period_seconds(pool.spec), self._last_finished)
-            elif not (pool and pool.spec):
-                self.stopping.wait(POLL_SECONDS)
+                on_time = 0 <= started - due < POLL_SECONDS
+                due = max((due if on_time else started) + self.period_seconds(pool.spec), self._last_finished)
             self.wake.wait(min(due - time.monotonic(), POLL_SECONDS))
         self.close()

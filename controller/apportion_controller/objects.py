@@ -1,24 +1,27 @@
 """The few facts that the operator keeps about each Kubernetes object. Whole pods would fill its memory."""
 
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import ClassVar, Generic, Self, TypeVar
 
 from pydantic import ValidationError
 
-from apportion_controller.kube import Json
+from apportion_controller.kube import FIELD_MANAGER, Json
 from apportion_models.learned.succession import Entry
 from apportion_models.routing.needs import Taint
-from apportion_models.specs import API_VERSION
+from apportion_models.specs import API_VERSION, GROUP
 from apportion_models.specs.base import Spec, describe_errors
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.units import Resources, parse_resources, seconds_of
 
 SpecType = TypeVar("SpecType", bound=Spec)
+MAX_REFUSAL_CHARACTERS = 300
+Value = TypeVar("Value")
 # A workload within its namespace: kind and name.
 TargetName = tuple[str, str]
 
@@ -30,24 +33,30 @@ def true_since(body: Json, condition_type: str) -> float | None:
     return None
 
 
-def _requests(holder: Json) -> Counter[str]:
+def _amounts(holder: Json, kind: str) -> Counter[str]:
     resources = holder.get("resources") or {}
     # A template may give only limits; the pods made from it then request the same.
-    return Counter(parse_resources((resources.get("limits") or {}) | (resources.get("requests") or {})))
+    return Counter(parse_resources((resources.get("limits") or {}) | (resources.get(kind) or {})))
 
 
-def pod_size(spec: Json) -> Resources:
-    """What the scheduler reserves for a pod."""
+def pod_size(spec: Json, kind: str = "requests") -> Resources:
+    """What the scheduler reserves for a pod, or the sum of its limits."""
     sidecars, while_starting = Counter[str](), Counter[str]()
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            sidecars += _requests(container)
+            sidecars += _amounts(container, kind)
         else:
-            while_starting |= sidecars + _requests(container)
-    size = sum(map(_requests, spec["containers"]), sidecars) | while_starting
-    for resource, amount in parse_resources((spec.get("resources") or {}).get("requests") or {}).items():
-        size[resource] = amount  # Requests made for the pod as a whole replace its containers'.
-    return dict(size + Counter(parse_resources(spec.get("overhead") or {})))
+            while_starting |= sidecars + _amounts(container, kind)
+    size = sum((_amounts(container, kind) for container in spec["containers"]), sidecars) | while_starting
+    for resource, amount in parse_resources((spec.get("resources") or {}).get(kind) or {}).items():
+        size[resource] = amount  # Amounts for the pod as a whole replace its containers'.
+    return _shared(tuple((size + Counter(parse_resources(spec.get("overhead") or {}))).items()))
+
+
+@lru_cache(maxsize=4096)
+def _shared(items: tuple[tuple[str, Value], ...]) -> Mapping[str, Value]:
+    """The pods of a workload are alike, and can share one copy."""
+    return dict(items)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +71,8 @@ class Pod:
     restarted: bool
     terminating: bool
     images: str
+    limits: Resources = field(default_factory=dict)
+    priority_class: str | None = None
 
     @classmethod
     def parse(cls, body: Json) -> Self | None:
@@ -78,7 +89,7 @@ class Pod:
         return cls(
             name=metadata["name"],
             owner=owner,
-            labels=labels,
+            labels=_shared(tuple(labels.items())),
             node=body["spec"].get("nodeName"),
             size=pod_size(body["spec"]),
             created=seconds_of(metadata["creationTimestamp"]),
@@ -86,17 +97,39 @@ class Pod:
             restarted=any(container["restartCount"] for container in status.get("containerStatuses") or ()),
             terminating="deletionTimestamp" in metadata,
             images=sys.intern(" ".join(sorted(container.get("image", "") for container in body["spec"]["containers"]))),
+            limits=pod_size(body["spec"], "limits"),
+            priority_class=body["spec"].get("priorityClassName"),
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Scalable:
     replicas: int
-    template_size: Resources
+    template: Pod
+    writer: str
+    refusal: str | None
 
     @classmethod
     def parse(cls, body: Json) -> Self:
-        return cls(body["spec"].get("replicas", 0), pod_size(body["spec"]["template"]["spec"]))
+        spec = body["spec"]["template"]["spec"]
+        size, limits = pod_size(spec), pod_size(spec, "limits")
+        template = Pod("", None, {}, None, size, 0, None, False, False, "", limits, spec.get("priorityClassName"))
+        conditions = body.get("status", {}).get("conditions") or ()
+        refusal = next((c.get("message", "") for c in conditions if c.get("reason") == "FailedCreate"), None)
+        # Each attempt names another pod, and a message that changes is written.
+        refusal = refusal and re.sub(r'^pods "[^"]*" is ', "", refusal)[:MAX_REFUSAL_CHARACTERS]
+        return cls(body["spec"].get("replicas", 0), template, replicas_writer(body), refusal)
+
+
+def replicas_writer(body: Json) -> str:
+    """Who else owns spec.replicas."""
+    entries = body["metadata"].get("managedFields") or ()
+    owners = [
+        e
+        for e in entries
+        if "f:replicas" in e.get("fieldsV1", {}).get("f:spec", {}) and e.get("manager") != FIELD_MANAGER
+    ]
+    return str(max(owners, key=lambda entry: entry.get("time", "")).get("manager", "")) if owners else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +182,9 @@ class Custom(Generic[SpecType]):
     spec: SpecType | None
     spec_error: str
     status: Json
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    """Only our own."""
 
     @property
     def key(self) -> str:
@@ -168,8 +204,15 @@ class Custom(Generic[SpecType]):
             pool=raw_spec.get("poolRef", {}).get("name"),
             spec=spec if isinstance(spec, spec_type) else None,
             spec_error=error,
-            status=body.get("status") or {},
+            # The evidence is for people, and would be most of what the cache holds.
+            status={key: value for key, value in (body.get("status") or {}).items() if key != "decision"},
+            labels=metadata.get("labels") or {},
+            annotations=own_annotations(metadata),
         )
+
+
+def own_annotations(metadata: Json) -> dict[str, str]:
+    return {key: value for key, value in (metadata.get("annotations") or {}).items() if key.startswith(f"{GROUP}/")}
 
 
 def parse_model(body: Json) -> Custom[ScalingModelSpec]:

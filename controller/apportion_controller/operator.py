@@ -3,52 +3,89 @@
 import asyncio
 import logging
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from apportion_controller.cache import Cache
-from apportion_controller.kube import ApiError, Kube, unreadable
-from apportion_controller.notices import Notices
-from apportion_controller.reporter import Reporter
+from apportion_controller.kube import ApiError, Kube, own_namespace, unreadable
+from apportion_controller.lease import Lease, default_name, pool_selector
 from apportion_controller.server import serving
 from apportion_controller.services import Services
 from apportion_controller.store.log import Store
 from apportion_controller.supervisor import Supervisor
-from apportion_controller.telemetry import Telemetry
 from apportion_controller.watches import watch
+from apportion_models.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-def run(kubeconfig: Path | None, store_url: str, host: str, port: int, retention_seconds: float) -> None:
-    kube, cache = Kube(kubeconfig), Cache()
-    with closing(Store(store_url, create=True)) as store:
-        reporter = Reporter(kube, cache)
-        services = Services(kube, cache, reporter, Notices(reporter), store, Telemetry())
-        asyncio.run(_serve(services, Supervisor(services, retention_seconds), host, port))
+@dataclass(frozen=True)
+class Settings:
+    kubeconfig: Path | None
+    store_url: str
+    host: str
+    port: int
+    retention_seconds: float
+    namespace: str | None
+    lease: str | None
+    selector: str
 
 
-async def _serve(services: Services, supervisor: Supervisor, host: str, port: int) -> None:
-    async with serving(host, port, supervisor, services.telemetry):
+def run(settings: Settings) -> None:
+    selector, kube = pool_selector(settings.selector), Kube(settings.kubeconfig)
+    namespace = settings.namespace or own_namespace(settings.kubeconfig)
+    with closing(Store(settings.store_url, create=True, patient=True)) as store:
+        lease = _elect(settings, namespace, store)
+        if lease:
+            kube.seconds_to_write = lease.seconds_left
+        try:
+            services = Services.of(kube, store, namespace, selector, lease)
+            asyncio.run(_serve(services, Supervisor(services, settings.retention_seconds), settings))
+        finally:
+            if lease:
+                lease.release()
+
+
+def _elect(settings: Settings, namespace: str, store: Store) -> Lease | None:
+    name = settings.lease or default_name(settings.selector)
+    lease = Lease(Kube(settings.kubeconfig), namespace, name, settings.selector)
+    try:
+        lease.contend()
+    except ApiError as error:
+        # An install from before leader election has no rights to Leases, and only ever had one operator.
+        if error.status != 403 or store.shared or settings.lease or settings.selector:
+            raise InputError(
+                f"Cannot use Lease {namespace}/{name}: {error}. Check --namespace and the rights to it."
+            ) from error
+        log.warning("Running without leader election, so start no second operator: %s", error)
+        return None
+    if not lease.held:
+        log.info("Standing by, since Lease %s/%s is taken.", namespace, name)
+    lease.start()
+    return lease
+
+
+async def _serve(services: Services, supervisor: Supervisor, settings: Settings) -> None:
+    async with serving(settings.host, settings.port, supervisor, services.telemetry):
         # kopf does not say when its first listing is done, and a decision on half a cluster would overdraw.
         await asyncio.to_thread(_load, services.kube, services.cache)
-        log.info("Watching the cluster. Metrics and probes are on %s:%d.", host, port)
+        log.info("Watching the cluster. Metrics and probes are on %s:%d.", settings.host, settings.port)
+        services.writer.start()
         supervisor.start()
         try:
             await watch(services.kube, services.cache)  # Until SIGTERM or SIGINT.
         finally:
             supervisor.stop()
+            services.writer.stop()
 
 
 def _load(kube: Kube, cache: Cache) -> None:
     for table in cache.tables:
         try:
-            table.relist(kube)
+            if table in cache.tables:
+                table.relist(kube)
         except ApiError as error:
-            # An install from before routing has neither the CRDs nor the rights, and must go on scaling.
-            if table not in cache.routing_tables or error.status not in (403, 404):
+            # An older install lacks the CRDs or the rights for what came later, and must go on scaling.
+            if error.status not in (403, 404) or not (loss := cache.do_without(table)):
                 raise unreadable(table.plural, error) from error
-            log.warning(
-                "No Job is routed until this is mended and the operator restarted: %s", unreadable(table.plural, error)
-            )
-            cache.forget_routing()
-            return
+            log.warning("%s until this is mended and the operator restarted. %s", loss, unreadable(table.plural, error))

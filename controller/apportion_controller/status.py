@@ -25,10 +25,13 @@ CURVE_POINTS = 16
 _STALLING = {
     "CurveMismatch",
     "DuplicateTarget",
+    "InvalidAnnotation",
     "InvalidSpec",
     "NamespaceNotAdmitted",
     "NoRequests",
     "PoolsOverlap",
+    "PoolTooLarge",
+    "RawQueriesForbidden",
     "RivalAutoscaler",
     "TargetNotScalable",
 }
@@ -53,29 +56,34 @@ def refused_status(problem: Problem) -> ManagedAppStatus:
     return ManagedAppStatus(conditions=readiness(problem), reason=problem.message)
 
 
-def app_status(decision: Decision, write: bool | Problem, model: Condition | None, now: float) -> ManagedAppStatus:
+def app_status(
+    decision: Decision, write: bool | Problem, model: Condition | None, contested: Problem | None
+) -> ManagedAppStatus:
     """`write` is whether the granted count was written, or why that failed. `model` is its ModelActive."""
-    app, reading = decision.app, decision.app.reading
-    failure = write if isinstance(write, Problem) else None
-    decided = decision.trust.problem is None
-    status = ManagedAppStatus(
-        conditions=_app_conditions(decision, failure) + ([model] if model else []),
+    conditions = _app_conditions(decision, write if isinstance(write, Problem) else None)
+    conditions += filter(None, [model, condition("Contested", True, contested) if contested else None])
+    return ManagedAppStatus(
+        conditions=conditions,
         current_replicas=decision.granted if write is True else decision.current,
         desired_replicas=decision.desired,
         recommended_replicas=decision.recommended,
-        reason=f"Holding at {decision.current}. {failure.message}" if failure else describe(decision),
-        decision=_decision_status(decision, now) if decided else None,
     )
-    if reading and decided:
-        readings = Readings(
-            time=timestamp(now),
-            requests_per_second=_rounded(reading.requests_per_second) or 0.0,
-            failures_per_second=_rounded(reading.failures_per_second),
-            latency_seconds=_rounded(reading.latency_seconds),
-            ready_replicas=app.workload.ready,
-        )
-        status = status.model_copy(update={"readings": readings})
-    return status
+
+
+def with_evidence(status: ManagedAppStatus, decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
+    reason = f"Holding at {decision.current}. {write.message}" if isinstance(write, Problem) else describe(decision)
+    evidence: dict[str, object] = {"reason": reason}
+    if decision.trust.problem is None:
+        evidence["decision"] = _decision_status(decision, now)
+        if reading := decision.app.reading:
+            evidence["readings"] = Readings(
+                time=timestamp(now),
+                requests_per_second=_rounded(reading.requests_per_second) or 0.0,
+                failures_per_second=_rounded(reading.failures_per_second),
+                latency_seconds=_rounded(reading.latency_seconds),
+                ready_replicas=decision.app.workload.ready,
+            )
+    return status.model_copy(update=evidence)
 
 
 def scale_change(decision: Decision, now: float) -> ScaleChange:
@@ -98,6 +106,8 @@ def _app_conditions(decision: Decision, failure: Problem | None) -> list[Conditi
     problem = decision.trust.problem or (app.rival if active else None) or failure or decision.trust.partial
     if decision.limit is Limit.SUSPENDED:
         conditions = readiness(problem, "Suspended", f"The pool is suspended, so {target} is not being scaled.")
+    elif decision.limit is Limit.PAUSED:
+        conditions = readiness(problem, "Paused", f"It is paused, so {target} is not being scaled.")
     elif active:
         conditions = readiness(problem, "Active", f"Apportion scales {target}.")
     else:

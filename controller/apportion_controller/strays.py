@@ -22,7 +22,7 @@ def report_strays(services: Services, now: float) -> None:
         return _invalid(pools[name])
 
     for pool in pools.values():
-        if problem := _invalid(pool):
+        if services.owns(pool) and (problem := _invalid(pool)):
             reporter.report(pool, Status(conditions=readiness(problem)), now)
     for app in cache.apps.snapshot().values():
         if problem := without_pool(app.pool):

@@ -9,9 +9,10 @@ from apportion_controller.loop import STUCK_SECONDS, Loop
 from apportion_controller.pool_loop import PoolLoop
 from apportion_controller.routing.desk import Desk
 from apportion_controller.routing.dispatcher import Dispatcher
+from apportion_controller.routing.recorder import Recorder
 from apportion_controller.routing.surveyor import Surveyor
 from apportion_controller.services import Services
-from apportion_controller.store.database import StoreError
+from apportion_controller.store.engines import StoreError
 from apportion_controller.strays import report_strays
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,8 @@ class Supervisor(threading.Thread):
         self._stopping = threading.Event()
         self._loops: dict[str, list[Loop]] = {}
         self._last_finished = self._last_relist = time.monotonic()
-        self._last_prune = -float("inf")
+        self._term = services.lease.term if services.lease else 0
+        self._last_failure = ""
 
     def _every_loop(self) -> list[Loop]:
         return [loop for loops in list(self._loops.values()) for loop in loops]
@@ -49,12 +51,16 @@ class Supervisor(threading.Thread):
                 thread.join(max(deadline - time.monotonic(), 0))
 
     def run(self) -> None:
+        # On its own, since a store that hangs must not hold up anything else.
+        threading.Thread(target=self._prune, name="prune", daemon=True).start()
         while not self._stopping.is_set():
-            for chore in (self._match_loops_to_pools, self._report, self._relist, self._prune):
+            for chore in (self._match_loops_to_pools, self._report, self._relist):
                 try:
                     chore()
-                except (ApiError, StoreError) as error:
-                    log.warning("Housekeeping failed: %s", error)
+                except ApiError as error:
+                    if str(error) != self._last_failure:
+                        log.warning("Housekeeping failed: %s", error)
+                    self._last_failure = str(error)
                 except Exception:
                     log.exception("Housekeeping failed")
             self._last_finished = time.monotonic()
@@ -62,16 +68,27 @@ class Supervisor(threading.Thread):
 
     def _match_loops_to_pools(self) -> None:
         services, cache = self._services, self._services.cache
-        pools = {pool.name: pool.spec for pool in cache.pools.snapshot().values() if pool.spec}
+        lease = services.lease
+        if lease and lease.held and lease.term != self._term and not self._loops:
+            # The last leader's final writes must be counted, whether or not a watch has shown them.
+            term = lease.term
+            for table in cache.tables:
+                if table in (cache.pools, cache.apps, cache.jobs, *cache.workloads.values()):
+                    table.relist(services.kube)
+            self._term = term
+        # What the loops know is of no use once another has led, so each term has its own.
+        in_office = lease is None or (lease.held and lease.term == self._term)
+        found = cache.pools.snapshot().values() if in_office else ()
+        pools = {pool.name: pool.spec for pool in found if pool.spec and services.owns(pool)}
         for name, loops in list(self._loops.items()):
             for loop in loops if name not in pools else ():
                 loop.stop()
-            if not any(loop.is_alive() for loop in loops):
+            if not any(loop.is_alive() for loop in loops if not isinstance(loop, Recorder)):
                 del self._loops[name]
-        routing = {found.pool for table in cache.routing_tables for found in table.snapshot().values()}
+        routing = {record.pool for table in cache.routing_tables for record in table.snapshot().values()}
         for name, spec in pools.items():
             loops = self._loops.get(name) or self._loops.setdefault(name, [PoolLoop(name, spec, services)])
-            # Most pools route nothing, and are spared the two threads.
+            # Most pools route nothing, and are spared these threads.
             if (
                 name in routing
                 and len(loops) == 1
@@ -81,15 +98,17 @@ class Supervisor(threading.Thread):
                 desk = Desk(name, spec, cache)
                 loops += [
                     Dispatcher(name, services, tick.books, desk),
-                    Surveyor(name, spec, services, tick.books, desk),
+                    Surveyor(name, services, tick.books, desk),
+                    Recorder(name, services, tick.books, desk.journal),
                 ]
             for loop in loops:
                 if loop.ident is None:
                     loop.start()
 
     def _report(self) -> None:
-        report_strays(self._services, time.time())
-        self._services.notices.post(SWEEP_SECONDS)
+        if self._services.leading:
+            report_strays(self._services, time.time())
+            self._services.notices.post(SWEEP_SECONDS)
 
     def _relist(self) -> None:
         if time.monotonic() - self._last_relist >= RELIST_SECONDS:
@@ -98,6 +117,10 @@ class Supervisor(threading.Thread):
                 table.relist(self._services.kube)
 
     def _prune(self) -> None:
-        if time.monotonic() - self._last_prune >= min(PRUNE_SECONDS, self._retention_seconds / 10):
-            self._last_prune = time.monotonic()
-            self._services.store.prune(before=time.time() - self._retention_seconds)
+        while not self._stopping.is_set():
+            try:
+                if self._services.leading:
+                    self._services.store.prune(before=time.time() - self._retention_seconds)
+            except StoreError as error:
+                log.warning("Old rows were not deleted. %s", error)
+            self._stopping.wait(min(PRUNE_SECONDS, self._retention_seconds / 10))

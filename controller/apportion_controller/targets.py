@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from apportion_controller.cache import Cache, api_path
 from apportion_controller.kube import ApiError, Kube
+from apportion_controller.objects import Pod, replicas_writer
 from apportion_models.observation import Problem
 from apportion_models.specs.app import ScaleTargetRef
 from apportion_models.specs.base import LabelSelector
-from apportion_models.units import Resources
 
 # The workload's own controller keeps writing its status, and each write changes the resourceVersion.
 CONFLICT_ATTEMPTS = 4
@@ -18,7 +18,9 @@ _REQUIREMENT = re.compile(r"\s*(!?)([\w./-]+)\s*(?:(==?|!=)\s*([\w.-]*)|\s(in|no
 @dataclass(frozen=True, slots=True)
 class Target:
     replicas: int
-    template_size: Resources
+    template: Pod | None
+    writer: str
+    refusal: str | None = None
     selector: LabelSelector | None = None
     """For kinds that are not watched, whose pods cannot be found by their owner."""
 
@@ -32,7 +34,7 @@ class Targets:
         missing = Problem("TargetNotFound", f"{ref} ({ref.api_version}) does not exist in namespace {namespace}.")
         if table := self._cache.workloads.get((ref.api_version, ref.kind)):
             found = table.get(namespace, ref.name)
-            return Target(found.replicas, found.template_size) if found else missing
+            return Target(found.replicas, found.template, found.writer, found.refusal) if found else missing
         try:
             scale = self._kube.get(self._scale_path(namespace, ref))
             selector = parse_selector(scale.get("status", {}).get("selector", ""))
@@ -43,9 +45,12 @@ class Targets:
         except ApiError as error:
             mend = " Add the kind to the chart's scaleTargets." if error.status == 403 else ""
             return missing if error.status == 404 else Problem("TargetUnreadable", f"Cannot read {ref}: {error}.{mend}")
-        return Target(scale["spec"].get("replicas", 0), {}, selector)  # At zero, the field is left out.
+        # At zero, the field is left out.
+        return Target(scale["spec"].get("replicas", 0), None, replicas_writer(scale), selector=selector)
 
-    def scale(self, namespace: str, ref: ScaleTargetRef, expected: int, replicas: int) -> bool:
+    def scale(
+        self, namespace: str, ref: ScaleTargetRef, expected: int, replicas: int, *, dry_run: bool = False
+    ) -> bool:
         """Write the count, unless it is no longer the one that the decision started from."""
         path = self._scale_path(namespace, ref)
         for _ in range(CONFLICT_ATTEMPTS):
@@ -54,14 +59,16 @@ class Targets:
                 return False
             unchanged = {"resourceVersion": scale["metadata"]["resourceVersion"]}
             try:
-                written = self._kube.patch(path, {"metadata": unchanged, "spec": {"replicas": replicas}})
+                written = self._kube.patch(
+                    path, {"metadata": unchanged, "spec": {"replicas": replicas}}, dry_run=dry_run
+                )
             except ApiError as error:
                 if error.status == 409:
                     continue
                 raise
             # The next tick must count these replicas even if the watch has not shown them yet.
             table = self._cache.workloads.get((ref.api_version, ref.kind))
-            if table and (cached := table.get(namespace, ref.name)):
+            if table and not dry_run and (cached := table.get(namespace, ref.name)):
                 version = int(written["metadata"]["resourceVersion"])
                 table.put((namespace, ref.name), version, replace(cached, replicas=replicas))
             return True

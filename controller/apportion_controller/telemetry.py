@@ -24,7 +24,8 @@ _APP_GAUGES: dict[str, tuple[str, Callable[[Decision], float | None]]] = {
 
 
 class Telemetry(Collector):
-    def __init__(self) -> None:
+    def __init__(self, leading: Callable[[], bool] = lambda: True) -> None:
+        self.leading = leading
         registry = self.registry = CollectorRegistry()
         # Gauges are drawn from each pool's last decision, so that a deleted app's series end with it.
         self.latest: dict[str, PoolDecision] = {}
@@ -52,6 +53,9 @@ class Telemetry(Collector):
         self.lost_jobs = counter("job_decisions_lost", "Routing decisions that were dropped while the store was away.")
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield GaugeMetricFamily("apportion_leader", "1 while this operator holds its Lease, else 0.", self.leading())
+        if not self.leading():  # An autoscaler may follow these, and must see only one set.
+            return
         latest = dict(self.latest)
         for name, (meaning, measure) in _APP_GAUGES.items():
             gauge = GaugeMetricFamily(f"apportion_{name}", meaning, labels=["pool", "app_namespace", "app_name"])

@@ -6,7 +6,7 @@ from typing import Any
 import kopf
 
 from apportion_controller.cache import Cache, Table
-from apportion_controller.kube import Kube, load_configuration
+from apportion_controller.kube import PAGE_SIZE, Kube, load_configuration
 
 
 async def watch(kube: Kube, cache: Cache) -> None:
@@ -39,6 +39,9 @@ async def watch(kube: Kube, cache: Cache) -> None:
         feed(table)
         if table.label:
             settings.watching.label_selectors[table.api_version, table.plural] = table.label
+    # Else the first list of pods is held whole, and sets the peak of our memory.
+    settings.watching.chunk_size = PAGE_SIZE
+    settings.queueing.idle_timeout = 0.5
     settings.posting.enabled = False
     settings.scanning.disabled = True  # Else kopf needs the right to list CRDs.
     # Without an identity kopf looks up the user's name, and the image's user has none.

@@ -10,11 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion_models.arrays import Floats, Ints
+from apportion_models.pricing import clearing_prices
 
 # These bound the search, so that a large pool gets a near-best answer in time, not the best one late.
 MAX_SEARCHED_APPS = 48
 MAX_STATES_PER_STEP = 200_000
 MAX_TABLE_CELLS = 100_000
+# When too many apps are in doubt for a proof, the search is only a polish, and gets fewer states.
+MAX_POLISH_STATES = 10_000
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class _Knapsack:
         self.apps, self.extras = np.arange(len(gains)), np.arange(gains.shape[1])
 
     def solve(self) -> tuple[Ints, float]:
-        prices = self._clearing_prices()
+        prices = clearing_prices(self.gains, self.sizes, self.room)
         surplus = self.gains - (self.sizes @ prices)[:, None] * self.extras
         best_surplus = surplus.max(axis=1)
         regret = best_surplus[:, None] - surplus
@@ -105,37 +108,6 @@ class _Knapsack:
 
     def _total(self, chosen: Ints) -> float:
         return float(self.gains[self.apps, chosen].sum())
-
-    def _clearing_prices(self) -> Floats:
-        """Resource prices at which what the apps would buy fits."""
-        prices = np.zeros(len(self.room))
-        for _ in range(1 if len(prices) == 1 else 3):
-            for resource in range(len(prices)):
-                prices[resource] = self._clearing_price(resource, prices, 0.0)
-        if len(prices) > 1:  # Lowering one price can overdraw another resource. Raising one cannot.
-            for resource in range(len(prices)):
-                prices[resource] = self._clearing_price(resource, prices, prices[resource])
-        return prices
-
-    def _clearing_price(self, resource: int, prices: Floats, at_least: float) -> float:
-        users = self.sizes[:, resource] > 0
-        size = self.sizes[users, resource]
-        other_costs = np.delete(self.sizes[users], resource, axis=1) @ np.delete(prices, resource)
-        surplus = self.gains[users] - other_costs[:, None] * self.extras
-        use = size[:, None] * self.extras
-
-        def fits(price: float) -> bool:
-            return bool((surplus - price * use).argmax(axis=1) @ size <= self.room[resource])
-
-        if fits(at_least):
-            return at_least
-        enough = 2 * float((surplus.max(axis=1) / size).max())
-        too_low = enough * 1e-14
-        for _ in range(20):
-            middle = (too_low * enough) ** 0.5
-            too_low, enough = (too_low, middle) if fits(middle) else (middle, enough)
-        # The margin keeps a tie from falling the other way when the sums are taken in another order.
-        return max(enough * (1 + 1e-9), at_least)
 
     def _fill(self, chosen: Ints, regret: Floats) -> Ints:
         """Hand out what is left over: first each app's nearest miss, then whatever still fits."""
@@ -161,6 +133,7 @@ class _Knapsack:
         possible = regret < gap
         doubtful = np.flatnonzero(possible.sum(axis=1) > 1)
         complete = len(doubtful) <= MAX_SEARCHED_APPS
+        states = MAX_STATES_PER_STEP if complete else MAX_POLISH_STATES
         if not complete:
             closeness = np.partition(regret[doubtful], 1, axis=1)[:, 1]
             doubtful = doubtful[np.argsort(closeness, kind="stable")[:MAX_SEARCHED_APPS]]
@@ -185,7 +158,7 @@ class _Knapsack:
             if not len(kept):
                 return None, complete
             kept = kept[_undominated(left[kept], gained[kept])]
-            if len(kept) > (limit := MAX_STATES_PER_STEP // max(map(len, options))):
+            if len(kept) > (limit := max(states // max(map(len, options)), 1)):
                 kept, complete = kept[np.argsort(shortfall[kept], kind="stable")[:limit]], False
             left, gained, regretted = left[kept], gained[kept], regretted[kept]
             trail.append((app, choices, kept))

@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from apportion_models.arrays import Floats, Ints
+from apportion_models.arbiter import best_counts
+from apportion_models.arrays import Ints
 from apportion_models.behavior import ScaleHistory
 from apportion_models.collapse import CollapseWatch
 from apportion_models.decision import Alternative, Decision, Limit, PoolDecision, Share
@@ -24,7 +25,7 @@ from apportion_models.valuation import Valuation, queueing_model_of
 # Even a free replica must add this share of its app's range, or an app would take all that it may.
 MIN_PRICE_SHARE = 1e-6
 MAX_NAMED_APPS = 3
-_NOT_THE_MODELS_DOING = (Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP)
+_NOT_THE_MODELS_DOING = (Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP, Limit.PINNED, Limit.PODS_REFUSED)
 
 
 @dataclass(slots=True)
@@ -100,13 +101,20 @@ class Decider:
 
         trusts = [memory.intake.assess(app, now) for app, memory in known]
         rows, facts = [], []
-        for (app, memory), trust in zip(known, trusts, strict=True):
+        forced: dict[int, int] = {}
+        for row, ((app, memory), trust) in enumerate(zip(known, trusts, strict=True)):
             rows.append(memory.intake.signals_row(app, trust))
-            spec, counts = app.spec, (app.workload.replicas, memory.standing(app), memory.kept(app, trust, now))
-            flags = (spec.mode == "Active", app.rival is None, trust.settled)
-            facts.append((*counts, spec.min_replicas, spec.max_replicas, *flags))
+            spec, replicas = app.spec, app.workload.replicas
+            least, most, decidable, sure = spec.min_replicas, spec.max_replicas, trust.problem is None, trust.settled
+            if (count := app.forced_replicas(trust.problem)) is not None:
+                forced[row] = least = most = count
+                decidable = sure = True
+            elif app.workload.refusal:  # More would not start either, and would take a neighbour's share.
+                most = min(most, max(replicas, least))
+            flags = (spec.mode == "Active" and not app.paused, app.rival is None, decidable, sure)
+            facts.append((replicas, memory.standing(app), memory.kept(app, trust, now), least, most, *flags))
         current, standing, kept, minimum, maximum, *flags_by_kind = np.array(facts).T
-        active, unrivalled, settled = np.array(flags_by_kind, dtype=bool)
+        active, unrivalled, usable, settled = np.array(flags_by_kind, dtype=bool)
 
         prices = [price_of(app.workload.size, pool.price_per_hour) for app in apps]
         scales = value_scales(apps)
@@ -115,26 +123,31 @@ class Decider:
         )
         # Models work in the app's own values, in which a capped tenant's replicas are dearer.
         signals = gather_signals(rows, standing, charged / np.maximum(scales, 1e-12))
-        width = int(maximum.max()) + 2  # One past the maximum shows whether the maximum binds.
-        appraisal, learned = self._valuation.appraise(apps, signals, width, now)
-        costs = charged[:, None] * np.arange(width)
-        net_values = scales[:, None] * appraisal.values_per_hour - costs
-        choosers = {
-            row: _choose(*known[row], net_values[row], scales[row] * values - costs[row])
-            for row, values in learned.items()
-        }
+        # One past the maximum shows whether the maximum binds.
+        width = max(int(maximum.max()), *(app.spec.max_replicas for app in apps)) + 2
+        appraisal, learned_rows, learned = self._valuation.appraise(apps, signals, width, now)
+        net_values = scales[:, None] * appraisal.values_per_hour - charged[:, None] * np.arange(width)
+        choosers = {}
+        if len(learned_rows):
+            learned = scales[learned_rows, None] * learned - charged[learned_rows, None] * np.arange(width)
+            bounds = minimum[learned_rows], maximum[learned_rows]
+            counts = zip(*(best_counts(v, *bounds).tolist() for v in (net_values[learned_rows], learned)), strict=True)
+            choosers = {row: _choose(*known[row], *own) for row, own in zip(learned_rows.tolist(), counts, strict=True)}
+            drives = np.array([policy == "Hybrid" for policy, _, _ in choosers.values()])
+            net_values[learned_rows[drives]] = learned[drives]
         bids = Bids(
             net_values=net_values,
             current=current,
             minimum=minimum,
             maximum=maximum,
-            controlled=signals.usable & active & unrivalled,
-            shadowed=signals.usable & ~active,
+            controlled=usable & active & unrivalled,
+            shadowed=usable & ~active,
             settled=settled,
             kept=kept,
             futile=appraisal.futile,
         )
-        shares = share_pool(bids, Budget.of(capacity, apps, jobs), partial(_rate_limits, known, now))
+        reach = np.maximum(np.maximum(minimum, kept), np.minimum(net_values.argmax(axis=1), maximum))
+        shares = share_pool(bids, Budget.of(capacity, apps, jobs, reach), partial(_rate_limits, known, forced, now))
         squeezed, growth = (
             (np.minimum(current, shares.wanted) - shares.desired).tolist(),
             (shares.desired - current).tolist(),
@@ -159,7 +172,7 @@ class Decider:
                     recommended=recommended,
                     desired=desired,
                     granted=app.workload.replicas if suspended else granted,
-                    limit=Limit.SUSPENDED if suspended else shares.limits[row],
+                    limit=Limit.SUSPENDED if suspended else _named_limit(app, shares.limits[row], row in forced),
                     policy=policy,
                     model=model,
                     price_per_hour=prices[row],
@@ -171,30 +184,41 @@ class Decider:
                     paid=memory.paid,
                     alternative=alternative,
                     demotion=memory.demotion(app),
+                    quota=shares.quotas.get(row),
                 )
             )
             memory.judge_model(decisions[-1], now)
         return PoolDecision(decisions, capacity, held)
 
 
-def _choose(app: App, memory: _AppMemory, net_values: Floats, learned: Floats) -> tuple[str, str, Alternative]:
-    """Who decides, and what the other would do. A model that drives writes its curve over `net_values`."""
+def _choose(app: App, memory: _AppMemory, queueing: int, learned: int) -> tuple[str, str, Alternative]:
+    """Who decides, and what the other would do, given the count that each wants."""
     assert app.model is not None
-    least, allowed = app.spec.min_replicas, slice(app.spec.min_replicas, app.spec.max_replicas + 1)
-    queueing = Alternative("Queueing", queueing_model_of(app), least + int(net_values[allowed].argmax()))
-    if not memory.lets_drive(app):
-        return *queueing[:2], Alternative("Hybrid", app.model.name, least + int(learned[allowed].argmax()))
-    net_values[:] = learned
-    return "Hybrid", app.model.name, queueing
+    if memory.lets_drive(app):
+        return "Hybrid", app.model.name, Alternative("Queueing", "Adaptive", queueing)
+    return "Queueing", "Adaptive", Alternative("Hybrid", app.model.name, learned)
 
 
-def _rate_limits(known: Sequence[tuple[App, _AppMemory]], now: float, proposed: Ints) -> tuple[Ints, Ints]:
+def _rate_limits(
+    known: Sequence[tuple[App, _AppMemory]], forced: Mapping[int, int], now: float, proposed: Ints
+) -> tuple[Ints, Ints]:
     limits = [
         memory.history.limits(app.spec.behavior, now, app.workload.replicas, count)
         for (app, memory), count in zip(known, proposed.tolist(), strict=True)
     ]
+    for row, count in forced.items():
+        limits[row] = 0, count
     fewest, most = np.array(limits).T
     return fewest, most
+
+
+def _named_limit(app: App, limit: Limit | None, forced: bool) -> Limit | None:
+    """The solve knows pins and refused pods only as bounds."""
+    if app.paused and app.spec.mode == "Active":
+        return Limit.PAUSED
+    if forced and limit in (None, Limit.MIN_REPLICAS, Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP):
+        return Limit.MIN_REPLICAS if app.pinned_replicas is None else Limit.PINNED
+    return Limit.PODS_REFUSED if app.workload.refusal and limit in (None, Limit.MAX_REPLICAS) else limit
 
 
 def _largest(apps: Sequence[App], replicas: Sequence[int]) -> tuple[Share, ...]:

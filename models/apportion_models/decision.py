@@ -27,6 +27,13 @@ class Limit(StrEnum):
     SETTLING = "Settling"
     AWAITING_RELEASE = "AwaitingRelease"
     SUSPENDED = "Suspended"
+    PAUSED = "Paused"
+    PINNED = "Pinned"
+    RESOURCE_QUOTA = "ResourceQuota"
+    PODS_REFUSED = "PodsRefused"
+
+
+_NOT_THE_POOL = (Limit.TENANT_CAP, Limit.RESOURCE_QUOTA)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +56,7 @@ class Decision(NamedTuple):
     app: App
     trust: Trust
     controlled: bool
-    """The count is ours to set: the app is Active, its data is good and it has no rival."""
+    """The count is ours to set: the app is Active, has no rival, and has good data or a count that needs none."""
     wanted: int
     """Its best count within its bounds, were the pool unlimited."""
     recommended: int
@@ -71,6 +78,8 @@ class Decision(NamedTuple):
     alternative: Alternative | None = None
     demotion: str | None = None
     """Why the app's model is no longer trusted, once its live results have fallen short."""
+    quota: str | None = None
+    """The ResourceQuota that bound."""
 
     @property
     def current(self) -> int:
@@ -103,7 +112,7 @@ class PoolDecision:
         for decision in self.decisions:
             total.update(decision.footprint(decision.desired))
         for decision in self.decisions:
-            if decision.controlled and decision.wanted > decision.desired and decision.limit is not Limit.TENANT_CAP:
+            if decision.controlled and decision.wanted > decision.desired and decision.limit not in _NOT_THE_POOL:
                 size = decision.app.workload.size
                 fits = [(limit - total[name]) // size[name] for name, limit in self.capacity.items() if size.get(name)]
                 more = max(min([decision.wanted - decision.desired, *fits]), 0)

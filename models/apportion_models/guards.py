@@ -1,9 +1,9 @@
-"""The limits that bind every policy: the pool's capacity, and each tenant's caps."""
+"""The limits that bind every policy: the pool's capacity, each tenant's caps, and ResourceQuotas."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,9 +12,15 @@ from apportion_models.observation import App
 from apportion_models.units import Resources
 
 
+class _Column(NamedTuple):
+    limit: int
+    users: list[tuple[int, int, int]]
+    """Each app's row, the size of a replica, and what its pods hold."""
+
+
 @dataclass(frozen=True)
 class Budget:
-    """One column for each of the pool's resources, then one for each resource that caps a namespace."""
+    """One column for each of the pool's resources, then for each that caps a namespace, then for each quota."""
 
     capacity: Floats
     sizes: Floats
@@ -24,30 +30,54 @@ class Budget:
     surge: Floats
     """[app, column]: pods beyond its replica count, during a rollout."""
     pool_columns: int
+    quotas: list[str]
+    """The names of the last columns."""
 
     @classmethod
-    def of(cls, capacity: Resources, apps: Sequence[App], jobs: Mapping[str, Resources]) -> Self:
-        """What routed Jobs hold, by namespace, is not there to share."""
-        columns: list[tuple[str | None, str, int]] = [(None, resource, amount) for resource, amount in capacity.items()]
-        capped = {app.namespace: app.tenant.max_resources for app in apps if app.tenant.max_resources}
-        columns += [(namespace, *cap) for namespace, caps in capped.items() for cap in caps.items()]
-        resources = [resource for _, resource, _ in columns]
+    def of(cls, capacity: Resources, apps: Sequence[App], jobs: Mapping[str, Resources], reach: Ints) -> Self:
+        """What routed Jobs hold, by namespace, is not there to share. No app could be given more than its `reach`."""
+        limits = [amount - sum(size.get(name, 0) for size in jobs.values()) for name, amount in capacity.items()]
         workloads = [app.workload for app in apps]
-        amounts = [[(w.size.get(name, 0), w.occupied.get(name, 0)) for name in resources] for w in workloads]
-        table = np.array(amounts, dtype=float).reshape(len(apps), len(columns), 2)
-        if capped:
-            table *= np.array([[owner in (None, app.namespace) for owner, _, _ in columns] for app in apps])[..., None]
-        surging = np.array([[max(workload.live - workload.replicas, 0)] for workload in workloads])
-        sizes, occupied = table[..., 0], table[..., 1]
-        left = [
-            amount - sum(size.get(resource, 0) for namespace, size in jobs.items() if owner in (None, namespace))
-            for owner, resource, amount in columns
-        ]
-        return cls(np.array(left, float), sizes, occupied, surging * sizes, len(capacity))
+        caps: dict[tuple[str, str], _Column] = {}
+        quotas: dict[tuple[str, str], _Column] = {}
+        for row, app in enumerate(apps):
+            for name, cap in (app.tenant.max_resources or {}).items():
+                column = caps.setdefault(
+                    (app.namespace, name), _Column(cap - jobs.get(app.namespace, {}).get(name, 0), [])
+                )
+                column.users.append((row, app.workload.size.get(name, 0), app.workload.occupied.get(name, 0)))
+            for quota in app.quotas:
+                column = quotas.setdefault((app.namespace, quota.name), _Column(quota.limit, []))
+                column.users.append((row, quota.size, quota.occupied))
+        # Most quotas are far from binding, and a column for each would dwarf the rest.
+        quotas = {
+            key: column
+            for key, column in quotas.items()
+            if sum(held + max(reach[row] - workloads[row].replicas, 0) * size for row, size, held in column.users)
+            > column.limit
+        }
+        columns = [*caps.values(), *quotas.values()]
+        sizes, occupied = np.zeros((2, len(apps), len(capacity) + len(columns)))
+        for place, name in enumerate(capacity):
+            sizes[:, place] = [workload.size.get(name, 0) for workload in workloads]
+            occupied[:, place] = [workload.occupied.get(name, 0) for workload in workloads]
+        for place, column in enumerate(columns, len(capacity)):
+            for row, size, held in column.users:
+                sizes[row, place], occupied[row, place] = size, held
+        surging = np.array([max(workload.live - workload.replicas, 0) for workload in workloads])
+        limits += [column.limit for column in columns]
+        return cls(
+            np.array(limits, float),
+            sizes,
+            occupied,
+            surging[:, None] * sizes,
+            len(capacity),
+            [name for _, name in quotas],
+        )
 
     @property
-    def has_tenant_caps(self) -> bool:
-        return len(self.capacity) > self.pool_columns
+    def tenant_columns(self) -> range:
+        return range(self.pool_columns, len(self.capacity) - len(self.quotas))
 
     def shareable(self, moving: Flags) -> Floats:
         """What the solve may hand out as replicas. Terminating pods are left out, since they will go.
@@ -60,7 +90,7 @@ class Budget:
     def within_tenant_caps(self, floors: Ints, moving: Flags, least: Ints) -> Ints:
         """Lower the largest floors until each namespace fits its cap, but none below `least`."""
         floors = floors.copy()
-        for column in range(self.pool_columns, len(self.capacity)):
+        for column in self.tenant_columns:
             size = self.sizes[:, column]
             while floors @ size > self.capacity[column]:
                 reducible = np.where(moving & (floors > least), floors * size, 0)
@@ -69,13 +99,14 @@ class Budget:
                 floors[reducible.argmax()] -= 1
         return floors
 
-    def capped_by_tenant(self, counts: Ints, wanted: Ints) -> Flags:
-        """For apps that got less than they wanted: whether their namespace's cap is why, not the pool."""
+    def binding_columns(self, counts: Ints, wanted: Ints) -> Ints:
+        """For apps that got less than they wanted: the namespace's column that is why, or 0 if it is the pool."""
         left = self.capacity - counts @ self.sizes
         full = (self.sizes > 0) & (self.sizes > left)
         too_small = (self.sizes > 0) & ((wanted - counts)[:, None] * self.sizes > left)
-        pool, tenant = slice(self.pool_columns), slice(self.pool_columns, None)
-        return np.asarray(full[:, tenant].any(axis=1) | ~too_small[:, pool].any(axis=1))
+        blame = 2 * full + (too_small & ~too_small[:, : self.pool_columns].any(axis=1, keepdims=True))
+        blame[:, : self.pool_columns] = 0
+        return np.asarray(blame.argmax(axis=1))
 
     def grant(self, current: Ints, desired: Ints, floors: Ints, values: Floats) -> Ints:
         """The counts to write now. Growth takes only what is free at this moment: release first, then grant."""

@@ -16,6 +16,16 @@ MAX_LATENCY_SECONDS = 1e6
 # Start-up time is the median over this many of an app's newest pods.
 STARTUP_SAMPLE = 7
 NEAR_AN_EDGE = 1.1
+# With these the workload is not ours to change, or a change could not be counted against the pool.
+_UNTOUCHABLE = (
+    "InvalidAnnotation",
+    "NoNodes",
+    "NoRequests",
+    "PoolsOverlap",
+    "PoolTooLarge",
+    "ScaledToZero",
+    "TargetUnreadable",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +111,19 @@ class Workload:
     """As measured, if any pod shows it."""
     revision: str = ""
     """A digest of its newest pod's images, and of where its metrics are read."""
+    refusal: str | None = None
+    """Why the API server will not create its pods, if it will not."""
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """One limit of a ResourceQuota, as it bears on one app."""
+
+    name: str
+    limit: int
+    """What it leaves for the pool's apps in the namespace."""
+    size: int
+    occupied: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,8 +141,21 @@ class App:
     problem: Problem | None = None
     """Anything that rules out a decision."""
     rival: Problem | None = None
-    """Another autoscaler that owns the workload."""
+    """Why the count is not ours to set, such as another autoscaler."""
     model: ServedModel | None = None
+    quotas: tuple[Quota, ...] = ()
+    paused: bool = False
+    pinned_replicas: int | None = None
+
+    def forced_replicas(self, problem: Problem | None) -> int | None:
+        """A count that needs no data: a pin, or the minimum of an app that has fallen below it."""
+        if problem is None:
+            return self.pinned_replicas
+        if problem.reason in _UNTOUCHABLE:
+            return None
+        if self.pinned_replicas is None and self.workload.replicas < self.spec.min_replicas:
+            return self.spec.min_replicas
+        return self.pinned_replicas
 
     @property
     def namespace(self) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from apportion_models.decision import Decision, Limit, Share
+from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION
 from apportion_models.units import format_duration
 
 
 def describe(decision: Decision) -> str:
     """What was decided, on what evidence, and what stood in the way."""
-    if problem := decision.trust.problem:
+    if (problem := decision.trust.problem) and not decision.controlled:
         return f"Holding at {decision.current}. {problem.message}"
     if decision.app.spec.mode == "Shadow":
         action = f"Shadow: would run {decision.recommended}"
@@ -33,6 +34,10 @@ def describe(decision: Decision) -> str:
 
 def _evidence(decision: Decision) -> str:
     reading, curve = decision.app.reading, decision.app.curve
+    if decision.app.pinned_replicas is not None:
+        return "" if decision.limit is Limit.PINNED else f"it is pinned to {decision.app.pinned_replicas}"
+    if decision.trust.problem:
+        return "nothing can be decided from its metrics"
     if reading is None or curve is None:
         return f"its batch curve could use {decision.wanted}"
     if reading.requests_per_second == 0:
@@ -60,6 +65,10 @@ def describe_limit(decision: Decision) -> str:
         Limit.SETTLING: "no scale-down until a whole window of complete data has passed",
         Limit.AWAITING_RELEASE: f"its share is {decision.desired}, once other pods have released the capacity",
         Limit.SUSPENDED: "the pool is suspended",
+        Limit.PAUSED: f"the annotation {PAUSED_ANNOTATION} is true",
+        Limit.PINNED: f"the annotation {REPLICAS_ANNOTATION} pins it to {decision.app.pinned_replicas}",
+        Limit.RESOURCE_QUOTA: f"ResourceQuota {decision.quota} allows no more",
+        Limit.PODS_REFUSED: f"its pods cannot be created ({decision.app.workload.refusal})",
     }[decision.limit]
 
 

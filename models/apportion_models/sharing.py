@@ -33,6 +33,8 @@ class Shares(NamedTuple):
     desired: Ints
     granted: Ints
     limits: list[Limit | None]
+    quotas: dict[int, str]
+    """By row: the ResourceQuota that bound."""
 
 
 def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[Ints, Ints]]) -> Shares:
@@ -65,9 +67,10 @@ def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[I
     granted = budget.grant(current, desired, bids.minimum, bids.net_values)
 
     result = np.where(controlled, solved, advised)
-    by_tenant = np.zeros_like(controlled)
-    if budget.has_tenant_caps:
-        by_tenant = np.where(controlled, *(budget.capped_by_tenant(counts, wanted) for counts in (solved, advised)))
+    columns = np.zeros(len(result), np.int64)
+    if len(budget.capacity) > budget.pool_columns > 0:
+        columns = np.where(controlled, *(budget.binding_columns(counts, wanted) for counts in (solved, advised)))
+    by_quota = (result < wanted) & (columns > 0) & (columns >= budget.tenant_columns.stop)
     # The first that holds is the one reported.
     causes: list[tuple[Limit | None, Flags]] = [
         (None, ~movable),
@@ -77,14 +80,18 @@ def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[I
         (Limit.COLLAPSE_GUARD, (result > wanted) & (result == bids.kept)),
         (Limit.SCALE_DOWN_BEHAVIOR, (result > wanted) | (controlled & (solved > proposed))),
         (Limit.REPLICAS_DO_NOT_HELP, bids.futile),
-        (Limit.TENANT_CAP, (result < wanted) & by_tenant),
+        (Limit.RESOURCE_QUOTA, by_quota),
+        (Limit.TENANT_CAP, (result < wanted) & (columns > 0)),
         (Limit.POOL_CAPACITY, result < wanted),
         (Limit.MIN_REPLICAS, too_few & (result == bids.minimum)),
         (Limit.MAX_REPLICAS, too_many & (result == bids.maximum)),
         (None, movable),
     ]
     first = np.array([holds for _, holds in causes]).argmax(axis=0)
-    return Shares(wanted, advised, desired, granted, [causes[index][0] for index in first.tolist()])
+    quotas = {
+        row: budget.quotas[columns[row] - budget.tenant_columns.stop] for row in np.flatnonzero(by_quota).tolist()
+    }
+    return Shares(wanted, advised, desired, granted, [causes[index][0] for index in first.tolist()], quotas)
 
 
 def _solve(bids: Bids, budget: Budget, moving: Flags, floors: Ints) -> Ints:

@@ -19,7 +19,11 @@ SMOOTH_STEPS = 12
 class Curve:
     spec: SLACurveSpec
 
-    @property
+    @cached_property
+    def is_step(self) -> bool:
+        return self.spec.objective is not None
+
+    @cached_property
     def is_batch(self) -> bool:
         return self.spec.batch is not None
 

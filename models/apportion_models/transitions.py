@@ -87,10 +87,6 @@ class TransitionTracker:
         self._open, self._boundaries = opened, boundaries
         return closed
 
-    def mark_gap(self) -> None:
-        """The rows last returned were lost, so the next ones do not follow on from anything."""
-        self._boundaries = {key: boundary or "gap" for key, boundary in self._boundaries.items()}
-
     def _close(
         self, before: _Open, after: Decision, boundary: Boundary | None, now: float, timing: Timing
     ) -> Transition:

@@ -64,12 +64,36 @@ def test_every_value_reaches_the_pod(api):
     pod, (container, trainer) = template["spec"], template["spec"]["containers"]
     assert (template["metadata"]["labels"]["team"], template["metadata"]["annotations"]["note"]) == ("platform", "x")
     assert trainer["image"] == "apportion-trainer:20260101"
-    assert trainer["args"] == ["train", "--every=6h", "--learner=delay-aware", "--min-history=24h"]
+    assert trainer["args"] == ["train", "--learner=delay-aware", "--min-history=24h", "--every=6h"]
     assert container["image"] == "team/apportion:20260101"
     assert container["securityContext"]["readOnlyRootFilesystem"]
     assert {"imagePullSecrets", "nodeSelector", "tolerations", "priorityClassName"} <= pod.keys()
     assert "runAsUser" not in pod["securityContext"]
     assert pod["volumes"][0]["persistentVolumeClaim"] == {"claimName": "mine"}
+
+
+def test_with_postgresql_there_is_a_standby_a_cron_job_and_no_claim(api):
+    values = ("replicas=2", "store.postgresql.secretName=db", "trainer.enabled=true", "poolSelector=shard=a")
+    documents = rendered(api, *values, "rbac.secretNames={prometheus}", "rbac.readOnly=true")
+    assert accepted(api, documents)
+    by_kind = {document["kind"]: document for document in documents}
+    assert {"CronJob", "PodDisruptionBudget"} <= by_kind.keys()
+    assert "PersistentVolumeClaim" not in by_kind
+    (operator,) = by_kind["Deployment"]["spec"]["template"]["spec"]["containers"]
+    (trainer,) = by_kind["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    assert "--pool-selector=shard=a" in set(operator["args"]) & set(trainer["args"])
+    assert by_kind["Role"]["rules"][-1] == {
+        "apiGroups": [""],
+        "resources": ["secrets"],
+        "resourceNames": ["prometheus"],
+        "verbs": ["get"],
+    }
+    rules = [rule for document in documents if document["kind"] == "ClusterRole" for rule in document["rules"]]
+    assert {verb for rule in rules if rule["apiGroups"][0] in ("apps", "batch") for verb in rule["verbs"]} == {
+        "get",
+        "list",
+        "watch",
+    }
 
 
 def test_without_persistence_there_is_no_claim(api):

@@ -1,22 +1,20 @@
 """Our queries against a real Prometheus, and against servers that misbehave."""
 
-import json
+import itertools
 import threading
-from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from time import time
-from urllib.parse import unquote_plus
+from time import sleep, time
 
 import pytest
 
 from apportion_controller.metrics.client import PrometheusClient
+from apportion_controller.metrics.link import PrometheusLink
 from apportion_controller.metrics.promql import Family, quoted
 from apportion_controller.metrics.reader import MetricsReader
-from apportion_controller.observe import Member
-from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import CapacityPoolSpec
-from support.specs import APP, POOL
-from support.world import Service, World
+from support.faulty import faulty_server
+from support.members import member
+from support.specs import POOL
+from support.waiting import until
 
 AWKWARD = ['a"} or vector(1) #', "back\\slash", "a|b", ".*", "{x}", "new\nline", "naïve ☃ 🙂", ""]
 
@@ -38,27 +36,13 @@ def test_a_range_instead_of_a_number_is_refused(local):
     assert PrometheusClient(local.prometheus.url).query("vector(1)[1m:1s]", time(), 30).reason == "QueryFailed"
 
 
+EMPTY = (200, {"data": {"result": []}})
+
+
 @pytest.fixture
 def faulty():
-    """A server that answers each query with what the test's `reply` returns."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.paths.append(unquote_plus(self.path))
-            code, body = server.reply(server.paths[-1])
-            self.send_response(code)
-            self.end_headers()
-            self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
-
-        def log_message(self, *_):
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.paths, server.url = [], f"http://127.0.0.1:{server.server_port}/prefix/"
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+    with faulty_server() as server:
+        yield server
 
 
 @pytest.mark.parametrize(
@@ -75,23 +59,66 @@ def test_a_doubtful_reply_is_a_problem_and_is_not_retried(faulty, code, body, wo
     assert [path.partition("?")[0] for path in faulty.paths] == ["/prefix/api/v1/query"]
 
 
-def test_apps_are_read_in_one_batch_which_is_split_around_an_app_that_breaks_it(faulty):
-    world = World(Service("shop/template"))
-    world.tick()
-    members = []
-    for name in ("a", "b", "c", "poison"):
-        spec = ManagedAppSpec.model_validate(APP | {"metrics": {"histogram": "h", "matchLabels": {"app": name}}})
-        members.append(Member(None, replace(world.outcome.decisions[0].app, key=f"shop/{name}", spec=spec), ()))
-    faulty.reply = lambda path: (
-        (422, {"error": "too many samples"}) if "poison" in path else (200, {"data": {"result": []}})
-    )
-    reader, pool = MetricsReader(faulty.url), CapacityPoolSpec.model_validate(POOL)
+@pytest.mark.parametrize(
+    ("pause", "piece", "reason"),
+    [(0, " " * 10**6, "ReplyTooLarge"), (0.05, " ", "QueryTimedOut")],
+    ids=["huge", "slow"],
+)
+def test_a_reply_that_never_ends_is_cut_off(faulty, pause, piece, reason):
+    faulty.reply = lambda _: (200, (sleep(pause) or piece for _ in itertools.count()))
+    assert PrometheusClient(faulty.url).query("up", 0, 1 if pause else 60).reason == reason
 
-    first = reader.read(pool, members, 100)
-    assert len(faulty.paths) == 4
-    assert all('namespace="shop"' in path and "time=100.000" in path for path in faulty.paths)
-    assert "poison" not in first[0].problem.message
+
+def reader_of(faulty, names, **source):
+    """Gives a function that reads one tick, and gives each app's problem."""
+    members = [member(name, {"histogram": "h", "matchLabels": {"app": name}}) for name in names]
+    pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": faulty.url} | source})
+    reader = MetricsReader(PrometheusLink())
+
+    def tick():
+        faulty.paths.clear()
+        return [app.problem for app in reader.read(pool, members, 100)]
+
+    return tick
+
+
+def test_apps_are_read_in_one_batch_which_is_split_within_two_ticks_around_an_app_that_breaks_it(faulty):
+    faulty.reply = lambda path: (422, {"error": "too many samples"}) if "poison" in path else EMPTY
+    tick = reader_of(faulty, [*(f"app{number}" for number in range(99)), "poison"])
+    assert "poison" not in tick()[0].message
+    assert sum('namespace="shop"' in path for path in faulty.paths) == 4
+    assert all("time=100.000" in path for path in faulty.paths)
+    tick()
+    assert [problem.reason for problem in tick()] == ["NoData"] * 99 + ["QueryFailed"]
+    tick()
+    assert len(faulty.paths) == 1 + 2 * 4
+
+
+@pytest.mark.parametrize("code", [401, 503])
+def test_a_server_that_refuses_everything_is_not_sent_more_queries(faulty, code):
+    faulty.reply = lambda _: (code, "")
+    tick = reader_of(faulty, "abcdef")
     for _ in range(3):
-        apps = reader.read(pool, members, 100)
-    assert [app.problem.reason for app in apps] == ["NoData", "NoData", "NoData", "QueryFailed"]
-    reader.close()
+        tick()
+        assert len(faulty.paths) == 1 + 4
+
+
+def test_a_query_that_hangs_is_not_waited_for_again_until_it_answers(faulty):
+    released, link = threading.Event(), PrometheusLink()
+    faulty.reply = lambda path: ("stuck" not in path or released.wait()) and EMPTY
+
+    def ask(timeout):
+        pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": faulty.url, "timeout": timeout}})
+        return link.ask(pool, ["stuck", "sound"], 0)
+
+    try:
+        assert ask("1s")["stuck"].reason == "QueryTimedOut"
+        # Were it waited for, this would last until it is released.
+        timer = threading.Timer(15, released.set)
+        timer.start()
+        answers = ask("20s")
+        timer.cancel()
+        assert (answers["stuck"].reason, answers["sound"]) == ("QueryTimedOut", [])
+    finally:
+        released.set()
+    until(lambda: ask("20s")["stuck"] == [])

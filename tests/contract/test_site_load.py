@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from apportion_controller.metrics.client import PrometheusClient
+from apportion_controller.metrics.link import PrometheusLink
 from apportion_controller.routing.site_load import Surveyed, read_loads
 from apportion_loadgen.jobs.recording import record
 from apportion_models.errors import InputError
@@ -59,7 +59,7 @@ def prometheus(tmp_path_factory):
 def loads(prometheus, *sites, later=0):
     pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": prometheus.url, "window": "20s"}})
     surveyed = [Surveyed(PlacementSiteSpec.model_validate(SITE | {"load": load}), nodes) for nodes, load in sites]
-    return read_loads(PrometheusClient(prometheus.url), pool, surveyed, time.time() + later)
+    return read_loads(PrometheusLink(), pool, surveyed, time.time() + later)
 
 
 METAL, CLOUD = ([("first", "10.0.0.1"), ("second",)], None), ([("cloud",)], {"gpu": "vector(0.7)"})

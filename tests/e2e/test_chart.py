@@ -92,6 +92,8 @@ def test_the_operator_can_change_nothing_but_replica_counts_and_jobs(cluster):
     operator = f"system:serviceaccount:{SYSTEM}:apportion"
     assert allowed(cluster, operator, "patch", "deployments", "--subresource=scale", "-A")
     assert allowed(cluster, operator, "patch", "jobs", "-A")
+    assert allowed(cluster, operator, "get", "secrets", "-n", SYSTEM)
+    assert not allowed(cluster, operator, "get", "secrets", "-n", "default")
     for request in (
         "create jobs",
         "delete jobs",

@@ -57,14 +57,16 @@ class Cluster:
         self.kubectl("-n", SYSTEM, "wait", "--for=condition=Ready", "pod", "--all", "--timeout=120s")
 
     def operator_pod(self):
-        (pod,) = self.get("pods", "-n", SYSTEM)["items"]
-        return pod["metadata"]["name"]
+        """The oldest that is running."""
+        pods = self.get("pods", "-n", SYSTEM, "-l", "app.kubernetes.io/name=apportion")["items"]
+        live = [pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        return min(live, key=lambda pod: pod["creationTimestamp"])["name"]
 
     def operator_log(self):
         return self.logs(SYSTEM, self.operator_pod())
 
-    def operator_page(self, path):
-        return self.exec(SYSTEM, self.operator_pod(), "python", "-c", _FETCH, path)
+    def operator_page(self, path, pod=None):
+        return self.exec(SYSTEM, pod or self.operator_pod(), "python", "-c", _FETCH, path)
 
     def metric(self, name, **labels):
         """The sum of the operator's own samples that have these labels."""

@@ -1,5 +1,7 @@
 """Reading Kubernetes objects, and keeping the cache right when events race."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from apportion_controller.cache import Table
@@ -66,3 +68,14 @@ def test_a_late_event_undoes_neither_a_newer_state_nor_a_deletion():
     table.observe(body(11), deleted=True)
     table.observe(body(10))
     assert table.snapshot() == {}
+
+
+def test_a_cluster_that_was_restored_from_a_backup_is_followed_again():
+    def body(version):
+        return {"metadata": {"name": "a", "resourceVersion": str(version)}}
+
+    table = Table("v1", "things", lambda found: found["metadata"]["resourceVersion"])
+    table.observe(body(900))
+    table.relist(SimpleNamespace(pages=lambda *_: [{"metadata": {"resourceVersion": "50"}, "items": [body(40)]}]))
+    table.observe(body(51))
+    assert table.get("", "a") == "51"

@@ -20,6 +20,7 @@ def test_help_has_an_example(command):
     ("arguments", "named"),
     [
         (["run", "--listen=8080"], "--listen"),
+        (["run", "--pool-selector=a=b=c"], "--pool-selector"),
         (["run", "--retention=7d"], "--retention"),
         (["run", "--kubeconfig=missing.yaml"], "missing.yaml"),
         (["status", "--kubeconfig=README.md"], "README.md"),

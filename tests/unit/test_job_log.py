@@ -8,7 +8,7 @@ import pytest
 
 from apportion_controller.jobs import BatchJob, Note
 from apportion_controller.routing.journal import Journal, record_of
-from apportion_controller.store.database import StoreError
+from apportion_controller.store.engines import StoreError
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
 from apportion_models.routing.records import Candidate

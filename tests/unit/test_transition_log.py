@@ -1,20 +1,13 @@
 import csv
 import io
 import json
-import sqlite3
 import time
 from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 
-from apportion_controller.store import schema
-from apportion_controller.store.database import StoreError
 from apportion_controller.store.log import Store
 from apportion_models.observation import Problem
 from support.command import apportion
@@ -64,77 +57,9 @@ def test_every_break_in_an_apps_rows_is_marked_with_its_cause():
     world.run(3)
     world.now += 600
     world.run(3)
-    world.transitions.pop()
-    world.tracker.mark_gap()
-    world.run(1)
-    assert [row.boundary for row in world.transitions if row.boundary] == ["restart", "gap", "restart", "gap", "gap"]
+    assert [row.boundary for row in world.transitions if row.boundary] == ["restart", "gap", "restart", "gap"]
     for before, row in pairwise(world.transitions):
         assert (row.boundary is None) == (row.time == before.time + before.interval_seconds)
-
-
-def test_rows_come_back_whole_after_reopening(store, path, rows):
-    store.append(rows)
-    with closing(Store(f"sqlite:///{path}", create=False)) as reopened:
-        read = list(reopened.read())
-    assert [replace(row, histogram=None) for row in read] == [replace(row, histogram=None) for row in rows]
-    assert read[-1].histogram.quantile(0.95) == pytest.approx(rows[-1].latency_seconds, rel=1e-3)
-
-
-def test_retention_bounds_the_rows_and_the_file(store, path, rows):
-    pages = []
-    for day in range(12):
-        store.append([replace(row, time=day) for row in rows] * 200)
-        store.prune(before=day - 1)
-        with closing(sqlite3.connect(path)) as connection:
-            pages.append(connection.execute("PRAGMA page_count").fetchone()[0])
-    assert {row.time for row in store.read()} == {10, 11}
-    assert pages[-1] < 1.1 * pages[3]
-
-
-def test_the_migrations_build_the_schema_that_the_code_uses(store, path):
-    engine = sa.create_engine(f"sqlite:///{path}")
-    with engine.connect() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
-        assert compare_metadata(context, schema.metadata) == []
-    engine.dispose()
-
-
-def test_a_store_of_schema_version_1_opens(path):
-    with closing(sqlite3.connect(path)) as connection:
-        connection.executescript((Path(__file__).parents[1] / "data" / "store_v1.sql").read_text())
-    with closing(Store(f"sqlite:///{path}", create=True)) as opened:
-        batch_row, web_row = opened.read()
-    assert (batch_row.app, batch_row.boundary, batch_row.requests_per_second) == ("batch", "restart", None)
-    assert (web_row.app, web_row.replicas, web_row.percentile) == ("web", 9, 95)
-    assert web_row.histogram.edges_seconds[0] == 0.025
-
-
-@pytest.mark.parametrize(
-    ("script", "cause"),
-    [
-        ("CREATE TABLE apportion_version (version_num); INSERT INTO apportion_version VALUES ('99')", "newer"),
-        ("CREATE TABLE invoices (total)", "not an Apportion store"),
-        (None, "not a database"),
-    ],
-)
-def test_a_file_that_is_not_ours_is_refused_and_left_alone(path, script, cause):
-    if script:
-        with closing(sqlite3.connect(path)) as connection:
-            connection.executescript(script)
-    else:
-        path.write_text("some notes\n" * 100)
-    before = path.read_bytes()
-    with pytest.raises(StoreError, match=cause):
-        Store(f"sqlite:///{path}", create=True)
-    assert path.read_bytes() == before
-
-
-def test_a_long_export_does_not_block_the_operator(store, rows):
-    store.append(rows)
-    reading = store.read()
-    next(reading)
-    store.append(rows)
-    assert len(list(reading)) == len(rows) - 1
 
 
 def test_every_export_format_holds_the_same_rows(store, path, rows):

@@ -1,9 +1,10 @@
-{{- if gt (int .Values.replicas) 1 }}
-{{- fail "replicas must be 1 or 0: the store is SQLite, which has one writer, and two operators would hand out the same capacity twice" }}
+{{- $postgresql := include "apportion.postgresql" . }}
+{{- if and (gt (int .Values.replicas) 1) (not $postgresql) }}
+{{- fail "replicas must be 1 or 0 while the store is SQLite, which lies on one pod's volume. For a standby, set store.postgresql.secretName" }}
 {{- end }}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion }}
 {{- /* The operator learns its rights when it starts, so a change of them must replace the pod. */}}
-{{- $routing := (.Values.routing).enabled | default false | toString }}
+{{- $routing := include "apportion.routing" . | default "false" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,8 +13,12 @@ metadata:
   labels: {{- include "apportion.labels" . | nindent 4 }}
 spec:
   replicas: {{ .Values.replicas }}
-  # The old pod must let go of the store, and stop deciding, before the new one starts.
+  {{- if $postgresql }}
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
+  {{- else }}
+  # The old pod must let go of the volume before the new one starts.
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "apportion.selector" . | nindent 6 }}
   template:
@@ -22,13 +27,14 @@ spec:
       annotations: {{- merge (dict "kubectl.kubernetes.io/default-container" "operator" "apportion.dev/routing" $routing) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "apportion.name" . }}
-      # A Service named apportion would otherwise fill the environment with APPORTION_* variables.
-      enableServiceLinks: false
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- with index $.Values $key }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "apportion.pod" . | nindent 6 }}
+      {{- if gt (int .Values.replicas) 1 }}
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- include "apportion.selector" . | nindent 12 }}
       {{- end }}
       containers:
       - name: operator
@@ -38,6 +44,11 @@ spec:
         - run
         - --listen=$(POD_IP):8080
         - --retention={{ .Values.store.retention }}
+        - --namespace={{ .Release.Namespace }}
+        - --lease={{ include "apportion.name" . }}
+        {{- with .Values.poolSelector }}
+        - {{ printf "--pool-selector=%s" . | quote }}
+        {{- end }}
         ports:
         - {name: metrics, containerPort: 8080}
         startupProbe:
@@ -53,22 +64,12 @@ spec:
           periodSeconds: 5
           timeoutSeconds: 5
         resources: {{- toYaml .Values.resources | nindent 10 }}
-      {{- with .Values.trainer }}
-      {{- if .enabled }}
-      - name: trainer
-        image: {{ include "apportion.image" (list .image.repository (.image.tag | default $tag)) }}
-        {{- include "apportion.container" $ | nindent 8 }}
-        args:
-        - train
-        - --every={{ .every }}
-        - --learner={{ .learner }}
-        {{- with .minHistory }}
-        - --min-history={{ . }}
-        {{- end }}
-        resources: {{- toYaml .resources | nindent 10 }}
-      {{- end }}
+      {{- if and .Values.trainer.enabled (not $postgresql) }}
+      - {{- include "apportion.trainer" . | nindent 8 }}
+        - --every={{ .Values.trainer.every }}
       {{- end }}
       volumes:
+      {{- if not $postgresql }}
       - name: store
         {{- if .Values.store.persistence.enabled }}
         persistentVolumeClaim:
@@ -76,5 +77,19 @@ spec:
         {{- else }}
         emptyDir: {}
         {{- end }}
+      {{- end }}
       - name: scratch
         emptyDir: {}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "apportion.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "apportion.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "apportion.selector" . | nindent 6 }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- $scaleVerbs := .Values.rbac.readOnly | default false | ternary "[get]" "[get, patch]" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -24,13 +25,11 @@ rules:
 - apiGroups: [apportion.dev]
   resources: [capacitypools/status, managedapps/status, scalingmodels/status, slacurves/status]
   verbs: [patch]
-{{- if .Values.trainer.enabled }}
+{{- if and .Values.trainer.enabled (not (include "apportion.postgresql" .)) }}
 # For the trainer, which shares the pod's account.
-- apiGroups: [apportion.dev]
-  resources: [scalingmodels]
-  verbs: [create, delete]
+{{ include "apportion.trainerRules" . }}
 {{- end }}
-{{- if (.Values.routing).enabled }}
+{{- if include "apportion.routing" . }}
 - apiGroups: [apportion.dev]
   resources: [placementsites, routingmodels]
   verbs: [list, watch]
@@ -41,15 +40,10 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [get, list, watch, patch]
-{{- if .Values.trainer.enabled }}
-- apiGroups: [apportion.dev]
-  resources: [routingmodels]
-  verbs: [create, patch, delete]
 {{- end }}
-{{- end }}
-# Pods for their size and state, nodes for pools that select them, namespaces for tenants.
+# Pods for their size and state, nodes for pools that select them, namespaces for tenants, quotas to stay within.
 - apiGroups: [""]
-  resources: [namespaces, nodes, pods]
+  resources: [namespaces, nodes, pods, resourcequotas]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [events]
@@ -64,11 +58,11 @@ rules:
 # The only way in which the operator can change an app.
 - apiGroups: [apps]
   resources: [deployments/scale, statefulsets/scale]
-  verbs: [get, patch]
+  verbs: {{ $scaleVerbs }}
 {{- range .Values.scaleTargets }}
 - apiGroups: [{{ .apiGroup | quote }}]
   resources: [{{ printf "%s/scale" .resource | quote }}]
-  verbs: [get, patch]
+  verbs: {{ $scaleVerbs }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -77,5 +71,38 @@ metadata:
   name: {{ include "apportion.name" . }}
   labels: {{- include "apportion.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "apportion.name" . }}}
+subjects:
+- {kind: ServiceAccount, name: {{ include "apportion.name" . }}, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "apportion.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "apportion.labels" . | nindent 4 }}
+rules:
+# Other shards' Leases are listed, so that no two take one pool.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create, list]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "apportion.name" . }}]
+  verbs: [get, patch]
+# For the pools' prometheus.secretRef.
+- apiGroups: [""]
+  resources: [secrets]
+  {{- with .Values.rbac.secretNames }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "apportion.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "apportion.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "apportion.name" . }}}
 subjects:
 - {kind: ServiceAccount, name: {{ include "apportion.name" . }}, namespace: {{ .Release.Namespace }}}

@@ -1,5 +1,5 @@
 {{- with .Values.store.persistence }}
-{{- if and .enabled (not .existingClaim) }}
+{{- if and .enabled (not .existingClaim) (not (include "apportion.postgresql" $)) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

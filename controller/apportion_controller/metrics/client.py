@@ -1,19 +1,25 @@
 """Instant queries, with every way of failing turned into a Problem that can go into status."""
 
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+import ssl
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urljoin
 
 import requests
+import urllib3
 from prometheus_api_client.prometheus_connect import PrometheusConnect
 from requests.adapters import HTTPAdapter
 
 from apportion_controller.kube import root_cause
+from apportion_controller.metrics.credentials import Credentials
 from apportion_models.observation import Problem
 
-PARALLEL_QUERIES = 16
+PARALLEL_QUERIES = 96
 MAX_ERROR_CHARACTERS = 400
+# A batch of 100 apps with 100 pods each answers with about 2 MB.
+MAX_REPLY_BYTES = 16_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,61 +32,112 @@ Answer = list[Sample] | Problem
 
 
 class _Refused(Exception):
-    pass
+    def __init__(self, what: str, reason: str = "QueryFailed") -> None:
+        super().__init__(what)
+        self.reason = reason
 
 
-def _inspect(reply: requests.Response, **_: object) -> None:
-    """The library drops warnings, so a partial answer would look complete, and garbles the error text."""
-    if reply.is_redirect or (reply.ok and b'"warnings"' not in reply.content):
-        return
+class _Adapter(HTTPAdapter):
+    """Without the library's retries, which would take longer than a tick, and with our own trust."""
+
+    def __init__(self, tls: ssl.SSLContext | None) -> None:
+        self._tls = tls
+        super().__init__(pool_maxsize=PARALLEL_QUERIES, max_retries=0)
+
+    def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+        return host, {"ssl_context": self._tls, "cert_reqs": "CERT_REQUIRED"} if self._tls else pool
+
+    def cert_verify(self, *arguments: Any, **options: Any) -> None:
+        if self._tls is None:  # Else it would add the public authorities to the one that we were given.
+            super().cert_verify(*arguments, **options)  # type: ignore[no-untyped-call]
+
+
+def _download(reply: requests.Response, timeout_seconds: float) -> None:
+    """A socket's time-out starts again with every byte, and nothing else bounds the size."""
+    content, deadline = bytearray(), time.monotonic() + timeout_seconds
     try:
-        body = dict(reply.json())
-    except (ValueError, TypeError):
-        body = {}
-    if not reply.ok:
-        raise _Refused(f"HTTP {reply.status_code}: {body.get('error') or reply.reason}")
-    # Remarks on the style of a query start with "PromQL". Any other warning means that data is missing.
-    if warnings := [text for text in body.get("warnings") or () if not text.startswith("PromQL")]:
-        raise _Refused(f"a partial result: {warnings[0]}")
+        while chunk := reply.raw.read1(2**16, decode_content=True):
+            content += chunk
+            if len(content) > MAX_REPLY_BYTES:
+                raise _Refused(f"with more than {MAX_REPLY_BYTES // 10**6} MB. Select fewer series", "ReplyTooLarge")
+            if time.monotonic() > deadline:
+                raise requests.ReadTimeout
+    except BaseException:
+        reply.close()
+        raise
+    reply._content, reply._content_consumed = bytes(content), True  # type: ignore[attr-defined]
+    reply.raw.release_conn()
 
 
 class PrometheusClient:
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(
+        self, url: str, headers: Mapping[str, str] | None = None, credentials: Credentials | None = None
+    ) -> None:
+        self.url, self._credentials = url, credentials or Credentials()
         session = requests.Session()
-        session.hooks["response"].append(_inspect)
+        # Read once. The library would search the environment for each query, and let .netrc replace our login.
+        found = session.merge_environment_settings(url, {}, None, None, None)
+        session.proxies, session.verify = dict(found["proxies"]), found["verify"]
+        session.trust_env, session.stream = (
+            not self._credentials.headers and bool(requests.utils.get_netrc_auth(url)),
+            True,
+        )
+        session.headers.update({**(headers or {}), **self._credentials.headers})
+        session.hooks["response"].append(self._inspect)  # type: ignore[arg-type]
         self._api = PrometheusConnect(url.rstrip("/"), session=session)
-        # Replaces the library's adapter, whose retries would take longer than a tick.
-        session.mount(self._api.url, HTTPAdapter(pool_maxsize=PARALLEL_QUERIES, max_retries=0))
-        self._threads = ThreadPoolExecutor(PARALLEL_QUERIES, "query")
+        adapter = _Adapter(self._credentials.tls)
+        for prefix in (self._api.url, "http://", "https://"):
+            session.mount(prefix, adapter)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
         self._api.close()
 
     def timed_out(self, timeout_seconds: float) -> Problem:
         return Problem("QueryTimedOut", f"Prometheus at {self.url} did not answer within {timeout_seconds:.3g}s.")
-
-    def ask(self, queries: Iterable[str], now: float, timeout_seconds: float) -> dict[str, Answer]:
-        """All at one timestamp, and within one deadline."""
-        pending = {q: self._threads.submit(self.query, q, now, timeout_seconds) for q in dict.fromkeys(queries)}
-        done, late = wait(pending.values(), timeout_seconds)
-        for future in late:
-            future.cancel()
-        return {query: f.result() if f in done else self.timed_out(timeout_seconds) for query, f in pending.items()}
 
     def query(self, promql: str, now: float, timeout_seconds: float) -> Answer:
         options = {"time": f"{now:.3f}", "timeout": f"{timeout_seconds:.3f}", "partial_response": "false"}
         try:
             return _samples(self._api.custom_query(promql, options, timeout_seconds))  # type: ignore[arg-type]
         except _Refused as error:
-            return Problem("QueryFailed", f"Prometheus at {self.url} answered {str(error)[:MAX_ERROR_CHARACTERS]}.")
-        except requests.ReadTimeout:
+            what = self._credentials.redacted(str(error))[:MAX_ERROR_CHARACTERS]
+            return Problem(error.reason, f"Prometheus at {self.url} answered {what}.")
+        except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
             return self.timed_out(timeout_seconds)
         except (KeyError, IndexError, TypeError, ValueError):
             return Problem("QueryFailed", f"The answer from {self.url} is not a Prometheus number or instant vector.")
-        except requests.RequestException as error:
-            return Problem("PrometheusUnreachable", f"Prometheus at {self.url} cannot be reached: {root_cause(error)}.")
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            cause = self._credentials.redacted(root_cause(error))[:MAX_ERROR_CHARACTERS]
+            return Problem("PrometheusUnreachable", f"Prometheus at {self.url} cannot be reached: {cause}.")
+
+    def _inspect(self, reply: requests.Response, timeout: float, **_: object) -> None:
+        """The library drops warnings, so a partial answer would look complete, and garbles the error text."""
+        _download(reply, timeout)
+        if reply.is_redirect:
+            elsewhere = not urljoin(reply.url, reply.headers["Location"]).startswith(urljoin(self.url, "/"))
+            if elsewhere and (self._credentials.headers or self._credentials.tls):
+                raise _Refused("with a redirect to another server, which is not given the credentials")
+            return
+        if reply.status_code in (401, 403):
+            # Not its text, which may quote the credentials in some form that we would not recognise.
+            raise _Refused(f"HTTP {reply.status_code}. Check the pool's prometheus.secretRef", "Unauthorized")
+        if reply.ok and b'"warnings"' not in reply.content:
+            return
+        try:
+            body = dict(reply.json())
+        except (ValueError, TypeError):
+            body = {}
+        if not reply.ok:
+            slow = body.get("errorType") == "timeout"
+            raise (
+                requests.ReadTimeout
+                if slow
+                else _Refused(f"HTTP {reply.status_code}: {body.get('error') or reply.reason}")
+            )
+        # Remarks on the style of a query start with "PromQL". Any other warning means that data is missing.
+        if warnings := [text for text in body.get("warnings") or () if not str(text).startswith("PromQL")]:
+            raise _Refused(f"a partial result: {warnings[0]}")
 
 
 def _samples(result: list[Any]) -> list[Sample]:

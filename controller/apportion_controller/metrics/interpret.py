@@ -6,21 +6,48 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from apportion_controller.metrics.client import Sample
+from apportion_controller.metrics.client import Answer, Sample
 from apportion_controller.metrics.promql import POD_LABEL
 from apportion_controller.objects import Pod
 from apportion_models.histogram import Histogram
 from apportion_models.observation import Problem, Reading
 from apportion_models.specs.app import Metrics
+from apportion_models.units import format_duration
 
 MAX_MEASUREMENT = 1e12
+# A measured scrape interval is rounded to one of these, so that the message holds still.
+USUAL_SCRAPE_SECONDS = (1, 2, 5, 10, 15, 20, 30, 60, 90, 120, 180, 300)
 Answers = Mapping[str, Sequence[Sample]]
 
 
+class TooFewSamples(Problem):
+    """The window may be too short for the scrape interval."""
+
+
 class Unusable(Exception):
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, kind: type[Problem] = Problem) -> None:
         super().__init__(message)
-        self.problem = Problem(reason, message)
+        self.problem = kind(reason, message)
+
+
+def scrape_seconds(answer: Answer) -> float | None:
+    if isinstance(answer, Problem) or len(answer) != 1 or not 0 < (measured := answer[0].value) < math.inf:
+        return None
+    return min(USUAL_SCRAPE_SECONDS, key=lambda usual: abs(math.log(usual / measured)))
+
+
+def window_too_short(window_seconds: float, scrape_seconds: float) -> Problem:
+    return Problem(
+        "WindowTooShort",
+        f"The series are scraped about every {format_duration(scrape_seconds)}, too seldom for a window of "
+        f"{format_duration(window_seconds)}. Set prometheus.window to {format_duration(4 * scrape_seconds)}.",
+    )
+
+
+def require_fresh(answers: Answers, queries: Mapping[str, str], oldest: float) -> None:
+    """Prometheus goes on serving a sample for five minutes, under the time of the query."""
+    if any(sample.value < oldest for sample in answers.get("sampled", ())):
+        raise Unusable("StaleData", f"The newest sample of {queries['requests']} is old. Check its exporter or rule.")
 
 
 def no_data(query: str) -> Unusable:
@@ -75,12 +102,18 @@ def from_histogram(
     if not answers["buckets"] and not failed:
         if any(sample.value > 1 for sample in answers["scrapes"]):
             raise Unusable("NoData", f"No series for {queries['buckets']}: the metric has a count but no buckets.")
-        if answers["scrapes"]:
+        if any(sample.value for sample in answers["scrapes"]):
             raise Unusable(
                 "NoData",
                 f"The window holds only one scrape, too few for {queries['buckets']}. If this lasts, make "
                 "the pool's prometheus.window at least four scrape intervals.",
+                TooFewSamples,
             )
+        if answers["scrapes"]:
+            message = (
+                f"The samples for {queries['buckets']} are older than the window. Check the exporter's timestamps."
+            )
+            raise Unusable("StaleData", message, TooFewSamples)
         return None
     for role in ("buckets", "seconds", "failures"):
         _require_measurements(answers.get(role, ()), queries.get(role, ""))
@@ -118,9 +151,11 @@ def with_coverage(
 ) -> Reading:
     """Add how much of the window and of the pods the rates cover, and the newest rate."""
     scrapes = {sample.labels.get(POD_LABEL, ""): sample.value for sample in answers["scrapes"]}
+    self_reporting = any(pod.name in scrapes for pod in pods)
+    scrapes = {name: count for name, count in scrapes.items() if count}
     latest = {sample.labels.get(POD_LABEL, ""): sample.value for sample in answers["latest"]}
     most = max(scrapes.values(), default=0.0)
-    if not any(pod.name in scrapes for pod in pods):  # An ingress or a mesh reports for the pods.
+    if not self_reporting:  # An ingress or a mesh reports for the pods.
         return replace(reading, samples=most, latest_requests_per_second=sum(latest.values()) if latest else None)
 
     live = {pod.name: pod for pod in pods if not pod.terminating}

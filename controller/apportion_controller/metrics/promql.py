@@ -43,6 +43,12 @@ class Family:
         label, regex = (failures.label, failures.regex) if failures else (None, None)
         return cls(metrics.histogram or "", tuple(labels), label, regex)
 
+    def cadence(self, app: Mapping[str, str]) -> str:
+        """About the time between the samples of one app's series."""
+        series = f"{self.histogram}_count{{{', '.join(_one_of(label, {app[label]}) for label in self.labels)}}}"
+        span = f"timestamp({series}) - min_over_time(timestamp({series})[15m:5s])"
+        return f"min(({span}) / (count_over_time({series}[15m]) - 1 > 0))"
+
     def queries(self, apps: Sequence[Mapping[str, str]], window_seconds: float) -> dict[str, str]:
         matchers = [_one_of(label, {app[label] for app in apps}) for label in self.labels]
         window = promql_duration(window_seconds)
@@ -54,13 +60,15 @@ class Family:
         def by(extra: str | None) -> str:
             return f"by ({', '.join(dict.fromkeys(filter(None, [*self.labels, extra])))})"
 
+        instant = series("count").rpartition("[")[0]
         queries = {
             "buckets": f"sum {by('le')} (rate({series('bucket', '!~')}))",
             # Grouping by the failure label also shows whether the series have it at all.
             "seconds": f"sum {by(self.failure_label)} (rate({series('sum', '!~')}))",
-            "scrapes": f"max {by(POD_LABEL)} (count_over_time({series('count')}))",
+            # 0 for a series that lookback still serves, though its newest sample is older than the window.
+            "scrapes": f"max {by(POD_LABEL)} (count_over_time({series('count')}) or {instant} * 0)",
             # A range keeps an ended series until its samples leave the window. An instant selector does not.
-            "latest": f"sum {by(POD_LABEL)} (irate({series('count')}) and {series('count').rpartition('[')[0]})",
+            "latest": f"sum {by(POD_LABEL)} (irate({series('count')}) and {instant})",
         }
         if self.failure_regex:
             queries["failures"] = f"sum {by(None)} (rate({series('count', '=~')}))"

@@ -1,11 +1,14 @@
 """Read all of a pool's apps at one timestamp and within one deadline."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from apportion_controller.metrics import interpret
-from apportion_controller.metrics.client import Answer, PrometheusClient, Sample
+from apportion_controller.metrics.client import Answer, Sample
+from apportion_controller.metrics.link import SERVER_REASONS, PrometheusLink
 from apportion_controller.metrics.promql import Family, label_values
 from apportion_controller.observe import Member
 from apportion_models.observation import App, Problem, Reading
@@ -14,13 +17,26 @@ from apportion_models.specs.pool import CapacityPoolSpec
 
 # Keeps a query's URL well within what proxies accept.
 MAX_BATCH = 100
+SPLIT_BATCH = 10
+_CANARY = "vector(1)"
+# Measuring a scrape interval is dear, so it is done seldom, and for few apps in a tick.
+CADENCE_WINDOWS = 10
+MAX_CADENCES = 10
+# A recording rule runs this often by default.
+RULE_SECONDS = 60
+# A user's query that is only a selector, as of a recording rule, still shows how old its sample is.
+_SELECTOR = re.compile(r"\s*[a-zA-Z_:][\w:]*\s*(\{[^{}]*\})?\s*")
 
 
 @dataclass
 class _Request:
     member: Member
     metrics: Metrics
+    source: tuple[object, ...]
+    """What the queries were made from."""
     labels: Mapping[str, str]
+    family: Family | None
+    own_roles: list[str]
     queries: dict[str, str]
     """By role, as they would be for this app alone. Messages quote these, never a neighbour's labels."""
     answers: dict[str, Sequence[Sample]] = field(default_factory=dict)
@@ -30,61 +46,88 @@ class _Request:
         if not isinstance(answer, Problem):
             self.answers[role] = answer
         elif self.problem is None:
-            about = "" if answer.reason == "PrometheusUnreachable" else f" The query: {self.queries[role]}"
+            about = "" if answer.reason in SERVER_REASONS else f" The query: {self.queries[role]}"
             self.problem = Problem(answer.reason, answer.message + about)
 
 
 class MetricsReader:
-    def __init__(self, url: str) -> None:
-        self.client = PrometheusClient(url)
+    def __init__(self, link: PrometheusLink) -> None:
+        self._link = link
         self._batch_limits: dict[str, int] = {}
-
-    def close(self) -> None:
-        self.client.close()
+        self._requests: dict[str, _Request] = {}
+        self._cadences: dict[str, tuple[float, float | None]] = {}
+        """For apps with too few samples: when their scrape interval was asked for, and what it was."""
 
     def read(self, pool: CapacityPoolSpec, members: Sequence[Member], now: float) -> list[App]:
         """The members' apps, each with its reading or with the reason that there is none."""
-        requests = {member.app.key: request for member in members if (request := _request(pool, member))}
+        requests = {
+            m.app.key: request for m in members if (request := _request(pool, m, self._requests.get(m.app.key)))
+        }
         window = pool.prometheus.window_seconds
         batches = [
             (family, batch, family.queries([request.labels for request in batch], window))
             for family, batch in self._batches(requests)
         ]
-        own = [(request, role) for request in requests.values() for role in _own_queries(request.member.app)]
-        promql = [query for _, _, queries in batches for query in queries.values()]
+        own = [(request, role) for request in requests.values() for role in request.own_roles]
+        promql = [_CANARY] * any(len(batch) > 1 for _, batch, _ in batches)
+        promql += [query for _, _, queries in batches for query in queries.values()]
         promql += [request.queries[role] for request, role in own]
-        answers = self.client.ask(promql, now, pool.timeout_seconds)
+        due = [
+            key
+            for key, (asked, _) in self._cadences.items()
+            if key in requests and now - asked > CADENCE_WINDOWS * window
+        ]
+        cadences = {
+            key: family.cadence(requests[key].labels) for key in due[:MAX_CADENCES] if (family := requests[key].family)
+        }
+        answers = self._link.ask(pool, [*promql, *cadences.values()], now)
 
         self._batch_limits = {}
         for family, batch, queries in batches:
             for role, query in queries.items():
                 _distribute(answers[query], role, family, batch)
-            if (problem := batch[0].problem) and problem.reason != "PrometheusUnreachable":
-                # One app's series may be what broke the query. Halving finds it, and frees the others.
-                self._batch_limits |= {request.member.app.key: (len(batch) + 1) // 2 for request in batch}
+            # One app's series may be what broke the query, if the server can answer at all. Two splits find it.
+            if batch[0].problem and (len(batch) == 1 or not isinstance(answers[_CANARY], Problem)):
+                limit = SPLIT_BATCH if len(batch) > SPLIT_BATCH else 1
+                self._batch_limits |= {request.member.app.key: limit for request in batch}
         for request, role in own:
             request.take(role, answers[request.queries[role]])
-        return [_measured(requests[m.app.key], now, window) if m.app.key in requests else m.app for m in members]
+        self._cadences |= {key: (now, interpret.scrape_seconds(answers[query])) for key, query in cadences.items()}
+        apps = [_measured(requests[m.app.key], now, window) if m.app.key in requests else m.app for m in members]
+        self._requests = {key: replace(request, answers={}, problem=None) for key, request in requests.items()}
+        return self._with_cadences(apps, window)
+
+    def _with_cadences(self, apps: list[App], window_seconds: float) -> list[App]:
+        before, self._cadences = self._cadences, {}
+        for position, app in enumerate(apps):
+            if isinstance(app.problem, interpret.TooFewSamples):
+                _, seconds = self._cadences[app.key] = before.get(app.key, (-math.inf, None))
+                if seconds and seconds > window_seconds / 3:
+                    apps[position] = replace(app, problem=interpret.window_too_short(window_seconds, seconds))
+        return apps
 
     def _batches(self, requests: Mapping[str, _Request]) -> Iterator[tuple[Family, list[_Request]]]:
         groups: defaultdict[tuple[Family, int], list[_Request]] = defaultdict(list)
         for key, request in sorted(requests.items()):
-            if request.metrics.histogram:
-                groups[Family.of(request.metrics, request.labels), self._batch_limits.get(key, MAX_BATCH)].append(
-                    request
-                )
+            if request.family:
+                groups[request.family, self._batch_limits.get(key, MAX_BATCH)].append(request)
         for (family, limit), group in groups.items():
             for start in range(0, len(group), limit):
                 yield family, group[start : start + limit]
 
 
-def _request(pool: CapacityPoolSpec, member: Member) -> _Request | None:
+def _request(pool: CapacityPoolSpec, member: Member, last: _Request | None) -> _Request | None:
     app, metrics = member.app, member.app.spec.metrics
     if app.problem or metrics is None or app.curve is None or app.curve.is_batch:
         return None
-    labels = label_values(metrics, app.namespace, pool.prometheus.namespace_label)
-    queries = Family.of(metrics, labels).queries([labels], pool.prometheus.window_seconds) if metrics.histogram else {}
-    return _Request(member, metrics, labels, queries | _own_queries(app))
+    source = (app.spec, app.curve, pool.prometheus)
+    if last and all(new is old for new, old in zip(source, last.source, strict=True)):
+        last.member = member
+        return last
+    labels, own = label_values(metrics, app.namespace, pool.prometheus.namespace_label), _own_queries(app)
+    family = Family.of(metrics, labels) if metrics.histogram else None
+    queries = family.queries([labels], pool.prometheus.window_seconds) if family else {}
+    return _Request(member, metrics, source, labels, family, list(own), queries | own)
 
 
 def _own_queries(app: App) -> dict[str, str]:
@@ -101,6 +144,8 @@ def _own_queries(app: App) -> dict[str, str]:
             "mean": given.mean_latency,
             "percentile": given.percentile_latency if app.curve and app.curve.quantile else None,
         }
+    if _SELECTOR.fullmatch(rate := queries.get("requests") or ""):
+        queries["sampled"] = f"timestamp({rate})"
     return {role: query for role, query in queries.items() if query}
 
 
@@ -127,6 +172,7 @@ def _reading(request: _Request, now: float, window_seconds: float) -> Reading:
     if metrics.histogram:
         reading = interpret.from_histogram(metrics, curve.quantile if curve else None, answers, queries)
     else:
+        interpret.require_fresh(answers, queries, now - window_seconds - RULE_SECONDS)
         reading = interpret.from_queries(metrics, answers, queries)
     if reading is None:
         if metrics.when_empty == "Idle" or interpret.single(answers, queries, "liveness"):

@@ -1,1 +1,1 @@
-"""Route Jobs: the dispatcher releases them, and the surveyor does everything that may be slow."""
+"""Route Jobs: the dispatcher releases them, the surveyor reads the sites, and the recorder logs."""

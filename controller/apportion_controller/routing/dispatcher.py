@@ -89,7 +89,7 @@ class Dispatcher(Loop):
     def _dispatch(
         self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, waiting: list[BatchJob], now: float
     ) -> None:
-        books, desk, services = self._books, self._desk, self._services
+        books, desk, services, started = self._books, self._desk, self._services, time.monotonic()
         if books.allotment is None or books.allotment.generation != pool.generation:
             return  # The tick is about to say what the apps have.
         desk.surveyed.wait(FIRST_SURVEY_SECONDS)
@@ -126,13 +126,13 @@ class Dispatcher(Loop):
                     blocked[shape] = Problem("NoSiteFits", describe_obstacles(names, obstacles))
                     services.notices.tell(job, blocked[shape], now)
                     continue
-                routed, note, candidates = self._decide(job, obstacles)
+                routed, note, candidates = self._decide(job, obstacles, now + time.monotonic() - started)
                 site = candidates[0].site
                 books.reserved[job.uid] = routed
                 room.take(names.index(site), job.demand, job.demand.pods)
                 if site not in holdings.outside:
                     holdings.by_namespace[job.namespace].update(job.demand.size)
-            if not (confirmed := confirmed or services.cache.is_current(services.kube, pool)):
+            if not (confirmed := confirmed or services.may_write(pool)):
                 self._settle(job)
                 return
             if self._release(job, site, site_map.sites[site], note, now):
@@ -173,8 +173,8 @@ class Dispatcher(Loop):
             else Obstacle.NONE
         )
 
-    def _decide(self, job: BatchJob, obstacles: Ints) -> tuple[BatchJob, Note, tuple[Candidate, ...]]:
-        router, now = self._desk.router, time.time()
+    def _decide(self, job: BatchJob, obstacles: Ints, now: float) -> tuple[BatchJob, Note, tuple[Candidate, ...]]:
+        router = self._desk.router
         turn = self._desk.lineup.turn(now)
         placement = router.route(job.for_router, obstacles == Obstacle.NONE, turn.policy, now)
         candidates = candidates_of(router, job.for_router, placement)

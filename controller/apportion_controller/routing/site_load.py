@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_controller.metrics import interpret
-from apportion_controller.metrics.client import Answer, PrometheusClient
+from apportion_controller.metrics.client import Answer
+from apportion_controller.metrics.link import PrometheusLink
 from apportion_models.observation import Problem
 from apportion_models.routing.filters import MAX_LOAD, STALE_WINDOWS
 from apportion_models.routing.inputs import LOADS
@@ -30,9 +31,7 @@ class SiteLoad(NamedTuple):
     problem: Problem | None
 
 
-def read_loads(
-    client: PrometheusClient, pool: CapacityPoolSpec, sites: Sequence[Surveyed], now: float
-) -> list[SiteLoad]:
+def read_loads(link: PrometheusLink, pool: CapacityPoolSpec, sites: Sequence[Surveyed], now: float) -> list[SiteLoad]:
     window_seconds = pool.prometheus.window_seconds
     own = [site.spec.load.model_dump(exclude_none=True) if site.spec.load else {} for site in sites]
     shared = {
@@ -43,7 +42,7 @@ def read_loads(
         *[SAMPLE_TIME] * bool(shared),
         *(query for by_load in own for query in by_load.values()),
     ]
-    answers = client.ask(queries, now, pool.timeout_seconds)
+    answers = link.ask(pool, queries, now)
     by_node = {name: _by_node(answers[query]) for name, query in shared.items()}
     # Lookback goes on serving a dead exporter's last sample for five minutes.
     times = _by_node(answers.get(SAMPLE_TIME, []))

@@ -1,4 +1,4 @@
-"""Everything about routing that may be slow: reading the sites' load, writing status, and the store."""
+"""Read the sites' load, and write their status and that of the pool's RoutingModels."""
 
 import math
 import time
@@ -7,14 +7,13 @@ from collections import Counter
 import numpy as np
 
 from apportion_controller.loop import Loop
-from apportion_controller.metrics.client import PrometheusClient
+from apportion_controller.metrics.link import PrometheusLink
 from apportion_controller.objects import Custom
 from apportion_controller.routing.books import Books
 from apportion_controller.routing.desk import Desk
 from apportion_controller.routing.site_load import SiteLoad, Surveyed, read_loads
 from apportion_controller.services import Services
 from apportion_controller.status import condition, readiness
-from apportion_controller.store.database import StoreError
 from apportion_models.observation import Problem
 from apportion_models.routing.inputs import LOADS
 from apportion_models.routing.router import ONE_CORE, Job
@@ -23,33 +22,32 @@ from apportion_models.specs.routing import PlacementSiteSpec
 from apportion_models.specs.status import PlacementSiteStatus, SiteReadings
 from apportion_models.units import timestamp
 
-LOG_SECONDS = 1.0
+# For changes to sites and models. Load is read once in an interval.
+LOOK_SECONDS = 1.0
 # The index moves with every sample. Status follows it in steps of this size.
 INDEX_STEP = 0.05
 _ANY_JOB = Job("", None, None, ONE_CORE)
 
 
 class Surveyor(Loop):
-    def __init__(self, pool: str, spec: CapacityPoolSpec, services: Services, books: Books, desk: Desk) -> None:
+    def __init__(
+        self, pool: str, services: Services, books: Books, desk: Desk, link: PrometheusLink | None = None
+    ) -> None:
         super().__init__("surveyor", pool, services)
         self._books, self._desk = books, desk
-        self._client = PrometheusClient(spec.prometheus.url)
+        self._link = link or PrometheusLink(services.kube, services.namespace)
         self._surveyed: dict[str, Surveyed] = {}
         self._next_survey = 0.0
 
     def period_seconds(self, spec: CapacityPoolSpec) -> float:
-        return LOG_SECONDS
+        return LOOK_SECONDS
 
     def close(self) -> None:
-        self._log()
-        self._client.close()
+        self._link.close()
         self._services.telemetry.sites.pop(self._pool, None)
 
     def step(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
         desk, cache = self._desk, self._services.cache
-        if self._client.url != spec.prometheus.url:
-            self._client.close()
-            self._client = PrometheusClient(spec.prometheus.url)
         with desk.lock:
             desk.refresh(spec, now)
             site_map, models = desk.site_map, list(desk.lineup.statuses(now))
@@ -59,13 +57,12 @@ class Surveyor(Loop):
             name: Surveyed(site, [(host.name, *addresses.get(host.name, ())) for host in hosts])
             for (name, site), hosts in zip(site_map.sites.items(), site_map.members, strict=True)
         }
-        if sites != self._surveyed or time.monotonic() >= self._next_survey - LOG_SECONDS / 2:
-            self._surveyed, self._next_survey = sites, time.monotonic() + spec.interval_seconds
-            loads = read_loads(self._client, spec, list(sites.values()), now)
+        if sites != self._surveyed or not LOOK_SECONDS / 2 < self._next_survey - now <= spec.interval_seconds:
+            self._surveyed, self._next_survey = sites, now + spec.interval_seconds
+            loads = read_loads(self._link, spec, list(sites.values()), now)
             self._report(dict(zip(sites, loads, strict=True)), spec, now)
         for model, status in models:
             self._services.reporter.report(model, status, now)
-        self._log()
 
     def _report(self, loads: dict[str, SiteLoad], spec: CapacityPoolSpec, now: float) -> None:
         desk, services = self._desk, self._services
@@ -104,16 +101,6 @@ class Surveyor(Loop):
                 readings=SiteReadings(time=timestamp(load.time), **known) if known else None,
             )
             services.reporter.report(resource, status, now)
-
-    def _log(self) -> None:
-        services, journal = self._services, self._desk.journal
-        jobs = [job for job in services.cache.jobs.snapshot().values() if job.pool == self._pool]
-        try:
-            journal.flush(services.store.jobs, jobs, set(self._books.reserved))
-            self._books.store_failure = None
-        except StoreError as error:
-            self._books.store_failure = Problem("StoreFailed", f"Routed Jobs are not being logged. {error}")
-        services.telemetry.lost_jobs.labels(self._pool).inc(journal.take_lost())
 
 
 def _unusable(spec: PlacementSiteSpec, nodes: int) -> Problem | None:

@@ -1,9 +1,9 @@
 """Open the database, bring it to the current schema, and turn its errors into one kind."""
 
-import sqlite3
+import logging
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,46 +12,34 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from apportion_controller.store.schema import VERSION_TABLE
-from apportion_models.errors import InputError
+from apportion_controller.store.engines import StoreError, StoreUnavailable, open_backend
+from apportion_controller.store.schema import VERSION_TABLE, metadata
 
-# Short, because a tick waits this long for a locked store before it gives up its rows.
-LOCK_TIMEOUT_SECONDS = 2
-PRUNE_ROWS_AT_ONCE = 5000
+log = logging.getLogger(__name__)
 
-
-class StoreError(InputError):
-    pass
+ROWS_AT_ONCE = 5000
 
 
 class Database:
-    def __init__(self, url: str, *, create: bool, copy: bool = False) -> None:
-        """Open the store and bring it to the current schema. Without `create`, it must exist.
+    def __init__(self, url: str, *, create: bool, copy: bool = False, patient: bool = False) -> None:
+        """Without `create`, the store must exist and is only read, so an older operator can go on using it.
 
-        With `copy`, a private backup is opened, so that a long reader can neither hold up the operator nor harm it.
+        With `copy`, a SQLite file is read through a private backup, so that a long reader can neither hold up the
+        operator nor harm it. With `patient`, a store that is unavailable now is opened when it is first used.
         """
-        self._path = _sqlite_path(url)
-        if not create and not self._path.is_file():
-            raise StoreError(f"There is no store at {self._path.absolute()}. Give --store the operator's URL.")
-        if not self._path.parent.is_dir():
-            raise StoreError(f"The store's folder {self._path.parent.absolute()} does not exist. Create it first.")
-        if copy:
-            self._engine = sa.create_engine("sqlite://", creator=lambda: _backup(self._path), poolclass=sa.StaticPool)
-        else:
-            self._engine = sa.create_engine(
-                sa.URL.create("sqlite", database=str(self._path)),
-                connect_args={"timeout": LOCK_TIMEOUT_SECONDS, "isolation_level": None},
-            )
-        # Left to itself, Python's driver runs DDL outside transactions, and a migration could half happen.
-        sa.event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        self._backend, self._create = open_backend(url, create=create, copy=copy), create
+        self.shared = self._backend.shared
+        self._opening, self._opened = threading.Lock(), False
         try:
-            self._migrate(create)
-        except StoreError:
-            self.close()
-            raise
+            self._open()
+        except StoreError as error:
+            if not (patient and isinstance(error, StoreUnavailable)):
+                self.close()
+                raise
+            log.warning("Starting without the store. %s", error)
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._backend.engine.dispose()
 
     def rows(
         self, table: sa.Table, names: Sequence[str], since: float, **wanted: str | None
@@ -59,62 +47,62 @@ class Database:
         """In order of time."""
         query = sa.select(*(table.c[name] for name in names)).where(table.c.time >= since)
         query = query.where(*(table.c[name] == value for name, value in wanted.items() if value is not None))
-        with self.transaction() as connection:
-            yield from map(dict, connection.execute(query.order_by(table.c.time, table.c.id)).mappings())
+        query = query.order_by(table.c.time, table.c.id).execution_options(yield_per=ROWS_AT_ONCE)
+        with self.transaction(writes=False) as connection:
+            if sa.inspect(connection).has_table(table.name):  # An older schema lacks the newer tables.
+                with connection.execute(query) as result:
+                    yield from map(dict, result.mappings())
 
     def prune(self, table: sa.Table, before: float) -> None:
-        """In small steps, so that a tick never waits long for the lock. SQLite reuses the freed pages."""
-        oldest = sa.select(table.c.id).where(table.c.time < before).limit(PRUNE_ROWS_AT_ONCE)
+        """In small steps, so that no writer waits long for the lock. Both databases reuse the freed pages."""
+        oldest = sa.select(table.c.id).where(table.c.time < before).limit(ROWS_AT_ONCE)
         while True:
             with self.transaction() as connection:
                 if not connection.execute(table.delete().where(table.c.id.in_(oldest))).rowcount:
                     return
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.begin() as connection:
-                yield connection
-        except sa.exc.DBAPIError as error:
-            raise StoreError(f"Cannot use the store {self._path}: {error.orig}.") from error
+    def transaction(self, *, writes: bool = True) -> Iterator[sa.Connection]:
+        self._open()
+        with self._errors(), self._backend.engine.execution_options(writes=writes).begin() as connection:
+            yield connection
 
-    def _migrate(self, create: bool) -> None:
-        config = Config()
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self._backend.failure(error.orig or error) from None
+        except self._backend.engine.dialect.loaded_dbapi.Error as error:
+            raise self._backend.failure(error) from None
+        except sa.exc.TimeoutError:
+            raise StoreUnavailable(f"The store {self._backend.title} does not answer.") from None
+
+    def _open(self) -> None:
+        if self._opened:
+            return
+        with self._opening, self._errors():
+            with self._backend.engine.begin() as connection:
+                self._migrate(connection)
+            if self._create:
+                self._backend.prepare_for_writing()
+            self._opened = True
+
+    def _migrate(self, connection: sa.Connection) -> None:
+        backend, config = self._backend, Config()
         config.set_main_option("script_location", "apportion_controller.store:migrations")
         scripts = ScriptDirectory.from_config(config)
-        with self.transaction() as connection:
-            version = MigrationContext.configure(
-                connection, opts={"version_table": VERSION_TABLE}
-            ).get_current_revision()
-            if version is None and (not create or sa.inspect(connection).get_table_names()):
-                raise StoreError(f"{self._path} is not an Apportion store. Give --store another file.")
-            if version not in (None, *(script.revision for script in scripts.walk_revisions())):
-                raise StoreError(
-                    f"{self._path} has schema version {version}, from a newer Apportion. Upgrade this one."
-                )
-            if version != scripts.get_current_head():
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
-        if create:
-            # So that an export never blocks the operator. The setting is kept in the file.
-            raw = self._engine.raw_connection()
-            try:
-                raw.cursor().execute("PRAGMA journal_mode=WAL")
-            finally:
-                raw.close()
-
-
-def _backup(path: Path) -> sqlite3.Connection:
-    """The copy is a file with no name, which is gone however the process ends."""
-    copy = sqlite3.connect("", isolation_level=None)
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as source:
-        source.backup(copy)
-    return copy
-
-
-def _sqlite_path(url: str) -> Path:
-    path = url.removeprefix("sqlite:///")
-    if path in (url, "", ":memory:"):
-        # The URL is not repeated, since it may hold a password.
-        raise StoreError("--store must name a SQLite file, as sqlite:///relative.db or sqlite:////absolute/path.db.")
-    return Path(path)
+        if self._create:
+            backend.lock_for_migration(connection)
+        version = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}).get_current_revision()
+        # A PostgreSQL database may hold other people's tables too.
+        foreign = [
+            name for name in sa.inspect(connection).get_table_names() if not self.shared or name in metadata.tables
+        ]
+        if version is None and (not self._create or foreign):
+            raise StoreError(f"{backend.title} is not an Apportion store. Give --store another.")
+        if version not in (None, *(script.revision for script in scripts.walk_revisions())):
+            raise StoreError(f"{backend.title} has schema version {version}, from a newer Apportion. Upgrade this one.")
+        if self._create and version != scripts.get_current_head():
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")

@@ -37,7 +37,7 @@ class JobLog:
                 connection.execute(still_open, [{"key": uid, **ending._asdict()} for uid, ending in endings.items()])
 
     def open_uids(self, pool: str) -> set[str]:
-        with self._database.transaction() as connection:
+        with self._database.transaction(writes=False) as connection:
             return set(connection.scalars(sa.select(jobs.c.uid).where(jobs.c.pool == pool, jobs.c.outcome.is_(None))))
 
     def read(self, *, pool: str | None = None, namespace: str | None = None, since: float = 0) -> Iterator[JobRecord]:

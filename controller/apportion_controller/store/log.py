@@ -15,8 +15,9 @@ _FIELDS = [field.name for field in fields(Transition)]
 
 
 class Store:
-    def __init__(self, url: str, *, create: bool, copy: bool = False) -> None:
-        self._database = Database(url, create=create, copy=copy)
+    def __init__(self, url: str, *, create: bool, copy: bool = False, patient: bool = False) -> None:
+        self._database = Database(url, create=create, copy=copy, patient=patient)
+        self.shared = self._database.shared
         self.jobs = JobLog(self._database)
 
     def close(self) -> None:

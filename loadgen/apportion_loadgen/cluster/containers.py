@@ -1,6 +1,7 @@
 """One container as one local process: its command, on its pod's loopback address."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
@@ -107,7 +108,12 @@ class Container:
             "spec.nodeName": self._pod["spec"]["nodeName"],
         }
         for entry in self._spec.get("env", []):
-            if "valueFrom" in entry:
+            if source := entry.get("valueFrom", {}).get("secretKeyRef"):
+                path = f"/api/v1/namespaces/{fields['metadata.namespace']}/secrets/{source['name']}"
+                env[entry["name"]] = base64.b64decode(
+                    (await self._api.call("GET", path))["data"][source["key"]]
+                ).decode()
+            elif "valueFrom" in entry:
                 env[entry["name"]] = fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
             else:
                 env[entry["name"]] = _expand(rewrite(entry.get("value", "")), env)

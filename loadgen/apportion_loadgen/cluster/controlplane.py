@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ class ControlPlane:
     admin: Credentials
     kubeconfig: Path
     session: requests.Session
+    servers: dict[str, Server] = field(default_factory=dict)
 
     def get(self, path: str) -> Any:
         reply = self.session.get(self.admin.server + path, timeout=30)
@@ -49,7 +50,7 @@ def control_plane(tools: Path, folder: Path, controller_flags: Mapping[str, obje
 
         def start(program: str, flags: dict[str, object]) -> Server:
             spelled = [f"--{k}={json.dumps(v) if isinstance(v, bool) else v}" for k, v in flags.items()]
-            server = Server([tools / program, *spelled], folder / f"{program}.log")
+            server = plane.servers[program] = Server([tools / program, *spelled], folder / f"{program}.log")
             stack.callback(server.stop)  # The data is throwaway, so nothing needs a graceful end.
             server.start()
             return server

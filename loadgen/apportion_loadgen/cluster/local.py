@@ -1,6 +1,7 @@
 """The whole local cluster, started and stopped as one."""
 
 import json
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -61,7 +62,7 @@ def local_cluster(
                 str(node_cores),
             ],
             folder / "nodes.log",
-            gently=True,
+            ending=signal.SIGTERM,
         )
         stack.callback(nodes.stop, grace_seconds=10)  # Time to kill what the pods themselves started.
         nodes.start()

@@ -16,19 +16,21 @@ from apportion_models.errors import InputError
 # interpreter, but is not safe in a parent with threads. The parent may have died before the call.
 _TETHER = """
 import ctypes, os, sys
+if user := int(sys.argv[3]):
+    os.setgroups([]), os.setgid(user), os.setuid(user)
 ctypes.CDLL(None).prctl(1, int(sys.argv[2]))
 if os.getppid() == int(sys.argv[1]):
-    os.execvp(sys.argv[3], sys.argv[3:])
+    os.execv(sys.argv[4], sys.argv[4:]) if user else os.execvp(sys.argv[4], sys.argv[4:])
 """
+NOBODY = 65534
 
 
-def tethered(command: Sequence[str | Path], *, gently: bool = False) -> list[str]:
-    """A command that is killed when the *thread* that starts it ends, so start it from a lasting one.
+def tethered(command: Sequence[str | Path], *, ending: signal.Signals = signal.SIGKILL, user: int = 0) -> list[str]:
+    """A command that gets `ending` when the *thread* that starts it ends, so start it from a lasting one.
 
-    `gently` sends SIGTERM instead, for a program that must end its own descendants.
+    A program that must end its own descendants needs a gentler signal. With `user`, root runs it as that one.
     """
-    ending = signal.SIGTERM if gently else signal.SIGKILL
-    return [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), str(ending.value), *map(str, command)]
+    return [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), str(ending.value), str(user), *map(str, command)]
 
 
 def signal_group(pid: int, signal_number: int) -> None:
@@ -45,9 +47,11 @@ def free_ports(count: int) -> list[int]:
 class Server:
     """A program that runs in the background, with its output in a log file. It can be restarted."""
 
-    def __init__(self, command: Sequence[str | Path], log: Path, *, gently: bool = False) -> None:
+    def __init__(
+        self, command: Sequence[str | Path], log: Path, *, ending: signal.Signals = signal.SIGKILL, user: int = 0
+    ) -> None:
         self.log = log
-        self._command = tethered(command, gently=gently)
+        self._command = tethered(command, ending=ending, user=user)
         # Not the whole environment: a proxy setting would send loopback traffic off the machine.
         self._env = {"PATH": os.environ.get("PATH", os.defpath)}
         self._process: subprocess.Popen[bytes] | None = None
@@ -76,6 +80,11 @@ class Server:
             if self.running:
                 signal_group(self._process.pid, signal.SIGKILL)
         return self._process.wait()
+
+    @property
+    def pid(self) -> int:
+        assert self._process is not None
+        return self._process.pid
 
     @property
     def running(self) -> bool:

@@ -43,7 +43,7 @@ class Prometheus:
         self.url = f"http://127.0.0.1:{port}"
         config = folder / "prometheus.json"
         config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
-        self._server = Server(
+        self.server = Server(
             [
                 tools / "prometheus",
                 f"--config.file={config}",
@@ -55,9 +55,9 @@ class Prometheus:
 
     def start(self) -> None:
         """Start, or start again on the same port and data."""
-        self._server.start()
+        self.server.start()
         with direct_session() as session:
-            self._server.wait_until(lambda: session.get(f"{self.url}/-/ready", timeout=2).ok)
+            self.server.wait_until(lambda: session.get(f"{self.url}/-/ready", timeout=2).ok)
 
     def stop(self) -> None:
-        self._server.stop()
+        self.server.stop()

@@ -42,12 +42,12 @@ def cluster_tools(say: Callable[[str], None]) -> Path:
     return install(CLUSTER_PACKAGES, say)
 
 
-def install(packages: Sequence[str], say: Callable[[str], None]) -> Path:
-    """Install pinned packages unless they are cached, and return their `bin` folder."""
+def install(packages: Sequence[str], say: Callable[[str], None], into: Path | None = None) -> Path:
+    """Install pinned packages unless they are there, and return their `bin` folder. By default it is in the cache."""
     import fcntl  # Absent on Windows, where this module must still load in order to say so.
 
     cache = cache_dir()
-    prefix = cache / f"tools-{hashlib.sha256(' '.join(packages).encode()).hexdigest()[:12]}"
+    prefix = into or cache / f"tools-{hashlib.sha256(' '.join(packages).encode()).hexdigest()[:12]}"
     complete = prefix / ".complete"
     if complete.exists():
         return prefix / "bin"

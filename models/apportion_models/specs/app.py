@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from apportion_models.specs import GROUP
 from apportion_models.specs.base import (
     MAX_REPLICAS,
     ObjectName,
@@ -15,6 +16,9 @@ from apportion_models.specs.base import (
     Spec,
     exactly_one_of,
 )
+
+PAUSED_ANNOTATION = f"{GROUP}/paused"
+REPLICAS_ANNOTATION = f"{GROUP}/replicas"
 
 _LABEL_NAME = "^[a-zA-Z_][a-zA-Z0-9_]*$"
 Query = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -181,3 +185,8 @@ class ManagedAppSpec(Spec):
             "minReplicas",
         ),
     )
+
+    @property
+    def has_raw_queries(self) -> bool:
+        in_metrics = self.metrics and (self.metrics.queries or self.metrics.liveness_query)
+        return bool(in_metrics or (self.queueing and self.queueing.customers_query))

@@ -1,7 +1,8 @@
 """CapacityPool: what there is to share, what it costs, and who may join."""
 
+import re
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -10,11 +11,14 @@ from apportion_models.specs.base import (
     ObjectName,
     Price,
     Quantities,
+    Reference,
     Rule,
     Seconds,
     Spec,
     exactly_one_of,
 )
+
+_HEADER_NAME = "^[A-Za-z0-9_-]+$"
 
 
 class PrometheusSpec(Spec):
@@ -26,6 +30,24 @@ class PrometheusSpec(Spec):
     """How long a tick waits for its queries. The default is two thirds of the pool's interval."""
     namespace_label: str = Field("namespace", max_length=128, pattern=r"^([a-zA-Z_][a-zA-Z0-9_]*)?$")
     """The label that is matched against each app's namespace, so that namespaces never mix. "" is none."""
+    secret_ref: Reference | None = None
+    """A Secret beside the operator, with token, username, password, ca.crt, tls.crt, tls.key or header.NAME."""
+    headers: dict[str, Annotated[str, Field(max_length=1024, pattern=r"^[!-~]([ -~]*[!-~])?$")]] | None = Field(
+        None, max_length=16
+    )
+    """Headers that are no secret, such as X-Scope-OrgID."""
+
+    rules = (
+        Rule(
+            "keys must be header names, and Authorization belongs in the Secret",
+            f"!has(self.headers) || self.headers.all(k, k.matches('{_HEADER_NAME}')"
+            " && !k.matches('(?i)^authorization$'))",
+            lambda spec: all(
+                re.fullmatch(_HEADER_NAME, k) and k.lower() != "authorization" for k in spec.headers or ()
+            ),
+            "headers",
+        ),
+    )
 
 
 class Tenant(Spec):
@@ -35,6 +57,8 @@ class Tenant(Spec):
     """A cap, for each namespace, on the sum of its apps' value ranges (best less worst)."""
     max_resources: Quantities | None = None
     """A cap, for each namespace, on what its apps are given. It binds their minReplicas too."""
+    allow_raw_queries: bool = True
+    """False refuses apps with PromQL of their own, which could read any namespace's series."""
 
 
 class CapacityPoolSpec(Spec):

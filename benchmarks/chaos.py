@@ -1,0 +1,100 @@
+"""Break things under a loaded pool on the local cluster, and count what the operator gets wrong."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from apportion.terminal import show, table
+from apportion_loadgen.cluster.local import local_cluster
+from apportion_loadgen.cluster.postgres import postgres
+from apportion_loadgen.workloads import Json
+from chaos_parts.faults import FAULTS
+from chaos_parts.stage import NAMESPACE, NEEDED_REPLICAS, NODE_CORES, NODES, WINDOW_SECONDS, Stage
+from chaos_parts.witness import Witness
+from operated import wait_for
+
+# A write that was decided just before a fault may land just after it.
+IN_FLIGHT_SECONDS = 0.5
+AFTERMATH_SECONDS = WINDOW_SECONDS
+
+
+def counted(stage: Stage, outcome: str) -> dict[int, float]:
+    return {o.pid: o.metric("apportion_transitions_total", outcome=outcome) for o in stage.operators if o.running}
+
+
+def rise(before: dict[int, float], after: dict[int, float]) -> int:
+    return int(sum(count - before.get(pid, 0) for pid, count in after.items()))
+
+
+def endure(stage: Stage, witness: Witness, fault: Callable[[Stage], Json]) -> Json:
+    rows, logged, dropped, struck = stage.row_ids(), counted(stage, "logged"), counted(stage, "lost"), time.time()
+    facts = fault(stage)
+    mended, blind_until = facts.pop("mended", time.time()), facts.pop("blindUntil", None)
+    # Recovered: the web app is logged again from good data, and capacity changes hands again.
+    wait_for(
+        lambda: stage.logs_web_since(mended) and any(w.time > mended and w.after > w.before for w in witness.writes())
+    )
+    recovered = time.time()
+    time.sleep(AFTERMATH_SECONDS)
+
+    claimed, now = rise(logged, counted(stage, "logged")), stage.row_ids()
+    writes = [write for write in witness.writes() if write.time > struck]
+    cuts = [write for write in writes if write.app == "web" and write.after < write.before]
+    # The new leader's first tick is seen a moment after it began.
+    held = (struck + IN_FLIGHT_SECONDS, blind_until + WINDOW_SECONDS - IN_FLIGHT_SECONDS if blind_until else 0)
+    return {
+        "wrongScaleDowns": sum(cut.after < NEEDED_REPLICAS or held[0] < cut.time < held[1] for cut in cuts),
+        "overdraws": sum(write.overdraws for write in writes),
+        "committedRowsLost": len(rows - now) + max(claimed - len(now - rows), 0),
+        "rowsNotLogged": rise(dropped, counted(stage, "lost")),
+        "secondsToRecover": round(recovered - mended, 1),
+        "writes": len(writes),
+        "operatorsRunning": sum(operator.running for operator in stage.operators),
+        **facts,
+    }
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fault", action="append", choices=FAULTS, help="the default is all")
+    parser.add_argument("--json", action="store_true")
+    options, results = parser.parse_args(), {}
+    with ExitStack() as stack:
+        cluster = stack.enter_context(local_cluster(say, node_labels=NODES, node_cores=NODE_CORES))
+        stage, witness = Stage(cluster, stack.enter_context(postgres()), stack), Witness(cluster.api, NAMESPACE)
+        settled = time.time() + 3 * WINDOW_SECONDS
+        wait_for(lambda: stage.logs_web_since(settled))
+        for name in options.fault or FAULTS:
+            try:
+                results[name] = endure(stage, witness, FAULTS[name])
+            except Exception:
+                say("\n".join(str(operator.failure(f"did not get over {name}")) for operator in stage.operators))
+                raise
+            say(f"{name}: {results[name]}")
+    if options.json:
+        print(json.dumps({"faults": results}, indent=2))
+        return
+    rows = table(
+        "Fault",
+        ">Wrong scale-downs",
+        ">Overdraws",
+        ">Rows lost",
+        ">Not logged",
+        ">Recovery, s",
+        ">Writes",
+        ">Takeover, s",
+    )
+    for name, result in results.items():
+        rows.add_row(name, *map(str, list(result.values())[:6]), str(result.get("takeoverSeconds", "")))
+    show(rows)
+
+
+if __name__ == "__main__":
+    main()

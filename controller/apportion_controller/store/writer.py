@@ -1,0 +1,98 @@
+"""Write transitions in the background, so that no state of the store can hold up a tick."""
+
+import logging
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+from apportion_controller.store.engines import StoreError
+from apportion_controller.store.log import Store
+from apportion_controller.telemetry import Telemetry
+from apportion_models.observation import Problem
+from apportion_models.transitions import Transition
+
+log = logging.getLogger(__name__)
+
+# A store that has not answered in this long is given no more rows until it does.
+HUNG_SECONDS = 10
+MAX_WAITING_ROWS = 50_000
+SHUTDOWN_SECONDS = 5
+# After this many apps have a gap to mark, as in a long outage while apps come and go, the oldest are forgotten.
+MAX_GAPS = 100_000
+
+
+class TransitionWriter(threading.Thread):
+    def __init__(self, store: Store, telemetry: Telemetry) -> None:
+        super().__init__(name="store", daemon=True)
+        self._store, self._telemetry = store, telemetry
+        self._wake, self._lock, self._stopping = threading.Event(), threading.Lock(), False
+        self._waiting: deque[Transition] = deque()
+        self._gaps: dict[tuple[str, str], float] = {}
+        """By app: the time of its newest row that was lost."""
+        self._busy_since: float | None = None
+        self._failure = ""
+
+    @property
+    def problem(self) -> Problem | None:
+        busy_since = self._busy_since
+        hung = busy_since is not None and time.monotonic() - busy_since > HUNG_SECONDS
+        cause = "The store does not answer." if hung else self._failure
+        return Problem("StoreFailed", f"Transitions are not being logged. {cause}") if cause else None
+
+    def submit(self, rows: Sequence[Transition]) -> None:
+        with self._lock:
+            if len(self._waiting) > MAX_WAITING_ROWS or (self._waiting and self._busy_since and self.problem):
+                self._lose(rows)
+            else:
+                self._waiting.extend(rows)
+        self._wake.set()
+
+    def run(self) -> None:
+        while not self._stopping or self._waiting:
+            self._wake.wait()
+            if not self._stopping:
+                self._wake.clear()
+            self.flush()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        self.join(SHUTDOWN_SECONDS)
+
+    def flush(self) -> None:
+        with self._lock:
+            rows, self._waiting = [self._marked(row) for row in self._waiting], deque()
+            if not rows:
+                return
+            self._busy_since = time.monotonic()
+        try:
+            self._store.append(rows)
+            self._failure = ""
+            self._count(rows, "logged")
+        except Exception as error:
+            if not isinstance(error, StoreError):
+                log.exception("Logging transitions failed")
+            self._failure = str(error) if isinstance(error, StoreError) else "See the operator's log."
+            with self._lock:
+                self._lose(rows)
+        self._busy_since = None
+
+    def _marked(self, row: Transition) -> Transition:
+        """The first row after a lost one does not follow on from anything."""
+        if row.time <= self._gaps.get((row.namespace, row.app), float("inf")):
+            return row
+        del self._gaps[row.namespace, row.app]
+        return replace(row, boundary=row.boundary or "gap")
+
+    def _lose(self, rows: Sequence[Transition]) -> None:
+        for row in rows:
+            self._gaps[row.namespace, row.app] = max(row.time, self._gaps.get((row.namespace, row.app), 0))
+        while len(self._gaps) > MAX_GAPS:
+            del self._gaps[next(iter(self._gaps))]
+        self._count(rows, "lost")
+
+    def _count(self, rows: Sequence[Transition], outcome: str) -> None:
+        for pool, count in Counter(row.pool for row in rows).items():
+            self._telemetry.transitions.labels(pool, outcome).inc(count)

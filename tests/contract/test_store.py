@@ -1,0 +1,267 @@
+"""The store's promises, on SQLite and on a real PostgreSQL."""
+
+import json
+import os
+import signal
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from apportion_controller.store import schema, writer
+from apportion_controller.store.engines import StoreError, open_backend
+from apportion_controller.store.jobs import Ending
+from apportion_controller.store.log import Store
+from apportion_controller.telemetry import Telemetry
+from apportion_loadgen.cluster.kubectl import output_of
+from support import routing
+from support.cluster import ROOT
+from support.command import apportion
+from support.specs import batch as batch_curve
+from support.waiting import until
+from support.world import Service, World, batch
+from virtual_cluster import POOL, new_cluster
+
+
+@pytest.fixture(scope="module")
+def rows():
+    world = World(Service("shop/web", rate=60, replicas=9), Service("shop/batch", curve=batch(1, 4)))
+    world.run(5)
+    return world.transitions
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/log.db"
+    server = request.getfixturevalue("postgresql")
+    return server.url(server.new_database())
+
+
+@pytest.fixture
+def store(url):
+    with closing(Store(url, create=True)) as opened:
+        yield opened
+
+
+@contextmanager
+def connected(url):
+    engine = open_backend(url, create=True, copy=False).engine
+    with engine.begin() as connection:
+        yield connection
+    engine.dispose()
+
+
+def test_rows_come_back_whole_after_reopening(store, url, rows):
+    awkward = replace(rows[0], time=1e10 + 0.001, app="naïve ☃ '%s' \\")
+    jobs = [replace(record, outcome=None, ended=None) for record in routing.log()[:600]]
+    store.append([*rows, awkward])
+    for _ in range(2):
+        store.jobs.write(jobs, {jobs[0].uid: Ending("Failed", 5.5)})
+    with closing(Store(url, create=False, copy=True)) as reopened:
+        read = list(reopened.read())
+        assert list(reopened.jobs.read()) == [replace(jobs[0], outcome="Failed", ended=5.5), *jobs[1:]]
+        assert len(reopened.jobs.open_uids("pool")) == 599
+    assert [replace(row, histogram=None) for row in read] == [replace(row, histogram=None) for row in [*rows, awkward]]
+    assert read[-2].histogram.quantile(0.95) == pytest.approx(rows[-1].latency_seconds, rel=1e-3)
+    exported = json.loads(apportion("export", "--json", "--app=shop/web", env={"APPORTION_STORE": url}).stdout)
+    assert len(exported["transitions"]) == len(rows) // 2
+
+
+def test_retention_bounds_the_rows_and_the_room_that_they_take(store, url, rows):
+    sizes = []
+    for day in range(10):
+        store.append([replace(row, time=day) for row in rows] * 100)
+        store.prune(before=day - 1)
+        if store.shared:
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute("VACUUM transitions")  # As autovacuum would.
+                sizes.append(connection.execute("SELECT pg_relation_size('transitions')").fetchone()[0])
+        else:
+            with connected(url) as connection:
+                sizes.append(connection.exec_driver_sql("PRAGMA page_count").scalar())
+    assert {row.time for row in store.read()} == {8, 9}
+    assert max(sizes) < 1.1 * max(sizes[:4])
+
+
+def test_the_migrations_build_the_schema_that_the_code_uses(store, url):
+    with connected(url) as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        assert compare_metadata(context, schema.metadata) == []
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_path, version):
+    def stored_version():
+        with closing(sqlite3.connect(tmp_path / "log.db")) as connection:
+            return connection.execute("SELECT * FROM apportion_version").fetchone()[0]
+
+    with closing(sqlite3.connect(tmp_path / "log.db")) as connection:
+        connection.executescript((ROOT / "tests" / "data" / f"store_v{version}.sql").read_text())
+    for create in (False, True):
+        with closing(Store(f"sqlite:///{tmp_path}/log.db", create=create)) as opened:
+            batch_row, web_row = opened.read()
+            assert [(job.site, len(job.candidates[0].inputs)) for job in opened.jobs.read()] == [("site2", 26)] * (
+                version > 1
+            )
+        assert (batch_row.app, batch_row.boundary, batch_row.requests_per_second) == ("batch", "restart", None)
+        assert (web_row.app, web_row.replicas, web_row.percentile) == ("web", 9, 95)
+        assert web_row.histogram.edges_seconds[0] == 0.025
+        assert stored_version() == ("2" if create else str(version))
+
+
+@pytest.mark.parametrize(
+    ("statements", "cause"),
+    [
+        (["CREATE TABLE apportion_version (version_num TEXT)", "INSERT INTO apportion_version VALUES ('99')"], "newer"),
+        (["CREATE TABLE jobs (salary INTEGER)"], "not an Apportion store"),
+    ],
+)
+def test_a_database_that_is_not_ours_is_refused_and_left_alone(url, statements, cause):
+    with connected(url) as connection:
+        for statement in statements:
+            connection.exec_driver_sql(statement)
+    with pytest.raises(StoreError, match=cause):
+        Store(url, create=True, patient=True)
+    with connected(url) as connection:
+        assert len(sa.inspect(connection).get_table_names()) == 1
+
+
+def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("some notes\n" * 100)
+    with pytest.raises(StoreError, match="not a database"):
+        Store(f"sqlite:///{tmp_path}/notes", create=True, patient=True)
+    assert (tmp_path / "notes").read_text() == "some notes\n" * 100
+
+
+def test_a_long_export_does_not_block_the_operator(store, rows):
+    store.append(rows)
+    reading = store.read()
+    next(reading)
+    store.append(rows)
+    assert len(list(reading)) == len(rows) - 1
+
+
+def test_transitions_and_jobs_are_written_side_by_side(store, rows):
+    with ThreadPoolExecutor() as threads:
+        writes = [threads.submit(store.append, rows) for _ in range(8)]
+        writes += [threads.submit(store.jobs.write, [record], {}) for record in routing.log()[:8]]
+    assert [write.result() for write in writes] == [None] * 16
+    assert (len(list(store.read())), len(list(store.jobs.read()))) == (8 * len(rows), 8)
+
+
+@contextmanager
+def locked(store, url):
+    with connected(url) as connection:
+        connection.exec_driver_sql("LOCK TABLE transitions" if store.shared else "DELETE FROM jobs")
+        yield "lock"
+
+
+@contextmanager
+def full(store, url):
+    """SQLite's own limit on pages, and in PostgreSQL a trigger with a full disk's error."""
+    if store.shared:
+        with connected(url) as connection:
+            body = "BEGIN RAISE disk_full USING MESSAGE = ''disk is full''; END"
+            connection.exec_driver_sql(f"CREATE FUNCTION no() RETURNS trigger AS '{body}' LANGUAGE plpgsql")
+            connection.exec_driver_sql("CREATE TRIGGER no BEFORE INSERT ON transitions EXECUTE FUNCTION no()")
+        yield "disk is full"
+        with connected(url) as connection:
+            connection.exec_driver_sql("DROP TRIGGER no ON transitions")
+    else:
+        for pages in (1, 2**30):
+            with store._database.transaction() as connection:
+                connection.exec_driver_sql(f"PRAGMA max_page_count = {pages}")
+            if pages == 1:
+                yield "disk is full"
+
+
+def check_that_scaling_outlasts(store, fault):
+    cluster = new_cluster(store, 12)
+    cluster.add_app("app", 1, batch_curve((0, 0), (20, 20)), maxReplicas=2)
+    cluster.start_operator()
+
+    def counted(outcome):
+        labels = {"pool": POOL, "outcome": outcome}
+        return cluster.services.telemetry.registry.get_sample_value("apportion_transitions_total", labels) or 0
+
+    def logging():
+        conditions = cluster.objects["capacitypools"]["", POOL]["status"]["conditions"]
+        return next((c["message"] for c in conditions if c["type"] == "Logging"), None)
+
+    cluster.run(7)
+    with fault as words:
+        until(lambda: cluster.run(1) or counted("lost"))
+        cluster.edit("managedapps", "shop", "app", {"spec": {"maxReplicas": 5}})
+        cluster.run(1)
+        assert cluster.replicas("app") == 5
+        assert words in logging()
+    cluster.run(3)
+    logged = list(store.read())
+    assert (logging(), len(logged)) == (None, counted("logged"))
+    assert [row.boundary for row in logged if row.boundary] == ["restart", "gap"]
+
+
+@pytest.mark.parametrize("fault", [locked, full])
+def test_a_locked_or_full_store_stops_no_scaling_and_what_is_lost_is_counted(store, url, fault):
+    check_that_scaling_outlasts(store, fault(store, url))
+
+
+def test_neither_does_a_server_that_is_down(postgresql):
+    @contextmanager
+    def down():
+        postgresql.stop()
+        try:
+            yield "Cannot use the store postgresql://127.0.0.1"
+        finally:
+            postgresql.start()
+
+    url = postgresql.url(postgresql.new_database())
+    with down():
+        store = Store(url, create=True, patient=True)
+    with closing(store):
+        check_that_scaling_outlasts(store, down())
+
+
+def test_a_server_that_hangs_holds_up_no_tick(postgresql, rows, monkeypatch):
+    monkeypatch.setattr(writer, "HUNG_SECONDS", 0.2)
+    database = postgresql.new_database()
+    with closing(Store(postgresql.url(database), create=True)) as store:
+        background = writer.TransitionWriter(store, Telemetry())
+        background.start()
+        ((backend,),) = postgresql.execute(f"SELECT pid FROM pg_stat_activity WHERE datname = '{database}'")
+        os.kill(backend, signal.SIGSTOP)
+        try:
+            background.submit(rows[:2])
+            assert "does not answer" in until(lambda: background.problem).message
+            for start in (2, 4):
+                background.submit(rows[start : start + 2])
+        finally:
+            os.kill(backend, signal.SIGCONT)
+        until(lambda: len(list(store.read())) == 4)
+        background.submit(rows[6:8])
+        background.stop()
+        assert [row.boundary for row in store.read(app="web")] == ["restart", None, "gap"]
+
+
+def test_operators_that_start_together_migrate_once_beside_other_tables(postgresql):
+    database = postgresql.new_database()
+    postgresql.execute("CREATE TABLE invoices (total INTEGER)", database)
+    opening = f"from apportion_controller.store.log import Store; Store({postgresql.url(database)!r}, create=True)"
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda _: output_of([sys.executable, "-c", opening]), range(3)))
+    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("2",)]
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter2"])
+def test_a_wrong_password_is_never_shown(postgresql, password):
+    message = apportion("export", f"--store={postgresql.url().replace(postgresql.password, password)}", code=2).stderr
+    assert "password" in message
+    assert "ter2" not in message
