@@ -27,7 +27,7 @@ PRICE_STEP, PRICE_STEPS = 4, 3
 SAVED = "replicaHoursSavedAtEqualViolations"
 
 
-def run_scenario(path: Path, names: list[str], seed: int) -> dict[str, Any]:
+def run_scenario(path: Path, names: list[str], seed: int, extras: bool) -> dict[str, Any]:
     started = time.process_time()
     scenario = read_scenario(path)
     conditions = build_conditions(scenario, seed)
@@ -37,7 +37,7 @@ def run_scenario(path: Path, names: list[str], seed: int) -> dict[str, Any]:
     for name in names:
         started = time.process_time()
         if name == "hybrid":
-            found = hybrids(scenario, seed, results["hpa-tuned"])
+            found = hybrids(scenario, seed, results["hpa-tuned"] if extras else None)
         else:
             outcome = simulate(scenario, conditions, POLICIES[name].build(scenario, conditions), seed=seed)
             # As if it ran alone: reading the traces and tuning are included.
@@ -47,7 +47,7 @@ def run_scenario(path: Path, names: list[str], seed: int) -> dict[str, Any]:
     return results
 
 
-def hybrids(scenario: Scenario, seed: int, reference: dict[str, float]) -> dict[str, Any]:
+def hybrids(scenario: Scenario, seed: int, reference: dict[str, float] | None) -> dict[str, Any]:
     started = time.process_time()
     before = logged(scenario, seed)
     trained = branch(before).until(scenario.train_ticks)
@@ -55,6 +55,8 @@ def hybrids(scenario: Scenario, seed: int, reference: dict[str, float]) -> dict[
     whole = run.finish().summary()
     extras = {name: sum(flags) for name, flags in run.policy.settings.items()}
     extras["cpuSeconds"] = round(time.process_time() - started, 1)
+    if reference is None:
+        return {"hybrid": whole | extras}
     results = {"hybrid": whole | extras | {SAVED: saved_at_equal_violations(trained, whole, reference)}}
     for name, options in ABLATIONS.items():
         run = branch(before)
@@ -85,9 +87,12 @@ def saved_at_equal_violations(trained: Run, own: dict[str, float], reference: di
 def main() -> None:
     parser = scenario_parser(__doc__)
     parser.add_argument("--policy", action="append", choices=POLICIES, help="the default is all")
+    parser.add_argument("--quick", action="store_true", help="leave out the ablation and the frontier of hybrid")
     options = parser.parse_args()
     asked = list(dict.fromkeys([*REFERENCES, *(options.policy or POLICIES)]))
-    scenarios = for_each_scenario(parser, options, partial(run_scenario, names=asked, seed=options.seed))
+    scenarios = for_each_scenario(
+        parser, options, partial(run_scenario, names=asked, seed=options.seed, extras=not options.quick)
+    )
     names = list(next(iter(scenarios.values())))
 
     def ratios(name: str, reference: str) -> list[float]:
@@ -102,7 +107,7 @@ def main() -> None:
     for name in names:
         figures = [*ratios(name, "hpa-tuned"), *(means[reference][name] for reference in REFERENCES)]
         rows.add_row(name, *(f"{figure:.3f}" for figure in figures), f"{slowest[name]:.0f} s" if name in asked else "")
-    if "hybrid" in names:
+    if "hybrid" in names and not options.quick:
         saved = [results["hybrid"][SAVED] for results in scenarios.values()]
         rows.add_row("hybrid's replica-hours saved", *("-" if share is None else f"{share:.1%}" for share in saved))
     show(rows)

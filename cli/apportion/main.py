@@ -107,6 +107,8 @@ def run(
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("apportion_controller").setLevel(logging.INFO)
+    # It would log each retry of each watch, with a traceback. The operator says once what is wrong.
+    logging.getLogger("kopf").setLevel(logging.CRITICAL)
     where = host.strip("[]"), int(port)
     operator.run(operator.Settings(kubeconfig, store, *where, retention_seconds, namespace, lease, pool_selector))
 

@@ -107,6 +107,8 @@ class Table(Generic[Record]):
 
 class Cache:
     def __init__(self) -> None:
+        self.current = True
+        """False while nothing is watching."""
         self.pools: Table[Custom[CapacityPoolSpec]] = Table(
             API_VERSION, "capacitypools", partial(Custom.parse, CapacityPoolSpec)
         )

@@ -47,7 +47,7 @@ class Loop(threading.Thread):
         due, seen = time.monotonic(), None
         while not self.stopping.is_set():
             pool, started = self._services.cache.pools.get("", self._pool), time.monotonic()
-            if not (pool and pool.spec and self._services.leading):
+            if not (pool and pool.spec and self._services.leading and self._services.cache.current):
                 self._last_finished = started
                 self.stopping.wait(POLL_SECONDS)
             elif started >= due or self.wake.is_set() or (pool.uid, pool.generation) != seen:

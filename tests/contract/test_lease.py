@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import threading
+from dataclasses import replace
 
 import pytest
 
@@ -76,6 +78,28 @@ def test_a_token_that_has_been_replaced_is_picked_up(api, tmp_path):
 
     assert not works()
     until(works)
+
+
+def test_the_operator_outlasts_a_token_that_its_watches_are_refused_with(api, namespace, tmp_path):
+    admin, pool = api.api.admin, resource("CapacityPool", namespace, POOL | {"interval": "1s"})
+    kubeconfig = admin.write(tmp_path / "kubeconfig")
+    operator = Operator(api, f"--kubeconfig={kubeconfig}", f"--namespace={namespace}")
+    # Its own calls have logged in by now, and its watches are yet to.
+    threading.Thread(
+        target=lambda: (
+            until(lambda: operator.log.exists() and "Leading" in operator.log.read_text(), pause_seconds=0.01)
+            and replace(admin, token="expired").write(kubeconfig)
+        )
+    ).start()
+    try:
+        with operator:
+            until(lambda: "watches ended" in operator.log.read_text(), context=operator.log.read_text)
+            admin.write(kubeconfig)
+            api.apply([pool])
+            until(lambda: operator.metric("apportion_pool_capacity", pool=namespace))
+        assert (operator.stop(), "Traceback" in operator.log.read_text()) == (0, False)
+    finally:
+        api.kubectl("delete", "capacitypool", namespace, "--ignore-not-found")
 
 
 def test_shards_take_their_own_pools_and_the_older_keeps_one_that_both_select(api, namespace):
