@@ -1,6 +1,7 @@
 """A real Prometheus that scrapes every second."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from apportion_loadgen.cluster.api import Json
@@ -38,17 +39,22 @@ def static_job(port: int) -> Json:
 
 
 class Prometheus:
-    def __init__(self, tools: Path, folder: Path, job: Json) -> None:
+    def __init__(
+        self, tools: Path, folder: Path, job: Json, *, flags: Sequence[str] = (), rule_files: Sequence[Path] = ()
+    ) -> None:
         (port,) = free_ports(1)
         self.url = f"http://127.0.0.1:{port}"
         config = folder / "prometheus.json"
-        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+        intervals = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        rules = [str(path) for path in rule_files]
+        config.write_text(json.dumps({"global": intervals, "scrape_configs": [job], "rule_files": rules}))
         self.server = Server(
             [
                 tools / "prometheus",
                 f"--config.file={config}",
                 f"--storage.tsdb.path={folder / 'prometheus'}",
                 f"--web.listen-address=127.0.0.1:{port}",
+                *flags,
             ],
             folder / "prometheus.log",
         )
