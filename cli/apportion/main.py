@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from apportion.import_command import IMPORT_EXAMPLE, import_autoscalers
 from apportion.model_commands import model_commands
 from apportion.options import (
     DEFAULT_STORE,
@@ -279,6 +280,7 @@ def train(
     run_training(kubeconfig, store, Selection(pool, pool_selector, namespace, name, skips_ok), chosen, routing, as_json)
 
 
+app.command("import", epilog=IMPORT_EXAMPLE)(import_autoscalers)
 app.add_typer(model_commands, name="models", epilog="Example: apportion models --app shop/checkout")
 
 

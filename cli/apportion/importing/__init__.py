@@ -1,0 +1,1 @@
+"""HPAs and KEDA ScaledObjects to our resources. Only `run` reads or prints."""

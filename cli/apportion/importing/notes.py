@@ -1,0 +1,61 @@
+"""What the user must hear about an import, with each thing said once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Topic(StrEnum):
+    SKIPPED = "Skipped"
+    CHANGED = "Changed or left out"
+    ASSUMED = "Assumed"
+    NEXT = "Next"
+
+
+@dataclass(frozen=True)
+class Note:
+    topic: Topic
+    text: str
+
+
+class Notes:
+    """The notes about one autoscaler, or about the import as a whole."""
+
+    def __init__(self) -> None:
+        self._notes: dict[Note, None] = {}
+
+    def __iter__(self) -> Iterator[Note]:
+        return iter(self._notes)
+
+    def add(self, topic: Topic, text: str) -> None:
+        self._notes[Note(topic, text)] = None
+
+    def at_most(self, limit: int, field: str, value: int) -> int:
+        if value > limit:
+            self.add(Topic.CHANGED, f"{field} was lowered to {limit}, the most that is allowed.")
+        return min(value, limit)
+
+
+def grouped(general: Notes, by_app: Sequence[tuple[str, Notes]]) -> list[str]:
+    """Lines under a heading for each topic."""
+    apps_by_note: dict[Note, list[str]] = {note: [] for note in general}
+    for app, notes in by_app:
+        for note in notes:
+            apps_by_note.setdefault(note, []).append(app)
+    everyone, lines = [app for app, _ in by_app], []
+    for topic in Topic:
+        found = [(note, apps) for note, apps in apps_by_note.items() if note.topic is topic]
+        lines += ["", f"{topic}:"] if found else []
+        for note, apps in found:
+            lines.append(f"- {note.text}")
+            if apps and len(everyone) > 1:
+                lines.append(f"  For {_names(apps, everyone)}.")
+    return lines
+
+
+def _names(apps: list[str], everyone: list[str]) -> str:
+    """As short as it can be while it still tells of every app whether it is meant."""
+    others = sorted(set(everyone) - set(apps))
+    if not others:
+        return f"all {len(apps)} apps"
+    return f"all apps but {', '.join(others)}" if 3 * len(others) < len(apps) else ", ".join(apps)
