@@ -128,11 +128,41 @@ spec:
                 type: integer
               metrics:
                 properties:
+                  preset:
+                    enum:
+                    - istio
+                    - linkerd
+                    - envoy
+                    - ingress-nginx
+                    - traefik
+                    - opentelemetry
+                    - spring
+                    - vllm
+                    - knative
+                    type: string
+                    description: 'Instead of a histogram: a known source, which brings its own metric, unit, labels
+                      and failures.'
+                  reportedAs:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: 'With a preset: the app''s name in the metrics, such as its Service''s or route''s.
+                      The default is the workload''s.'
                   histogram:
                     maxLength: 256
                     pattern: ^[a-zA-Z_:][a-zA-Z0-9_:]*$
                     type: string
                     description: The request latency histogram, without _bucket, _sum or _count.
+                  native:
+                    default: false
+                    description: True if Prometheus stores the histogram as a native one, without _bucket series.
+                    type: boolean
+                  namespaceLabel:
+                    maxLength: 128
+                    pattern: ^[a-zA-Z_][a-zA-Z0-9_]*$
+                    type: string
+                    description: The label that holds the app's namespace, such as exported_namespace. The default
+                      is the preset's or pool's.
                   unit:
                     default: seconds
                     description: The unit of the histogram, or of the latency queries.
@@ -146,7 +176,7 @@ spec:
                       type: string
                     maxProperties: 16
                     type: object
-                    description: Labels that pick this app's series from the histogram.
+                    description: Labels that pick this app's series from the histogram, or narrow a preset's.
                   failures:
                     properties:
                       label:
@@ -206,8 +236,14 @@ spec:
                     description: PromQL that returns one value. While it is above 0, no series at all means no traffic.
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of histogram, queries
-                  rule: '[has(self.histogram), has(self.queries)].exists_one(given, given)'
+                - message: set exactly one of histogram, queries, preset
+                  rule: '[has(self.histogram), has(self.queries), has(self.preset)].exists_one(given, given)'
+                - fieldPath: .reportedAs
+                  message: applies to a preset; with a histogram, use matchLabels
+                  rule: '!has(self.reportedAs) || has(self.preset)'
+                - fieldPath: .queries
+                  message: native and namespaceLabel apply to a histogram or a preset
+                  rule: '!has(self.queries) || !(self.native || has(self.namespaceLabel))'
                 - fieldPath: .histogram
                   message: name the histogram without its _bucket suffix
                   rule: '!has(self.histogram) || !self.histogram.endsWith(''_bucket'')'

@@ -121,7 +121,7 @@ class Observer:
             problem = Problem(
                 "RawQueriesForbidden",
                 f"CapacityPool {spec.pool_ref.name} allows namespace {namespace} no PromQL of its own. Use "
-                "spec.metrics.histogram, without livenessQuery or customersQuery.",
+                "spec.metrics.preset or histogram, without livenessQuery or customersQuery.",
             )
         if target.replicas == 0 and not resource.status.get("scaledToZero"):
             problem = Problem("ScaledToZero", f"{ref} was scaled to 0 by someone else. Scale it to 1 to resume.")

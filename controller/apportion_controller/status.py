@@ -6,6 +6,7 @@ import numpy as np
 
 from apportion_models.decision import Decision, Limit, PoolDecision, Share
 from apportion_models.observation import Problem, bucket_problem
+from apportion_models.presets import expanded
 from apportion_models.reasons import describe, describe_limit
 from apportion_models.specs.status import (
     CapacityPoolStatus,
@@ -114,12 +115,14 @@ def _app_conditions(decision: Decision, failure: Problem | None) -> list[Conditi
         conditions = readiness(problem, "Shadow", f"Recommending only. Set spec.mode to Active to scale {target}.")
     if decision.limit:
         text = describe_limit(decision)
-        conditions.append(condition("Limited", True, Problem(decision.limit, f"{text[0].upper()}{text[1:]}.")))
+        # With the count in the message, the curve that `plan` reads is written again as the shortage changes.
+        short = f" It wants {decision.wanted}." if decision.limit is Limit.POOL_CAPACITY else ""
+        conditions.append(condition("Limited", True, Problem(decision.limit, f"{text[0].upper()}{text[1:]}.{short}")))
     if app.reading and app.reading.failures_per_second is None and app.spec.metrics:
-        if failures := app.spec.metrics.failures:
+        if failures := expanded(app.spec.metrics).failures:
             cause = Problem("LabelMissing", f"The histogram has no label {failures.label}, so errors count as replies.")
         else:
-            field = "failures" if app.spec.metrics.histogram else "queries.failuresPerSecond"
+            field = "queries.failuresPerSecond" if app.spec.metrics.queries else "failures"
             cause = Problem("NotConfigured", f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
         conditions.append(condition("FailuresVisible", False, cause))
     if cause_of_doubt := bucket_problem(app):

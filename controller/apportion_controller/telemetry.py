@@ -71,6 +71,12 @@ class Telemetry(Collector):
                 for resource, amount in getattr(outcome, name).items():
                     gauge.add_metric([pool, resource], amount / 1000 if resource == "cpu" else amount)
             yield gauge
+        meaning = "What one more core, byte or device would earn in an hour, above its price. 0 while there is room."
+        gauge = GaugeMetricFamily("apportion_pool_marginal_value", meaning, labels=["pool", "resource"])
+        for pool, outcome in latest.items():
+            for resource, value in outcome.marginal_values_per_hour.items():
+                gauge.add_metric([pool, resource], value * 1000 if resource == "cpu" else value)
+        yield gauge
         waiting = GaugeMetricFamily("apportion_jobs_waiting", "Jobs that have not been routed yet.", labels=["pool"])
         for pool, count in dict(self.waiting_jobs).items():
             waiting.add_metric([pool], count)

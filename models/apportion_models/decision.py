@@ -7,9 +7,12 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from apportion_models.arrays import Floats
 from apportion_models.intake import Trust
 from apportion_models.observation import App
+from apportion_models.pricing import clearing_prices
 from apportion_models.units import Resources
 
 
@@ -34,6 +37,8 @@ class Limit(StrEnum):
 
 
 _NOT_THE_POOL = (Limit.TENANT_CAP, Limit.RESOURCE_QUOTA)
+# An app under one of these would not move if the pool grew.
+FIXED_LIMITS = (*_NOT_THE_POOL, Limit.PAUSED, Limit.PINNED, Limit.PODS_REFUSED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +137,25 @@ class PoolDecision:
         return {
             name: sum(n * size.get(name, 0) for n, size in zip(counts, sizes, strict=True)) for name in self.capacity
         }
+
+    @cached_property
+    def marginal_values_per_hour(self) -> dict[str, float]:
+        """What one more unit of each resource would earn above its price, were every Shadow app Active."""
+        short = [d for d in self.decisions if d.recommended < d.wanted and d.limit not in FIXED_LIMITS]
+        if not short:
+            return dict.fromkeys(self.capacity, 0.0)
+        moving = [d for d in self.decisions if d.trust.problem is None and d.limit not in FIXED_LIMITS]
+        taken = self._total([d.recommended for d in self.decisions])
+        floors = [min(d.app.spec.min_replicas, d.recommended) for d in moving]
+        sizes = np.array([[d.app.workload.size.get(name, 0) for name in self.capacity] for d in moving], dtype=float)
+        sizes = sizes.reshape(len(moving), len(self.capacity))
+        room = [limit - self.held_by_jobs.get(name, 0) - taken[name] for name, limit in self.capacity.items()]
+        room += np.subtract([d.recommended for d in moving], floors) @ sizes
+        gains = np.zeros((len(moving), max(d.wanted for d in self.decisions) + 1))
+        for row, (decision, floor) in enumerate(zip(moving, floors, strict=True)):
+            values = decision.net_values_per_hour[floor : max(decision.wanted, floor) + 1]
+            gains[row, : len(values)] = values - values[0]
+        return dict(zip(self.capacity, clearing_prices(gains, sizes, np.maximum(room, 0)).tolist(), strict=True))
 
     @property
     def overcommitted(self) -> list[str]:

@@ -186,6 +186,8 @@ def bucket_problem(app: App) -> Problem | None:
     """A warning when the histogram is too coarse, where it matters, for the percentile to be more than an estimate."""
     if not (app.reading and app.reading.histogram and app.curve and app.curve.quantile):
         return None
+    if app.spec.metrics and app.spec.metrics.native:  # Its buckets are fine, and it shows only those in use.
+        return None
     edges, steps = app.reading.histogram.edges_seconds, app.curve.step_seconds
     latency = float(steps[len(steps) // 2])
     position = bisect_left(edges, latency * (1 - 1e-6))

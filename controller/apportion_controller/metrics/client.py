@@ -1,10 +1,12 @@
-"""Instant queries, with every way of failing turned into a Problem that can go into status."""
+"""Queries, with every way of failing turned into a Problem that can go into status."""
 
+import math
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, TypeVar
 from urllib.parse import urljoin
 
 import requests
@@ -29,6 +31,7 @@ class Sample:
 
 
 Answer = list[Sample] | Problem
+_Result = TypeVar("_Result")
 
 
 class _Refused(Exception):
@@ -97,9 +100,36 @@ class PrometheusClient:
         return Problem("QueryTimedOut", f"Prometheus at {self.url} did not answer within {timeout_seconds:.3g}s.")
 
     def query(self, promql: str, now: float, timeout_seconds: float) -> Answer:
-        options = {"time": f"{now:.3f}", "timeout": f"{timeout_seconds:.3f}", "partial_response": "false"}
+        options = {"time": f"{now:.3f}", **_options(timeout_seconds)}
+        return self._guarded(
+            lambda: _samples(self._api.custom_query(promql, options, timeout_seconds)),  # type: ignore[arg-type]
+            timeout_seconds,
+        )
+
+    def query_range(
+        self, promql: str, start: float, step_seconds: float, steps: int, timeout_seconds: float
+    ) -> list[list[Sample]] | Problem:
+        """The samples at each step."""
+        end = start + (steps - 1) * step_seconds
+        # The library rounds both ends to seconds.
+        options = {"start": f"{start:.3f}", "end": f"{end:.3f}", **_options(timeout_seconds)}
+        span = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC), f"{step_seconds:.3f}"
+
+        def ask() -> list[list[Sample]]:
+            found: list[list[Sample]] = [[] for _ in range(steps)]
+            for series in self._api.custom_query_range(promql, *span, options, timeout_seconds):  # type: ignore[arg-type]
+                labels = series["metric"]
+                for moment, value in series.get("values", ()):
+                    found[round((moment - start) / step_seconds)].append(Sample(labels, float(value)))
+                for moment, histogram in series.get("histograms", ()):
+                    found[round((moment - start) / step_seconds)] += _buckets(labels, histogram)
+            return found
+
+        return self._guarded(ask, timeout_seconds)
+
+    def _guarded(self, ask: Callable[[], _Result], timeout_seconds: float) -> _Result | Problem:
         try:
-            return _samples(self._api.custom_query(promql, options, timeout_seconds))  # type: ignore[arg-type]
+            return ask()
         except _Refused as error:
             what = self._credentials.redacted(str(error))[:MAX_ERROR_CHARACTERS]
             return Problem(error.reason, f"Prometheus at {self.url} answered {what}.")
@@ -140,7 +170,27 @@ class PrometheusClient:
             raise _Refused(f"a partial result: {warnings[0]}")
 
 
+def _options(timeout_seconds: float) -> dict[str, str]:
+    return {"timeout": f"{timeout_seconds:.3f}", "partial_response": "false"}
+
+
 def _samples(result: list[Any]) -> list[Sample]:
     if result and not isinstance(result[0], dict):  # A scalar is [time, "value"].
         return [Sample({}, float(result[1]))]
-    return [Sample(series["metric"], float(series["value"][1])) for series in result]
+    samples = []
+    for series in result:
+        if "histogram" in series:
+            samples += _buckets(series["metric"], series["histogram"][1])
+        else:
+            samples.append(Sample(series["metric"], float(series["value"][1])))
+    return samples
+
+
+def _buckets(labels: Mapping[str, str], native: Mapping[str, Any]) -> list[Sample]:
+    """A native histogram as a classic one. It leaves empty buckets out, so lower edges count too."""
+    within, below = {}, 0.0
+    for _, lower, upper, count in native.get("buckets", ()):
+        within[float(lower)] = below
+        within[float(upper)] = below = below + float(count)
+    within[math.inf] = float(native["count"])
+    return [Sample({**labels, "le": repr(edge)}, count) for edge, count in within.items() if edge > 0]

@@ -11,6 +11,7 @@ from apportion_controller.metrics.promql import POD_LABEL
 from apportion_controller.objects import Pod
 from apportion_models.histogram import Histogram
 from apportion_models.observation import Problem, Reading
+from apportion_models.presets import failure_counter
 from apportion_models.specs.app import Metrics
 from apportion_models.units import format_duration
 
@@ -128,15 +129,19 @@ def from_histogram(
     failures = None
     if metrics.failures and (failed or any(metrics.failures.label in s.labels for s in answers["seconds"])):
         failures = sum(sample.value for sample in failed)
+    total = successes + (failures or 0.0)
+    if failure_counter(metrics):  # The histogram then holds the failures too.
+        failures = sum(sample.value for sample in failed)
+        total = max(successes, failures)
     if successes == 0:
-        return Reading(failures or 0.0, failures)
+        return Reading(total, failures)
 
     mean_seconds = sum(sample.value for sample in answers["seconds"]) * _seconds_per_unit(metrics) / successes
     edges = sorted(edge for edge in rates if edge > 0)
     shares = accumulate((min(rates[edge] / successes, 1.0) for edge in edges), max)
     histogram = Histogram(tuple(edges), tuple(round(share, 9) for share in shares), mean_seconds)
     latency = mean_seconds if quantile is None else histogram.quantile(quantile)
-    return Reading(successes + (failures or 0.0), failures, mean_seconds, latency, histogram)
+    return Reading(total, failures, mean_seconds, latency, histogram)
 
 
 def _edge(sample: Sample, query: str) -> float:

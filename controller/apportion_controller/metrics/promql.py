@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
 
-from apportion_models.specs.app import Metrics
 from apportion_models.units import promql_duration
 
 POD_LABEL = "pod"
+# Made in the query, for sources that name a workload only as the start of a longer value.
+WORKLOAD_LABEL = "apportion_workload"
 
 
 def quoted(text: str) -> str:
@@ -17,17 +17,12 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _one_of(label: str, values: set[str]) -> str:
-    if len(values) == 1:
-        return f"{label}={quoted(min(values))}"
-    literals = (re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in sorted(values))
-    return f"{label}=~{quoted('|'.join(literals))}"
+def _alternatives(values: set[str]) -> str:
+    return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in sorted(values))
 
 
-def label_values(metrics: Metrics, namespace: str, namespace_label: str) -> dict[str, str]:
-    """The labels that pick an app's series. The namespace comes last, so that an app cannot replace it."""
-    own = {namespace_label: namespace} if namespace_label else {}
-    return dict(sorted(((metrics.match_labels or {}) | own).items()))
+def one_of(label: str, values: set[str]) -> str:
+    return f"{label}={quoted(min(values))}" if len(values) == 1 else f"{label}=~{quoted(_alternatives(values))}"
 
 
 @dataclass(frozen=True)
@@ -36,40 +31,61 @@ class Family:
     labels: tuple[str, ...]
     failure_label: str | None
     failure_regex: str | None
+    native: bool = False
+    always: str = ""
+    failure_counter: str = ""
+    named_by: tuple[str, str] | None = None
+    """The label that WORKLOAD_LABEL is cut from, and a regular expression for the part that is cut off."""
 
-    @classmethod
-    def of(cls, metrics: Metrics, labels: Mapping[str, str]) -> Self:
-        failures = metrics.failures
-        label, regex = (failures.label, failures.regex) if failures else (None, None)
-        return cls(metrics.histogram or "", tuple(labels), label, regex)
+    def matchers(self, apps: Sequence[Mapping[str, str]]) -> list[str]:
+        found = []
+        for label in self.labels:
+            values = {app[label] for app in apps}
+            if self.named_by and label == WORKLOAD_LABEL:
+                found.append(f"{self.named_by[0]}=~{quoted(f'({_alternatives(values)}){self.named_by[1]}')}")
+            else:
+                found.append(one_of(label, values))
+        return found + [self.always] * bool(self.always)
+
+    def series(self, suffix: str, matchers: Sequence[str]) -> str:
+        return f"{self.histogram}{'' if self.native else f'_{suffix}'}{{{', '.join(matchers)}}}"
 
     def cadence(self, app: Mapping[str, str]) -> str:
         """About the time between the samples of one app's series."""
-        series = f"{self.histogram}_count{{{', '.join(_one_of(label, {app[label]}) for label in self.labels)}}}"
+        series = self.series("count", self.matchers([app]))
         span = f"timestamp({series}) - min_over_time(timestamp({series})[15m:5s])"
         return f"min(({span}) / (count_over_time({series}[15m]) - 1 > 0))"
 
     def queries(self, apps: Sequence[Mapping[str, str]], window_seconds: float) -> dict[str, str]:
-        matchers = [_one_of(label, {app[label] for app in apps}) for label in self.labels]
-        window = promql_duration(window_seconds)
+        matchers, window = self.matchers(apps), f"[{promql_duration(window_seconds)}]"
 
-        def series(suffix: str, operator: str = "") -> str:
+        def rate(suffix: str, operator: str) -> str:
             outcome = [f"{self.failure_label}{operator}{quoted(self.failure_regex)}"] if self.failure_regex else []
-            return f"{self.histogram}_{suffix}{{{', '.join(matchers + outcome * bool(operator))}}}[{window}]"
+            return part(suffix, f"rate({self.series(suffix, matchers + outcome)}{window})")
 
-        def by(extra: str | None) -> str:
-            return f"by ({', '.join(dict.fromkeys(filter(None, [*self.labels, extra])))})"
+        def part(suffix: str, vector: str) -> str:
+            return f"histogram_{suffix}({vector})" if self.native and suffix != "bucket" else vector
 
-        instant = series("count").rpartition("[")[0]
+        def grouped(operator: str, extra: str | None, vector: str) -> str:
+            if self.named_by:
+                label, tail = self.named_by
+                vector = f'label_replace({vector}, "{WORKLOAD_LABEL}", "$1", "{label}", {quoted(f"(.+){tail}")})'
+            return f"{operator} by ({', '.join(dict.fromkeys(filter(None, [*self.labels, extra])))}) ({vector})"
+
+        counts = self.series("count", matchers)
+        instant, newest = part("count", counts), part("count", f"irate({counts}{window})")
         queries = {
-            "buckets": f"sum {by('le')} (rate({series('bucket', '!~')}))",
+            "buckets": grouped("sum", "le", rate("bucket", "!~")),
             # Grouping by the failure label also shows whether the series have it at all.
-            "seconds": f"sum {by(self.failure_label)} (rate({series('sum', '!~')}))",
+            "seconds": grouped("sum", self.failure_label, rate("sum", "!~")),
             # 0 for a series that lookback still serves, though its newest sample is older than the window.
-            "scrapes": f"max {by(POD_LABEL)} (count_over_time({series('count')}) or {instant} * 0)",
+            "scrapes": grouped("max", POD_LABEL, f"count_over_time({counts}{window}) or {instant} * 0"),
             # A range keeps an ended series until its samples leave the window. An instant selector does not.
-            "latest": f"sum {by(POD_LABEL)} (irate({series('count')}) and {instant})",
+            "latest": grouped("sum", POD_LABEL, f"{newest} and {instant}"),
         }
         if self.failure_regex:
-            queries["failures"] = f"sum {by(None)} (rate({series('count', '=~')}))"
+            queries["failures"] = grouped("sum", None, rate("count", "=~"))
+        elif self.failure_counter:
+            counter = ", ".join([self.failure_counter.removesuffix("}"), *matchers])
+            queries["failures"] = grouped("sum", None, f"rate({counter}}}{window})")
         return queries

@@ -1,7 +1,6 @@
 """Read all of a pool's apps at one timestamp and within one deadline."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from apportion_controller.metrics import interpret
 from apportion_controller.metrics.client import Answer, Sample
 from apportion_controller.metrics.link import SERVER_REASONS, PrometheusLink
-from apportion_controller.metrics.promql import Family, label_values
+from apportion_controller.metrics.promql import Family
+from apportion_controller.metrics.source import Source, source_of
 from apportion_controller.observe import Member
 from apportion_models.observation import App, Problem, Reading
-from apportion_models.specs.app import Metrics
 from apportion_models.specs.pool import CapacityPoolSpec
 
 # Keeps a query's URL well within what proxies accept.
@@ -24,21 +23,13 @@ CADENCE_WINDOWS = 10
 MAX_CADENCES = 10
 # A recording rule runs this often by default.
 RULE_SECONDS = 60
-# A user's query that is only a selector, as of a recording rule, still shows how old its sample is.
-_SELECTOR = re.compile(r"\s*[a-zA-Z_:][\w:]*\s*(\{[^{}]*\})?\s*")
 
 
 @dataclass
 class _Request:
     member: Member
-    metrics: Metrics
-    source: tuple[object, ...]
-    """What the queries were made from."""
-    labels: Mapping[str, str]
-    family: Family | None
-    own_roles: list[str]
-    queries: dict[str, str]
-    """By role, as they would be for this app alone. Messages quote these, never a neighbour's labels."""
+    source: Source
+    made_from: tuple[object, ...]
     answers: dict[str, Sequence[Sample]] = field(default_factory=dict)
     problem: Problem | None = None
 
@@ -46,7 +37,7 @@ class _Request:
         if not isinstance(answer, Problem):
             self.answers[role] = answer
         elif self.problem is None:
-            about = "" if answer.reason in SERVER_REASONS else f" The query: {self.queries[role]}"
+            about = "" if answer.reason in SERVER_REASONS else f" The query: {self.source.queries[role]}"
             self.problem = Problem(answer.reason, answer.message + about)
 
 
@@ -65,20 +56,22 @@ class MetricsReader:
         }
         window = pool.prometheus.window_seconds
         batches = [
-            (family, batch, family.queries([request.labels for request in batch], window))
+            (family, batch, family.queries([request.source.labels for request in batch], window))
             for family, batch in self._batches(requests)
         ]
-        own = [(request, role) for request in requests.values() for role in request.own_roles]
+        own = [(request, role) for request in requests.values() for role in request.source.own_roles]
         promql = [_CANARY] * any(len(batch) > 1 for _, batch, _ in batches)
         promql += [query for _, _, queries in batches for query in queries.values()]
-        promql += [request.queries[role] for request, role in own]
+        promql += [request.source.queries[role] for request, role in own]
         due = [
             key
             for key, (asked, _) in self._cadences.items()
             if key in requests and now - asked > CADENCE_WINDOWS * window
         ]
         cadences = {
-            key: family.cadence(requests[key].labels) for key in due[:MAX_CADENCES] if (family := requests[key].family)
+            key: family.cadence(requests[key].source.labels)
+            for key in due[:MAX_CADENCES]
+            if (family := requests[key].source.family)
         }
         answers = self._link.ask(pool, [*promql, *cadences.values()], now)
 
@@ -91,7 +84,7 @@ class MetricsReader:
                 limit = SPLIT_BATCH if len(batch) > SPLIT_BATCH else 1
                 self._batch_limits |= {request.member.app.key: limit for request in batch}
         for request, role in own:
-            request.take(role, answers[request.queries[role]])
+            request.take(role, answers[request.source.queries[role]])
         self._cadences |= {key: (now, interpret.scrape_seconds(answers[query])) for key, query in cadences.items()}
         apps = [_measured(requests[m.app.key], now, window) if m.app.key in requests else m.app for m in members]
         self._requests = {key: replace(request, answers={}, problem=None) for key, request in requests.items()}
@@ -109,8 +102,8 @@ class MetricsReader:
     def _batches(self, requests: Mapping[str, _Request]) -> Iterator[tuple[Family, list[_Request]]]:
         groups: defaultdict[tuple[Family, int], list[_Request]] = defaultdict(list)
         for key, request in sorted(requests.items()):
-            if request.family:
-                groups[request.family, self._batch_limits.get(key, MAX_BATCH)].append(request)
+            if request.source.family:
+                groups[request.source.family, self._batch_limits.get(key, MAX_BATCH)].append(request)
         for (family, limit), group in groups.items():
             for start in range(0, len(group), limit):
                 yield family, group[start : start + limit]
@@ -120,33 +113,11 @@ def _request(pool: CapacityPoolSpec, member: Member, last: _Request | None) -> _
     app, metrics = member.app, member.app.spec.metrics
     if app.problem or metrics is None or app.curve is None or app.curve.is_batch:
         return None
-    source = (app.spec, app.curve, pool.prometheus)
-    if last and all(new is old for new, old in zip(source, last.source, strict=True)):
+    made_from = (app.spec, app.curve, pool.prometheus)
+    if last and all(new is old for new, old in zip(made_from, last.made_from, strict=True)):
         last.member = member
         return last
-    labels, own = label_values(metrics, app.namespace, pool.prometheus.namespace_label), _own_queries(app)
-    family = Family.of(metrics, labels) if metrics.histogram else None
-    queries = family.queries([labels], pool.prometheus.window_seconds) if family else {}
-    return _Request(member, metrics, source, labels, family, list(own), queries | own)
-
-
-def _own_queries(app: App) -> dict[str, str]:
-    """The PromQL that the user wrote, by role."""
-    metrics, queueing = app.spec.metrics, app.spec.queueing
-    queries = {
-        "liveness": metrics.liveness_query if metrics else None,
-        "customers": queueing.customers_query if queueing else None,
-    }
-    if metrics and (given := metrics.queries):
-        queries |= {
-            "requests": given.requests_per_second,
-            "failures": given.failures_per_second,
-            "mean": given.mean_latency,
-            "percentile": given.percentile_latency if app.curve and app.curve.quantile else None,
-        }
-    if _SELECTOR.fullmatch(rate := queries.get("requests") or ""):
-        queries["sampled"] = f"timestamp({rate})"
-    return {role: query for role, query in queries.items() if query}
+    return _Request(member, source_of(app, metrics, pool.prometheus), made_from)
 
 
 def _distribute(answer: Answer, role: str, family: Family, batch: Sequence[_Request]) -> None:
@@ -154,7 +125,7 @@ def _distribute(answer: Answer, role: str, family: Family, batch: Sequence[_Requ
     for sample in () if isinstance(answer, Problem) else answer:
         by_labels[tuple(sample.labels.get(label, "") for label in family.labels)].append(sample)
     for request in batch:
-        request.take(role, answer if isinstance(answer, Problem) else by_labels[tuple(request.labels.values())])
+        request.take(role, answer if isinstance(answer, Problem) else by_labels[tuple(request.source.labels.values())])
 
 
 def _measured(request: _Request, now: float, window_seconds: float) -> App:
@@ -168,7 +139,8 @@ def _measured(request: _Request, now: float, window_seconds: float) -> App:
 
 
 def _reading(request: _Request, now: float, window_seconds: float) -> Reading:
-    metrics, answers, queries, curve = (request.metrics, request.answers, request.queries, request.member.app.curve)
+    metrics, queries = request.source.metrics, request.source.queries
+    answers, curve = request.answers, request.member.app.curve
     if metrics.histogram:
         reading = interpret.from_histogram(metrics, curve.quantile if curve else None, answers, queries)
     else:

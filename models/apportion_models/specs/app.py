@@ -22,6 +22,9 @@ REPLICAS_ANNOTATION = f"{GROUP}/replicas"
 
 _LABEL_NAME = "^[a-zA-Z_][a-zA-Z0-9_]*$"
 Query = Annotated[str, Field(min_length=1, max_length=4096)]
+PresetName = Literal[
+    "istio", "linkerd", "envoy", "ingress-nginx", "traefik", "opentelemetry", "spring", "vllm", "knative"
+]
 
 
 class ScaleTargetRef(Spec):
@@ -55,12 +58,20 @@ class Queries(Spec):
 
 
 class Metrics(Spec):
+    preset: PresetName | None = None
+    """Instead of a histogram: a known source, which brings its own metric, unit, labels and failures."""
+    reported_as: ObjectName | None = None
+    """With a preset: the app's name in the metrics, such as its Service's or route's. The default is the workload's."""
     histogram: str | None = Field(None, max_length=256, pattern=r"^[a-zA-Z_:][a-zA-Z0-9_:]*$")
     """The request latency histogram, without _bucket, _sum or _count."""
+    native: bool = False
+    """True if Prometheus stores the histogram as a native one, without _bucket series."""
+    namespace_label: str | None = Field(None, max_length=128, pattern=_LABEL_NAME)
+    """The label that holds the app's namespace, such as exported_namespace. The default is the preset's or pool's."""
     unit: Literal["seconds", "milliseconds"] = "seconds"
     """The unit of the histogram, or of the latency queries."""
     match_labels: dict[str, Annotated[str, Field(max_length=1024)]] | None = Field(None, max_length=16)
-    """Labels that pick this app's series from the histogram."""
+    """Labels that pick this app's series from the histogram, or narrow a preset's."""
     failures: Failures | None = None
     """How to tell failed requests in the histogram. Without it a fast error looks like a fast reply."""
     queries: Queries | None = None
@@ -71,7 +82,19 @@ class Metrics(Spec):
     """PromQL that returns one value. While it is above 0, no series at all means no traffic."""
 
     rules = (
-        exactly_one_of("histogram", "queries"),
+        exactly_one_of("histogram", "queries", "preset"),
+        Rule(
+            "applies to a preset; with a histogram, use matchLabels",
+            "!has(self.reportedAs) || has(self.preset)",
+            lambda spec: spec.reported_as is None or spec.preset is not None,
+            "reportedAs",
+        ),
+        Rule(
+            "native and namespaceLabel apply to a histogram or a preset",
+            "!has(self.queries) || !(self.native || has(self.namespaceLabel))",
+            lambda spec: spec.queries is None or not (spec.native or spec.namespace_label),
+            "queries",
+        ),
         Rule(
             "name the histogram without its _bucket suffix",
             "!has(self.histogram) || !self.histogram.endsWith('_bucket')",

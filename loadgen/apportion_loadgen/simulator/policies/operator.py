@@ -16,6 +16,7 @@ from apportion_models.decision import PoolDecision
 from apportion_models.histogram import Histogram
 from apportion_models.learned.model import ServedModel
 from apportion_models.observation import STARTUP_SAMPLE, App, Problem, Reading, Workload
+from apportion_models.presets import counts_failures
 from apportion_models.specs.app import Queueing
 
 _NOT_SCRAPED_YET = Problem("NoData", "Nothing has been scraped yet.")
@@ -55,6 +56,8 @@ class Operator(Policy):
         self.pool = scenario.pool.model_copy(update={"suspend": False})
         changes = {"mode": "Active"} | ({"queueing": Queueing.model_validate({"model": model})} if model else {})
         self._apps = [replace(app, spec=app.spec.model_copy(update=changes)) for app in scenario.apps]
+        # Failures that the metrics cannot tell apart are taken never to have been counted.
+        self._counted = [bool(app.spec.metrics and counts_failures(app.spec.metrics)) for app in scenario.apps]
         self._window_ticks = scenario.ticks_in(scenario.pool.prometheus.window_seconds)
         self.decider = Decider(timing_of(scenario.pool))
         self.models: dict[str, ServedModel] = {}
@@ -77,9 +80,7 @@ class Operator(Policy):
 
     def _reading(self, index: int, seen: list[float]) -> Reading:
         app, means, interval = self._apps[index], seen[_RATES:], self.conditions.interval_seconds
-        metrics, served = app.spec.metrics, means[record.SERVED]
-        # Failures that the metrics cannot tell apart are taken never to have been counted.
-        counted = bool(metrics and (metrics.failures or (metrics.queries and metrics.queries.failures_per_second)))
+        counted, served = self._counted[index], means[record.SERVED]
         failures = means[record.FAILED] / interval if counted else None
         mean_seconds = latency = histogram = None
         if served > 0:
