@@ -12,7 +12,7 @@ IMPORT_EXAMPLE = "Example: apportion import hpa.yaml --pool shared --preset isti
 def import_autoscalers(
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE]...", help="Manifests, a folder of them, or - for standard input."),
+        typer.Argument(metavar="FILE", help="Manifests, a folder of them, or - for standard input."),
     ] = None,
     pool: Annotated[
         str | None, typer.Option(metavar="NAME", help='The CapacityPool to join. The default is "default".')

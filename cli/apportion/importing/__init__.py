@@ -1,1 +1,1 @@
-"""HPAs and KEDA ScaledObjects to our resources. Only `run` reads or prints."""
+"""HPAs and KEDA ScaledObjects to our resources. Only `run` and `cluster` do any I/O."""

@@ -24,7 +24,7 @@ def convert_behavior(behavior: Behavior | None, notes: Notes) -> dict[str, Any]:
             f"The scale-down window is {HPA_SCALE_DOWN_WINDOW_SECONDS} s, an HPA's default. "
             "It also holds replicas back from other apps in the pool; shorten it in behavior to share sooner.",
         )
-    if behavior is None:  # Such an HPA may double at each pass, which is our default too.
+    if behavior is None:  # Such an HPA has no policies, and may double at each pass, as an app may by default.
         return {"scaleDown": down}
     up = _rules("scaleUp", behavior.scale_up, notes)
     if "policies" not in up and up.get("selectPolicy") != "Disabled":

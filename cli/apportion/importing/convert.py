@@ -37,9 +37,9 @@ class _ExistingApp(Foreign):
     scale_target_ref: Target
 
 
-def convert(documents: Sequence[Document], choices: Choices) -> tuple[list[Imported], Notes]:
-    """The apps, and the notes that are about no one app."""
-    conversion = _Conversion(choices)
+def convert(documents: Sequence[Document], choices: Choices, general: Notes) -> list[Imported]:
+    """`general` takes the notes that are about no one app."""
+    conversion = _Conversion(choices, general)
     for document in documents:
         if document.body.get("kind") in _OURS:
             with _blaming(document):
@@ -47,7 +47,8 @@ def convert(documents: Sequence[Document], choices: Choices) -> tuple[list[Impor
     for document in documents:
         with _blaming(document):
             conversion.add(document.body)
-    return conversion.apps, conversion.finish()
+    conversion.finish()
+    return conversion.apps
 
 
 @contextmanager
@@ -56,14 +57,15 @@ def _blaming(document: Document) -> Iterator[None]:
         yield
     except InputError as error:
         metadata = document.body.get("metadata")
-        name = metadata.get("name") if isinstance(metadata, dict) else None
-        raise InputError(f"{document.where} ({document.body['kind']} {name or 'without a name'}): {error}") from None
+        metadata = metadata if isinstance(metadata, dict) else {}
+        name = _qualified(metadata.get("namespace"), metadata.get("name") or "without a name")
+        raise InputError(f"{document.where} ({document.body['kind']} {name}): {error}") from None
 
 
 class _Conversion:
-    def __init__(self, choices: Choices) -> None:
+    def __init__(self, choices: Choices, general: Notes) -> None:
         self.apps: list[Imported] = []
-        self._choices, self._notes = choices, Notes()
+        self._choices, self._notes = choices, general
         self._owners: dict[tuple[str | None, ...], str] = {}
         self._names: set[str] = set()
         self._skipped: dict[str, list[str]] = {}
@@ -96,6 +98,9 @@ class _Conversion:
             )
             return
         autoscaler = _READERS[kind](body, metadata, notes := Notes())
+        for key in body:
+            if key not in ("apiVersion", "kind", "metadata", "spec", "status"):
+                notes.add(Topic.CHANGED, f"{key} was left out: it is outside spec. Check its indentation.")
         target = convert_target(autoscaler.target, notes)
         if owner := self._owners.get(workload := _workload(namespace, target)):
             if owner.startswith("ManagedApp"):
@@ -108,7 +113,7 @@ class _Conversion:
         resources = self._resources(name, namespace, autoscaler, target, notes)
         self.apps.append(Imported(_qualified(namespace, name), origin, resources, notes))
 
-    def finish(self) -> Notes:
+    def finish(self) -> None:
         for reason, origins in self._skipped.items():
             self._notes.add(Topic.SKIPPED, f"{reason}: {', '.join(origins)}.")
         if self._other_kinds:
@@ -121,7 +126,6 @@ class _Conversion:
                 Topic.NEXT,
                 "Shadow only recommends, so keep each autoscaler for now. Delete it when you set mode: Active.",
             )
-        return self._notes
 
     def _skip(self, reason: str, origin: str) -> None:
         self._skipped.setdefault(reason, []).append(origin)

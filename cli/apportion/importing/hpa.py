@@ -60,19 +60,23 @@ def read_hpa(body: dict[str, Any], metadata: Metadata, notes: Notes) -> Autoscal
     if spec.cpu_percent is not None or not signals:  # An HPA without metrics scales on CPU.
         signals.append("cpu")
     for signal in signals:
-        note_signal(f"The target on {signal}", signal, notes)
+        if signal in ("cpu", "memory"):
+            note_signal(f"The target on {signal}", signal, notes)
+        else:
+            note_signal("A target on a custom metric", signal, notes, signal)
     return Autoscaler(spec.scale_target_ref, spec.min_replicas, spec.max_replicas, behavior, signals)
 
 
-def note_signal(title: str, signal: str, notes: Notes) -> None:
+def note_signal(title: str, signal: str, notes: Notes, *details: str) -> None:
     names = metric_names(signal)
     if histogram := next((name.removesuffix("_bucket") for name in names if name.endswith("_bucket")), None):
-        text = f"If {histogram} is request latency, give it as --histogram, and the threshold as --latency."
+        text = "If its histogram is of request latency, give that as --histogram, and the threshold as --latency."
+        details = (histogram,)
     elif any(("latency" in name or "duration" in name) and not name.endswith("_count") for name in names):
         text = "If it is a request latency, give the threshold as --latency."
     else:
-        text = "It is no latency metric, and Apportion scales on request latency."
-    notes.add(Topic.CHANGED, f"{title} does not carry over. {text}")
+        text = "It has no latency metric, and request latency is what Apportion scales on."
+    notes.add(Topic.CHANGED, f"{title} does not carry over. {text}", *details)
 
 
 def _name_of(metric: object) -> str:

@@ -2,39 +2,37 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
 from apportion.importing.choices import Choices
 from apportion.importing.convert import Imported, convert
-from apportion.importing.notes import grouped
-from apportion.manifests import Document, read_documents, unwrap
+from apportion.importing.notes import Notes, grouped
+from apportion.manifests import read_documents
 from apportion.terminal import print_json
 from apportion_models.errors import InputError
-from apportion_models.specs import API_VERSION
-
-_LISTS = {
-    "horizontalpodautoscalers": "autoscaling/v2",
-    "scaledobjects": "keda.sh/v1alpha1",
-    "managedapps": API_VERSION,
-    "slacurves": API_VERSION,
-}
 
 
 class _Dumper(yaml.SafeDumper):
     """Also quotes the names that PyYAML takes for strings but kubectl does not, such as n and 1e3."""
 
 
-_Dumper.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"([yYnN]|[0-9][0-9.]*(e-?[0-9]+)?|0o[0-7]+)$"), list("yYnN0123456789")
 )
 
 
 def run_import(files: Sequence[str], kubeconfig: Path | None, choices: Choices, as_json: bool) -> None:
-    documents = read_documents(files) if files else list(_from_cluster(kubeconfig, choices.namespace))
-    apps, general = convert(documents, choices)
+    general = Notes()
+    if files:
+        documents = read_documents(files)
+    else:
+        from apportion.importing.cluster import read_cluster  # The Kubernetes client is slow to load.
+
+        documents = read_cluster(kubeconfig, choices.namespace, general)
+    apps = convert(documents, choices, general)
     notes = grouped(general, [(app.name, app.notes) for app in apps])
     source = ", ".join("standard input" if file == "-" else file for file in files) or "the cluster"
     source = source if len(files) <= 3 else f"{len(files)} files"
@@ -54,22 +52,3 @@ def run_import(files: Sequence[str], kubeconfig: Path | None, choices: Choices, 
 def _as_yaml(app: Imported) -> str:
     text = yaml.dump_all(app.resources, Dumper=_Dumper, sort_keys=False)
     return f"# From {ascii(app.origin)[1:-1]}\n{text}"
-
-
-def _from_cluster(kubeconfig: Path | None, namespace: str | None) -> Iterator[Document]:
-    # The Kubernetes client takes most of a second to load, and files do not need it.
-    from apportion_controller.cache import api_path
-    from apportion_controller.kube import ApiError, Kube
-
-    kube = Kube(kubeconfig)
-    for plural, version in _LISTS.items():
-        try:
-            for page in kube.pages(api_path(version, plural, namespace or "")):
-                yield from (Document("the cluster", item.body) for item in unwrap(plural, page))
-        except ApiError as error:
-            # KEDA and Apportion may not be installed. A list that is refused could hide anything, so that is an error.
-            if error.status != 404 or plural == "horizontalpodautoscalers":
-                raise InputError(
-                    f"Cannot list {plural}: {error}. Check the kubeconfig and its permissions, narrow the search "
-                    "with -n, or pipe `kubectl get hpa -o yaml` to `apportion import -`."
-                ) from error

@@ -1,0 +1,150 @@
+"""`apportion import` between two real ends: what an API server lists, and what it accepts."""
+
+import json
+
+import pytest
+import yaml
+
+from support.cluster import restricted_namespace
+from support.command import apportion
+from support.waiting import until
+
+NAMESPACE = "imported"
+BEHAVIOR = {
+    "scaleUp": {
+        "stabilizationWindowSeconds": 30,
+        "selectPolicy": "Min",
+        "policies": [{"type": "Pods", "value": 3, "periodSeconds": 45}],
+    },
+    "scaleDown": {
+        "stabilizationWindowSeconds": 90,
+        "selectPolicy": "Max",
+        "policies": [{"type": "Percent", "value": 20, "periodSeconds": 60}],
+    },
+}
+KEDA_CRD = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: scaledobjects.keda.sh}
+spec:
+  group: keda.sh
+  scope: Namespaced
+  names: {kind: ScaledObject, plural: scaledobjects}
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
+
+
+def resource(api_version, kind, name, **fields):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": NAMESPACE}} | fields
+
+
+def hpa(name, **spec):
+    spec = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}, "maxReplicas": 9} | spec
+    return resource("autoscaling/v2", "HorizontalPodAutoscaler", name, spec=spec)
+
+
+def scaled_object(name):
+    spec = {"scaleTargetRef": {"name": name}, "triggers": [{"type": "redis"}]}
+    return resource("keda.sh/v1alpha1", "ScaledObject", name, spec=spec)
+
+
+def apps_accepted(api, text):
+    """By name, as the server would store them."""
+    flags = ("--dry-run=server", "--validate=strict", "--warnings-as-errors", "-o", "json")
+    items = json.loads(api.kubectl("apply", *flags, "-f", "-", stdin=text))["items"]
+    assert [item["kind"] for item in items] == ["SLACurve", "ManagedApp"] * (len(items) // 2)
+    return {item["metadata"]["name"]: item for item in items[1::2]}
+
+
+@pytest.fixture
+def shop(api):
+    """With one HPA, whose metric and behavior do not fit the fields of autoscaling/v1."""
+    target = {"type": "AverageValue", "averageValue": "5"}
+    metrics = [{"type": "Pods", "pods": {"metric": {"name": "istio_requests_per_second"}, "target": target}}]
+    api.apply([restricted_namespace(NAMESPACE), hpa("web", minReplicas=3, behavior=BEHAVIOR, metrics=metrics)])
+    yield api
+    api.kubectl("delete", "hpa,managedapps,slacurves", "--all", "-n", NAMESPACE)
+
+
+def from_cluster(kubeconfig, *options, code=0):
+    return apportion("import", f"--kubeconfig={kubeconfig}", *options, code=code)
+
+
+@pytest.mark.parametrize("options", [(), ("--histogram=till_seconds", "--percentile=99.9"), ("--json",)])
+def test_the_api_server_accepts_the_output(shop, tmp_path, options):
+    odd_names = ["n", "on", "1e3", "089", "0o7", "a" * 253]
+    paused = scaled_object("worker")
+    paused["metadata"]["annotations"] = {"autoscaling.keda.sh/paused-replicas": "2"}
+    bodies = [*map(hpa, odd_names), hpa("huge", minReplicas=0, maxReplicas=10**6, behavior={}), paused]
+    (path := tmp_path / "in.json").write_text(json.dumps(bodies))
+    apps = apps_accepted(shop, apportion("import", path, *options).stdout)
+    assert list(apps) == [*odd_names, "huge", "worker"]
+    assert {app["spec"]["mode"] for app in apps.values()} == {"Shadow"}
+    assert apps["worker"]["metadata"]["annotations"]["apportion.dev/replicas"] == "2"
+
+
+@pytest.mark.parametrize(("version", "form"), [("v1", "yaml"), ("v2", "yaml"), ("v2", "json")])
+def test_what_kubectl_prints_imports_as_the_cluster_does(shop, tmp_path, version, form):
+    listed = shop.kubectl("get", f"horizontalpodautoscalers.{version}.autoscaling", "-n", NAMESPACE, "-o", form)
+    (path := tmp_path / "listed").write_text(listed)
+    done = apportion("import", path)
+    assert done.stdout == from_cluster(shop.kubeconfig, "-n", NAMESPACE).stdout
+    assert "not a field" not in done.stderr
+    spec = apps_accepted(shop, done.stdout)["web"]["spec"]
+    assert (spec["minReplicas"], spec["maxReplicas"], spec["behavior"]) == (3, 9, BEHAVIOR)
+    assert spec["metrics"]["preset"] == "istio"
+
+
+def test_with_keda_its_scaled_objects_are_imported_in_place_of_its_hpas(shop):
+    shop.apply([yaml.safe_load(KEDA_CRD)])
+    try:
+        shop.kubectl("wait", "--for=condition=Established", "crd/scaledobjects.keda.sh")
+        owned = hpa("worker")
+        owned["metadata"]["labels"] = {"app.kubernetes.io/managed-by": "keda-operator"}
+        shop.apply([scaled_object("worker"), owned])
+        done = from_cluster(shop.kubeconfig)
+    finally:
+        shop.kubectl("delete", "crd/scaledobjects.keda.sh")
+    apps = apps_accepted(shop, done.stdout)
+    assert (apps["web"]["spec"]["maxReplicas"], apps["worker"]["spec"]["maxReplicas"]) == (9, 100)
+    assert "HPAs that KEDA made" in done.stderr
+
+
+def test_a_second_import_leaves_the_apps_of_the_first_alone(shop):
+    shop.kubectl("apply", "-f", "-", stdin=from_cluster(shop.kubeconfig, "-n", NAMESPACE, "--pool=absent").stdout)
+    assert "have a ManagedApp already" in from_cluster(shop.kubeconfig, "-n", NAMESPACE, code=2).stderr
+    shop.apply([hpa("cart")])
+    assert list(apps_accepted(shop, from_cluster(shop.kubeconfig, "-n", NAMESPACE).stdout)) == ["cart"]
+
+
+def test_the_right_to_list_hpas_in_one_namespace_is_enough(shop, tmp_path):
+    shop.kubectl("-n", NAMESPACE, "create", "serviceaccount", "team")
+    shop.kubectl("-n", NAMESPACE, "create", "role", "team", "--verb=list", "--resource=horizontalpodautoscalers")
+    shop.kubectl("-n", NAMESPACE, "create", "rolebinding", "team", "--role=team", f"--serviceaccount={NAMESPACE}:team")
+    config = yaml.safe_load(shop.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": shop.kubectl("-n", NAMESPACE, "create", "token", "team").strip()}
+    (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))
+    review = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SubjectAccessReview",
+        "spec": {
+            "user": f"system:serviceaccount:{NAMESPACE}:team",
+            "resourceAttributes": {
+                "namespace": NAMESPACE,
+                "verb": "list",
+                "group": "autoscaling",
+                "resource": "horizontalpodautoscalers",
+            },
+        },
+    }
+    ask = ("create", "-f", "-", "-o", "jsonpath={.status.allowed}")
+    until(lambda: shop.kubectl(*ask, stdin=json.dumps(review)) == "true")
+
+    done = from_cluster(kubeconfig, "-n", NAMESPACE)
+    assert list(apps_accepted(shop, done.stdout)) == ["web"]
+    assert "You may not list scaledobjects" in done.stderr
+    assert "Cannot list horizontalpodautoscalers" in from_cluster(kubeconfig, code=2).stderr
