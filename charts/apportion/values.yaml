@@ -65,6 +65,14 @@ rbac:
   # The only Secrets that the operator may read. The default is any in its own namespace.
   secretNames: []
 
+# `labels` are those by which your Prometheus or Grafana selects each, such as {release: kube-prometheus-stack}.
+monitoring:
+  # This and the rules need the Prometheus Operator's CRDs.
+  serviceMonitor: {enabled: false, labels: {}}
+  rules: {enabled: false, labels: {}}
+  # A ConfigMap for Grafana's sidecar, labelled grafana_dashboard: "1". One serves all shards.
+  dashboard: {enabled: false, labels: {}}
+
 serviceAccount:
   annotations: {}
 

@@ -17,6 +17,10 @@ from support.cluster import CHART, ROOT, restricted_namespace
 from support.command import apportion
 
 KIND = ROOT / "tests" / "kind"
+# Most recipes are for other programs, and have tests of their own.
+EXAMPLES = sorted(
+    path for path in (ROOT / "examples").rglob("*.yaml") if ROOT / "examples" / "recipes" not in path.parents
+)
 
 
 def rendered(local, *values):
@@ -35,9 +39,7 @@ def accepted(api, documents):
     return api.kubectl("apply", *flags, "-f", "-", stdin=yaml.safe_dump_all(documents)).count("\n") == len(documents)
 
 
-@pytest.mark.parametrize(
-    "path", [*sorted((ROOT / "examples").rglob("*.yaml")), KIND / "prometheus.yaml"], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("path", [*EXAMPLES, KIND / "prometheus.yaml"], ids=lambda p: p.name)
 def test_the_api_server_accepts(api, path):
     assert accepted(api, list(yaml.safe_load_all(path.read_text())))
 

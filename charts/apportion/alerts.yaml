@@ -1,0 +1,67 @@
+# A Prometheus rule file, once RELEASE is replaced by the label matchers of one release's pods.
+# No result names a pod, so that an alert stays the same one when the leader changes.
+groups:
+- name: apportion
+  rules:
+  - alert: ApportionNoLeader
+    expr: max by (namespace, job) (apportion_leader{RELEASE}) == 0 or absent(apportion_leader{RELEASE})
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No operator of {{ $labels.namespace }}/{{ $labels.job }} leads, or none is scraped.
+      description: Replica counts stay as they are and new Jobs wait. Read the pods' logs.
+
+  # An app that someone has scaled to 0 is held on purpose.
+  - alert: ApportionAppsHeld
+    expr: sum by (namespace, job, pool, reason) (rate(apportion_holds_total{RELEASE, reason!="ScaledToZero"}[3m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Apps in pool {{ $labels.pool }} are not being scaled, because of {{ $labels.reason }}.
+      description: kubectl get managedapps -A -o wide names the apps and the cause.
+
+  - alert: ApportionTickErrors
+    expr: sum by (namespace, job, pool) (rate(apportion_tick_errors_total{RELEASE}[10m])) > 0
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: Errors are cutting the ticks of pool {{ $labels.pool }} short.
+      description: The operator's log has the traceback. Suspend the pool if counts look wrong.
+
+  - alert: ApportionSlowTicks
+    expr: >-
+      histogram_quantile(0.9,
+      sum by (namespace, job, pool, le) (rate(apportion_tick_duration_seconds_bucket{RELEASE}[5m]))) > 10
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: More than a tenth of the ticks of pool {{ $labels.pool }} take over 10 s.
+      description: Check Prometheus' load and the operator's CPU, or shard.
+
+  - alert: ApportionNotLogging
+    expr: >-
+      sum by (namespace, job, pool) (rate(apportion_transitions_total{RELEASE, outcome="lost"}[3m])) > 0
+      or sum by (namespace, job, pool) (rate(apportion_job_decisions_lost_total{RELEASE}[3m])) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The store is not taking the log of pool {{ $labels.pool }}.
+      description: Scaling goes on. The pool's Logging condition has the error.
+
+  - alert: ApportionPoolOvercommitted
+    expr: >-
+      max by (namespace, job, pool, resource) (apportion_pool_allocated{RELEASE})
+      > max by (namespace, job, pool, resource) (apportion_pool_capacity{RELEASE})
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Minimums, pins and held apps take more {{ $labels.resource }} than pool {{ $labels.pool }} has.
+      description: Add capacity, or lower them.
+
+  - alert: ApportionJobsWaiting
+    expr: max by (namespace, job, pool) (apportion_jobs_waiting{RELEASE}) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: The queue of pool {{ $labels.pool }} does not empty, and holds {{ $value }} Jobs.
+      description: apportion explain --job says why one waits.

@@ -1,0 +1,3 @@
+image: apportion:dev
+# Set this only where nothing scales the app.
+replicas: null
