@@ -91,7 +91,7 @@ def _decode(name: str, content: bytes) -> str:
     text = re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").replace("\xa0", " ")).rstrip("\x1a")
     if _CONTROL.search(text):
         raise InputError(f"{name}: this is not plain text. Save it as YAML or JSON, or unpack it first.")
-    return text
+    return re.sub(r"(?m)^```\w* *$", "", text)  # Copied from Markdown, with its fences.
 
 
 def _values(name: str, text: str) -> list[tuple[str, object]]:

@@ -94,6 +94,7 @@ def test_any_editors_encoding_reads_the_same(tmp_path, encoding, newline):
         f"---\n{WEB}---\n# nothing\n---\n\ufeff{WEB}...\n\x1a",
         f"{WEB}---\n{WEB}".replace("  ", "\xa0\xa0"),
         f"{WEB}---\n{WEB}".replace("12", "12\t# a tab"),
+        f"```yaml\n{WEB}---\n{WEB}```\n",
         yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": [hpa(), hpa()]}),
         json.dumps([hpa(), hpa()], indent="\t"),
         json.dumps(hpa(), indent=2) + "\n" + json.dumps(hpa()),
@@ -105,7 +106,7 @@ def test_any_editors_encoding_reads_the_same(tmp_path, encoding, newline):
             }
         ),
     ],
-    ids=["joined", "no-break spaces", "tab", "list", "array", "stream", "typed list"],
+    ids=["joined", "no-break spaces", "tab", "fenced", "list", "array", "stream", "typed list"],
 )
 def test_every_way_to_hold_two_manifests(tmp_path, text):
     assert [document.body for document in read(tmp_path, text)] == [hpa(), hpa()]
