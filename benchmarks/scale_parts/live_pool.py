@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -116,14 +118,14 @@ class Traffic:
         return self._template % tuple(values.ravel().tolist())
 
 
-def api_writes(api: ControlPlane) -> float:
-    """By anyone, to anything but a Lease."""
-    page = api.session.get(f"{api.admin.server}/metrics", timeout=30).text
-    lines = [
-        line for line in page.splitlines() if line.startswith("apiserver_request_total") and '"leases"' not in line
-    ]
-    verbs = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
-    return sum(float(line.rpartition(" ")[2]) for line in lines if any(f'verb="{verb}"' in line for verb in verbs))
+def api_writes(api: ControlPlane) -> Counter[str]:
+    """By resource, whoever wrote. Leases are left out."""
+    page, writes = api.session.get(f"{api.admin.server}/metrics", timeout=30).text, Counter[str]()
+    for line in page.splitlines():
+        if line.startswith("apiserver_request_total") and re.search('verb="(POST|PUT|PATCH|APPLY|DELETE)"', line):
+            writes[re.findall(',resource="([^"]*)"', line)[0]] += round(float(line.rpartition(" ")[2]))
+    del writes["leases"]
+    return writes
 
 
 def time_live_pool(count: int, ticks: int) -> Json:
@@ -149,7 +151,7 @@ def time_live_pool(count: int, ticks: int) -> Json:
         def counters() -> tuple[float, ...]:
             page = session.get(f"{prometheus.url}/metrics", timeout=30).text
             queries = metric_sum(page, "prometheus_http_requests_total", handler="/api/v1/query")
-            return api_writes(api), queries, operator.metric("apportion_transitions_total", outcome="logged")
+            return api_writes(api).total(), queries, operator.metric("apportion_transitions_total", outcome="logged")
 
         def settled() -> bool:
             before = counters()
@@ -160,6 +162,7 @@ def time_live_pool(count: int, ticks: int) -> Json:
 
         wait_for(settled, 600)
         say("Timing.")
+        written, holds = api_writes(api), operator.metric("apportion_holds_total")
         before, started, seconds = counters(), time.monotonic(), tick_seconds(operator, ticks)
         writes, queries, rows = np.subtract(counters(), before).tolist()
         intervals = (time.monotonic() - started) / INTERVAL_SECONDS
@@ -171,6 +174,8 @@ def time_live_pool(count: int, ticks: int) -> Json:
             "p95TickSeconds": round(float(np.percentile(seconds, 95)), 3),
             "peakResidentMiB": resident_mib(operator.pid, peak=True),
             "apiWrites": writes,
+            "holds": operator.metric("apportion_holds_total") - holds,
+            "apiWritesByResource": dict(api_writes(api) - written),
             "queriesPerTick": round(queries / intervals),
             "transitionsPerTick": round(rows / intervals),
         }

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from apportion.adoption_commands import backtest, check, plan
 from apportion.import_command import IMPORT_EXAMPLE, import_autoscalers
 from apportion.model_commands import model_commands
 from apportion.options import (
@@ -20,6 +21,7 @@ from apportion.options import (
     OnlyApp,
     Pool,
     PoolSelector,
+    PrometheusUrl,
     Store,
     one_of,
     seconds_in,
@@ -234,6 +236,11 @@ def train(
     min_history: Annotated[
         str | None, typer.Option(metavar="DURATION", help="The shortest log to train on. The default is 1200 windows.")
     ] = None,
+    from_prometheus: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Train apps on this much history, such as 7d, not on the store."),
+    ] = None,
+    prometheus: PrometheusUrl = None,
     routing_learner: Annotated[
         RoutingLearner, typer.Option(help="For Jobs. All but the default follow the paper.")
     ] = RoutingLearner.CONSTRAINED,
@@ -255,6 +262,9 @@ def train(
     """Train a model for each app and a router for each pool, and promote those that prove better."""
     block_seconds = seconds_in("--trial-block", trial_block) if trial_block else None
     history_seconds = seconds_in("--min-history", min_history) if min_history else None
+    past_seconds = seconds_in("--from-prometheus", from_prometheus) if from_prometheus else None
+    if prometheus and not from_prometheus:
+        raise InputError("--prometheus says where history is read, so it needs --from-prometheus.")
     if every:
         from apportion.schedule import repeat
 
@@ -266,21 +276,30 @@ def train(
         given = {"kubeconfig": kubeconfig, "pool": pool, "namespace": namespace, "app": name}
         given |= {"learner": learner, "min-history": min_history, "seed": str(seed)}
         given |= {"routing-learner": routing_learner, "min-jobs": str(min_jobs), "trial-block": trial_block}
-        given["pool-selector"] = pool_selector
+        given |= {"pool-selector": pool_selector, "from-prometheus": from_prometheus, "prometheus": prometheus}
         options = [f"--{option}={value}" for option, value in given.items() if value] + ["--dry-run"] * dry_run
         options += ["--skips-ok"] * skips_ok
         repeat(["train", *options], seconds_in("--every", every))
 
     from apportion.train import Selection, run_training
+    from apportion.train_history import Origin
     from apportion.train_routers import RoutingOptions
     from apportion_models.training.trainer import Options
 
     chosen = Options("Sarsa" if learner is Learner.SARSA else "DelayAware", seed, history_seconds)
     routing = RoutingOptions(routing_learner.title().replace("-", ""), min_jobs, block_seconds, seed, dry_run)
-    run_training(kubeconfig, store, Selection(pool, pool_selector, namespace, name, skips_ok), chosen, routing, as_json)
+    origin = Origin(past_seconds, prometheus) if past_seconds else store
+    run_training(
+        kubeconfig, origin, Selection(pool, pool_selector, namespace, name, skips_ok), chosen, routing, as_json
+    )
 
 
 app.command("import", epilog=IMPORT_EXAMPLE)(import_autoscalers)
+app.command(epilog="Example: apportion check apps.yaml --prometheus http://127.0.0.1:9090")(check)
+app.command(epilog="Example: apportion backtest apps.yaml --prometheus http://127.0.0.1:9090 --report week.html")(
+    backtest
+)
+app.command(epilog="Example: apportion plan --node cpu=8,memory=32Gi")(plan)
 app.add_typer(model_commands, name="models", epilog="Example: apportion models --app shop/checkout")
 
 

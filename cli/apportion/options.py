@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -23,12 +24,19 @@ Pool = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool."
 PoolSelector = Annotated[
     str, typer.Option(metavar="SELECTOR", help="Only the pools with these labels, such as shard=a.")
 ]
+PrometheusUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Read this Prometheus in place of the pool's, as through a port-forward."),
+]
 AppName = Annotated[str | None, typer.Argument(metavar="[APP]", help="A ManagedApp, as NAME or NAMESPACE/NAME.")]
 OnlyApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Only NAME or NAMESPACE/NAME.")]
 
 
 def seconds_in(option: str, text: str) -> float:
+    """Commands also take days, which durations in resources cannot have."""
     try:
+        if days := re.fullmatch(r"([1-9][0-9]{0,4})d(.*)", text):
+            return int(days[1]) * 86400 + (parse_duration(days[2]) if days[2] else 0)
         return parse_duration(text)
     except ValueError as error:
         raise InputError(f"{option}: {error}.") from None

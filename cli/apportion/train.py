@@ -1,12 +1,14 @@
 """`apportion train`: learn from the store, and store each candidate as a model."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
+from apportion.inventory import Inventory
 from apportion.models import gain_share
 from apportion.resources import (
     ModelsByApp,
@@ -18,6 +20,7 @@ from apportion.resources import (
     no_such_pool,
 )
 from apportion.terminal import console, print_json, show, table
+from apportion.train_history import Origin, past_transitions
 from apportion.train_routers import RoutingOptions, train_routers
 from apportion_controller.kube import Json, Kube
 from apportion_controller.lease import pool_selector
@@ -35,7 +38,9 @@ from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.training.logs import AppLog, Subject, read_log
 from apportion_models.training.publish import spec_of
 from apportion_models.training.trainer import Candidate, Options, Refusal, train_pool
+from apportion_models.transitions import Transition
 
+Reader = Callable[[Subject], Iterable[Transition]]
 # An app may be missing for a while, as during a restore. Its models are deleted once they are this old.
 ORPHAN_AGE = timedelta(days=7)
 
@@ -51,15 +56,19 @@ class Selection:
 
 def run_training(
     kubeconfig: Path | None,
-    store_url: str,
+    origin: str | Origin,
     selection: Selection,
     options: Options,
     routing: RoutingOptions,
     as_json: bool,
 ) -> None:
+    """`origin` is the URL of the store, or else a stretch of history."""
     errors, dry_run = console(stderr=True), routing.dry_run
     selector = pool_selector(selection.pool_selector)
-    with closing(Store(store_url, create=False, copy=True)) as store:
+    with ExitStack() as stack:
+        store = (
+            stack.enter_context(closing(Store(origin, create=False, copy=True))) if isinstance(origin, str) else None
+        )
         kube = Kube(kubeconfig)
         pools = {
             found["metadata"]["name"]: Custom.parse(CapacityPoolSpec, found).spec
@@ -67,15 +76,21 @@ def run_training(
             if selector.matches(found["metadata"].get("labels") or {})
         }
         subjects, outcomes = _subjects(kube, selection, pools)
+        if isinstance(origin, Origin):
+            inventory = Inventory(kube, [], selection.namespace, origin.prometheus_url)
+            read: Reader = partial(past_transitions, inventory, origin.seconds)
+        else:
+            assert store is not None
+            read = partial(_stored_transitions, store)
         for name, members in sorted(subjects.items()):
             pool = pools[name]
             assert pool is not None
-            logs = _logs(kube, store, members, list_models(kube, selection.namespace))
+            logs = _logs(kube, read, members, list_models(kube, selection.namespace))
             results = train_pool(logs, options, lambda step: errors.print(f"{step}."))
             outcomes += _stored(None if dry_run else kube, selection.namespace, results, pool.promotion == "Automatic")
         whole_pools = not (selection.namespace or selection.app)
         chosen = {name: pool for name, pool in pools.items() if pool and selection.pool in (None, name)}
-        routers = train_routers(kube, store, chosen, routing) if whole_pools else []
+        routers = train_routers(kube, store, chosen, routing) if store and whole_pools else []
     if not dry_run:
         _prune(kube, selection)
 
@@ -140,10 +155,14 @@ def _subjects(
     return subjects, skipped
 
 
-def _logs(kube: Kube, store: Store, subjects: list[Subject], models: ModelsByApp) -> Iterator[AppLog]:
+def _stored_transitions(store: Store, subject: Subject) -> Iterable[Transition]:
+    namespace, _, name = subject.key.partition("/")
+    return store.read(namespace=namespace, app=name)
+
+
+def _logs(kube: Kube, read: Reader, subjects: list[Subject], models: ModelsByApp) -> Iterator[AppLog]:
     for subject in subjects:
-        namespace, _, name = subject.key.partition("/")
-        log = read_log(subject, store.read(namespace=namespace, app=name))
+        log = read_log(subject, read(subject))
         yield replace(log, subject=replace(subject, incumbent=_incumbent(kube, models[subject.key], log)))
 
 

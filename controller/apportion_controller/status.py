@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from apportion_models.decision import Decision, Limit, PoolDecision, Share
-from apportion_models.observation import Problem, bucket_problem
+from apportion_models.observation import App, Problem, bucket_problem
 from apportion_models.presets import expanded
 from apportion_models.reasons import describe, describe_limit
 from apportion_models.specs.status import (
@@ -118,16 +118,20 @@ def _app_conditions(decision: Decision, failure: Problem | None) -> list[Conditi
         # With the count in the message, the curve that `plan` reads is written again as the shortage changes.
         short = f" It wants {decision.wanted}." if decision.limit is Limit.POOL_CAPACITY else ""
         conditions.append(condition("Limited", True, Problem(decision.limit, f"{text[0].upper()}{text[1:]}.{short}")))
-    if app.reading and app.reading.failures_per_second is None and app.spec.metrics:
-        if failures := expanded(app.spec.metrics).failures:
-            cause = Problem("LabelMissing", f"The histogram has no label {failures.label}, so errors count as replies.")
-        else:
-            field = "queries.failuresPerSecond" if app.spec.metrics.queries else "failures"
-            cause = Problem("NotConfigured", f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
-        conditions.append(condition("FailuresVisible", False, cause))
+    if hidden := hidden_failures(app):
+        conditions.append(condition("FailuresVisible", False, hidden))
     if cause_of_doubt := bucket_problem(app):
         conditions.append(condition("BucketsFit", False, cause_of_doubt))
     return conditions
+
+
+def hidden_failures(app: App) -> Problem | None:
+    if app.reading is None or app.reading.failures_per_second is not None or app.spec.metrics is None:
+        return None
+    if failures := expanded(app.spec.metrics).failures:
+        return Problem("LabelMissing", f"The histogram has no label {failures.label}, so errors count as replies.")
+    field = "queries.failuresPerSecond" if app.spec.metrics.queries else "failures"
+    return Problem("NotConfigured", f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
 
 
 def _decision_status(decision: Decision, now: float) -> DecisionStatus:

@@ -75,13 +75,16 @@ class Targets:
         return False
 
     def _scale_path(self, namespace: str, ref: ScaleTargetRef) -> str:
+        return api_path(ref.api_version, self.plural(ref), namespace, ref.name) + "/scale"
+
+    def plural(self, ref: ScaleTargetRef) -> str:
         if (ref.api_version, ref.kind) not in self._plurals:
             resources = self._kube.get(api_path(ref.api_version, ""))["resources"]
             names = {resource["name"] for resource in resources}
             for resource in resources:
                 if f"{resource['name']}/scale" in names:
                     self._plurals[ref.api_version, resource["kind"]] = resource["name"]
-        return api_path(ref.api_version, self._plurals[ref.api_version, ref.kind], namespace, ref.name) + "/scale"
+        return self._plurals[ref.api_version, ref.kind]
 
 
 def parse_selector(text: str) -> LabelSelector:

@@ -7,12 +7,11 @@ from html import escape
 import numpy as np
 
 from apportion.report.charts import Axis, Line, chart
+from apportion.report.layout import Timeline, page
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.scoring import Outcome
 from apportion_models.arrays import Floats
-from apportion_models.units import format_duration
 
-POINTS_PER_LINE = 720
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = {
     "static": "#8c8c8c",
@@ -22,24 +21,11 @@ COLOURS = {
     "mm1": "#56b4e9",
     "queueing": "#0072b2",
     "sarsa": "#8a7a00",
+    "hybrid": "#000000",
     "oracle": "#009e73",
 }
 # More lines than these hide each other. The others are a click away.
 _SHOWN_FIRST = ("queueing", "hpa-tuned")
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff }
-body { max-width: 1040px; margin: auto; padding: 16px }
-h2 { margin: 32px 0 0 } p { color: #555; margin: 4px 0 12px }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin-bottom: 12px }
-th, td { padding: 2px 0 2px 28px; text-align: right } tr > :first-child { text-align: left; padding-left: 0 }
-thead { border-bottom: 1px solid #bbb } tbody th { color: var(--colour) }
-nav { position: sticky; top: 0; background: #fff; padding: 8px 0; border-bottom: 1px solid #ddd }
-label { color: var(--colour); font-weight: 600; margin-left: 16px; white-space: nowrap; accent-color: var(--colour) }
-svg { display: block; width: 100% } text { font-size: 12px; fill: #555 } .title { font-weight: 600; fill: #222 }
-.grid { stroke: #e6e6e6 } .plain { --colour: #333 } .goal { --colour: #333; stroke-dasharray: 5 4 }
-polyline { fill: none; stroke: var(--colour); stroke-width: 1.3; stroke-linejoin: round }
-.series circle, .series text { fill: var(--colour); font-weight: 600 }
-"""
 
 
 @dataclass(frozen=True)
@@ -58,7 +44,7 @@ def report_page(results: Results) -> str:
     scenario, names = results.scenario, list(results.outcomes)
     shown = [name for name in names if name in _SHOWN_FIRST] if len(names) > 3 else []
     shown = shown or names
-    style = _STYLE + "".join(
+    style = "".join(
         f".{name} {{ --colour: {COLOURS[name]} }}\n"
         f"body:has(#{name}:not(:checked)) section g.{name} {{ display: none }}\n"
         for name in names
@@ -67,10 +53,7 @@ def report_page(results: Results) -> str:
         f'<label class="{name}"><input type="checkbox" id="{name}"{" checked" * (name in shown)}> {name}</label> '
         for name in names
     )
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Apportion: {escape(scenario.name)}</title><style>{style}</style></head><body>
-<h1>Simulation of {escape(scenario.name)}</h1>
+    body = f"""<h1>Simulation of {escape(scenario.name)}</h1>
 <p>{len(scenario.apps)} apps share {scenario.millicores / 1000:g} cores.
 {scenario.spec.test_seconds / 3600:.3g} hours are scored, after {scenario.spec.train_seconds / 3600:.3g} of training;
 {results.engine} engine, seed {results.seed}.
@@ -82,9 +65,8 @@ weighted by their penalty.</p>
 times cheaper or dearer.</p>
 {_frontier(results.frontiers)}
 <nav>Show in the charts below:{switches}</nav>
-{"".join(_app_section(results, index) for index in range(len(scenario.apps)))}
-</body></html>
-"""
+{"".join(_app_section(results, index) for index in range(len(scenario.apps)))}"""
+    return page(scenario.name, style, body)
 
 
 def _table(outcomes: Mapping[str, Outcome], apps: slice) -> str:
@@ -109,29 +91,13 @@ def _frontier(frontiers: Mapping[str, Sequence[Outcome]]) -> str:
 
 
 def _app_section(results: Results, index: int) -> str:
-    app, intervals = results.scenario.apps[index], len(results.requests_per_second)
-    starts = np.unique(np.linspace(0, intervals, POINTS_PER_LINE, endpoint=False).astype(int))
-    interval_seconds = results.scenario.pool.interval_seconds
-    unit, seconds = ("h", 3600) if intervals * interval_seconds >= 7200 else ("m", 60)
-    times = starts * interval_seconds / seconds
-    x = Axis(0, intervals * interval_seconds / seconds, lambda value: f"{value:g}{unit}")
-
-    def highest(values: Floats) -> Floats:
-        """Of the intervals behind each point, since averaging would hide the moments that matter."""
-        return np.maximum.reduceat(values[:, index], starts)
-
-    def from_zero(title: str, lines: Sequence[Line]) -> str:
-        return chart(title, x, Axis(0, 1.05 * max(1, *(line.y.max() for line in lines)), "{:,g}".format), lines, 150)
-
-    goal = float(np.median(app.curve.step_seconds))
-    latencies = [Line(name, name, times, highest(o.latency_seconds)) for name, o in results.outcomes.items()]
-    latencies.append(Line("goal", "objective", times[[0, -1]], np.array([goal, goal])))
-    latency_title = f"{app.curve.statistic} latency (dashed: the objective; at the top edge: off the scale or failing)"
+    app, outcomes = results.scenario.apps[index], results.outcomes.items()
+    time = Timeline(len(results.requests_per_second) * results.scenario.pool.interval_seconds)
     return (
         f"<section><h2>{escape(app.key)}</h2><p>{escape(app.curve.summary())}</p>"
         + _table(results.outcomes, slice(index, index + 1))
-        + from_zero("Requests per second", [Line("plain", "load", times, highest(results.requests_per_second))])
-        + from_zero("Replicas", [Line(name, name, times, highest(o.pods)) for name, o in results.outcomes.items()])
-        + chart(latency_title, x, Axis(goal / 5, goal * 12, format_duration, logarithmic=True), latencies, 170)
+        + time.from_zero("Requests per second", [time.line("plain", "load", results.requests_per_second[:, index])])
+        + time.from_zero("Replicas", [time.line(name, name, o.pods[:, index]) for name, o in outcomes])
+        + time.latency(app.curve, [time.line(name, name, o.latency_seconds[:, index]) for name, o in outcomes])
         + "</section>"
     )

@@ -19,8 +19,9 @@ SERVER_REASONS = ("PrometheusUnreachable", "Unauthorized", "SecretInvalid", "Sec
 
 
 class PrometheusLink:
-    def __init__(self, kube: Kube | None = None, namespace: str = "") -> None:
-        self._kube, self._namespace = kube, namespace
+    def __init__(self, kube: Kube | None = None, namespace: str = "", login: Credentials | None = None) -> None:
+        """`login` is for a pool that names no Secret."""
+        self._kube, self._namespace, self._login = kube, namespace, login or Credentials()
         self._source: tuple[PrometheusSpec, dict[str, str] | None] | None = None
         self._client: PrometheusClient | Problem = Problem("PrometheusUnreachable", "")
         # Apart, so that queries that hang cannot take every thread.
@@ -81,7 +82,7 @@ class PrometheusLink:
             if isinstance(self._client, PrometheusClient):
                 self._client.close()
             found = (
-                Credentials()
+                self._login
                 if data is None
                 else Credentials.of(title, {k: base64.b64decode(v) for k, v in data.items()})
             )

@@ -39,7 +39,7 @@ class Family:
 
     def matchers(self, apps: Sequence[Mapping[str, str]]) -> list[str]:
         found = []
-        for label in self.labels:
+        for label in apps[0]:
             values = {app[label] for app in apps}
             if self.named_by and label == WORKLOAD_LABEL:
                 found.append(f"{self.named_by[0]}=~{quoted(f'({_alternatives(values)}){self.named_by[1]}')}")

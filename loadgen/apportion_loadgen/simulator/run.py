@@ -63,19 +63,19 @@ class Run:
     ) -> None:
         self.scenario, self.conditions, self.policy = scenario, conditions, policy
         self._fleet, self._ticks_done = new_fleet(conditions, policy.quota), 0
-        self._rows = record.new_rows(conditions, scenario.ticks, conditions.edges.shape[1])
+        self.rows = record.new_rows(conditions, scenario.ticks, conditions.edges.shape[1])
         world = (conditions, self._fleet)
         if engine == "fluid":
-            self._advance = partial(fluid.advance, *world, *fluid.new_scratch(conditions), rows=self._rows)
+            self._advance = partial(fluid.advance, *world, *fluid.new_scratch(conditions), rows=self.rows)
         else:
             scratch, random = requests.new_scratch(conditions), np.random.default_rng([seed, 1])
-            self._advance = partial(requests.advance, *world, *scratch, rows=self._rows, random=random)
+            self._advance = partial(requests.advance, *world, *scratch, rows=self.rows, random=random)
 
     def until(self, ticks: int, progress: Callable[[int], None] = lambda _: None) -> Self:
         for tick in range(self._ticks_done, ticks):
             self._advance(tick)
             self._ticks_done = tick + 1
-            counts = self.policy.decide(tick + 1, self._fleet, self._rows)
+            counts = self.policy.decide(tick + 1, self._fleet, self.rows)
             resize(self.conditions, self._fleet, counts, (tick + 1) * self.conditions.interval_seconds)
             if tick % _PROGRESS_TICKS == 0:
                 progress(tick)
@@ -83,7 +83,7 @@ class Run:
 
     def finish(self, progress: Callable[[int], None] = lambda _: None) -> Outcome:
         self.until(self.scenario.ticks, progress)
-        tested = self._rows[self.scenario.train_ticks :]
+        tested = self.rows[self.scenario.train_ticks :]
         requested = tested[..., record.SERVED] + tested[..., record.FAILED]
         return score(
             curves=[app.curve for app in self.scenario.apps],

@@ -1,0 +1,1 @@
+"""`apportion check`: find what would go wrong, before the operator meets it."""

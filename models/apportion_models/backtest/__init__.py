@@ -1,0 +1,1 @@
+"""What Apportion would have done with an app's past traffic."""

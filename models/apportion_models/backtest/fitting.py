@@ -1,0 +1,213 @@
+"""Fit a twin to an app's history, and judge whether it reproduces that history well enough to be asked more."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, product
+
+import numpy as np
+
+from apportion_models.arrays import Flags, Floats
+from apportion_models.backtest.history import MIN_REQUESTS, History, Windows
+from apportion_models.backtest.pods import PERCENTILE_POWER, TOP_UTILISATION, Pods, over_window
+from apportion_models.learned.twin import trailing_minima
+from apportion_models.observation import Problem
+from apportion_models.sla import Curve
+from apportion_models.units import format_duration
+
+WORKERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 40, 64, 128, 256, 1024)
+VARIABILITIES = (0.5, 0.75, 1.1, 1.6, 2.4, 3.6)
+CONTENTIONS = (0.0, 0.12, 0.25)
+LAG_TICKS = range(4)
+COLD_LOSSES = (0.0, 0.2, 0.4)
+# A pod's speed may drift from one stretch of this many windows to the next.
+DRIFT_WINDOWS = 60
+MIN_STEADY_WINDOWS = 30
+# Errors in log latency beyond this are outliers, and count for less.
+ERROR_SCALE = 0.05
+# Fits within this many units of loss are as good as the best, and the one with the weakest pods is taken.
+TIE_LOSS = 4.0
+MAX_NOISE = 1.4
+SWAMPED = 3.0
+MAX_LATENCY_ERROR = 0.2
+# The twin's time over the SLO may differ from the real one by this share of all time, or else by half.
+MAX_LATE_GAP = 0.02
+_OFFERED = np.concatenate([np.geomspace(1e-9, 0.05, 100, endpoint=False), np.linspace(0.05, 1, 200)])
+
+
+@dataclass(frozen=True)
+class Twin:
+    history: History
+    curve: Curve
+    pods: Pods
+    service_seconds: Floats
+    """Of an idle pod, at each tick."""
+    steady: Flags
+    """The windows that it was fitted on."""
+    lag_ticks: int = 0
+    """How late the readings come, against the count of pods."""
+
+    @property
+    def power(self) -> int:
+        return 1 if self.curve.quantile is None else PERCENTILE_POWER
+
+    @cached_property
+    def pods_seen(self) -> Floats:
+        """The serving pods behind each tick's load."""
+        ready = _later(np.nan_to_num(self.history.ready, nan=1), self.lag_ticks)
+        return self.pods.serving(_later(ready, 1), ready, trailing_minima(ready, [self.history.stride])[0])
+
+    @cached_property
+    def _intervals(self) -> tuple[Floats, Floats, Floats, Floats]:
+        history, pods, seconds = self.history, self.pods, self.history.timing.interval_seconds
+        load, most = np.nan_to_num(history.requests_per_second), float(pods.timeout_seconds)
+        utilisation, service = pods.utilisation(load / self.pods_seen, self.service_seconds)
+        growth = ((utilisation[:-1] - 1) * seconds).tolist()
+        backlog = np.array(list(accumulate(growth, lambda held, more: min(max(held + more, 0), most), initial=0.0)))
+        return load, *pods.outcome(utilisation, service, backlog, seconds)
+
+    @cached_property
+    def windows(self) -> Windows:
+        """What it makes of the replicas that really ran."""
+        load, mean, judged, failed = map(self.history.by_window, self._intervals)
+        return Windows(*over_window(load, mean, judged, failed, self.power, 1))
+
+    @cached_property
+    def errors(self) -> Floats:
+        """Of the judged latency, in logs."""
+        return np.asarray(np.log(self.history.windows.latency_seconds / self.windows.latency_seconds))
+
+    @cached_property
+    def unexplained(self) -> Windows:
+        """What load does not account for, as factors on latency and a share of failures. A replay meets it too.
+
+        Where the pods stood still and the twin sees no overload, a slow or failing window was not for want of
+        replicas, so more or fewer would not have mended it.
+        """
+        actual, own = self.history.windows, self.windows
+        ratios = actual.mean_seconds / own.mean_seconds, np.exp(self.errors)
+        # Chance shows most where queues are long, and that part of it goes with the queue.
+        unqueued = np.minimum(self.history.by_window(self.service_seconds).mean(axis=1) / own.mean_seconds, 1)
+        incident = self.steady & (unqueued > 1 / MAX_NOISE) & (ratios[1] > MAX_NOISE)
+        mean, judged = (
+            np.where(incident, ratio, np.where(self.steady, np.clip(ratio**unqueued, 1 / MAX_NOISE, MAX_NOISE), 1))
+            for ratio in ratios
+        )
+        relaxed = self.history.known & ~own.late(self.curve) & (actual.latency_seconds < 2 * own.latency_seconds)
+        outage = self.history.known & ~own.late(self.curve) & np.isnan(actual.latency_seconds)
+        return Windows(mean, judged, np.where(relaxed | outage, actual.failed_share, 0))
+
+    @property
+    def latency_error(self) -> float:
+        """The median over the windows, as a share: of the judged or of the mean latency, whichever is further off."""
+        both = np.array([self.errors, np.log(self.history.windows.mean_seconds / self.windows.mean_seconds)])
+        return float(np.expm1(np.median(np.abs(both[:, self.history.busy]), axis=1).max()))
+
+    def late_windows(self) -> tuple[int, int]:
+        """In fact, and in the twin. Failures that it does not model count for both."""
+        failed = np.maximum(self.windows.failed_share, self.unexplained.failed_share)
+        both = self.history.windows, self.windows._replace(failed_share=failed)
+        actual, own = (int((windows.late(self.curve) & self.history.known).sum()) for windows in both)
+        return actual, own
+
+    def doubt(self) -> Problem | None:
+        """Why a replay could not be believed."""
+        if self.latency_error > MAX_LATENCY_ERROR:
+            return Problem(
+                "PoorFit",
+                f"The twin's latency is typically {self.latency_error:.0%} off. Latency does not follow the load on "
+                "each pod, as when requests differ much in cost or wait on something else.",
+            )
+        (actual, own), known = self.late_windows(), self.history.known.sum()
+        if abs(actual - own) > max(MAX_LATE_GAP * known, max(actual, own) / 2):
+            shares = f"It was over its SLO {actual / known:.1%} of the time, and the twin {own / known:.1%}"
+            return Problem("PoorFit", f"{shares}. Something other than load decides when it is slow.")
+        if (idle := float(np.median(self.pods.spread * self.service_seconds))) > np.median(self.curve.step_seconds):
+            latency = f"{self.curve.statistic} of {format_duration(idle)}"
+            return Problem("ObjectiveOutOfReach", f"Even an idle pod has a {latency}. Loosen the objective.")
+        return None
+
+
+def fit_twin(history: History) -> Twin | Problem:
+    curve, actual = history.app.curve, history.windows
+    assert curve is not None
+    rates = history.by_window(history.requests_per_second)
+    # As the average request met it, which in a window with a burst is well above the average over time.
+    load = (rates**2).sum(axis=1) / (rates.sum(axis=1) + 1e-12)
+    span = [2 * history.stride + max(LAG_TICKS)]
+    unchanged = trailing_minima(history.ready, span)[0] == -trailing_minima(-history.ready, span)[0]
+    ready = history.by_window(history.ready)[:, -1]
+    steady = history.busy & unchanged[history.stride - 1 :: history.stride] & (ready > 0)
+    # A backlog's latency tells of the load that built it, not of the present one.
+    swamped = actual.latency_seconds > SWAMPED * max(curve.step_seconds[-1], _fastest(actual.latency_seconds))
+    steady &= ~swamped & ~np.roll(swamped, 1)
+    if steady.sum() < MIN_STEADY_WINDOWS:
+        return Problem(
+            "TooLittleHistory",
+            f"Only {steady.sum()} windows have {MIN_REQUESTS} requests or more and an unchanged count of pods. "
+            f"A twin needs {MIN_STEADY_WINDOWS}.",
+        )
+
+    per_pod, mean = load[steady] / ready[steady], actual.mean_seconds[steady]
+    positions = np.flatnonzero(steady).astype(float)
+    fits = [
+        _fit_speed(Pods(*shape), per_pod, mean, positions) for shape in product(WORKERS, VARIABILITIES, CONTENTIONS)
+    ]
+    best = min(loss for loss, *_ in fits)
+    tied = [fit for fit in fits if fit[0] <= best + TIE_LOSS]
+    _, pods, service = min(tied, key=lambda fit: fit[1].workers / (1 + fit[1].contention) / np.median(fit[2]))
+
+    timeout = max(float(np.nanmax(actual.mean_seconds)), 3 * float(curve.step_seconds[-1]))
+    pods = _with_percentile(pods._replace(timeout_seconds=timeout), per_pod, service, actual.latency_seconds[steady])
+    ticks = np.arange(len(history.ready))
+    twin = Twin(history, curve, pods, np.interp(ticks, (positions + 0.5) * history.stride, service), steady)
+    options = [
+        replace(twin, lag_ticks=lag, pods=pods._replace(cold_loss=cold))
+        for lag, cold in product(LAG_TICKS, COLD_LOSSES)
+    ]
+    return min(options, key=lambda option: _loss(option.errors[history.busy]))
+
+
+def _later(series: Floats, ticks: int) -> Floats:
+    return np.concatenate([np.repeat(series[:1], ticks), series[: len(series) - ticks]])
+
+
+def _fastest(latency_seconds: Floats) -> float:
+    return float(np.min(latency_seconds, where=np.isfinite(latency_seconds), initial=np.inf))
+
+
+def _loss(errors: Floats) -> float:
+    return float(np.log1p((errors / ERROR_SCALE) ** 2).sum())
+
+
+def _fit_speed(pods: Pods, load_per_pod: Floats, mean_seconds: Floats, positions: Floats) -> tuple[float, Pods, Floats]:
+    """The loss of this shape of pod, and its service time in each window.
+
+    By Little's law, load times latency is the number of requests in a pod, which for a given shape fixes its speed.
+    The right shape is the one whose speed stays put while the load moves.
+    """
+    utilisation, service = pods.utilisation(_OFFERED * pods.workers, 1.0)
+    occupancy = _OFFERED * pods.workers * (service + pods.wait_seconds(utilisation, service))
+    offered = np.interp(load_per_pod * mean_seconds, occupancy[utilisation <= 1], _OFFERED[utilisation <= 1])
+    measured = np.log(offered * pods.workers / load_per_pod)
+
+    stretches = max(len(measured) // DRIFT_WINDOWS, 1)
+    whole = len(measured) // stretches * stretches
+    middles, medians = (np.median(row[:whole].reshape(stretches, -1), axis=1) for row in (positions, measured))
+    idle_service = np.exp(np.interp(positions, middles, medians))
+    utilisation, service = pods.utilisation(load_per_pod, idle_service)
+    return _loss(np.log(mean_seconds / (service + pods.wait_seconds(utilisation, service)))), pods, idle_service
+
+
+def _with_percentile(pods: Pods, load_per_pod: Floats, idle_service: Floats, latency_seconds: Floats) -> Pods:
+    utilisation, service = pods.utilisation(load_per_pod, idle_service)
+    parts = np.column_stack([service, pods.wait_seconds(utilisation, service)]) / latency_seconds[:, None]
+    parts = parts[utilisation < TOP_UTILISATION] if (utilisation < TOP_UTILISATION).any() else parts
+    # With no waiting to be seen, the wait is taken to spread as the whole latency does.
+    usual = 1 / float(np.median(parts.sum(axis=1)))
+    pull, factors = math.sqrt(len(parts)) * ERROR_SCALE / 10 / usual, np.array([usual, usual])
+    for _ in range(8):
+        weights = (1 + ((parts @ factors - 1) / ERROR_SCALE) ** 2) ** -0.5
+        rows = np.vstack([parts * weights[:, None], [0, pull]])
+        factors = np.linalg.lstsq(rows, np.append(weights, pull * usual), rcond=None)[0]
+    return pods._replace(spread=max(float(factors[0]), usual / 4), tail=max(float(factors[1]), 1.0))

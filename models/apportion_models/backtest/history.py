@@ -1,0 +1,155 @@
+"""One app's past, as Prometheus remembers it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_models.arrays import Flags, Floats
+from apportion_models.intake import startup_seconds
+from apportion_models.learned.twin import trailing_minima
+from apportion_models.observation import App, Reading
+from apportion_models.queueing.signals import Timing
+from apportion_models.sla import Curve
+from apportion_models.transitions import Transition
+
+MAX_STARTUP_TICKS = 80
+MIN_REQUESTS = 20
+# A pod that is not Ready after this many start-up times was most likely Pending, and held no capacity.
+PENDING_STARTUPS = 1.5
+
+
+class Windows(NamedTuple):
+    """One entry for each reading. NaN where there is none."""
+
+    mean_seconds: Floats
+    latency_seconds: Floats
+    failed_share: Floats
+
+    def late(self, curve: Curve) -> Flags:
+        """Under an objective, losing half of the curve's range is the same as missing it."""
+        value = curve.with_failures(np.nan_to_num(self.latency_seconds), np.nan_to_num(self.failed_share))
+        return np.asarray(curve.worst_and_best[1] - value >= curve.range_per_hour / 2)
+
+
+@dataclass(frozen=True)
+class History:
+    """Arrays have an entry for each tick, which is NaN where nothing is known."""
+
+    app: App
+    timing: Timing
+    start: float
+    requests_per_second: Floats
+    """Over the interval that ends at the tick."""
+    replicas: Floats
+    ready: Floats
+    stride: int
+    readings: Sequence[Reading | None]
+    """One at the last of every `stride` ticks."""
+
+    @cached_property
+    def windows(self) -> Windows:
+        rows = [
+            (r.mean_latency_seconds or math.nan, r.latency_seconds or math.nan, r.failed_share)
+            if r
+            else (math.nan,) * 3
+            for r in self.readings
+        ]
+        return Windows(*np.array(rows).reshape(-1, 3).T)
+
+    def since(self, window: int) -> "History":
+        tick = window * self.stride
+        start, series = (
+            self.start + tick * self.timing.interval_seconds,
+            (self.requests_per_second, self.replicas, self.ready),
+        )
+        load, replicas, ready = (values[tick:] for values in series)
+        return History(self.app, self.timing, start, load, replicas, ready, self.stride, self.readings[window:])
+
+    def by_window(self, series: Floats) -> Floats:
+        """[window, tick within it]"""
+        return series.reshape(-1, self.stride)
+
+    @cached_property
+    def known(self) -> Flags:
+        """The windows with a reading, a load and a count of pods."""
+        whole = np.isfinite(self.by_window(self.requests_per_second + self.replicas + self.ready)).all(axis=1)
+        return np.asarray(whole & np.isfinite(self.windows.failed_share))
+
+    def only_known(self, by_window: Floats) -> Floats:
+        return np.where(self.known, by_window, np.nan)
+
+    @cached_property
+    def busy(self) -> Flags:
+        """The known windows with enough successes for their latency to mean something."""
+        requests = self.by_window(self.requests_per_second).mean(axis=1) * self.timing.window_seconds
+        return np.asarray(self.known & (requests >= MIN_REQUESTS) & np.isfinite(self.windows.mean_seconds))
+
+    @cached_property
+    def startup_ticks(self) -> int:
+        """The delay by which Ready pods follow the count, if the history shows one."""
+        declared = max(round(startup_seconds(self.app, self.timing) / self.timing.interval_seconds), 1)
+        if self.app.spec.startup_seconds or not (self.ready < self.replicas).any():
+            return declared
+        delayed = trailing_minima(self.replicas, range(MAX_STARTUP_TICKS))
+        return 1 + int(np.argmax([(ready == self.ready).sum() for ready in delayed]))
+
+    @cached_property
+    def startup_seconds(self) -> float:
+        """By Little's law: the pods that are starting, over the rate at which they start."""
+        added = np.nansum(np.maximum(np.diff(self.paid_pods), 0))
+        if self.app.spec.startup_seconds or not (added and (self.ready < self.paid_pods).any()):
+            return startup_seconds(self.app, self.timing)
+        ticks = np.nansum(np.maximum(self.paid_pods - self.ready, 0)) / added
+        return float((ticks + 0.5) * self.timing.interval_seconds)
+
+    @cached_property
+    def paid_pods(self) -> Floats:
+        (soon,) = trailing_minima(-self.ready[::-1], [math.ceil(PENDING_STARTUPS * self.startup_ticks)])
+        return np.asarray(np.fmin(self.replicas, -soon[::-1]))
+
+    def transitions(self, price_per_hour: float) -> Iterator[Transition]:
+        """As the operator would have logged them in Shadow mode. `stride` must be 1."""
+        app, timing = self.app, self.timing
+        assert app.curve is not None
+        for tick in np.flatnonzero(self.known[:-1] & self.known[1:]).tolist():
+            reading, after = self.readings[tick : tick + 2]
+            assert reading is not None
+            assert after is not None
+            replicas, ready, action = int(self.replicas[tick]), int(self.ready[tick]), int(self.replicas[tick + 1])
+            yield Transition(
+                time=self.start + tick * timing.interval_seconds,
+                pool=app.spec.pool_ref.name,
+                namespace=app.namespace,
+                app=app.name,
+                boundary=None if tick and self.known[tick - 1] else "gap",
+                interval_seconds=timing.interval_seconds,
+                window_seconds=timing.window_seconds,
+                revision=app.workload.revision,
+                requests_per_second=reading.requests_per_second,
+                latest_requests_per_second=float(self.requests_per_second[tick]),
+                failures_per_second=reading.failures_per_second,
+                mean_latency_seconds=reading.mean_latency_seconds,
+                latency_seconds=reading.latency_seconds,
+                percentile=app.curve.spec.percentile,
+                histogram=reading.histogram,
+                customers=None,
+                replicas=replicas,
+                ready_pods=ready,
+                reporting_pods=None,
+                starting_pods=max(replicas - ready, 0),
+                terminating_pods=0,
+                startup_seconds=self.startup_seconds,
+                price_per_replica_hour=price_per_hour,
+                controlled=False,
+                policy="",
+                model="",
+                recommended_replicas=action,
+                desired_replicas=action,
+                action_replicas=action,
+                limit=None,
+                reward_per_hour=after.value_per_hour(app.curve) - price_per_hour * action,
+            )

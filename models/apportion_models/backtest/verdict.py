@@ -1,0 +1,77 @@
+"""From histories to what happened and what would have."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_models.arrays import Floats
+from apportion_models.backtest.fitting import Twin, fit_twin
+from apportion_models.backtest.history import History, Windows
+from apportion_models.backtest.replay import Replayed, replay
+from apportion_models.observation import Problem
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.units import Resources, price_of
+
+# History vouches for loads up to this percentile of those that its pods were given.
+SEEN_PERCENTILE = 99.5
+
+
+class Totals(NamedTuple):
+    minutes_over_slo: float
+    replica_hours: float
+    cost: float
+    """The price of the replicas, plus the value that was lost."""
+
+
+@dataclass(frozen=True)
+class Declined:
+    history: History
+    problem: Problem
+    twin: Twin | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    twin: Twin
+    replayed: Replayed
+
+    def totals(self, pool: CapacityPoolSpec) -> tuple[Totals, Totals]:
+        """Actual and replayed, over the same windows."""
+        history, curve, known = self.twin.history, self.twin.curve, self.twin.history.known
+        hours = history.stride * history.timing.interval_seconds / 3600
+        price = price_of(history.app.workload.size, pool.price_per_hour)
+
+        def total(windows: Windows, pods: Floats) -> Totals:
+            replica_hours = float(history.by_window(pods)[known].mean(axis=1).sum() * hours)
+            values = curve.with_failures(np.nan_to_num(windows.latency_seconds[known]), windows.failed_share[known])
+            lost = float((curve.worst_and_best[1] - values).sum() * hours)
+            return Totals(
+                float(windows.late(curve)[known].sum() * hours * 60), replica_hours, price * replica_hours + lost
+            )
+
+        return total(history.windows, history.paid_pods), total(self.replayed.windows, self.replayed.replicas)
+
+    @property
+    def beyond_history_share(self) -> float:
+        """Of the time, how much the replay loads each pod more than history ever did."""
+        history = self.twin.history
+        carried = history.by_window(history.requests_per_second / self.twin.pods_seen).mean(axis=1)[history.busy]
+        loads = history.by_window(self.replayed.load_per_pod).mean(axis=1)[history.known]
+        return float((loads > np.percentile(carried, SEEN_PERCENTILE)).mean())
+
+
+def fitted(history: History) -> Twin | Declined:
+    twin = history.app.problem or fit_twin(history)
+    if isinstance(twin, Problem):
+        return Declined(history, twin)
+    return Declined(history, doubt, twin) if (doubt := twin.doubt()) else twin
+
+
+def compare(
+    pool: CapacityPoolSpec, capacity: Resources, fits: Sequence[Twin | Declined], progress: Callable[[int], None]
+) -> list[Comparison]:
+    twins = sorted((fit for fit in fits if isinstance(fit, Twin)), key=lambda twin: twin.history.app.key)
+    others = [fit.history for fit in fits if isinstance(fit, Declined)]
+    return list(map(Comparison, twins, replay(pool, capacity, twins, others, progress))) if twins else []

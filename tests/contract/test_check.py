@@ -1,0 +1,141 @@
+"""`apportion check` against the real API server and a real Prometheus."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+
+from apportion_loadgen.cluster.backfill import Series
+from apportion_loadgen.workloads import web_container, workload
+from simulated_past import remembered
+from support.command import apportion
+from support.sources import histogram, lines
+from support.specs import resource
+
+STEP, STEPS = 15, 240
+POD = "7d9f8b6c5d-x2x4z"
+CURVE = {"percentile": 95, "objective": {"latency": "250ms", "penaltyPerHour": 20}}
+FAILURES = {"failures": {"label": "code", "regex": "5.."}}
+
+
+def own(name, **more):
+    return {"histogram": "request_seconds", "matchLabels": {"app": name}} | FAILURES | more
+
+
+def growing(exposition):
+    """Counters that grow by each line's value in every second."""
+    for line in exposition:
+        name, _, rest = line.partition("{")
+        pairs, _, value = rest.rpartition("} ")
+        labels = {key: json.loads(text) for key, text in (pair.split("=", 1) for pair in pairs.split(","))}
+        yield Series(name, labels, 0, float(value) * STEP * np.arange(STEPS))
+
+
+@pytest.fixture(scope="module")
+def check(api, tmp_path_factory):
+    def reported(name, metric="request_seconds", **labels):
+        labels = {"namespace": "checked", "app": name, "pod": f"{name}-{POD}", "code": "200"} | labels
+        return histogram(metric, {key: value for key, value in labels.items() if value}, 50, 0.04)
+
+    exposition = [
+        *reported("sound"),
+        *reported("exported", namespace="monitoring", exported_namespace="checked"),
+        *reported("relabelled", app="", service="relabelled"),
+        *reported("renamed", "rpc_request_latency_seconds"),
+        *lines("istio", "checked", "meshed", 50, 0.04, 1),
+        *lines("ingress-nginx", "checked", "front-door", 50, 0.04, 1),
+    ]
+    peak = np.where(np.arange(STEPS) < 100, 30.0, 3.0)
+    state = [
+        Series(f"kube_deployment_{name}", {"exported_namespace": "checked", "deployment": "sound"}, 0, peak)
+        for name in ("spec_replicas", "status_replicas_ready")
+    ]
+    names = ("sound", "exported", "relabelled", "renamed", "meshed", "storefront", "silent")
+    api.kubectl("create", "namespace", "checked")
+    for name in names:
+        manifest = workload("checked", name, 1, web_container())
+        manifest["spec"]["template"]["spec"]["nodeSelector"] = {"pool": "none"}
+        api.apply([manifest])
+
+    def run(name, metrics, code=0, curve=CURVE, window="60s", text=False, **spec):
+        """Each run has a Prometheus of its own, since its samples must be new."""
+        folder = tmp_path_factory.mktemp("check")
+        with remembered([*growing(exposition), *state], STEP * (STEPS - 8), STEP, folder) as (url, _):
+            app = {"poolRef": {"name": "p"}, "slaRef": {"name": "c"}, "maxReplicas": 40, "metrics": metrics}
+            app |= {"scaleTargetRef": {"kind": "Deployment", "name": name}} | spec
+            documents = [
+                resource("CapacityPool", "p", {"capacity": {"cpu": 50}, "prometheus": {"url": url, "window": window}}),
+                resource("SLACurve", "c", curve, "checked"),
+                resource("ManagedApp", name, app, "checked"),
+            ]
+            (folder / "apps.yaml").write_text(yaml.safe_dump_all(documents))
+            options = [f"--kubeconfig={api.kubeconfig}", *["--json"] * (not text)]
+            output = apportion("check", folder / "apps.yaml", *options, code=code).stdout
+        return output if text else {f["reason"]: f for f in json.loads(output)["subjects"][-1]["findings"]}
+
+    yield run
+    api.kubectl("delete", "namespace", "checked", "--wait=false")
+
+
+def test_a_sound_app_passes_with_its_reading_its_queries_and_an_objective(check):
+    text = check("sound", own("sound"), text=True)
+    assert "50.0 requests/s, p95 120ms" in text
+    assert "An objective of 250ms" in text
+    assert 'rate(request_seconds_bucket{app="sound", namespace="checked", code!~"5.."}[60s])' in text
+    assert "0 errors and 0 warnings" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "metrics", "words"),
+    [
+        ("exported", own("exported"), "namespaceLabel to exported_namespace"),
+        ("exported", own("exported", whenEmpty="Idle"), "namespaceLabel to exported_namespace"),
+        ("relabelled", own("relabelled"), '{"service": "relabelled"}'),
+        ("meshed", {"preset": "opentelemetry"}, '{"preset": "istio"}'),
+        ("storefront", {"preset": "ingress-nginx"}, "front-door. If one is this app, set spec.metrics.reportedAs"),
+        (
+            "renamed",
+            {"preset": "istio"},
+            '{"histogram": "rpc_request_latency_seconds", "matchLabels": {"app": "renamed"}}',
+        ),
+        ("renamed", own("renamed"), "rpc_request_latency_seconds"),
+        ("silent", {"preset": "istio"}, "No series match"),
+    ],
+)
+def test_queries_that_match_nothing_fail_and_the_nearest_miss_is_suggested(check, name, metrics, words):
+    assert words in check(name, metrics, code=2)["NoData"]["message"]
+
+
+def test_the_suggested_label_works(check):
+    assert "50.0" in check("exported", own("exported", namespaceLabel="exported_namespace"))["Reading"]["message"]
+
+
+def test_coarse_buckets_a_short_window_and_a_penalty_below_the_peaks_price_are_warned_of(check):
+    cheap = {"percentile": 95, "objective": {"latency": "700ms", "penaltyPerHour": 1}}
+    found = check("sound", own("sound"), curve=cheap, window="40s")
+    assert {found[reason]["level"] for reason in ("BetweenEdges", "WindowTooShort", "PenaltyTooLow")} == {"warning"}
+    assert "window to 60s" in found["WindowTooShort"]["message"]
+    assert "peak of 30 replicas costs 1.2/h" in found["PenaltyTooLow"]["message"]
+
+
+def test_a_missing_workload_is_an_error(check):
+    assert check("absent", own("absent"), code=2)["TargetNotFound"]["level"] == "error"
+
+
+def test_a_rival_and_missing_rights_are_warnings_in_shadow_mode_and_errors_when_active(api, check):
+    operator = workload("checked", "operator", 0, web_container())
+    operator["metadata"]["labels"] = {"app.kubernetes.io/name": "apportion"}
+    api.apply([operator])
+    api.kubectl("-n", "checked", "autoscale", "deploy/meshed", "--max=3")
+    try:
+        for mode, code, level in (("Shadow", 0, "warning"), ("Active", 2, "error")):
+            found = check("meshed", {"preset": "istio"}, code=code, mode=mode)
+            assert [found[reason]["level"] for reason in ("RivalAutoscaler", "MissingPermission")] == [level, level]
+        api.kubectl("-n", "checked", "create", "role", "scale", "--verb=patch", "--resource=deployments/scale")
+        api.kubectl(
+            "-n", "checked", "create", "rolebinding", "scale", "--role=scale", "--serviceaccount=checked:default"
+        )
+        assert "MissingPermission" not in check("meshed", {"preset": "istio"})
+    finally:
+        api.kubectl("-n", "checked", "delete", "deploy/operator", "hpa/meshed")
