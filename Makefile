@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed-dev
 
 .PRECIOUS: .venv/.installed-%
-.PHONY: help demo test beside-e2e lint test-unit test-contract test-e2e test-package test-image e2e-kind format crds clean
+.PHONY: help demo test beside-e2e lint test-unit test-contract test-e2e test-package test-image e2e-kind format crds reference clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -35,8 +35,8 @@ test-unit: $(INSTALLED) ## Run the tests that need no cluster
 test-contract: $(INSTALLED) ## Check manifests, queries and commands against the real programs
 	$(BIN)/pytest tests/contract $(ARGS)
 
-test-e2e: $(INSTALLED) ## Run the demo and the installed operator on the local cluster
-	$(BIN)/pytest tests/demo tests/e2e $(ARGS)
+test-e2e: $(INSTALLED) ## Run the demo, the manual and the installed operator on the local cluster
+	$(BIN)/pytest tests/demo tests/manual tests/e2e $(ARGS)
 
 test-package: $(INSTALLED) ## Install from a wheel and from git into fresh environments, and run the demo there
 	$(BIN)/pytest tests/package $(ARGS)
@@ -59,6 +59,9 @@ format: $(INSTALLED) ## Format the code and apply ruff's safe fixes
 
 crds: $(INSTALLED) ## Generate crds/ from the spec types
 	$(BIN)/python scripts/write_crds.py
+
+reference: $(INSTALLED) ## Generate docs/fields.md and docs/commands.md
+	$(BIN)/python scripts/write_reference.py
 
 clean: ## Remove the virtual environment and build output
 	rm -rf .venv dist

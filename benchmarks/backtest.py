@@ -21,7 +21,7 @@ from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.workloads import Json
 from apportion_models.errors import InputError
-from apportion_models.units import timestamp
+from apportion_models.units import parse_duration, timestamp
 from simulated_past import remembered, workloads
 
 TUNING_HOURS = 72
@@ -45,7 +45,12 @@ def merged(paths: list[Path], apps: int, hours: int) -> list[Json]:
                 resources.append(document)
         for entry in taken:
             entry["app"] = f"{path.stem}/{entry['app']}"
-            entry["trace"]["file"] = str(path.parent / entry["trace"]["file"])
+            trace = entry["trace"]
+            trace["file"] = str(path.parent / trace["file"])
+            # A trace that ends a little early is started that much earlier.
+            spare = read_load(Path(trace["file"]), trace.get("column")).seconds // 3600 - hours
+            if "skip" in trace and 0 <= spare < parse_duration(trace["skip"]) / 3600:
+                trace["skip"] = f"{spare:.0f}h"
         entries += taken
     pool["spec"]["capacity"] = {"cpu": round(cores)}
     tuning = min(TUNING_HOURS, hours // 2)
@@ -124,7 +129,7 @@ def main() -> None:
         return Recording(scenario, conditions, POLICIES[policy].build(scenario, conditions), scenario.ticks)
 
     truth, tools = run("queueing"), cluster_tools(say)
-    with tempfile.TemporaryDirectory(prefix="apportion-") as folder, control_plane(tools, Path(folder)) as api:
+    with tempfile.TemporaryDirectory(prefix="apportion-") as folder, control_plane(tools, Path(folder), {}) as api:
         Kubectl(tools, api.kubeconfig, Path(folder)).apply(workloads(scenario))
         (manifests := Path(folder) / "apps.yaml").write_text(yaml.safe_dump_all(documents[1:]))
         for policy in options.past:

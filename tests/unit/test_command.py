@@ -1,7 +1,9 @@
 import platform
 
 import pytest
+import typer
 
+from apportion.main import app
 from apportion_loadgen.cluster.kubeconfig import Credentials
 from apportion_loadgen.cluster.processes import free_ports
 from apportion_loadgen.cluster.tools import cluster_tools
@@ -9,11 +11,15 @@ from apportion_models.errors import InputError
 from support.command import apportion
 
 
-@pytest.mark.parametrize(
-    "command", ["run", "demo", "status", "explain", "export", "trace", "simulate", "train", "models"]
-)
+@pytest.mark.parametrize("command", list(typer.main.get_command(app).commands))
 def test_help_has_an_example(command):
-    assert f"Example: apportion {command}" in apportion(command, "--help").stdout
+    assert f"apportion {command}" in apportion(command, "--help").stdout.partition("Example: ")[2]
+
+
+def test_help_loads_no_heavy_library():
+    loaded = apportion("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert " typer\n" in loaded
+    assert not [name for name in ("numpy", "pydantic", "kubernetes", "yaml", "sqlalchemy") if f" {name}\n" in loaded]
 
 
 @pytest.mark.parametrize(
@@ -21,7 +27,7 @@ def test_help_has_an_example(command):
     [
         (["run", "--listen=8080"], "--listen"),
         (["run", "--pool-selector=a=b=c"], "--pool-selector"),
-        (["run", "--retention=7d"], "--retention"),
+        (["run", "--retention=week"], "--retention"),
         (["run", "--kubeconfig=missing.yaml"], "missing.yaml"),
         (["status", "--kubeconfig=README.md"], "README.md"),
         (["export", "--store=sqlite:///missing.db"], "missing.db"),
@@ -37,6 +43,10 @@ def test_help_has_an_example(command):
         (["models", "pin", "web"], "MODEL"),
         (["explain", "web", "--job=nightly"], "--job"),
         (["export", "--jobs", "--app=web"], "--jobs"),
+        (["train", "--prometheus=http://127.0.0.1:1"], "--from-prometheus"),
+        (["plan", "--node=big"], "--node"),
+        (["check", "--offline"], "FILE"),
+        (["check", "missing.yaml"], "missing.yaml"),
         (["train", "--trial-block=1"], "--trial-block"),
         (["demo", "--duration=3"], "--duration"),
         (["demo", "--duration=1s"], "--duration"),

@@ -1,0 +1,246 @@
+"""The manual, followed from a cluster that has only HPAs to the uninstall. The tests are steps, and run in order."""
+
+import asyncio
+import json
+import re
+import threading
+from contextlib import AsyncExitStack, contextmanager
+
+import pytest
+import yaml
+
+from apportion_loadgen.cluster.local import local_cluster
+from apportion_loadgen.cluster.processes import free_ports
+from apportion_loadgen.workloads import batch_container, web_container, workload
+from live_race.cpu_metrics import cpu_metrics
+from support.cluster import ROOT, SYSTEM, Local
+from support.manual import BLOCKS, PAGES, Shell, blocks_of
+from support.specs import APP, SITE, batch, resource
+from support.team import Team
+from support.waiting import until
+
+pytestmark = pytest.mark.timeout(900)
+
+RATES = {"checkout": 50, "search": 25}
+# The controller manager's five-minute scale-down window stays as it is.
+HPA_FLAGS = {
+    f"horizontal-pod-autoscaler-{name}": "2s"
+    for name in ("sync-period", "cpu-initialization-period", "initial-readiness-delay")
+}
+ELSEWHERE = {
+    ("README.md", "Try it without a cluster", "sh", 0),  # tests/demo, and the tests themselves.
+    *blocks_of("recipes.md", "runbook.md"),  # tests/e2e/test_recipes.py
+}
+
+
+@contextmanager
+def served_cpu(local):
+    loop, stack = asyncio.new_event_loop(), AsyncExitStack()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    asyncio.run_coroutine_threadsafe(stack.enter_async_context(cpu_metrics(local)), loop).result()
+    try:
+        yield
+    finally:
+        asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+
+
+@contextmanager
+def ready_counts(local):
+    """Every count of Ready pods that the API server shows for each app, in order."""
+    seen, url = {name: [] for name in RATES}, f"{local.api.admin.server}/apis/apps/v1/namespaces/shop/deployments"
+    reply = local.api.session.get(url, params={"watch": "1", "timeoutSeconds": 3600}, stream=True)
+
+    def follow():
+        for line in reply.iter_lines(chunk_size=None):
+            found = json.loads(line)["object"]
+            seen.get(found["metadata"]["name"], []).append(found["status"].get("readyReplicas", 0))
+            if found["metadata"].get("annotations", {}).get("watched") == "enough":
+                return
+
+    (thread := threading.Thread(target=follow, daemon=True)).start()
+    yield seen
+    local.kubectl("-n", "shop", "annotate", "deploy/search", "watched=enough")
+    thread.join()
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    with local_cluster(controller_flags=HPA_FLAGS) as local:
+        shell = Shell(tmp_path_factory.mktemp("checkout"), local)
+        shell.env["PROMETHEUS"] = local.prometheus.url
+        pool = shell.folder / "examples" / "2-pool.yaml"
+        own = {"http://prometheus.monitoring:9090": local.prometheus.url, '"1"': '"20"', "15s": "1s", "60s": "4s"}
+        pool.write_text(re.sub("|".join(own), lambda match: own[match[0]], pool.read_text()))
+        yield shell
+
+
+@pytest.fixture(scope="module")
+def shop(shell):
+    return Team(Local(shell.local), "shop")
+
+
+def test_a_new_user_goes_from_hpas_to_active_and_back_and_ready_pods_never_drop(shell, shop):
+    for name, rate in RATES.items():
+        shop.workload(name, 1, web_container(["--workers=2", "--service-time=40ms"]), cpu="1")
+        shop.traffic(name, f"--rate={rate}")
+        shop.kubectl("autoscale", f"deploy/{name}", "--min=1", "--max=3", "--cpu=20%")
+    with served_cpu(shell.local), ready_counts(shell.local) as seen:
+        until(lambda: all(shop.ready(name) == 3 for name in RATES))
+        swaps = {"http://127.0.0.1:9090": shell.local.prometheus.url, "--since 7d": "--since 10m"}
+
+        def backtested():
+            done = shell.run("README.md", "See what it would have done last week", swaps, code=None)
+            attempts.append(done.stdout + done.stderr)
+            return done.returncode == 0 and done.stdout.count("Replayed") == 2 and done
+
+        attempts = []
+        done = until(backtested, 500, lambda: attempts[-1], pause_seconds=20)
+        assert "0 errors" in done.stdout
+        assert "500ms" in done.stderr
+        assert "shop/checkout" in (shell.folder / "week.html").read_text()
+        assert "apportion" not in shell.local.kubectl("get", "crds")
+        shell.run("adopting.md", "Import")
+
+        assert "Shadow" in shell.run("README.md", "Install it, in Shadow mode").stdout
+        shop.until(lambda: "decision" in shop.status("checkout"))
+        shop.ticks(10, "shared")
+        assert shop.scalings("checkout") == []
+
+        shell.run("README.md", "Hand an app over, and take it back")
+        shop.wait_for_reason("checkout", "Active")
+        # It is Apportion that scales now, and the count that it found stays though it wants fewer.
+        shop.patch("mapp/checkout", maxReplicas=5)
+        shop.ticks(20, "shared")
+        shop.patch("mapp/checkout", minReplicas=4)
+        shop.until(lambda: shop.ready("checkout") >= 4)
+        saved = shell.folder / "checkout-hpa.yaml"
+        saved.write_text(saved.read_text().replace("maxReplicas: 3", "maxReplicas: 5"))
+
+        shell.run("README.md", "Hand an app over, and take it back", number=1)
+        shop.wait_for_reason("checkout", "Shadow")
+        shop.wait_for_reason("checkout", "ValidMetricFound", "ScalingActive", "hpa")
+        shop.ticks(10, "shared")
+    assert all(counts == sorted(counts) and counts[-1] >= 3 for counts in seen.values()), seen
+
+
+@pytest.mark.parametrize(("number", "flags"), [(0, []), (1, ["--server-side"])], ids=["client-side", "server-side"])
+def test_dropping_replicas_from_a_manifest_resets_the_count_unless_done_as_told(shell, shop, number, flags):
+    file = shell.folder / "deployment.yaml"
+    for name, expected in (("careless", 1), ("careful", 3)):
+        manifest = workload("shop", name, 3, batch_container(), cpu="1m")
+        shop.cluster.kubectl("apply", *flags, "-f", "-", stdin=json.dumps(manifest))
+        del manifest["spec"]["replicas"]
+        file.write_text(yaml.safe_dump(manifest))
+        if name == "careful":
+            swaps = {"checkout": name} if number else {}
+            shell.run("adopting.md", "Before Active: stop declaring `replicas`", swaps, number)
+        shop.kubectl("apply", *flags, "-f", file)
+        assert shop.replicas(name) == expected
+        shop.kubectl("delete", "-f", file)
+
+
+def test_the_next_node_is_priced_as_the_metric_says(shell, shop):
+    shop.workload("reports", 1, cpu="4")
+    shop.manage("reports", batch((0, 0), (10, 10)), poolRef={"name": "shared"}, mode="Shadow")
+    shop.until(lambda: "It wants 10" in shop.condition("reports", "Limited").get("message", ""))
+    text = shell.run("operations.md", "Pricing the next node").stdout
+    assert re.search(r"\+1 +cpu 28 +\+2.00 +\+0.32 +shop/reports \+2\n", text), text
+    assert "shop/reports hurts first" in text
+    (plan,) = json.loads(shop.cluster.apportion("plan", "--json").stdout)["pools"]
+    assert (plan["step"], plan["firstToHurt"]["app"]) == ({"cpu": "2"}, "shop/reports")
+    # A replica of 4 cores earns 1 and costs 0.16.
+    marginal = shop.cluster.metric("apportion_pool_marginal_value", pool="shared", resource="cpu")
+    assert marginal == pytest.approx(0.84 / 4, rel=0.01)
+    shop.kubectl("delete", "mapp/reports", "deploy/reports")
+
+
+def test_operating(shell, shop):
+    assert shell.run("operations.md", "Pause and pin").stdout.count("annotated") == 3
+    shell.run("operations.md", "The transition log", operator_pod=shop.cluster.operator_pod())
+    assert ",shared,shop,checkout," in (shell.folder / "transitions.csv").read_text()
+
+
+def test_the_fragments_of_manifests_are_accepted(shell, shop):
+    metrics = yaml.safe_load_all(shell.text("metrics.md", "Metrics and presets", "yaml"))
+    documents = [resource("ManagedApp", f"form{number}", APP | form, "shop") for number, form in enumerate(metrics)]
+    (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("routing.md", "yaml") and key[1] != "Routing Jobs")
+    documents.append(resource("PlacementSite", "gpu", SITE | yaml.safe_load(shell.text("routing.md", heading, "yaml"))))
+    job, addition = shop.job("added"), yaml.safe_load(shell.text("routing.md", "Routing Jobs", "yaml"))
+    documents.append(job | {part: job[part] | addition[part] for part in addition})
+    flags = ("--dry-run=server", "--validate=strict", "-f", "-")
+    assert shop.cluster.kubectl("apply", *flags, stdin=yaml.safe_dump_all(documents)).count("created") == 5
+
+
+def test_training_says_what_a_few_minutes_lack(shell, shop):
+    done = shell.run("training.md", "Starting from history", {"7d": "10m"}, code=2)
+    assert re.search("shop/checkout: .*log", done.stderr)
+    swaps = {"apportion train ": "apportion train --skips-ok ", "--reset-then": "--wait --reset-then"}
+    upgrade, _, rest = shell.text("training.md", "Training", "sh", swaps).partition("kubectl")
+    shell.script(upgrade)
+    assert "Skipped" in shell.script(f"kubectl{rest}", operator_pod=shop.cluster.operator_pod()).stdout
+
+
+def test_a_standby_and_routing(shell, shop, postgresql):
+    shell.env["DATABASE"] = shell.env["APPORTION_STORE"] = postgresql.new_database()
+    shell.run("install.md", "A standby")
+    shop.cluster.kubectl("-n", SYSTEM, "rollout", "status", "deploy/apportion")
+    assert shop.cluster.get("-n", SYSTEM, "deploy/apportion")["status"]["readyReplicas"] == 2
+
+    create, _, look = shell.text("routing.md", "Routing Jobs", "sh").partition("kubectl get")
+    shell.script(create)
+    until(lambda: ",invoices-now," in shell.script(f"kubectl get{look}").stdout)
+
+    stored = json.loads((ROOT / "tests" / "data" / "routing_model_v1.json").read_text())["Constrained"]["spec"]
+    shop.cluster.apply([resource("RoutingModel", "shared-1", stored | {"poolRef": {"name": "shared"}})])
+    shell.env["MODEL"] = "shared-1"
+    (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("routing.md", "sh") and key[1] != "Routing Jobs")
+    shell.run("routing.md", heading)
+    assert shop.cluster.get("capacitypool/shared")["spec"]["pinnedRoutingModel"] == "hand-index"
+
+
+def test_the_load_generator(shell, shop):
+    (port,) = free_ports(1)
+    (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("simulation.md", "sh") and key[1] != "Simulating")
+    ready = f"trap 'kill $!' EXIT; until (: < /dev/tcp/127.0.0.1/{port}) 2> /dev/null; do sleep 0.1; done"
+    swaps = {
+        "8080": str(port),
+        " &\n": f" --port {port} &\n{ready}\n",
+        "1m": "2s",
+        "--think 1s": "--think 1s --duration 2s",
+    }
+    assert shell.run("simulation.md", heading, swaps).stdout.count("p95") == 2
+
+    # The local nodes have no node-exporter to record, which tests/contract/test_site_load.py makes up for.
+    submit, record, replay = shell.text("simulation.md", heading, "sh", {"10m": "6s", "8Gi": "4Mi"}, 1).splitlines()
+    shell.script(submit)
+    assert shop.cluster.get("-n", "default", "jobs")["items"]
+    assert "spot" in shell.script(record.replace("$URL", "$PROMETHEUS"), code=2).stderr
+    (shell.folder / "load.csv").write_text("time,site,cpu\n0,spot,5\n1,spot,5\n2,spot,5\n")
+    shell.script(replay)
+
+
+def test_simulating_and_traces(shell):
+    rows = "".join(f"{60 * minute},{100 + minute % 7},5\n" for minute in range(130))
+    (shell.folder / "grafana.csv").write_text(f"time,checkout,search\n{rows}")
+    for name in ("shop.csv", "checkout.csv"):
+        (shell.folder / name).write_text("time,rate\n" + rows.replace(",5\n", "\n"))
+    assert '"points": 130' in shell.run("traces.md", "Traces").stdout
+
+    resources = [(ROOT / "examples" / name).read_text() for name in ("2-pool.yaml", "3-checkout.yaml")]
+    scenario = shell.text("simulation.md", "Scenarios", "yaml", {"24h": "1h"})
+    (shell.folder / "shop.yaml").write_text("---\n".join([scenario, *resources]).replace('"1"', '"20"'))
+    assert "hpa-tuned" in shell.run("simulation.md", "Simulating").stdout
+    assert "<svg" in (shell.folder / "shop.html").read_text()
+
+
+def test_uninstalling_leaves_the_pods_and_the_packaged_chart_installs(shell, shop):
+    before = shop.replicas("checkout")
+    shell.run("install.md", "Uninstalling")
+    assert shop.replicas("checkout") == before
+    assert "apportion" not in shell.local.kubectl("get", "crds")
+    assert "deployed" in shell.run("install.md", "The package").stdout
+
+
+def test_no_block_was_left_out(shell):
+    assert blocks_of(*(page.name for page in PAGES)) - ELSEWHERE == shell.ran
