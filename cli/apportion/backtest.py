@@ -1,5 +1,6 @@
 """`apportion backtest`: what Apportion would have done with the traffic that Prometheus remembers."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -38,6 +39,7 @@ class Scope:
 def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, as_json: bool) -> None:
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise InputError(f"--report: cannot write {report}. Name a file in a folder that exists.")
+    gc.set_threshold(200_000)  # Millions of samples come and go, and none is in a cycle.
     documents, kube = read_documents(scope.files), Kube(kubeconfig)
     manifests, faults = declared(documents, scope.namespace or own_namespace(kubeconfig))
     if faults:

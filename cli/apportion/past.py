@@ -21,8 +21,9 @@ from apportion_models.observation import App, Problem, Reading
 from apportion_models.presets import pod_name_tail
 from apportion_models.specs.pool import CapacityPoolSpec
 
-# Prometheus answers with 11,000 points at most. A page that is too much for it anyway is halved.
-PAGE_STEPS, MIN_PAGE_STEPS = 5000, 100
+# Far below Prometheus' limit of 11,000 points: it visits every pod of a page at every step, however short the pod
+# lived, so long pages are slow. A page that is too much for it anyway is halved.
+PAGE_STEPS, MIN_PAGE_STEPS = 600, 50
 TIMEOUT_SECONDS = 120
 # Enough to keep the server busy while we parse, and few enough to spare one that is in production.
 PARALLEL_PAGES = 2

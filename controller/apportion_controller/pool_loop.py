@@ -76,6 +76,8 @@ class PoolLoop(Loop):
         services, reporter = self._services, self._services.reporter
         problems = [decision.trust.problem for decision in outcome.decisions if decision.trust.problem]
         failures = [write for write in writes.values() if not isinstance(write, bool)]
+        blocked = (d.app for d in outcome.decisions if d.app.spec.mode == "Active" and not d.trust.problem)
+        failures += [app.rival for app in blocked if app.rival]
         for reason, count in Counter(p.reason for p in [*problems, *failures, *(p for _, p in view.refused)]).items():
             services.telemetry.holds.labels(self._pool, reason).inc(count)
         trouble = view.problem or next((problem for problem in problems if problem.reason in SERVER_REASONS), None)

@@ -182,9 +182,8 @@ def test_training_says_what_a_few_minutes_lack(shell, shop):
 
 
 def test_a_standby_and_routing(shell, shop, postgresql):
-    shell.env["DATABASE"] = shell.env["APPORTION_STORE"] = postgresql.new_database()
+    shell.env["DATABASE"] = shell.env["APPORTION_STORE"] = postgresql.url(postgresql.new_database())
     shell.run("install.md", "A standby")
-    shop.cluster.kubectl("-n", SYSTEM, "rollout", "status", "deploy/apportion")
     assert shop.cluster.get("-n", SYSTEM, "deploy/apportion")["status"]["readyReplicas"] == 2
 
     create, _, look = shell.text("routing.md", "Routing Jobs", "sh").partition("kubectl get")
@@ -225,7 +224,7 @@ def test_simulating_and_traces(shell):
     (shell.folder / "grafana.csv").write_text(f"time,checkout,search\n{rows}")
     for name in ("shop.csv", "checkout.csv"):
         (shell.folder / name).write_text("time,rate\n" + rows.replace(",5\n", "\n"))
-    assert '"points": 130' in shell.run("traces.md", "Traces").stdout
+    assert '"points": 130' in shell.run("traces.md", "Trace files").stdout
 
     resources = [(ROOT / "examples" / name).read_text() for name in ("2-pool.yaml", "3-checkout.yaml")]
     scenario = shell.text("simulation.md", "Scenarios", "yaml", {"24h": "1h"})

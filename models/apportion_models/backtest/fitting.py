@@ -27,8 +27,11 @@ MIN_STEADY_WINDOWS = 30
 ERROR_SCALE = 0.05
 # Fits within this many units of loss are as good as the best, and the one with the weakest pods is taken.
 TIE_LOSS = 4.0
+# Up to this factor, a window that is slower or faster than the twin is chance. Beyond it, an incident.
 MAX_NOISE = 1.4
+# At this many times the objective, a window is taken to have had a backlog.
 SWAMPED = 3.0
+SHEDDING_SHARE = 0.2
 MAX_LATENCY_ERROR = 0.2
 # The twin's time over the SLO may differ from the real one by this share of all time, or else by half.
 MAX_LATE_GAP = 0.02
@@ -157,7 +160,7 @@ def fit_twin(history: History) -> Twin | Problem:
     tied = [fit for fit in fits if fit[0] <= best + TIE_LOSS]
     _, pods, service = min(tied, key=lambda fit: fit[1].workers / (1 + fit[1].contention) / np.median(fit[2]))
 
-    timeout = max(float(np.nanmax(actual.mean_seconds)), 3 * float(curve.step_seconds[-1]))
+    timeout = _timeout_seconds(history, curve)
     pods = _with_percentile(pods._replace(timeout_seconds=timeout), per_pod, service, actual.latency_seconds[steady])
     ticks = np.arange(len(history.ready))
     twin = Twin(history, curve, pods, np.interp(ticks, (positions + 0.5) * history.stride, service), steady)
@@ -170,6 +173,15 @@ def fit_twin(history: History) -> Twin | Problem:
 
 def _later(series: Floats, ticks: int) -> Floats:
     return np.concatenate([np.repeat(series[:1], ticks), series[: len(series) - ticks]])
+
+
+def _timeout_seconds(history: History, curve: Curve) -> float:
+    """Where a backlog stops growing: at the latency of overloads that failed requests, or else at the worst seen."""
+    actual, slowest = history.windows, float(curve.step_seconds[-1])
+    shedding = history.busy & (actual.failed_share > SHEDDING_SHARE) & (actual.mean_seconds > slowest)
+    if shedding.any():
+        return float(np.median(actual.mean_seconds[shedding]))
+    return max(float(np.nanmax(actual.mean_seconds)), SWAMPED * slowest)
 
 
 def _fastest(latency_seconds: Floats) -> float:
