@@ -50,7 +50,8 @@ def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, as_
             raise InputError(pool.message)
         results.append(_backtest(inventory, pool, scope))
 
-    summary = describe(results, scope.end - scope.seconds, scope.end)
+    starts = [comparison.twin.history.start for result in results for comparison in result.comparisons]
+    summary = describe(results, min(starts, default=scope.end - scope.seconds), scope.end)
     if as_json:
         print_json(summary)
     else:

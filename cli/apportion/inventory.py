@@ -48,7 +48,7 @@ class Inventory:
             self._load(table, "" if table is cache.pools else namespace or "", optional=bool(manifests or url))
         for found in manifests:
             self._lay_over(found, namespace)
-        self._named = {found.spec.pool_ref.name for found in manifests if isinstance(found.spec, ManagedAppSpec)}
+        self._named = {app.key: app.spec.pool_ref.name for app in manifests if isinstance(app.spec, ManagedAppSpec)}
         if not cache.apps.snapshot():
             where = f" in namespace {namespace}" if namespace else ""
             raise InputError(f"There is no ManagedApp{where}. Name a file of them, as `apportion import` writes.")
@@ -87,9 +87,13 @@ class Inventory:
                 resource = replace(resource, created=stored.created, status=stored.status)
             table.put((found.namespace, found.name), 2**63, resource)
 
+    def was_asked_about(self, key: str) -> bool:
+        """Manifests that hold apps are about those. Their neighbours in the cluster only take their share."""
+        return not self._named or key in self._named
+
     def pools(self, only: str | None = None) -> Iterator[tuple[str, PoolState | Problem]]:
         """Those that the manifests' apps name. If there are none of these, those that the cluster's name."""
-        names = sorted(self._named or {app.pool or "" for app in self._cache.apps.snapshot().values()})
+        names = sorted(set(self._named.values()) or {app.pool or "" for app in self._cache.apps.snapshot().values()})
         if only is not None and only not in names:
             raise InputError(f"No ManagedApp names the pool {only}. They name: {', '.join(names)}.")
         for name in [only] if only else names:

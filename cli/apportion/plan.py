@@ -12,7 +12,7 @@ from apportion.terminal import print_json, show, table
 from apportion_controller.kube import Json, Kube
 from apportion_models.decision import FIXED_LIMITS
 from apportion_models.errors import InputError
-from apportion_models.observation import App, Problem
+from apportion_models.observation import App
 from apportion_models.planning import Bid, Market
 from apportion_models.units import Resources, format_amount, parse_resources, price_of
 
@@ -25,10 +25,9 @@ def show_plan(kubeconfig: Path | None, only: str | None, node: str | None, as_js
     step, kube = _amounts(node) if node else None, Kube(kubeconfig)
     bodies, plans = {key_of(app): app for app in list_resources(kube, "managedapps")}, []
     for name, pool in Inventory(kube, [], None, None).pools(only):
-        if isinstance(pool, Problem):
-            raise InputError(f"There is no valid CapacityPool {name}.")
-        jobs = parse_resources(find_pool(kube, name).get("status", {}).get("heldByJobs") or {})
-        plans.append(_plan(pool, bodies, jobs, step))
+        if isinstance(pool, PoolState):
+            jobs = parse_resources(find_pool(kube, name).get("status", {}).get("heldByJobs") or {})
+            plans.append(_plan(pool, bodies, jobs, step))
     if not any(plan["options"] for plan in plans):
         raise InputError("No app has a value curve yet. `apportion status` shows what each is waiting for.")
     if as_json:

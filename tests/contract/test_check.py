@@ -11,7 +11,7 @@ from apportion_loadgen.workloads import web_container, workload
 from simulated_past import remembered
 from support.command import apportion
 from support.sources import histogram, lines
-from support.specs import resource
+from support.specs import APP, resource
 
 STEP, STEPS = 15, 240
 POD = "7d9f8b6c5d-x2x4z"
@@ -35,26 +35,26 @@ def growing(exposition):
 @pytest.fixture(scope="module")
 def check(api, tmp_path_factory):
     def reported(name, metric="request_seconds", **labels):
-        labels = {"namespace": "checked", "app": name, "pod": f"{name}-{POD}", "code": "200"} | labels
+        labels = {"namespace": "preflight", "app": name, "pod": f"{name}-{POD}", "code": "200"} | labels
         return histogram(metric, {key: value for key, value in labels.items() if value}, 50, 0.04)
 
     exposition = [
         *reported("sound"),
-        *reported("exported", namespace="monitoring", exported_namespace="checked"),
+        *reported("exported", namespace="monitoring", exported_namespace="preflight"),
         *reported("relabelled", app="", service="relabelled"),
         *reported("renamed", "rpc_request_latency_seconds"),
-        *lines("istio", "checked", "meshed", 50, 0.04, 1),
-        *lines("ingress-nginx", "checked", "front-door", 50, 0.04, 1),
+        *lines("istio", "preflight", "meshed", 50, 0.04, 1),
+        *lines("ingress-nginx", "preflight", "front-door", 50, 0.04, 1),
     ]
     peak = np.where(np.arange(STEPS) < 100, 30.0, 3.0)
     state = [
-        Series(f"kube_deployment_{name}", {"exported_namespace": "checked", "deployment": "sound"}, 0, peak)
+        Series(f"kube_deployment_{name}", {"exported_namespace": "preflight", "deployment": "sound"}, 0, peak)
         for name in ("spec_replicas", "status_replicas_ready")
     ]
     names = ("sound", "exported", "relabelled", "renamed", "meshed", "storefront", "silent")
-    api.kubectl("create", "namespace", "checked")
+    api.kubectl("create", "namespace", "preflight")
     for name in names:
-        manifest = workload("checked", name, 1, web_container())
+        manifest = workload("preflight", name, 1, web_container())
         manifest["spec"]["template"]["spec"]["nodeSelector"] = {"pool": "none"}
         api.apply([manifest])
 
@@ -66,8 +66,8 @@ def check(api, tmp_path_factory):
             app |= {"scaleTargetRef": {"kind": "Deployment", "name": name}} | spec
             documents = [
                 resource("CapacityPool", "p", {"capacity": {"cpu": 50}, "prometheus": {"url": url, "window": window}}),
-                resource("SLACurve", "c", curve, "checked"),
-                resource("ManagedApp", name, app, "checked"),
+                resource("SLACurve", "c", curve, "preflight"),
+                resource("ManagedApp", name, app, "preflight"),
             ]
             (folder / "apps.yaml").write_text(yaml.safe_dump_all(documents))
             options = [f"--kubeconfig={api.kubeconfig}", *["--json"] * (not text)]
@@ -75,14 +75,14 @@ def check(api, tmp_path_factory):
         return output if text else {f["reason"]: f for f in json.loads(output)["subjects"][-1]["findings"]}
 
     yield run
-    api.kubectl("delete", "namespace", "checked", "--wait=false")
+    api.kubectl("delete", "namespace", "preflight", "--wait=false")
 
 
 def test_a_sound_app_passes_with_its_reading_its_queries_and_an_objective(check):
     text = check("sound", own("sound"), text=True)
     assert "50.0 requests/s, p95 120ms" in text
     assert "An objective of 250ms" in text
-    assert 'rate(request_seconds_bucket{app="sound", namespace="checked", code!~"5.."}[60s])' in text
+    assert 'rate(request_seconds_bucket{app="sound", namespace="preflight", code!~"5.."}[60s])' in text
     assert "0 errors and 0 warnings" in text
 
 
@@ -123,19 +123,27 @@ def test_a_missing_workload_is_an_error(check):
     assert check("absent", own("absent"), code=2)["TargetNotFound"]["level"] == "error"
 
 
+def test_a_neighbours_fault_in_the_cluster_does_not_fail_a_file(api, check):
+    api.apply([resource("ManagedApp", "zz-broken", APP | {"poolRef": {"name": "p"}}, "preflight")])
+    try:
+        assert "zz-broken" not in check("sound", own("sound"), text=True)
+    finally:
+        api.kubectl("-n", "preflight", "delete", "managedapp/zz-broken")
+
+
 def test_a_rival_and_missing_rights_are_warnings_in_shadow_mode_and_errors_when_active(api, check):
-    operator = workload("checked", "operator", 0, web_container())
+    operator = workload("preflight", "operator", 0, web_container())
     operator["metadata"]["labels"] = {"app.kubernetes.io/name": "apportion"}
     api.apply([operator])
-    api.kubectl("-n", "checked", "autoscale", "deploy/meshed", "--max=3")
+    api.kubectl("-n", "preflight", "autoscale", "deploy/meshed", "--max=3")
     try:
         for mode, code, level in (("Shadow", 0, "warning"), ("Active", 2, "error")):
             found = check("meshed", {"preset": "istio"}, code=code, mode=mode)
             assert [found[reason]["level"] for reason in ("RivalAutoscaler", "MissingPermission")] == [level, level]
-        api.kubectl("-n", "checked", "create", "role", "scale", "--verb=patch", "--resource=deployments/scale")
+        api.kubectl("-n", "preflight", "create", "role", "scale", "--verb=patch", "--resource=deployments/scale")
         api.kubectl(
-            "-n", "checked", "create", "rolebinding", "scale", "--role=scale", "--serviceaccount=checked:default"
+            "-n", "preflight", "create", "rolebinding", "scale", "--role=scale", "--serviceaccount=preflight:default"
         )
         assert "MissingPermission" not in check("meshed", {"preset": "istio"})
     finally:
-        api.kubectl("-n", "checked", "delete", "deploy/operator", "hpa/meshed")
+        api.kubectl("-n", "preflight", "delete", "deploy/operator", "hpa/meshed")

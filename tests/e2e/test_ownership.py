@@ -10,6 +10,7 @@ def test_a_workload_with_an_hpa_is_left_to_it_but_still_advised(team):
     team.manage("app", batch((0, 0), (9, 9)))
     assert "HorizontalPodAutoscaler legacy" in team.wait_for_reason("app", "RivalAutoscaler")
     team.ticks(3)
+    assert team.cluster.metric("apportion_holds_total", pool=team.name, reason="RivalAutoscaler") > 0
     team.patch("mapp/app", mode="Shadow")
     team.until(lambda: team.status("app")["recommendedReplicas"] == 6)
     team.kubectl("delete", "hpa/legacy")

@@ -21,7 +21,7 @@ from support.waiting import until
 
 pytestmark = pytest.mark.timeout(900)
 
-RATES = {"checkout": 50, "search": 25}
+RATES = {"checkout": 22, "search": 30}
 # The controller manager's five-minute scale-down window stays as it is.
 HPA_FLAGS = {
     f"horizontal-pod-autoscaler-{name}": "2s"
@@ -84,7 +84,7 @@ def test_a_new_user_goes_from_hpas_to_active_and_back_and_ready_pods_never_drop(
     for name, rate in RATES.items():
         shop.workload(name, 1, web_container(["--workers=2", "--service-time=40ms"]), cpu="1")
         shop.traffic(name, f"--rate={rate}")
-        shop.kubectl("autoscale", f"deploy/{name}", "--min=1", "--max=3", "--cpu=20%")
+        shop.kubectl("autoscale", f"deploy/{name}", "--min=1", "--max=3", "--cpu=10%")
     with served_cpu(shell.local), ready_counts(shell.local) as seen:
         until(lambda: all(shop.ready(name) == 3 for name in RATES))
         swaps = {"http://127.0.0.1:9090": shell.local.prometheus.url, "--since 7d": "--since 10m"}
@@ -109,10 +109,9 @@ def test_a_new_user_goes_from_hpas_to_active_and_back_and_ready_pods_never_drop(
 
         shell.run("README.md", "Hand an app over, and take it back")
         shop.wait_for_reason("checkout", "Active")
-        # It is Apportion that scales now, and the count that it found stays though it wants fewer.
-        shop.patch("mapp/checkout", maxReplicas=5)
-        shop.ticks(20, "shared")
-        shop.patch("mapp/checkout", minReplicas=4)
+        # The count that it found stays, though it wants fewer. And it is Apportion that scales now.
+        shop.wait_for_reason("checkout", "ScaleDownBehavior", "Limited")
+        shop.patch("mapp/checkout", minReplicas=4, maxReplicas=5)
         shop.until(lambda: shop.ready("checkout") >= 4)
         saved = shell.folder / "checkout-hpa.yaml"
         saved.write_text(saved.read_text().replace("maxReplicas: 3", "maxReplicas: 5"))

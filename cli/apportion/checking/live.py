@@ -5,7 +5,7 @@ from contextlib import closing
 
 from apportion.checking.advice import low_penalty, suggested_objective
 from apportion.checking.discovery import TIMEOUT_SECONDS, Search
-from apportion.checking.findings import Subject
+from apportion.checking.findings import Finding, Subject
 from apportion.checking.permissions import missing_permission
 from apportion.inventory import Inventory, PoolState, connected
 from apportion.past import Grid, Past
@@ -35,16 +35,17 @@ def check_pool(inventory: Inventory, pool: PoolState, now: float) -> Iterator[Su
         subject.add("note", Problem("PermissionsUnknown", f"{cause}, so its permissions were not checked."))
 
     with closing(inventory.link(spec.prometheus)) as link:
-        client, apps = connected(link, spec.prometheus, now), [member.app for member in view.members]
+        members = [member for member in view.members if inventory.was_asked_about(member.app.key)]
+        client, apps = connected(link, spec.prometheus, now), [member.app for member in members]
         if isinstance(client, Problem):
             subject.add("error", client)
         else:
             patient = spec.prometheus.model_copy(update={"timeout_seconds": TIMEOUT_SECONDS})
-            apps = MetricsReader(link).read(spec.model_copy(update={"prometheus": patient}), view.members, now)
+            apps = MetricsReader(link).read(spec.model_copy(update={"prometheus": patient}), members, now)
         yield subject
         for resource, problem in view.refused:
-            (refused := Subject(f"ManagedApp {resource.key}")).add("error", problem)
-            yield refused
+            if inventory.was_asked_about(resource.key):
+                yield Subject(f"ManagedApp {resource.key}", [Finding("error", problem.reason, problem.message)])
         for app in apps:
             yield _check_app(inventory, pool, None if isinstance(client, Problem) else client, app, now)
 

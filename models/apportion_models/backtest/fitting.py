@@ -118,8 +118,8 @@ class Twin:
         if self.latency_error > MAX_LATENCY_ERROR:
             return Problem(
                 "PoorFit",
-                f"The twin's latency is typically {self.latency_error:.0%} off. Latency does not follow the load on "
-                "each pod, as when requests differ much in cost or wait on something else.",
+                f"The twin's latency is typically {self.latency_error:.0%} off. Requests may differ much in cost, wait "
+                "on something else, or come in bursts that are shorter than a window.",
             )
         (actual, own), known = self.late_windows(), self.history.known.sum()
         if abs(actual - own) > max(MAX_LATE_GAP * known, max(actual, own) / 2):
