@@ -10,6 +10,7 @@ from apportion_loadgen.cluster.backfill import Series
 from apportion_loadgen.workloads import web_container, workload
 from simulated_past import remembered
 from support.command import apportion
+from support.faulty import faulty_server
 from support.sources import histogram, lines
 from support.specs import APP, resource
 
@@ -147,3 +148,21 @@ def test_a_rival_and_missing_rights_are_warnings_in_shadow_mode_and_errors_when_
         assert "MissingPermission" not in check("meshed", {"preset": "istio"})
     finally:
         api.kubectl("-n", "preflight", "delete", "deploy/operator", "hpa/meshed")
+
+
+def test_another_prometheus_gets_the_users_token_and_not_the_pools_secret(api, check, tmp_path):
+    source = {"url": "http://127.0.0.1:1", "secretRef": {"name": "login"}}
+    app = APP | {"poolRef": {"name": "p"}, "scaleTargetRef": {"kind": "Deployment", "name": "sound"}}
+    documents = [resource("CapacityPool", "p", {"capacity": {"cpu": 9}, "prometheus": source})]
+    documents += [
+        resource("SLACurve", "interactive", CURVE, "preflight"),
+        resource("ManagedApp", "a", app, "preflight"),
+    ]
+    (tmp_path / "apps.yaml").write_text(yaml.safe_dump_all(documents))
+    with faulty_server() as server:
+        server.reply = lambda _: (401, "")
+        options = [f"--kubeconfig={api.kubeconfig}", f"--prometheus={server.url}"]
+        done = apportion("check", tmp_path / "apps.yaml", *options, code=2, env={"APPORTION_PROMETHEUS_TOKEN": "t0ken"})
+        assert server.headers["Authorization"] == "Bearer t0ken"
+    assert "HTTP 401" in done.stderr
+    assert "t0ken" not in done.stdout + done.stderr

@@ -28,7 +28,7 @@ HPA_FLAGS = {
     for name in ("sync-period", "cpu-initialization-period", "initial-readiness-delay")
 }
 ELSEWHERE = {
-    ("README.md", "Try it without a cluster", "sh", 0),  # tests/demo, and the tests themselves.
+    ("README.md", "Apportion", "sh", 0),  # tests/demo, and the tests themselves.
     *blocks_of("recipes.md", "runbook.md"),  # tests/e2e/test_recipes.py
 }
 

@@ -131,6 +131,11 @@ _WRONG = [
     ("ManagedApp", _metrics(histogram="latency_bucket"), "histogram"),
     ("ManagedApp", _metrics(histogram='latency{app="a"}'), "spec.metrics.histogram"),
     ("ManagedApp", _metrics(matchLabels={"app.kubernetes.io/name": "a"}), "matchLabels"),
+    ("ManagedApp", _metrics(preset="istio"), "preset"),
+    ("ManagedApp", APP | {"metrics": {"preset": "nginx"}}, "spec.metrics.preset"),
+    ("ManagedApp", _metrics(reportedAs="web"), "reportedAs"),
+    ("ManagedApp", _metrics(namespaceLabel='a="b"'), "spec.metrics.namespaceLabel"),
+    ("ManagedApp", APP | {"metrics": {"queries": QUERIES, "native": True}}, "native"),
     ("ManagedApp", _metrics(unit="ms"), "spec.metrics.unit"),
     ("ManagedApp", _metrics(failures={"label": "code"}), "spec.metrics.failures.regex"),
 ]

@@ -32,6 +32,8 @@ MAX_NOISE = 1.4
 # At this many times the objective, a window is taken to have had a backlog.
 SWAMPED = 3.0
 SHEDDING_SHARE = 0.2
+# Below this, no error in the twin's capacity could hide an overload.
+RELAXED_UTILISATION = 0.6
 MAX_LATENCY_ERROR = 0.2
 # The twin's time over the SLO may differ from the real one by this share of all time, or else by half.
 MAX_LATE_GAP = 0.02
@@ -91,14 +93,17 @@ class Twin:
         ratios = actual.mean_seconds / own.mean_seconds, np.exp(self.errors)
         # Chance shows most where queues are long, and that part of it goes with the queue.
         unqueued = np.minimum(self.history.by_window(self.service_seconds).mean(axis=1) / own.mean_seconds, 1)
-        incident = self.steady & (unqueued > 1 / MAX_NOISE) & (ratios[1] > MAX_NOISE)
+        utilisation = self.pods.utilisation(self._intervals[0] / self.pods_seen, self.service_seconds)[0]
+        highest = -trailing_minima(-utilisation, [2 * self.history.stride])[0]
+        relaxed = self.history.by_window(highest)[:, -1] < RELAXED_UTILISATION
+        incident = _unchanged(self.history) & relaxed & (ratios[1] > MAX_NOISE)
         mean, judged = (
             np.where(incident, ratio, np.where(self.steady, np.clip(ratio**unqueued, 1 / MAX_NOISE, MAX_NOISE), 1))
             for ratio in ratios
         )
-        relaxed = self.history.known & ~own.late(self.curve) & (actual.latency_seconds < 2 * own.latency_seconds)
-        outage = self.history.known & ~own.late(self.curve) & np.isnan(actual.latency_seconds)
-        return Windows(mean, judged, np.where(relaxed | outage, actual.failed_share, 0))
+        # Failures at the usual latency, or with no reply at all, were not from a queue that overflowed.
+        unhurried = ~(actual.latency_seconds > 2 * own.latency_seconds) & ~own.late(self.curve)
+        return Windows(mean, judged, np.where(self.history.known & (unhurried | incident), actual.failed_share, 0))
 
     @property
     def latency_error(self) -> float:
@@ -119,7 +124,7 @@ class Twin:
             return Problem(
                 "PoorFit",
                 f"The twin's latency is typically {self.latency_error:.0%} off. Requests may differ much in cost, wait "
-                "on something else, or come in bursts that are shorter than a window.",
+                "on something else, or come in very short bursts.",
             )
         (actual, own), known = self.late_windows(), self.history.known.sum()
         if abs(actual - own) > max(MAX_LATE_GAP * known, max(actual, own) / 2):
@@ -137,10 +142,7 @@ def fit_twin(history: History) -> Twin | Problem:
     rates = history.by_window(history.requests_per_second)
     # As the average request met it, which in a window with a burst is well above the average over time.
     load = (rates**2).sum(axis=1) / (rates.sum(axis=1) + 1e-12)
-    span = [2 * history.stride + max(LAG_TICKS)]
-    unchanged = trailing_minima(history.ready, span)[0] == -trailing_minima(-history.ready, span)[0]
-    ready = history.by_window(history.ready)[:, -1]
-    steady = history.busy & unchanged[history.stride - 1 :: history.stride] & (ready > 0)
+    ready, steady = history.by_window(history.ready)[:, -1], _unchanged(history)
     # A backlog's latency tells of the load that built it, not of the present one.
     swamped = actual.latency_seconds > SWAMPED * max(curve.step_seconds[-1], _fastest(actual.latency_seconds))
     steady &= ~swamped & ~np.roll(swamped, 1)
@@ -169,6 +171,13 @@ def fit_twin(history: History) -> Twin | Problem:
         for lag, cold in product(LAG_TICKS, COLD_LOSSES)
     ]
     return min(options, key=lambda option: _loss(option.errors[history.busy]))
+
+
+def _unchanged(history: History) -> Flags:
+    """The busy windows whose pods have all been Ready since the window before."""
+    span = [2 * history.stride + max(LAG_TICKS)]
+    fewest, most = trailing_minima(history.ready, span)[0], -trailing_minima(-history.ready, span)[0]
+    return np.asarray(history.busy & ((fewest == most) & (most > 0))[history.stride - 1 :: history.stride])
 
 
 def _later(series: Floats, ticks: int) -> Floats:

@@ -1,0 +1,93 @@
+"""The backtest's twin and replay, on histories that are made here from an M/M/1 queue."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from apportion_models.backtest.history import History
+from apportion_models.backtest.verdict import Declined, compare, fitted
+from apportion_models.decider import timing_of
+from apportion_models.observation import App, Problem, Reading, Workload
+from apportion_models.sla import Curve
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.curve import SLACurveSpec
+from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
+from support.specs import APP, POOL
+
+SPEC = CapacityPoolSpec.model_validate(POOL)
+WINDOWS, CORE = 240, {"cpu": 1000}
+
+
+def history(name="web", pods=20, latency="250ms", slow=(), failing=(), gap=(), **spec):
+    """A pod serves 50 requests/s, and meets 250 ms up to 38."""
+    load = 300 + 150 * np.sin(np.arange(WINDOWS) / 5)
+    means = 1 / (50 - load / pods)
+    means[list(slow)] *= 10
+    readings = [
+        None if window in gap else Reading(rate, rate * 0.5 * (window in failing), mean, 3 * mean)
+        for window, (rate, mean) in enumerate(zip(load.tolist(), means.tolist(), strict=True))
+    ]
+    load[list(gap)] = np.nan
+    curve = Curve(
+        SLACurveSpec.model_validate({"percentile": 95, "objective": {"latency": latency, "penaltyPerHour": 20}})
+    )
+    workload = Workload(pods, pods, pods, 0, CORE, CORE, 30)
+    app = App(f"shop/{name}", name, ManagedAppSpec.model_validate(APP | spec), UNCAPPED, workload, curve)
+    counts = np.full(4 * WINDOWS, float(pods))
+    return History(app, timing_of(SPEC), 0, np.repeat(load, 4), counts, counts, 4, readings)
+
+
+def replayed(*histories, cores=100):
+    (comparison,) = compare(SPEC, {"cpu": 1000 * cores}, list(map(fitted, histories)), lambda _: None)
+    return comparison
+
+
+def test_spare_replicas_are_saved_and_that_is_marked_as_beyond_what_history_shows():
+    comparison = replayed(history())
+    actual, ours = comparison.totals(SPEC)
+    assert (actual.replica_hours, actual.minutes_over_slo) == (80, 0)
+    assert 4 * 300 / 38 < ours.replica_hours < 60
+    assert comparison.twin.latency_error < 0.01
+    assert comparison.beyond_history_share > 0.5
+
+
+@pytest.mark.parametrize("fault", ["slow", "failing"])
+def test_an_incident_that_load_does_not_explain_befalls_the_replay_too(fault):
+    comparison = replayed(history(**{fault: range(100, 103)}))
+    assert comparison.replayed.windows.late(comparison.twin.curve)[100:103].all()
+
+
+def test_a_gap_counts_for_neither_side():
+    actual, ours = replayed(history(gap=range(60, 120), minReplicas=20)).totals(SPEC)
+    assert actual.replica_hours == ours.replica_hours == 60
+
+
+def test_a_declined_app_keeps_its_share_of_the_pool():
+    other = history("other", pods=30)
+    other = replace(other, app=replace(other.app, problem=Problem("NoData", "")))
+    comparison = replayed(history(), other, cores=39)
+    assert comparison.replayed.replicas[20:].max() == 9
+    assert comparison.totals(SPEC)[1].minutes_over_slo > 30
+
+
+@pytest.mark.parametrize(
+    ("past", "reason"),
+    [
+        ({"latency": "40ms"}, "ObjectiveOutOfReach"),
+        ({"slow": range(0, WINDOWS, 10)}, "PoorFit"),
+        ({"gap": range(20, WINDOWS)}, "TooLittleHistory"),
+    ],
+)
+def test_what_cannot_be_believed_is_declined(past, reason):
+    assert isinstance(fit := fitted(history(**past)), Declined)
+    assert fit.problem.reason == reason
+
+
+def test_start_up_time_is_read_from_the_counts_and_pending_pods_are_not_paid_for():
+    replicas = np.repeat([2.0, 4, 2, 6, 2, 9] * 4, 40)
+    ready = np.minimum(np.minimum(replicas, np.roll(replicas, 5)), 6)
+    past = replace(history(), replicas=replicas, ready=ready)
+    assert past.startup_ticks == 6
+    assert past.startup_seconds == pytest.approx(5.5 * 15)
+    assert past.paid_pods.max() == 6
