@@ -22,6 +22,8 @@ from support.waiting import until
 pytestmark = pytest.mark.timeout(900)
 
 RATES = {"checkout": 22, "search": 30}
+# The HPAs' target is so low that they run this many.
+MOST = {"checkout": 7, "search": 2}
 # The controller manager's five-minute scale-down window stays as it is.
 HPA_FLAGS = {
     f"horizontal-pod-autoscaler-{name}": "2s"
@@ -41,6 +43,8 @@ def served_cpu(local):
     try:
         yield
     finally:
+        # An API that is registered but dead keeps namespaces from being deleted.
+        local.kubectl("delete", "apiservice/v1beta1.metrics.k8s.io")
         asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
 
@@ -84,9 +88,9 @@ def test_a_new_user_goes_from_hpas_to_active_and_back_and_ready_pods_never_drop(
     for name, rate in RATES.items():
         shop.workload(name, 1, web_container(["--workers=2", "--service-time=40ms"]), cpu="1")
         shop.traffic(name, f"--rate={rate}")
-        shop.kubectl("autoscale", f"deploy/{name}", "--min=1", "--max=3", "--cpu=10%")
+        shop.kubectl("autoscale", f"deploy/{name}", "--min=1", f"--max={MOST[name]}", "--cpu=4%")
     with served_cpu(shell.local), ready_counts(shell.local) as seen:
-        until(lambda: all(shop.ready(name) == 3 for name in RATES))
+        until(lambda: all(shop.ready(name) == MOST[name] for name in RATES))
         swaps = {"http://127.0.0.1:9090": shell.local.prometheus.url, "--since 7d": "--since 10m"}
 
         def backtested():
@@ -111,16 +115,16 @@ def test_a_new_user_goes_from_hpas_to_active_and_back_and_ready_pods_never_drop(
         shop.wait_for_reason("checkout", "Active")
         # The count that it found stays, though it wants fewer. And it is Apportion that scales now.
         shop.wait_for_reason("checkout", "ScaleDownBehavior", "Limited")
-        shop.patch("mapp/checkout", minReplicas=4, maxReplicas=5)
-        shop.until(lambda: shop.ready("checkout") >= 4)
+        shop.patch("mapp/checkout", minReplicas=8, maxReplicas=8)
+        shop.until(lambda: shop.ready("checkout") == 8)
         saved = shell.folder / "checkout-hpa.yaml"
-        saved.write_text(saved.read_text().replace("maxReplicas: 3", "maxReplicas: 5"))
+        saved.write_text(saved.read_text().replace("maxReplicas: 7", "maxReplicas: 8"))
 
         shell.run("README.md", "Hand an app over, and take it back", number=1)
         shop.wait_for_reason("checkout", "Shadow")
         shop.wait_for_reason("checkout", "ValidMetricFound", "ScalingActive", "hpa")
         shop.ticks(10, "shared")
-    assert all(counts == sorted(counts) and counts[-1] >= 3 for counts in seen.values()), seen
+    assert all(counts == sorted(counts) and counts[-1] >= MOST[name] for name, counts in seen.items()), seen
 
 
 @pytest.mark.parametrize(("number", "flags"), [(0, []), (1, ["--server-side"])], ids=["client-side", "server-side"])
