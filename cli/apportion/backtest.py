@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -84,7 +85,8 @@ def _backtest(inventory: Inventory, pool: PoolState, scope: Scope) -> PoolResult
 
     fits = [fitted(history) for history in _trimmed(histories)]
     say(f"Replaying pool {pool.name}.")
-    comparisons = compare(spec, pool.view.capacity, fits, _progress(len(fits[0].history.ready) if fits else 1))
+    with ProcessPoolExecutor(1) as helper:
+        comparisons = compare(spec, pool.view.capacity, fits, _progress(), helper)
     return PoolResult(pool, comparisons, [fit for fit in fits if isinstance(fit, Declined)], unread)
 
 
@@ -109,13 +111,13 @@ def _trimmed(histories: Sequence[History]) -> list[History]:
     return [history.since(first) for history in histories]
 
 
-def _progress(ticks: int) -> Callable[[int], None]:
+def _progress() -> Callable[[float], None]:
     due = time.monotonic() + PROGRESS_SECONDS
 
-    def tell(tick: int) -> None:
+    def tell(share: float) -> None:
         nonlocal due
         if time.monotonic() > due:
             due += PROGRESS_SECONDS
-            console(stderr=True).print(f"{tick / ticks:.0%} replayed.")
+            console(stderr=True).print(f"{share:.0%} replayed.")
 
     return tell

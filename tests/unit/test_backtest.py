@@ -1,10 +1,12 @@
 """The backtest's twin and replay, on histories that are made here from an M/M/1 queue."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from apportion_models.backtest import verdict
 from apportion_models.backtest.history import History
 from apportion_models.backtest.verdict import Declined, compare, fitted
 from apportion_models.decider import timing_of
@@ -39,7 +41,8 @@ def history(name="web", pods=20, latency="250ms", slow=(), failing=(), gap=(), *
 
 
 def replayed(*histories, cores=100):
-    (comparison,) = compare(SPEC, {"cpu": 1000 * cores}, list(map(fitted, histories)), lambda _: None)
+    with ThreadPoolExecutor(1) as helper:
+        (comparison,) = compare(SPEC, {"cpu": 1000 * cores}, list(map(fitted, histories)), lambda _: None, helper)
     return comparison
 
 
@@ -56,6 +59,16 @@ def test_spare_replicas_are_saved_and_that_is_marked_as_beyond_what_history_show
 def test_an_incident_that_load_does_not_explain_befalls_the_replay_too(fault):
     comparison = replayed(history(**{fault: range(100, 103)}))
     assert comparison.replayed.windows.late(comparison.twin.curve)[100:103].all()
+
+
+def test_a_replay_in_two_halves_comes_to_nearly_the_same(monkeypatch):
+    whole = replayed(history(failing=[200]))
+    monkeypatch.setattr(verdict, "LEAD_WINDOWS", 60)
+    halved = replayed(history(failing=[200]))
+    assert (halved.replayed.replicas[:600] == whole.replayed.replicas[:600]).all()
+    assert (halved.replayed.replicas != whole.replayed.replicas).any()
+    assert halved.totals(SPEC)[1].replica_hours == pytest.approx(whole.totals(SPEC)[1].replica_hours, rel=0.05)
+    assert halved.replayed.windows.failed_share[200] == pytest.approx(0.5)
 
 
 def test_a_gap_counts_for_neither_side():

@@ -25,16 +25,30 @@ class Replayed(NamedTuple):
     load_per_pod: Floats
     windows: Windows
 
+    def continued(self, later: "Replayed", window: int) -> "Replayed":
+        """With the later replay's results from this window on."""
+
+        def joined(own: Floats, other: Floats) -> Floats:
+            cut = window * len(own) // len(self.windows.failed_share)
+            return np.concatenate([own[:cut], other[cut:]])
+
+        windows = Windows(*map(joined, self.windows, later.windows))
+        return Replayed(joined(self.replicas, later.replicas), joined(self.load_per_pod, later.load_per_pod), windows)
+
 
 def replay(
     pool: CapacityPoolSpec,
     capacity: Resources,
     twins: Sequence[Twin],
     others: Sequence[History],
-    progress: Callable[[int], None],
+    ticks: range,
+    progress: Callable[[float], None] = lambda _: None,
 ) -> list[Replayed]:
-    """`twins` are in order of key. The `others` keep the replicas that they really had, out of the same pool."""
-    pool, world = pool.model_copy(update={"suspend": False}), _World(twins)
+    """`twins` are in order of key. The `others` keep the replicas that they really had, out of the same pool.
+
+    The results span the whole history, and mean something only within `ticks`.
+    """
+    pool, world = pool.model_copy(update={"suspend": False}), _World(twins, ticks.start)
     apps = [_active(twin.history.app) for twin in twins]
     counted = [bool(app.spec.metrics and counts_failures(app.spec.metrics)) for app in apps]
     startups = [twin.history.startup_seconds for twin in twins]
@@ -45,7 +59,7 @@ def replay(
             left[name] = np.maximum(left[name] - held * history.app.workload.size.get(name, 0), 0)
 
     decider = Decider(timing_of(pool))
-    for tick in range(len(world.load)):
+    for tick in ticks:
         seen = []
         for index, (replicas, ready, rate, newest, failed, mean, judged, pods) in enumerate(world.advance(tick)):
             app, count, reading = apps[index], int(replicas), None
@@ -63,7 +77,7 @@ def replay(
         decisions = decider.decide(pool, room, seen, tick * pool.interval_seconds).decisions
         world.scale(tick, [decision.granted for decision in decisions])
         if tick % _PROGRESS_TICKS == 0:
-            progress(tick)
+            progress((tick - ticks.start) / len(ticks))
     return [world.result(index, twin) for index, twin in enumerate(twins)]
 
 
@@ -76,7 +90,7 @@ def _active(app: App) -> App:
 class _World:
     """Arrays are [tick, app], in the time of the readings: a lag delays what the counts do, not the load."""
 
-    def __init__(self, twins: Sequence[Twin]) -> None:
+    def __init__(self, twins: Sequence[Twin], first_tick: int) -> None:
         histories = [twin.history for twin in twins]
         self._stride, self._seconds = histories[0].stride, histories[0].timing.interval_seconds
         self._pods = Pods(*np.array([twin.pods for twin in twins]).T)
@@ -94,7 +108,8 @@ class _World:
         self._reach = int((lags + startups).max()) + self._stride + 1
         ago = np.arange(self._reach)[::-1, None]
         self._outside = np.array([np.where((ago >= a) & (ago < a + startups + more), 0, np.inf) for a, more in spans])
-        first = [history.paid_pods[np.isfinite(history.paid_pods)][0] for history in histories]
+        ahead = [np.roll(history.paid_pods, -first_tick) for history in histories]
+        first = [pods[np.isfinite(pods)][0] for pods in ahead]
         self._counts = np.tile(np.maximum(first, 1), (len(load) + self._reach, 1))
         self._backlog = np.zeros(len(twins))
         self._outcomes = np.zeros((4, *load.shape))

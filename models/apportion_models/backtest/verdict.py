@@ -1,7 +1,9 @@
 """From histories to what happened and what would have."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from apportion_models.units import Resources, price_of
 
 # History vouches for loads up to this percentile of those that its pods were given.
 SEEN_PERCENTILE = 99.5
+# The second half starts this early, so that its models have learned the apps by the time that it counts.
+LEAD_WINDOWS = 720
 
 
 class Totals(NamedTuple):
@@ -70,8 +74,21 @@ def fitted(history: History) -> Twin | Declined:
 
 
 def compare(
-    pool: CapacityPoolSpec, capacity: Resources, fits: Sequence[Twin | Declined], progress: Callable[[int], None]
+    pool: CapacityPoolSpec,
+    capacity: Resources,
+    fits: Sequence[Twin | Declined],
+    progress: Callable[[float], None],
+    helper: Executor,
 ) -> list[Comparison]:
+    """A long history is replayed in two halves at once, the second by `helper`."""
     twins = sorted((fit for fit in fits if isinstance(fit, Twin)), key=lambda twin: twin.history.app.key)
-    others = [fit.history for fit in fits if isinstance(fit, Declined)]
-    return list(map(Comparison, twins, replay(pool, capacity, twins, others, progress))) if twins else []
+    if not twins:
+        return []
+    run = partial(replay, pool, capacity, twins, [fit.history for fit in fits if isinstance(fit, Declined)])
+    windows, stride = len(twins[0].history.readings), twins[0].history.stride
+    if windows < 4 * LEAD_WINDOWS:
+        return list(map(Comparison, twins, run(range(windows * stride), progress)))
+    cut = (windows + LEAD_WINDOWS) // 2
+    second = helper.submit(run, range((cut - LEAD_WINDOWS) * stride, windows * stride))
+    halves = zip(twins, run(range(cut * stride), progress), second.result(), strict=True)
+    return [Comparison(twin, first.continued(later, cut)) for twin, first, later in halves]
