@@ -12,7 +12,7 @@ from apportion_controller.kube import Json
 from apportion_models.backtest.fitting import Twin
 from apportion_models.backtest.verdict import Comparison, Declined, Totals
 from apportion_models.observation import Problem
-from apportion_models.units import format_amount, timestamp
+from apportion_models.units import format_resources, timestamp
 
 # With more of the replay than this beyond the loads in its history, an app's figures are marked.
 EXTRAPOLATED_SHARE = 0.1
@@ -43,7 +43,7 @@ def _pool(result: PoolResult) -> Json:
         apps.append(_app(comparison.twin.history.app.key, comparison.twin, None) | _sides(actual, replayed) | beyond)
     return {
         "name": pool.name,
-        "capacity": None if pool.assumed else {name: format_amount(name, n) for name, n in pool.view.capacity.items()},
+        "capacity": None if pool.assumed else format_resources(pool.view.capacity),
         "apps": sorted(apps, key=lambda app: (app["namespace"], app["name"])),
         **(_sides(*(Totals(*side) for side in np.sum(totals, axis=0).tolist())) if totals else _NOT_REPLAYED),
     }

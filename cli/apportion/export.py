@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 from apportion_controller.store.log import Store
 from apportion_models.routing.records import JobRecord
 from apportion_models.transitions import Transition
-from apportion_models.units import format_amount, precise_timestamp
+from apportion_models.units import format_resources, precise_timestamp
 
 COLUMNS = {field.name: to_camel(field.name) for field in fields(Transition)}
 JOB_COLUMNS = {field.name: to_camel(field.name) for field in fields(JobRecord)} | {"job_class": "class"}
@@ -69,7 +69,7 @@ def _record(transition: Transition) -> dict[str, Any]:
 def _job_record(job: JobRecord) -> dict[str, Any]:
     record = {key: getattr(job, name) for name, key in JOB_COLUMNS.items()}
     record |= {key: _time(record[key]) for key in ("time", "created", "ended")}
-    record["requests"] = {name: format_amount(name, amount) for name, amount in job.requests.items()}
+    record["requests"] = format_resources(job.requests)
     record["candidates"] = [
         {
             "site": c.site,

@@ -12,13 +12,12 @@ import numpy as np
 from apportion_controller.metrics import interpret
 from apportion_controller.metrics.client import PrometheusClient, Sample
 from apportion_controller.metrics.promql import POD_LABEL, quoted
-from apportion_controller.metrics.source import Source, source_of
+from apportion_controller.metrics.source import Source, pods_matcher, source_of
 from apportion_models.arrays import Floats
 from apportion_models.backtest.history import History
 from apportion_models.decider import timing_of
 from apportion_models.errors import InputError
 from apportion_models.observation import App, Problem, Reading
-from apportion_models.presets import pod_name_tail
 from apportion_models.specs.pool import CapacityPoolSpec
 
 # Far below Prometheus' limit of 11,000 points: it visits every pod of a page at every step, however short the pod
@@ -102,7 +101,7 @@ class Past:
             return replicas, state("status_replicas_ready")
         pods = np.full(grid.steps, np.nan)
         if source and source.family:
-            own_pods = f"{POD_LABEL}=~{quoted(ref.name.replace('.', '[.]') + pod_name_tail(ref.kind))}"
+            own_pods = pods_matcher(ref)
             series = source.family.series("count", [*source.family.matchers([source.labels]), own_pods])
             pods = self._numbers(f"count(count by ({POD_LABEL}) ({series}))", grid)
         return pods, pods

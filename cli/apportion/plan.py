@@ -14,7 +14,7 @@ from apportion_models.decision import FIXED_LIMITS
 from apportion_models.errors import InputError
 from apportion_models.observation import App
 from apportion_models.planning import Bid, Market
-from apportion_models.units import Resources, format_amount, parse_resources, price_of
+from apportion_models.units import Resources, format_resources, parse_resources, price_of
 
 STEPS = (-2, -1, 0, 1, 2, 3)
 DEFAULT_STEP_SHARE = 0.1
@@ -69,7 +69,7 @@ def _plan(pool: PoolState, bodies: Mapping[str, Json], jobs: Resources, node: Re
     step = {name: node.get(name, 0) if node else _round_step(name, amount) for name, amount in capacity.items()}
     plan: Json = {
         "name": pool.name,
-        "step": _quantities(step),
+        "step": format_resources(step),
         "stepPricePerHour": round(price_of(step, pool.spec.price_per_hour), 6),
         "held": [bid.key for bid, has_curve in bids if not has_curve],
         "options": [],
@@ -91,7 +91,7 @@ def _plan(pool: PoolState, bodies: Mapping[str, Json], jobs: Resources, node: Re
             plan["options"].append(
                 {
                     "steps": steps,
-                    "capacity": _quantities({name: capacity[name] + steps * step[name] for name in capacity}),
+                    "capacity": format_resources({name: capacity[name] + steps * step[name] for name in capacity}),
                     "valuePerHour": round(sum(app["valuePerHour"] for app in apps), 6),
                     "overcommitted": outcome.overcommitted,
                     "apps": sorted(apps, key=lambda app: -abs(app["valuePerHour"])),
@@ -107,10 +107,6 @@ def _round_step(resource: str, capacity: int) -> int:
     tenth = max(capacity * DEFAULT_STEP_SHARE, 1)
     unit = 2 ** max(int(math.log2(tenth)) - 2, 0) if resource == "memory" else 10 ** int(math.log10(tenth))
     return int(round(tenth / unit) * unit)
-
-
-def _quantities(resources: Resources) -> dict[str, str]:
-    return {name: format_amount(name, amount) for name, amount in resources.items()}
 
 
 def _listed(quantities: Mapping[str, str]) -> str:

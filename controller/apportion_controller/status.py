@@ -19,7 +19,7 @@ from apportion_models.specs.status import (
     Readings,
     ScaleChange,
 )
-from apportion_models.units import Resources, format_amount, timestamp
+from apportion_models.units import format_resources, timestamp
 
 CURVE_POINTS = 16
 # These will not pass until someone changes a resource, so `kubectl wait` and Flux should stop waiting.
@@ -174,17 +174,13 @@ def pool_status(
         conditions.append(condition("Overcommitted", True, Problem("FloorsExceedCapacity", message)))
     if store_failure:
         conditions.append(condition("Logging", False, store_failure))
-    capacity, allocated = _quantities(outcome.capacity), _quantities(outcome.allocated)
+    capacity, allocated = format_resources(outcome.capacity), format_resources(outcome.allocated)
     return CapacityPoolStatus(
         conditions=conditions + ([routing] if routing else []),
         capacity=capacity,
         allocated=allocated,
-        wanted=_quantities(outcome.wanted),
-        held_by_jobs=_quantities(outcome.held_by_jobs) if any(outcome.held_by_jobs.values()) else None,
+        wanted=format_resources(outcome.wanted),
+        held_by_jobs=format_resources(outcome.held_by_jobs) if any(outcome.held_by_jobs.values()) else None,
         apps=apps,
         summary=", ".join(f"{name} {allocated[name]}/{capacity[name]}" for name in capacity),
     )
-
-
-def _quantities(resources: Resources) -> dict[str, str]:
-    return {name: format_amount(name, amount) for name, amount in resources.items()}

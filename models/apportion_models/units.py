@@ -80,6 +80,10 @@ def format_amount(resource: str, amount: int) -> str:
     return str(amount)
 
 
+def format_resources(resources: Resources) -> dict[str, str]:
+    return {name: format_amount(name, amount) for name, amount in resources.items()}
+
+
 def price_of(size: Resources, prices_per_hour: Mapping[str, float]) -> float:
     """The hourly price of `size`, at prices per core, per GiB and per device."""
     return sum(

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from apportion_controller.metrics.client import PrometheusClient
-from apportion_controller.metrics.promql import POD_LABEL, WORKLOAD_LABEL, quoted
-from apportion_controller.metrics.source import Source, source_of
+from apportion_controller.metrics.promql import WORKLOAD_LABEL
+from apportion_controller.metrics.source import Source, pods_matcher, source_of
 from apportion_models.observation import App, Problem
-from apportion_models.presets import PRESETS, pod_name_tail
+from apportion_models.presets import PRESETS
 from apportion_models.specs.app import Metrics
 from apportion_models.specs.pool import PrometheusSpec
 
@@ -76,7 +76,7 @@ class Search:
 
     def _own_histogram(self) -> str | None:
         ref = self.app.spec.scale_target_ref
-        pods = f"{POD_LABEL}=~{quoted(ref.name.replace('.', '[.]') + pod_name_tail(ref.kind))}"
+        pods = pods_matcher(ref)
         found = self._series(f'{{__name__=~".+_bucket", le="+Inf", {pods}}}')
         namespace_label = _label_with(found, self.app.namespace, self.prometheus.namespace_label)
         found = [labels for labels in found if labels.get(namespace_label or "") == self.app.namespace]

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from apportion_controller.metrics.promql import POD_LABEL, WORKLOAD_LABEL, Family
+from apportion_controller.metrics.promql import POD_LABEL, WORKLOAD_LABEL, Family, quoted
 from apportion_models.observation import App
 from apportion_models.presets import PRESETS, expanded, failure_counter, pod_name_tail
-from apportion_models.specs.app import Metrics
+from apportion_models.specs.app import Metrics, ScaleTargetRef
 from apportion_models.specs.pool import PrometheusSpec
 
 # A user's query that is only a selector, as of a recording rule, still shows how old its sample is.
@@ -48,6 +48,10 @@ def source_of(app: App, metrics: Metrics, prometheus: PrometheusSpec) -> Source:
         family = Family(full.histogram, tuple(labels), by, regex, full.native, always, failure_counter(full), named_by)
     queries = family.queries([labels], prometheus.window_seconds) if family else {}
     return Source(full, family, labels, namespace_label, list(own), queries | own)
+
+
+def pods_matcher(target: ScaleTargetRef) -> str:
+    return f"{POD_LABEL}=~{quoted(target.name.replace('.', '[.]') + pod_name_tail(target.kind))}"
 
 
 def _own_queries(app: App, metrics: Metrics) -> dict[str, str]:
