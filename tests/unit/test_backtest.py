@@ -1,6 +1,8 @@
 """The backtest's twin and replay, on histories that are made here from an M/M/1 queue."""
 
-from concurrent.futures import ThreadPoolExecutor
+import os
+import pickle
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -40,8 +42,8 @@ def history(name="web", pods=20, latency="250ms", slow=(), failing=(), gap=(), *
     return History(app, timing_of(SPEC), 0, np.repeat(load, 4), counts, counts, 4, readings)
 
 
-def replayed(*histories, cores=100):
-    with ThreadPoolExecutor(1) as helper:
+def replayed(*histories, cores=100, helper=None):
+    with helper or ThreadPoolExecutor(1) as helper:
         (comparison,) = compare(SPEC, {"cpu": 1000 * cores}, list(map(fitted, histories)), lambda _: None, helper)
     return comparison
 
@@ -69,6 +71,26 @@ def test_a_replay_in_two_halves_comes_to_nearly_the_same(monkeypatch):
     assert (halved.replayed.replicas != whole.replayed.replicas).any()
     assert halved.totals(SPEC)[1].replica_hours == pytest.approx(whole.totals(SPEC)[1].replica_hours, rel=0.05)
     assert halved.replayed.windows.failed_share[200] == pytest.approx(0.5)
+
+
+def test_the_helpers_work_does_not_change_while_it_is_on_its_way(monkeypatch):
+    """A process pool pickles the work in a thread of its own, at some time after `submit`."""
+
+    class Watchful(ThreadPoolExecutor):
+        def submit(self, *work):
+            self.work, self.submitted = work, pickle.dumps(work)
+            return super().submit(*pickle.loads(self.submitted))
+
+    monkeypatch.setattr(verdict, "LEAD_WINDOWS", 60)
+    replayed(history(), helper=(helper := Watchful(1)))
+    assert pickle.dumps(helper.work) == helper.submitted
+
+
+def test_a_helper_that_dies_leaves_its_half_to_be_replayed_without_it(monkeypatch):
+    monkeypatch.setattr(verdict, "LEAD_WINDOWS", 60)
+    alone = replayed(history(), helper=ProcessPoolExecutor(1, initializer=os._exit, initargs=(9,)))
+    helped = replayed(history(), helper=ProcessPoolExecutor(1))
+    assert (alone.replayed.replicas == helped.replayed.replicas).all()
 
 
 def test_a_gap_counts_for_neither_side():

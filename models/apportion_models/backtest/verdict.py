@@ -1,7 +1,8 @@
 """From histories to what happened and what would have."""
 
+import pickle
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import BrokenExecutor, Executor
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -89,6 +90,18 @@ def compare(
     if windows < 4 * LEAD_WINDOWS:
         return list(map(Comparison, twins, run(range(windows * stride), progress)))
     cut = (windows + LEAD_WINDOWS) // 2
-    second = helper.submit(run, range((cut - LEAD_WINDOWS) * stride, windows * stride))
-    halves = zip(twins, run(range(cut * stride), progress), second.result(), strict=True)
-    return [Comparison(twin, first.continued(later, cut)) for twin, first, later in halves]
+    second_half = partial(run, range((cut - LEAD_WINDOWS) * stride, windows * stride))
+    # Pickled here: a process pool would do it in another thread, while the first half fills the twins' caches.
+    promised = helper.submit(_run_pickled, pickle.dumps(second_half))
+    firsts = run(range(cut * stride), progress)
+    try:
+        seconds = promised.result()
+    except BrokenExecutor:  # Killed, most likely for its memory.
+        seconds = second_half()
+    halves = zip(twins, firsts, seconds, strict=True)
+    return [Comparison(twin, first.continued(second, cut)) for twin, first, second in halves]
+
+
+def _run_pickled(work: bytes) -> list[Replayed]:
+    run: Callable[[], list[Replayed]] = pickle.loads(work)
+    return run()
