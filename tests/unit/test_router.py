@@ -99,6 +99,14 @@ def test_a_short_job_stays_with_its_data_and_a_long_one_leaves():
     assert [router.route(job, np.ones(2, bool), HAND_POLICY, 1).row for job in jobs] == [0, 1]
 
 
+@pytest.mark.parametrize(("seconds", "row"), [((200, 200), 1), ((20, 2000), 0), ((0, *[2000] * 9), 1)])
+def test_a_class_with_many_short_runs_stays_with_its_data_but_one_odd_run_does_not_hold_it(seconds, row):
+    router = router_of(Site("home", {}, 8, 30), Site("away", {}, 8, 30), cpu=[1.2, 0.1])
+    for run in seconds:
+        router.note_run_time("mixed", run)
+    assert router.route(Job("", "mixed", "home", CORE), np.ones(2, bool), HAND_POLICY, 1).row == row
+
+
 def test_the_log_keeps_the_origin_among_many_candidates():
     router = router_of(*(Site(f"s{n}", slots=8) for n in range(20)), cpu=np.linspace(0, 2, 20))
     job = Job("", None, "s19", CORE)

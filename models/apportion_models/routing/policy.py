@@ -15,7 +15,8 @@ from apportion_models.units import Resources
 # A score is a weighted sum of the index and these inputs.
 SCORED_INPUTS = [RUNNING, UNSEEN, OWN_SHARE, TRANSFER, AWAY]
 # The weight on running Jobs charges for the harm done to them, which the Job's own run time does not show.
-LEARNED_SCORE_WEIGHTS = np.array([1, 0.6, 0, 0, 1, 0.05])
+LEARNED_SCORE_WEIGHTS = np.array([1, 0.6, 0, 0, 1, 0.1])
+# Its margin for staying is smaller, since only a Job that moves shows how fast another site is.
 HAND_SCORE_WEIGHTS = np.array([1, 0.2, 0, 0.5, 1, 0.05])
 
 

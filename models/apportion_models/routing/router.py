@@ -1,6 +1,5 @@
 """Choose a site for one Job. The operator and the simulator both go through here."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from apportion_models.routing import inputs as column
 from apportion_models.routing.filters import FilterBank
 from apportion_models.routing.ledger import Ledger
 from apportion_models.routing.policy import RoutingPolicy, score_terms
+from apportion_models.routing.run_times import RunTimes
 from apportion_models.units import Resources, price_of
 
 # What a Job that requests nothing is taken to use.
@@ -72,7 +72,7 @@ class Router:
         self.sites: list[Site] = []
         self.rows: dict[str, int] = {}
         self.filters, self.ledger = FilterBank(0, window_seconds), Ledger(window_seconds)
-        self._log_seconds: dict[str | None, float] = {}
+        self._run_times: dict[str | None, RunTimes] = {}
         self._by_size: dict[tuple[tuple[str, int], ...], Floats] = {}
         self._transfer_seconds = np.zeros(0)
 
@@ -96,11 +96,10 @@ class Router:
         self.ledger.add(job.uid, site, share, time + self.transfer_seconds(job, site))
 
     def note_run_time(self, job_class: str | None, seconds: float) -> None:
-        """Of a Job that succeeded. It says how much a transfer matters to the next of its class."""
-        sample = math.log(max(seconds, 0.1))
-        self._log_seconds[job_class] = 0.8 * self._log_seconds.pop(job_class, sample) + 0.2 * sample
-        if len(self._log_seconds) > MAX_REMEMBERED_CLASSES:
-            del self._log_seconds[next(iter(self._log_seconds))]
+        """Of a Job that succeeded."""
+        self._run_times[job_class] = self._run_times.pop(job_class, RunTimes()).with_run(seconds)
+        if len(self._run_times) > MAX_REMEMBERED_CLASSES:
+            del self._run_times[next(iter(self._run_times))]
 
     def route(self, job: Job, fits: Flags, policy: RoutingPolicy, now: float) -> Placement:
         """At least one site must fit. Call `note_routed` before the next Job is scored."""
@@ -140,8 +139,8 @@ class Router:
     def _typical_seconds(self, job: Job, policy: RoutingPolicy) -> float:
         if known := policy.classes.get(job.job_class or ""):
             return known.typical_seconds
-        if job.job_class in self._log_seconds:
-            return math.exp(self._log_seconds[job.job_class])
+        if job.job_class in self._run_times:
+            return self._run_times[job.job_class].typical_seconds
         return UNKNOWN_RUN_WINDOWS * self.window_seconds
 
     def _for_size(self, size: Resources) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 
 from apportion_models.routing.index import Index
 from apportion_models.routing.policy import LEARNED_SCORE_WEIGHTS, JobClass, RoutingPolicy
+from apportion_models.routing.run_times import RunTimes
 from apportion_models.training.routing.constrained import fit_constrained
 from apportion_models.training.routing.policy_learners import PolicyLearner
 from apportion_models.training.routing.runs import Runs
@@ -24,7 +25,10 @@ def train_router(name: str, runs: Runs, learner: str = "Constrained", seed: int 
             weights = PolicyLearner(runs, index, profiles).sign_based()
         elif learner == "SModel":
             weights = PolicyLearner(runs, index, profiles).s_model()
-    typical_seconds = np.exp(runs.class_means(runs.log_seconds)).tolist()
+    times = [RunTimes()] * len(runs.class_names)
+    for row, seconds in zip(runs.classes.tolist(), np.exp(runs.log_seconds).tolist(), strict=True):
+        times[row] = times[row].with_run(seconds)
+    typical_seconds = [own.typical_seconds for own in times]
     return RoutingPolicy(
         name,
         index,
