@@ -108,6 +108,7 @@ class Scalable:
     template: Pod
     writer: str
     refusal: str | None
+    knative_revision: str | None
 
     @classmethod
     def parse(cls, body: Json) -> Self:
@@ -118,7 +119,13 @@ class Scalable:
         refusal = next((c.get("message", "") for c in conditions if c.get("reason") == "FailedCreate"), None)
         # Each attempt names another pod, and a message that changes is written.
         refusal = refusal and re.sub(r'^pods "[^"]*" is ', "", refusal)[:MAX_REFUSAL_CHARACTERS]
-        return cls(body["spec"].get("replicas", 0), template, replicas_writer(body), refusal)
+        return cls(body["spec"].get("replicas", 0), template, replicas_writer(body), refusal, _knative_revision(body))
+
+
+def _knative_revision(body: Json) -> str | None:
+    """A Revision cannot be Ready without an autoscaler, and the usual one has no HPA to be known by."""
+    owners = body["metadata"].get("ownerReferences") or ()
+    return next((owner["name"] for owner in owners if owner["apiVersion"].startswith("serving.knative.dev/")), None)
 
 
 def replicas_writer(body: Json) -> str:

@@ -127,7 +127,9 @@ class Observer:
             problem = Problem("ScaledToZero", f"{ref} was scaled to 0 by someone else. Scale it to 1 to resume.")
         paused, pinned, misspelled = _overrides(resource.annotations)
         rival = None
-        if title := index.autoscalers.get((namespace, name)):
+        if revision := target.knative_revision:
+            rival = Problem("RivalAutoscaler", f"Knative scales {ref}, for Revision {revision}. Use Shadow mode.")
+        elif title := index.autoscalers.get((namespace, name)):
             rival = Problem("RivalAutoscaler", f"{title} scales {ref}. Delete it to let Apportion take over.")
         workload = _workload(target, pods, spec.metrics, last)
         if last and last.app.spec is spec:

@@ -21,6 +21,7 @@ class Target:
     template: Pod | None
     writer: str
     refusal: str | None = None
+    knative_revision: str | None = None
     selector: LabelSelector | None = None
     """For kinds that are not watched, whose pods cannot be found by their owner."""
 
@@ -33,8 +34,9 @@ class Targets:
     def read(self, namespace: str, ref: ScaleTargetRef) -> Target | Problem:
         missing = Problem("TargetNotFound", f"{ref} ({ref.api_version}) does not exist in namespace {namespace}.")
         if table := self._cache.workloads.get((ref.api_version, ref.kind)):
-            found = table.get(namespace, ref.name)
-            return Target(found.replicas, found.template, found.writer, found.refusal) if found else missing
+            if (found := table.get(namespace, ref.name)) is None:
+                return missing
+            return Target(found.replicas, found.template, found.writer, found.refusal, found.knative_revision)
         try:
             scale = self._kube.get(self._scale_path(namespace, ref))
             selector = parse_selector(scale.get("status", {}).get("selector", ""))

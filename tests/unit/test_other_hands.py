@@ -42,6 +42,16 @@ def test_a_pin_acts_within_a_tick_without_data_and_outlasts_a_restart(cluster):
     assert cluster.replicas("web") > 4
 
 
+@pytest.mark.parametrize(("group", "replicas"), [("serving.knative.dev", 2), ("example.com", 8)])
+def test_a_workload_that_knative_scales_is_left_to_it(cluster, group, replicas):
+    cluster.add_app("web", 2, HIGH)
+    owner = {"apiVersion": f"{group}/v1", "kind": "Revision", "name": "web-00001", "controller": True}
+    cluster.edit("deployments", "shop", "web", {"metadata": {"ownerReferences": [owner]}})
+    cluster.run(15)
+    assert cluster.replicas("web") == replicas
+    assert ("Revision web-00001" in cluster.condition("web", "Ready")["message"]) == (replicas == 2)
+
+
 def test_pinned_pods_count_against_the_pool_and_the_tenants_cap(cluster):
     cluster.add_app("low", 1, LOW, maxReplicas=2)
     cluster.add_app("high", 1, HIGH)
