@@ -1,6 +1,9 @@
 """`apportion backtest`: what Apportion would have done with the traffic that Prometheus remembers."""
 
 import gc
+import multiprocessing
+import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -85,9 +88,20 @@ def _backtest(inventory: Inventory, pool: PoolState, scope: Scope) -> PoolResult
 
     fits = [fitted(history) for history in _trimmed(histories)]
     say(f"Replaying pool {pool.name}.")
-    with ProcessPoolExecutor(1) as helper:
+    with ProcessPoolExecutor(1, initializer=end_with_parent) as helper:
         comparisons = compare(spec, pool.view.capacity, fits, _progress(), helper)
     return PoolResult(pool, comparisons, [fit for fit in fits if isinstance(fit, Declined)], unread)
+
+
+def end_with_parent() -> None:
+    """Else the helper of a command that was killed would wait for more work for ever."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def _lack(history: History) -> Problem | None:

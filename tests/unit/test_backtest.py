@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -91,6 +93,15 @@ def test_a_helper_that_dies_leaves_its_half_to_be_replayed_without_it(monkeypatc
     alone = replayed(history(), helper=ProcessPoolExecutor(1, initializer=os._exit, initargs=(9,)))
     helped = replayed(history(), helper=ProcessPoolExecutor(1))
     assert (alone.replayed.replicas == helped.replayed.replicas).all()
+
+
+def test_the_helper_ends_when_the_command_is_killed():
+    script = (
+        "import os; from apportion.backtest import ProcessPoolExecutor, end_with_parent;"
+        "helper = ProcessPoolExecutor(1, initializer=end_with_parent); helper.submit(int).result(); os._exit(9)"
+    )
+    # The output's pipe stays open for as long as the helper lives.
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120).returncode == 9
 
 
 def test_a_gap_counts_for_neither_side():
