@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from apportion.declared import Declared
+from apportion.resources import items_of
 from apportion_controller.cache import Cache, Table, api_path
-from apportion_controller.kube import ApiError, Json, Kube, own_namespace, unreadable
+from apportion_controller.kube import ApiError, Json, Kube, own_namespace
 from apportion_controller.metrics.client import PrometheusClient
 from apportion_controller.metrics.credentials import Credentials
 from apportion_controller.metrics.link import PrometheusLink
@@ -43,6 +44,7 @@ class Inventory:
         self.kube, self._cache, self._url = kube, Cache(), url
         self.targets = Targets(kube, self._cache)
         self._assumed_pool = _assumed_pool(url) if url else None
+        self._observed: dict[str, PoolState | Problem] = {}
         cache = self._cache
         for table in (cache.pools, cache.curves, cache.apps):
             self._load(table, "" if table is cache.pools else namespace or "", optional=bool(manifests or url))
@@ -66,13 +68,8 @@ class Inventory:
                 self._load(extra, own, optional=True)
 
     def _load(self, table: Table[Any], namespace: str, *, optional: bool = False) -> None:
-        try:
-            for page in self.kube.pages(table.path(namespace)):
-                for body in page["items"]:
-                    table.observe(body)
-        except ApiError as error:
-            if not (optional and error.status in (403, 404)):
-                raise unreadable(table.plural, error) from error
+        for body in items_of(self.kube, table.api_version, table.plural, namespace, optional):
+            table.observe(body)
 
     def _lay_over(self, found: Declared, namespace: str | None) -> None:
         tables: dict[str, Table[Any]] = {
@@ -97,7 +94,9 @@ class Inventory:
         if only is not None and only not in names:
             raise InputError(f"No ManagedApp names the pool {only}. They name: {', '.join(names)}.")
         for name in [only] if only else names:
-            yield name, self._pool(name)
+            if name not in self._observed:
+                self._observed[name] = self._pool(name)
+            yield name, self._observed[name]
 
     def _pool(self, name: str) -> PoolState | Problem:
         pool = known = self._cache.pools.get("", name)

@@ -28,6 +28,9 @@ def show_plan(kubeconfig: Path | None, only: str | None, node: str | None, as_js
         if isinstance(pool, PoolState):
             jobs = parse_resources(find_pool(kube, name).get("status", {}).get("heldByJobs") or {})
             plans.append(_plan(pool, bodies, jobs, step))
+        elif only:
+            find_pool(kube, name)
+            raise InputError(pool.message)
     if not any(plan["options"] for plan in plans):
         raise InputError("No app has a value curve yet. `apportion status` shows what each is waiting for.")
     if as_json:

@@ -28,8 +28,12 @@ def list_resources(kube: Kube, plural: str, namespace: str | None = None, *, opt
 
 
 def _items(kube: Kube, plural: str, namespace: str | None, optional: bool = False) -> Iterator[Json]:
+    return items_of(kube, "batch/v1" if plural == "jobs" else API_VERSION, plural, namespace or "", optional)
+
+
+def items_of(kube: Kube, api_version: str, plural: str, namespace: str, optional: bool) -> Iterator[Json]:
     try:
-        for page in kube.pages(api_path("batch/v1" if plural == "jobs" else API_VERSION, plural, namespace or "")):
+        for page in kube.pages(api_path(api_version, plural, namespace)):
             yield from page["items"]
     except ApiError as error:
         if not (optional and error.status in (403, 404)):

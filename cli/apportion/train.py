@@ -24,6 +24,7 @@ from apportion.train_history import Origin, past_transitions
 from apportion.train_routers import RoutingOptions, train_routers
 from apportion_controller.kube import Json, Kube
 from apportion_controller.lease import pool_selector
+from apportion_controller.metrics.interpret import Unusable
 from apportion_controller.objects import Custom
 from apportion_controller.registry import Registry
 from apportion_controller.store.log import Store
@@ -85,7 +86,7 @@ def run_training(
         for name, members in sorted(subjects.items()):
             pool = pools[name]
             assert pool is not None
-            logs = _logs(kube, read, members, list_models(kube, selection.namespace))
+            logs = _logs(kube, read, members, list_models(kube, selection.namespace), outcomes.append)
             results = train_pool(logs, options, lambda step: errors.print(f"{step}."))
             outcomes += _stored(None if dry_run else kube, selection.namespace, results, pool.promotion == "Automatic")
         whole_pools = not (selection.namespace or selection.app)
@@ -160,9 +161,15 @@ def _stored_transitions(store: Store, subject: Subject) -> Iterable[Transition]:
     return store.read(namespace=namespace, app=name)
 
 
-def _logs(kube: Kube, read: Reader, subjects: list[Subject], models: ModelsByApp) -> Iterator[AppLog]:
+def _logs(
+    kube: Kube, read: Reader, subjects: list[Subject], models: ModelsByApp, skip: Callable[[Json], None]
+) -> Iterator[AppLog]:
     for subject in subjects:
-        log = read_log(subject, read(subject))
+        try:
+            log = read_log(subject, read(subject))
+        except Unusable as error:
+            skip(_outcome(subject.key, "Skipped", error.problem.message))
+            continue
         yield replace(log, subject=replace(subject, incumbent=_incumbent(kube, models[subject.key], log)))
 
 

@@ -115,6 +115,25 @@ def test_a_model_is_trained_on_history_with_no_store(api, week):
         api.kubectl("delete", "capacitypool", "week")
 
 
+def test_an_app_whose_history_cannot_be_read_is_skipped_with_its_cause(api, week):
+    pool, curve, app = week["documents"][1:4]
+    queries = {"requestsPerSecond": "rate(", "meanLatency": "b", "percentileLatency": "c"}
+    changes = {
+        "web": {"metrics": {"queries": queries}},
+        "lost": {"scaleTargetRef": {"kind": "Deployment", "name": "x"}},
+    }
+    apps = [app | {"metadata": {"name": n, "namespace": "week"}, "spec": app["spec"] | c} for n, c in changes.items()]
+    api.apply([pool, curve, *apps])
+    try:
+        options = ["--from-prometheus=1h", "--namespace=week", "--skips-ok", "--json"]
+        lost, web = json.loads(apportion("train", *week["options"], *options).stdout)["apps"]
+        assert "does not exist" in lost["message"]
+        assert "The query: rate(" in web["message"]
+    finally:
+        api.kubectl("delete", "managedapps", "-n", "week", "--all")
+        api.kubectl("delete", "capacitypool", "week")
+
+
 def read(url, end, steps, metrics):
     pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": url}})
     app = member("web", metrics).app
