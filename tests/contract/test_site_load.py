@@ -1,6 +1,5 @@
 """The default load queries on a real Prometheus, which scrapes nodes that report as node-exporter does."""
 
-import json
 import math
 import re
 import time
@@ -13,33 +12,10 @@ from apportion_loadgen.jobs.recording import record
 from apportion_models.errors import InputError
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import PlacementSiteSpec
+from support.nodes import node_page
 from support.scraped import scraped
 from support.specs import POOL, SITE
 from support.waiting import until
-
-STARTED = time.time()
-
-
-def node_page(labels, load, link_speed, now):
-    seconds = now - STARTED
-
-    def line(name, value, **own):
-        pairs = ",".join(f"{key}={json.dumps(text)}" for key, text in (labels | own).items())
-        return f"{name}{{{pairs}}} {value} {round(now * 1000)}\n"
-
-    lines = [
-        line("node_cpu_seconds_total", seconds / 2, cpu=str(n), mode=m) for n in range(4) for m in ("idle", "user")
-    ]
-    lines += [line("node_load1", 4 * load)] if load else []
-    lines += [line("node_memory_MemTotal_bytes", 1000), line("node_memory_MemAvailable_bytes", 750)]
-    lines += [
-        line("node_disk_io_time_seconds_total", busy * seconds, device=d) for d, busy in (("sda", 0.1), ("sdb", 0.3))
-    ]
-    for device, rate in (("eth0", 6.25e7), ("lo", 1e12), ("veth12", 1e12)):
-        lines += [
-            line(f"node_network_{way}_bytes_total", rate * seconds, device=device) for way in ("receive", "transmit")
-        ]
-    return "".join([*lines, line("node_network_speed_bytes", link_speed, device="eth0")])
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import threading
+import time
 from contextlib import AsyncExitStack, contextmanager
 
 import pytest
@@ -15,6 +16,8 @@ from apportion_loadgen.workloads import batch_container, web_container, workload
 from live_race.cpu_metrics import cpu_metrics
 from support.cluster import ROOT, SYSTEM, Local
 from support.manual import BLOCKS, PAGES, Shell, blocks_of
+from support.nodes import node_page
+from support.scraped import scraped
 from support.specs import APP, SITE, batch, resource
 from support.team import Team
 from support.waiting import until
@@ -201,7 +204,7 @@ def test_a_standby_and_routing(shell, shop, postgresql):
     assert shop.cluster.get("capacitypool/shared")["spec"]["pinnedRoutingModel"] == "hand-index"
 
 
-def test_the_load_generator(shell, shop):
+def test_the_load_generator(shell, shop, tmp_path):
     (port,) = free_ports(1)
     (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("simulation.md", "sh") and key[1] != "Simulating")
     ready = f"trap 'kill $!' EXIT; until (: < /dev/tcp/127.0.0.1/{port}) 2> /dev/null; do sleep 0.1; done"
@@ -213,12 +216,13 @@ def test_the_load_generator(shell, shop):
     }
     assert shell.run("simulation.md", heading, swaps).stdout.count("p95") == 2
 
-    # The local nodes have no node-exporter to record, which tests/contract/test_site_load.py makes up for.
-    submit, record, replay = shell.text("simulation.md", heading, "sh", {"10m": "6s", "8Gi": "4Mi"}, 1).splitlines()
+    swaps = {"10m": "6s", "24h": "3s --step 1s", "8Gi": "4Mi"}
+    submit, record, replay = shell.text("simulation.md", heading, "sh", swaps, 1).splitlines()
     shell.script(submit)
     assert shop.cluster.get("-n", "default", "jobs")["items"]
-    assert "spot" in shell.script(record.replace("$URL", "$PROMETHEUS"), code=2).stderr
-    (shell.folder / "load.csv").write_text("time,site,cpu\n0,spot,5\n1,spot,5\n2,spot,5\n")
+    with scraped(lambda: node_page({"node": "spot-1"}, 0.05, 2.5e8, time.time()), tmp_path) as prometheus:
+        shell.env["URL"], recording = prometheus.url, shell.folder / "load.csv"
+        until(lambda: shell.script(record, code=None) and recording.read_text().count(",spot,5.00,25.00,") == 3)
     shell.script(replay)
 
 
