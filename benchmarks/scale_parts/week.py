@@ -17,7 +17,7 @@ from virtual_cluster import INTERVAL_SECONDS, POOL, new_cluster
 
 APPS = 6
 RETENTION_SECONDS = 24 * 3600
-# As often as the operator prunes.
+# As often as the operator prunes the store and lists the cluster again.
 STEP_TICKS = 20
 CURVE = {"percentile": 95, "objective": {"latency": "500ms", "penaltyPerHour": 5}}
 
@@ -41,6 +41,8 @@ def run_week(days: int) -> Json:
                 cluster.put(sample_job("shop", f"job-{step}-{number}", POOL, f"class-{step // 12}", 1, cpu="1"))
             cluster.run(STEP_TICKS)
             store.prune(before=cluster.now - RETENTION_SECONDS)
+            for table in cluster.services.cache.tables:
+                table.relist(cluster)
             if (step + 1) % steps_per_day == 0:
                 gc.collect()
                 rows, oldest = 0, cluster.now
