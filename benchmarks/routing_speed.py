@@ -81,7 +81,7 @@ def time_releases(cluster: LocalCluster, seconds: float, rate: float) -> dict[st
         create(job)
 
     def watch() -> None:
-        url = f"{cluster.api.admin.server}/apis/batch/v1/jobs?watch=true"
+        url = f"{cluster.api.admin.server}/apis/batch/v1/jobs?watch=true&resourceVersion=0"
         with cluster.api.session.get(url, stream=True, timeout=60) as reply:
             for job in (json.loads(line)["object"] for line in reply.iter_lines()):
                 if not job["spec"]["suspend"]:

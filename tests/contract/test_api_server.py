@@ -1,5 +1,7 @@
 """The operator's client code against the real API server."""
 
+import asyncio
+from contextlib import aclosing
 from dataclasses import replace
 
 import pytest
@@ -8,6 +10,7 @@ from apportion_controller import kube as kube_module
 from apportion_controller.cache import Cache
 from apportion_controller.kube import Kube
 from apportion_controller.targets import Targets
+from apportion_loadgen.cluster.api import Api
 from apportion_loadgen.cluster.processes import free_ports
 from apportion_loadgen.workloads import batch_container, workload
 from apportion_models.specs.app import ScaleTargetRef
@@ -49,6 +52,25 @@ def test_an_operator_without_permissions_says_so_and_exits(api, tmp_path):
     listen = f"--listen=127.0.0.1:{free_ports(1)[0]}"
     done = apportion("run", f"--kubeconfig={kubeconfig}", f"--store=sqlite:///{tmp_path}/log.db", listen, code=2)
     assert "Cannot list capacitypools" in done.stderr
+
+
+def test_the_local_nodes_watch_sees_a_claim_that_is_older_than_the_last_write(api):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    metadata = {"name": "early", "namespace": "default"}
+    api.apply([{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}])
+    api.kubectl("create", "configmap", "later")
+
+    async def first_event():
+        client = Api(api.api.admin)
+        async with (
+            client.session,
+            aclosing(client.watch("/api/v1/namespaces/default/persistentvolumeclaims")) as events,
+        ):
+            return await asyncio.wait_for(anext(events), 60)
+
+    change, claim = asyncio.run(first_event())
+    api.kubectl("delete", "pvc/early", "configmap/later", "--wait=false")
+    assert (change, claim["metadata"]["name"]) == ("ADDED", "early")
 
 
 def test_explain_names_an_unknown_app(api):

@@ -56,7 +56,7 @@ def served_cpu(local):
 def ready_counts(local):
     """Every count of Ready pods that the API server shows for each app, in order."""
     seen, url = {name: [] for name in RATES}, f"{local.api.admin.server}/apis/apps/v1/namespaces/shop/deployments"
-    reply = local.api.session.get(url, params={"watch": "1", "timeoutSeconds": 3600}, stream=True)
+    reply = local.api.session.get(url, params={"watch": "1", "resourceVersion": 0, "timeoutSeconds": 3600}, stream=True)
 
     def follow():
         for line in reply.iter_lines(chunk_size=None):

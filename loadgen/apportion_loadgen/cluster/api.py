@@ -50,12 +50,17 @@ class Api:
 
     async def watch(self, path: str) -> AsyncIterator[tuple[str, Json]]:
         """Every object, then every change, for ever. A reconnect repeats the objects."""
+        # With no version, the server waits for its cache to reach etcd's latest. This etcd is too old to report
+        # progress, so for a kind that seldom changes that wait times out.
+        query = {"watch": "true", "resourceVersion": "0"}
         while True:
             try:
-                async with self.session.get(path, params={"watch": "true"}, raise_for_status=True) as reply:
+                async with self.session.get(path, params=query, raise_for_status=True) as reply:
                     async for line in reply.content:
                         event = json.loads(line)
-                        if event["type"] != "ERROR":
+                        if event["type"] == "ERROR":
+                            log.warning("watch %s: %s", path, event["object"].get("message"))
+                        else:
                             yield event["type"], event["object"]
             except aiohttp.ClientError as error:
                 log.warning("watch %s: %s", path, error)
