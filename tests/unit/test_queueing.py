@@ -43,6 +43,20 @@ def test_mva_derives_think_time_and_service_rate_from_the_readings():
     assert values[1:] == pytest.approx(-closed_latency_seconds(44 / np.arange(1.0, 9), 120, 0.17), abs=1e-8)
 
 
+@pytest.mark.parametrize("kind", [ParallelMM1, MeanValueAnalysis])
+def test_a_reading_of_part_of_a_window_stands_in_only_until_the_first_whole_one(kind):
+    misled, fresh = kind(), kind()
+    for model in (misled, fresh):
+        model.set_apps([LATENCY_ITSELF], np.array([-1]))
+    sliver = {"requests_per_second": 0.2, "successes_per_pod": 0.1, "mean_latency_seconds": 0.01, "customers": 44}
+    whole = {"requests_per_second": 200, "successes_per_pod": 100, "mean_latency_seconds": 0.05, "customers": 44}
+    assert appraise(misled, **sliver, complete=False)[1] == pytest.approx(-0.01, rel=0.01)
+    expected = appraise(fresh, **whole)
+    assert appraise(misled, **whole) == pytest.approx(expected)
+    appraise(misled, **sliver, complete=False)
+    assert appraise(misled, **whole) == pytest.approx(expected)
+
+
 # Each pod can serve 20 requests/s at most, and the model is told none of this.
 @pytest.mark.parametrize(
     "pod",

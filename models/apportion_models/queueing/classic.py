@@ -18,6 +18,8 @@ MAX_EXACT_CUSTOMERS = 20_000
 class _Estimates:
     service_rate: Floats
     think_seconds: Floats
+    settled: Flags
+    """A complete reading has gone into them."""
 
 
 class ParallelMM1:
@@ -26,15 +28,18 @@ class ParallelMM1:
     def __init__(self, smoothing: float = SMOOTHING) -> None:
         self._smoothing = smoothing
         self._curves: Sequence[Curve] = ()
-        self._estimates = _Estimates(np.zeros(0), np.zeros(0))
+        self._estimates = _Estimates(np.zeros(0), np.zeros(0), np.zeros(0, dtype=bool))
 
     def set_apps(self, curves: Sequence[Curve], old_rows: Ints) -> None:
         self._curves = curves
-        unknown = _Estimates(np.full(len(curves), np.nan), np.full(len(curves), np.nan))
+        apps = len(curves)
+        unknown = _Estimates(np.full(apps, np.nan), np.full(apps, np.nan), np.zeros(apps, dtype=bool))
         self._estimates = carry_over(self._estimates, unknown, old_rows)
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:
-        self._learn(signals, signals.usable & (signals.mean_latency_seconds > 0) & (signals.successes_per_pod > 0))
+        measured = signals.usable & (signals.mean_latency_seconds > 0) & (signals.successes_per_pod > 0)
+        self._learn(signals, measured)
+        self._estimates.settled |= measured & signals.complete
         values = -np.array([[curve.range_per_hour] for curve in self._curves]) * signals.lost_if_unmeasured(width)
         for row in np.flatnonzero(signals.usable & ~np.isnan(self._estimates.service_rate)).tolist():
             curve = self._curves[row]
@@ -48,7 +53,8 @@ class ParallelMM1:
         self._smooth(self._estimates.service_rate, observed, measured, signals.complete)
 
     def _smooth(self, estimate: Floats, observed: Floats, measured: Flags, complete: Flags) -> None:
-        np.copyto(estimate, observed, where=measured & np.isnan(estimate))
+        # Part of a window can put the think time a hundred times too high, which takes 50 ticks to smooth away.
+        np.copyto(estimate, observed, where=measured & (np.isnan(estimate) | ~self._estimates.settled))
         np.copyto(estimate, estimate + self._smoothing * (observed - estimate), where=measured & complete)
 
     def _predict(self, row: int, signals: Signals, replicas: Floats) -> tuple[Floats, Floats]:
