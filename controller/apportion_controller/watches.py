@@ -19,6 +19,7 @@ RETRY_SECONDS = 1
 async def watch(kube: Kube, cache: Cache) -> None:
     """Until SIGTERM or SIGINT. kopf gives up on an expired token or a long run of errors, and is then started again."""
     stop = asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(_report_stray_error)
     while not stop.is_set():
         try:
             await _run_kopf(kube, cache)
@@ -34,6 +35,12 @@ async def watch(kube: Kube, cache: Cache) -> None:
                 for table in cache.tables:
                     await asyncio.to_thread(table.relist, kube)
                 cache.current = True
+
+
+def _report_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # When one of kopf's discovery calls is refused it abandons the others, whose same refusal is no news.
+    if not isinstance(context.get("exception"), kopf.LoginError):
+        loop.default_exception_handler(context)
 
 
 async def _run_kopf(kube: Kube, cache: Cache) -> None:

@@ -2,8 +2,6 @@
 
 import itertools
 import json
-import threading
-from dataclasses import replace
 
 import pytest
 
@@ -84,20 +82,22 @@ def test_the_operator_outlasts_a_token_that_its_watches_are_refused_with(api, na
     admin, pool = api.api.admin, resource("CapacityPool", namespace, POOL | {"interval": "1s"})
     kubeconfig = admin.write(tmp_path / "kubeconfig")
     operator = Operator(api, f"--kubeconfig={kubeconfig}", f"--namespace={namespace}")
-    # Its own calls have logged in by now, and its watches are yet to.
-    threading.Thread(
-        target=lambda: (
-            until(lambda: operator.log.exists() and "Leading" in operator.log.read_text(), pause_seconds=0.01)
-            and replace(admin, token="expired").write(kubeconfig)
-        )
-    ).start()
+    # A login plugin whose token goes bad once the operator's own calls have logged in, and its watches are yet to.
+    reply = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    good, bad = (json.dumps(reply | {"status": {"token": token}}) for token in (admin.token, "expired"))
+    script = 'if grep -q "Watching the cluster" "$0"; then echo "$2"; else echo "$1"; fi'
+    plugin = {"apiVersion": reply["apiVersion"], "command": "sh", "args": ["-c", script, str(operator.log), good, bad]}
+    config = json.loads(kubeconfig.read_text())
+    config["users"][0]["user"] = {"exec": plugin}
+    kubeconfig.write_text(json.dumps(config))
     try:
         with operator:
             until(lambda: "watches ended" in operator.log.read_text(), context=operator.log.read_text)
             admin.write(kubeconfig)
             api.apply([pool])
             until(lambda: operator.metric("apportion_pool_capacity", pool=namespace))
-        assert (operator.stop(), "Traceback" in operator.log.read_text()) == (0, False)
+        assert operator.stop() == 0
+        assert "Traceback" not in operator.log.read_text(), operator.log.read_text()
     finally:
         api.kubectl("delete", "capacitypool", namespace, "--ignore-not-found")
 
