@@ -1,5 +1,6 @@
 """What the benchmarks of the operator share: its resources, and an operator in a process of its own."""
 
+import itertools
 import re
 import sys
 import time
@@ -15,6 +16,8 @@ from apportion_models.specs import API_VERSION
 from apportion_models.specs.crds import KINDS, definition
 
 Found = TypeVar("Found")
+
+_numbers = itertools.count()
 
 
 def custom(kind: str, name: str, spec: Json, namespace: str | None = None) -> Json:
@@ -52,9 +55,11 @@ class Operator(Server):
     def __init__(self, cluster: Kubectl, *flags: str) -> None:
         (port,) = free_ports(1)
         self._url = f"http://127.0.0.1:{port}"
-        defaults = [f"--kubeconfig={cluster.kubeconfig}", f"--store=sqlite:///{cluster.folder / f'operator-{port}.db'}"]
+        # Not named for the port, which a later operator may be given again.
+        files = cluster.folder / f"operator-{next(_numbers)}"
+        defaults = [f"--kubeconfig={cluster.kubeconfig}", f"--store=sqlite:///{files}.db"]
         command = [sys.executable, "-m", "apportion", "run", *defaults, f"--listen=127.0.0.1:{port}", *flags]
-        super().__init__(["env", "OPENBLAS_NUM_THREADS=1", *command], cluster.folder / f"operator-{port}.log")
+        super().__init__(["env", "OPENBLAS_NUM_THREADS=1", *command], files.with_suffix(".log"))
 
     def __enter__(self) -> Self:
         self.start()
