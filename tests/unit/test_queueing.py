@@ -1,4 +1,5 @@
 from dataclasses import fields
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -118,6 +119,35 @@ def test_errors_that_replicas_cannot_cure_are_probed_once_and_not_chased():
     world.run(30)
     assert max(counts(web)) <= 2.5 * healthy
     assert web.replicas <= healthy + 2
+
+
+@pytest.mark.parametrize("rate", [2, 10])
+@pytest.mark.parametrize("error_share", [0.01, 0.02, 0.03, 0.05, 0.1])
+def test_the_ups_and_downs_of_a_quiet_apps_usual_errors_are_not_chased(rate, error_share):
+    web = Service("shop/web", rate=rate, replicas=3, error_share=error_share, spec={"minReplicas": 3})
+    World(web).run(180)
+    probes = sum(before == 3 < after for before, after in pairwise([3, *counts(web)]))
+    assert probes <= (1 if error_share >= 0.02 else 0)
+    assert counts(web).count(3) > 0.75 * len(web.history)
+
+
+def test_a_quiet_app_that_sheds_load_is_scaled_up_too():
+    web = Service("shop/web", rate=5, replicas=1, service_seconds=0.4, timeout_seconds=0, curve=objective(latency="2s"))
+    world = World(web)
+    world.run(20)
+    world.run(60)
+    assert np.mean([decision.app.reading.failed_share for decision in web.history]) < 0.04
+
+
+def test_shedding_that_creeps_up_with_the_load_is_not_taken_for_usual_errors():
+    web = Service("shop/web", rate=30, replicas=5, workers=8, service_seconds=0.4, timeout_seconds=0)
+    web.curve = objective(latency="2s")
+    world, failed = World(web), []
+    for _ in range(180):
+        web.rate *= 1.006
+        world.run(1)
+        failed.append(web.last.app.reading.failed_share)
+    assert np.mean(failed[-60:]) < 0.02
 
 
 def test_an_unreachable_objective_neither_strips_nor_inflates_the_app():
