@@ -69,6 +69,7 @@ def main() -> None:
     with ExitStack() as stack:
         cluster = stack.enter_context(local_cluster(say, node_labels=NODES, node_cores=NODE_CORES))
         stage, witness = Stage(cluster, stack.enter_context(postgres()), stack), Witness(cluster.api, NAMESPACE)
+        stack.callback(witness.close)
         settled = time.time() + 3 * WINDOW_SECONDS
         wait_for(lambda: stage.logs_web_since(settled))
         for name in options.fault or FAULTS:

@@ -25,7 +25,7 @@ class Witness:
     """Each pod is one core."""
 
     def __init__(self, api: ControlPlane, namespace: str) -> None:
-        self._api, self._changes = api, []
+        self._api, self._changes, self._closed = api, [], threading.Event()
         paths = {
             "pods": f"/api/v1/namespaces/{namespace}/pods",
             "deployments": f"/apis/apps/v1/namespaces/{namespace}/deployments",
@@ -34,8 +34,12 @@ class Witness:
         for kind, path in paths.items():
             threading.Thread(target=self._follow, args=(kind, path), daemon=True).start()
 
+    def close(self) -> None:
+        """The open watches end with the API server, and are not renewed."""
+        self._closed.set()
+
     def _follow(self, kind: str, path: str) -> None:
-        while True:
+        while not self._closed.is_set():
             with suppress(requests.RequestException):
                 listed = self._api.get(path)
                 version = listed["metadata"]["resourceVersion"]
