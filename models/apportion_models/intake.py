@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Floats, Ints
-from apportion_models.observation import App, Problem, Reading
+from apportion_models.observation import App, Problem, Reading, Workload
 from apportion_models.queueing.signals import Signals, Timing
 
 # Ticks further apart than this many intervals leave a gap: what happened in between is unknown.
@@ -52,11 +52,14 @@ class AppIntake:
         problem = app.problem
         if problem is None and app.reading is not None and (flaw := app.reading.flaw()):
             problem = Problem("InvalidData", f"The metrics cannot be right: {flaw}.")
-        partial = self._shortfall(app.reading) if app.reading and not problem else None
+        partial = self._shortfall(app.reading, app.workload) if app.reading and not problem else None
         self._complete_since = math.inf if problem or partial else min(self._complete_since, now)
         return Trust(problem, partial, now - self._complete_since >= self.timing.window_seconds)
 
-    def _shortfall(self, reading: Reading) -> Problem | None:
+    def _shortfall(self, reading: Reading, workload: Workload) -> Problem | None:
+        if workload.replicas and not workload.ready:
+            # A Service then sends them nothing, so an outage would read as an idle app.
+            return Problem("NoReadyPods", "No pod is Ready, so its traffic says nothing about its demand.")
         if reading.samples is not None:
             # The usual number fades, so that a longer scrape interval is accepted in the end.
             fading = 1 - 1 / (30 * self.timing.ticks_per_window)

@@ -123,3 +123,19 @@ def test_one_apps_bad_data_does_not_stop_its_neighbour():
     web = Service("shop/web", rate=400, replicas=2)
     World(blind, web, cpu=30).run(10)
     assert (blind.replicas, web.replicas) == (5, 25)
+
+
+def test_an_app_whose_pods_all_fail_their_readiness_is_not_taken_for_idle():
+    web = Service("shop/web", rate=100, replicas=10)
+    world = World(web, Service("shop/batch", curve=batch(), replicas=10), cpu=20)
+    world.run(10)
+    before, world.transitions = web.replicas, []
+    for pod in web.pods:
+        pod.ready_at = world.now + 3600
+    world.run(60)
+    assert set(counts(web)) == {before}
+    assert web.last.trust.partial.reason == "NoReadyPods"
+    assert logged(world) == []
+    world.run(10)
+    assert min(counts(web)) >= 7
+    assert web.last.trust.settled
