@@ -85,6 +85,16 @@ def expire_the_prometheus_token(stage: Stage) -> Json:
     return {"blindUntil": time.time()}
 
 
+def silence_the_nodes(stage: Stage) -> Json:
+    """The pods run on, but are marked as not Ready, and so get no traffic."""
+    cluster = stage.cluster
+    with _frozen(cluster.kubelets.pid):
+        web = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/web"
+        wait_for(lambda: not cluster.api.get(web)["status"].get("readyReplicas"))
+        time.sleep(2 * LASTING_SECONDS)
+    return {}
+
+
 def remove_a_node(stage: Stage) -> Json:
     """The one with most of the web app, and with no warning."""
     cluster = stage.cluster
@@ -142,6 +152,7 @@ FAULTS = {
         fill_the_store,
         expire_the_api_token,
         expire_the_prometheus_token,
+        silence_the_nodes,
         remove_a_node,
     )
 }

@@ -25,6 +25,7 @@ NODES = {"worker-a": {"pool": "a"}, "worker-b": {"pool": "b"}}
 class LocalCluster(Kubectl):
     api: ControlPlane
     prometheus: Prometheus
+    kubelets: Server
 
     def exec(self, namespace: str, pod: str, *command: str, container: str | None = None) -> str:
         """Stands in for `kubectl exec`: runs a command in the pod's environment."""
@@ -75,4 +76,4 @@ def local_cluster(
             return sum(not node["spec"].get("taints") for node in found) == len(node_labels)
 
         nodes.wait_until(schedulable)
-        yield LocalCluster(tools, api.kubeconfig, folder, api, prometheus)
+        yield LocalCluster(tools, api.kubeconfig, folder, api, prometheus, nodes)

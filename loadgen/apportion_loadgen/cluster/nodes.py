@@ -21,18 +21,26 @@ _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 async def keep_alive(api: Api, name: str, labels: dict[str, str], cores: str) -> None:
     # Only the scheduler heeds this. Nothing limits what a pod's process really uses.
     allocatable = {"cpu": cores, "memory": "256Gi", "pods": "250"}
-    status = {
-        "capacity": allocatable,
-        "allocatable": allocatable,
-        "conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": timestamp()}],
-    }
+    status = {"capacity": allocatable, "allocatable": allocatable, "conditions": [_ready()]}
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **labels}
     await api.call("POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status})
     lease = {"holderIdentity": name, "leaseDurationSeconds": 40}
     await api.call("POST", _LEASES, {"metadata": {"name": name}, "spec": lease})
     while True:
         await api.call("PATCH", f"{_LEASES}/{name}", {"spec": {"renewTime": timestamp()}})
+        # The controller manager gives up on a node that it has not heard from, and only the node can undo that.
+        node = await api.call("GET", f"/api/v1/nodes/{name}")
+        if node and not _holds(node, "Ready"):
+            await api.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"conditions": [_ready()]}})
         await asyncio.sleep(10)
+
+
+def _ready() -> Json:
+    return {"type": "Ready", "status": "True", "reason": None, "message": None, "lastHeartbeatTime": timestamp()}
+
+
+def _holds(body: Json, condition: str) -> bool:
+    return any(c["type"] == condition and c["status"] == "True" for c in body["status"].get("conditions", ()))
 
 
 def pod_addresses() -> Iterator[str]:
@@ -57,6 +65,8 @@ async def run_pods(api: Api, nodes: Json, folder: Path, tasks: asyncio.TaskGroup
             pods.pop(uid).delete(grace_seconds=0)
         elif "deletionTimestamp" in pod["metadata"]:
             pods[uid].delete(pod["metadata"].get("deletionGracePeriodSeconds", 0))
+        elif _holds(pod, "ContainersReady") and not _holds(pod, "Ready"):  # It was given up with its node.
+            tasks.create_task(pods[uid].report())
 
 
 async def serve(kubeconfig: Path, nodes: Json, cores: str) -> None:

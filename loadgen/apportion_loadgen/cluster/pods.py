@@ -44,11 +44,11 @@ class PodProcess:
 
     async def _run_container(self, container: Container) -> None:
         try:
-            await container.run(self._report)
+            await container.run(self.report)
         except Exception:
             log.exception("cannot run container %s of %s", container.status["name"], self._path)
 
-    async def _report(self) -> None:
+    async def report(self) -> None:
         async with self._reporting:  # So that an older report cannot land last.
             codes = [container.final_code for container in self._containers]
             ready, now = all(container.status["ready"] for container in self._containers), timestamp()
