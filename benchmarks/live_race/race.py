@@ -23,7 +23,7 @@ from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.scoring import Outcome, score
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.simulator.world.fleet import new_fleet
-from apportion_loadgen.workloads import PORT, web_container, workload
+from apportion_loadgen.workloads import PORT, condition_holds, web_container, workload
 from apportion_models.specs.crds import KINDS, definition
 from live_race import case as setting
 from live_race.case import INTERVAL_SECONDS, Case, Json
@@ -147,7 +147,7 @@ class _Watcher:
                 key = (metadata["namespace"], metadata["labels"]["app"])
                 asked[key] += 1
                 placed[key] += "nodeName" in pod["spec"]
-                if any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ())):
+                if condition_holds(pod, "Ready"):
                     urls.setdefault(key, []).append(f"http://{pod['status']['podIP']}:{PORT}/")
         self.urls = urls
         self.samples.append((seconds, placed, asked))

@@ -12,7 +12,7 @@ import urllib3
 from kubernetes import client, config
 
 from apportion_loadgen.generator import Targets
-from apportion_loadgen.workloads import Json
+from apportion_loadgen.workloads import Json, condition_holds
 from apportion_models.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -59,8 +59,7 @@ def ready_pods(kubeconfig: Path | None, namespace: str, selector: str, port: int
         return [
             f"http://{_host(pod['status']['podIP'])}:{port}/"
             for pod in json.loads(reply.data)["items"]  # type: ignore[attr-defined]
-            if "deletionTimestamp" not in pod["metadata"]
-            and any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ()))
+            if "deletionTimestamp" not in pod["metadata"] and condition_holds(pod, "Ready")
         ]
 
     urls: list[str] = []

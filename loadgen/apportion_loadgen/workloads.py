@@ -93,3 +93,7 @@ def sample_job(
             "template": {"spec": _pod(container, cpu) | {"restartPolicy": "Never"}},
         },
     }
+
+
+def condition_holds(body: Json, condition: str) -> bool:
+    return any(c["type"] == condition and c["status"] == "True" for c in body["status"].get("conditions", ()))

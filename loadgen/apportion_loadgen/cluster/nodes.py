@@ -14,6 +14,7 @@ from apportion_loadgen.cluster.api import Api, Json, timestamp
 from apportion_loadgen.cluster.kubeconfig import Credentials
 from apportion_loadgen.cluster.pods import PodProcess
 from apportion_loadgen.cluster.volumes import provision
+from apportion_loadgen.workloads import condition_holds
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
@@ -30,17 +31,13 @@ async def keep_alive(api: Api, name: str, labels: dict[str, str], cores: str) ->
         await api.call("PATCH", f"{_LEASES}/{name}", {"spec": {"renewTime": timestamp()}})
         # The controller manager gives up on a node that it has not heard from, and only the node can undo that.
         node = await api.call("GET", f"/api/v1/nodes/{name}")
-        if node and not _holds(node, "Ready"):
+        if node and not condition_holds(node, "Ready"):
             await api.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"conditions": [_ready()]}})
         await asyncio.sleep(10)
 
 
 def _ready() -> Json:
     return {"type": "Ready", "status": "True", "reason": None, "message": None, "lastHeartbeatTime": timestamp()}
-
-
-def _holds(body: Json, condition: str) -> bool:
-    return any(c["type"] == condition and c["status"] == "True" for c in body["status"].get("conditions", ()))
 
 
 def pod_addresses() -> Iterator[str]:
@@ -65,8 +62,8 @@ async def run_pods(api: Api, nodes: Json, folder: Path, tasks: asyncio.TaskGroup
             pods.pop(uid).delete(grace_seconds=0)
         elif "deletionTimestamp" in pod["metadata"]:
             pods[uid].delete(pod["metadata"].get("deletionGracePeriodSeconds", 0))
-        elif _holds(pod, "ContainersReady") and not _holds(pod, "Ready"):  # It was given up with its node.
-            tasks.create_task(pods[uid].report())
+        elif condition_holds(pod, "ContainersReady") and not condition_holds(pod, "Ready"):
+            tasks.create_task(pods[uid].report())  # It was given up with its node.
 
 
 async def serve(kubeconfig: Path, nodes: Json, cores: str) -> None:
