@@ -49,7 +49,8 @@ def test_a_spike_takes_capacity_from_batch_work_and_gives_it_back(team):
 def test_mm1_and_mva_scale_up_and_fast_errors_earn_nothing(team):
     team.pool(20, STEADY)
     single = ["--workers=1", "--service-time=40ms"]
-    curve = points(("60ms", 0), ("300ms", -5))
+    # Any wait costs: on a curve that is flat up to 60 ms, two pods can be enough for the 20 customers.
+    curve = points(("40ms", 0), ("300ms", -5))
     team.web_app("open", 1, single, curve, queueing={"model": "MM1"}, maxReplicas=4)
     team.web_app("closed", 1, single, curve, queueing={"model": "MVA", "customersQuery": "20"}, maxReplicas=4)
     team.web_app("broken", 1, ["--error-share=1"])

@@ -58,6 +58,33 @@ def test_a_reading_of_part_of_a_window_stands_in_only_until_the_first_whole_one(
     assert appraise(misled, **whole) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("readings_before", [0, 30], ids=["traffic starts", "traffic stalls"])
+def test_a_whole_window_with_hardly_a_request_does_not_hide_the_load_from_mva(readings_before):
+    def reading(rate, latency_seconds):
+        return {"requests_per_second": rate, "successes_per_pod": rate, "mean_latency_seconds": latency_seconds}
+
+    misled, fresh = MeanValueAnalysis(), MeanValueAnalysis()
+    for model in (misled, fresh):
+        model.set_apps([LATENCY_ITSELF], np.array([-1]))
+    saturated = reading(24, 0.25)
+    for _ in range(readings_before):
+        appraise(misled, **saturated, customers=20)
+    appraise(misled, **reading(0.2, 0.04), customers=20)
+    for _ in range(10):
+        values = appraise(misled, **saturated, customers=20)
+    expected = appraise(fresh, **saturated, customers=20)
+    assert values[2] - values[1] > 0.75 * (expected[2] - expected[1])
+
+
+def test_mva_follows_a_lasting_change_of_think_time():
+    model = MeanValueAnalysis()
+    model.set_apps([LATENCY_ITSELF], np.array([-1]))
+    pod = {"successes_per_pod": 100, "mean_latency_seconds": 0.05, "customers": 44}
+    for rate in [200] * 60 + [100] * 60:
+        values = appraise(model, requests_per_second=rate, **pod)
+    assert values[1:] == pytest.approx(-closed_latency_seconds(44 / np.arange(1.0, 9), 120, 0.39), rel=0.01)
+
+
 # Each pod can serve 20 requests/s at most, and the model is told none of this.
 @pytest.mark.parametrize(
     "pod",

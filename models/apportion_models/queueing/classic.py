@@ -18,6 +18,8 @@ MAX_EXACT_CUSTOMERS = 20_000
 class _Estimates:
     service_rate: Floats
     think_seconds: Floats
+    think_weight: Floats
+    """The throughput of the readings behind the think time, summed, with the older ones fading."""
     settled: Flags
     """A complete reading has gone into them."""
 
@@ -28,12 +30,12 @@ class ParallelMM1:
     def __init__(self, smoothing: float = SMOOTHING) -> None:
         self._smoothing = smoothing
         self._curves: Sequence[Curve] = ()
-        self._estimates = _Estimates(np.zeros(0), np.zeros(0), np.zeros(0, dtype=bool))
+        self._estimates = _Estimates(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, dtype=bool))
 
     def set_apps(self, curves: Sequence[Curve], old_rows: Ints) -> None:
         self._curves = curves
         apps = len(curves)
-        unknown = _Estimates(np.full(apps, np.nan), np.full(apps, np.nan), np.zeros(apps, dtype=bool))
+        unknown = _Estimates(np.full(apps, np.nan), np.full(apps, np.nan), np.zeros(apps), np.zeros(apps, dtype=bool))
         self._estimates = carry_over(self._estimates, unknown, old_rows)
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:
@@ -50,12 +52,12 @@ class ParallelMM1:
 
     def _learn(self, signals: Signals, measured: Flags) -> None:
         observed = 1 / np.maximum(signals.mean_latency_seconds, 1e-9) + signals.successes_per_pod
-        self._smooth(self._estimates.service_rate, observed, measured, signals.complete)
+        self._smooth(self._estimates.service_rate, observed, self._smoothing, measured, signals.complete)
 
-    def _smooth(self, estimate: Floats, observed: Floats, measured: Flags, complete: Flags) -> None:
-        # Part of a window can put the think time a hundred times too high, which takes 50 ticks to smooth away.
+    def _smooth(self, estimate: Floats, observed: Floats, gain: Floats | float, measured: Flags, whole: Flags) -> None:
+        # Part of a window understates the load, so it only stands in until there is a whole one.
         np.copyto(estimate, observed, where=measured & (np.isnan(estimate) | ~self._estimates.settled))
-        np.copyto(estimate, estimate + self._smoothing * (observed - estimate), where=measured & complete)
+        np.copyto(estimate, estimate + gain * (observed - estimate), where=measured & whole)
 
     def _predict(self, row: int, signals: Signals, replicas: Floats) -> tuple[Floats, Floats]:
         """Mean latency and the share of requests that cannot be served, for each count."""
@@ -70,9 +72,13 @@ class MeanValueAnalysis(ParallelMM1):
 
     def _learn(self, signals: Signals, measured: Flags) -> None:
         super()._learn(signals, measured)
-        cycle_seconds = signals.customers / np.maximum(signals.requests_per_second, 1e-9)
-        think_seconds = np.maximum(cycle_seconds - signals.mean_latency_seconds, 1e-6)
-        self._smooth(self._estimates.think_seconds, think_seconds, measured, signals.complete)
+        throughput = np.maximum(signals.requests_per_second, 1e-9)
+        think_seconds = np.maximum(signals.customers / throughput - signals.mean_latency_seconds, 1e-6)
+        # A reading counts by its requests. One from a stall, or from the moment that traffic starts, puts the think
+        # time a hundred times too high, and at an equal weight would hide the load for 50 ticks.
+        weight = (1 - self._smoothing) * self._estimates.think_weight + throughput
+        np.copyto(self._estimates.think_weight, weight, where=measured & signals.complete)
+        self._smooth(self._estimates.think_seconds, think_seconds, throughput / weight, measured, signals.complete)
 
     def _predict(self, row: int, signals: Signals, replicas: Floats) -> tuple[Floats, Floats]:
         service_rate, think_seconds = self._estimates.service_rate[row], self._estimates.think_seconds[row]
