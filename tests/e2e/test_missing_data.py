@@ -68,7 +68,8 @@ def test_bad_answers_hold_replicas_and_only_a_real_zero_scales_down(team):
 def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
     cluster = team.cluster
     team.pool(10, STEADY)
-    team.web_app("web", 6, minReplicas=6)
+    # Bounded above too, since a model that has seen only a dozen requests may ask for more.
+    team.web_app("web", 6, minReplicas=6, maxReplicas=6)
     team.traffic("web", "--rate=10")
     team.until(lambda: any(row["requestsPerSecond"] for row in cluster.transitions(f"--pool={team.name}")))
 
@@ -77,7 +78,7 @@ def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
         team.until(lambda: team.condition("web")["reason"] in ("PrometheusUnreachable", "QueryTimedOut"))
         assert cluster.prometheus_url in team.condition("web")["message"]
         # From here on, only the rules about data keep the replicas: no model would pay for them.
-        team.patch("mapp/web", minReplicas=1)
+        team.patch("mapp/web", minReplicas=1, maxReplicas=20)
         team.patch("sla/web", objective={"penaltyPerHour": 0.001})
         team.ticks(6)
         assert team.replicas("web") == 6

@@ -11,11 +11,11 @@ def test_a_spike_takes_capacity_from_batch_work_and_gives_it_back(team):
     cluster = team.cluster
     team.pool(9, STEADY)
     team.batch_app("reports", 7, worth=0.1, minReplicas=2)
-    team.web_app("checkout", 2)
+    # Bounded at first: a model that has seen only a dozen requests may ask for enough pods to absorb the spike.
+    team.web_app("checkout", 2, maxReplicas=3)
     team.traffic("checkout", "--rate=10")
-    team.until(
-        lambda: team.status("checkout").get("readings", {}).get("requestsPerSecond") or team.replicas("checkout") == 1
-    )
+    team.until(lambda: sum(bool(row["requestsPerSecond"]) for row in cluster.transitions(f"--pool={team.name}")) >= 5)
+    team.patch("mapp/checkout", maxReplicas=20)
     team.until(lambda: team.ready("reports") >= 6)
 
     team.traffic("checkout", "--rate=110", "--seed=2", name="spike")
