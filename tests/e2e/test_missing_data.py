@@ -68,18 +68,18 @@ def test_bad_answers_hold_replicas_and_only_a_real_zero_scales_down(team):
 def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
     cluster = team.cluster
     team.pool(10, STEADY)
-    # Bounded above too, since a model that has seen only a dozen requests may ask for more.
-    team.web_app("web", 6, minReplicas=6, maxReplicas=6)
-    team.traffic("web", "--rate=10")
+    # The penalty pays for no replica. It is that low from the start, since hysteresis remembers earlier worth.
+    worthless = OBJECTIVE | {"objective": {"latency": "500ms", "penaltyPerHour": 0.001}}
+    team.web_app("web", 6, curve=worthless, minReplicas=6)
+    team.traffic("web", "--rate=20")  # Enough that chance alone does not make a whole window look partial.
     team.until(lambda: any(row["requestsPerSecond"] for row in cluster.transitions(f"--pool={team.name}")))
 
     cluster.stop_prometheus()
     try:
         team.until(lambda: team.condition("web")["reason"] in ("PrometheusUnreachable", "QueryTimedOut"))
         assert cluster.prometheus_url in team.condition("web")["message"]
-        # From here on, only the rules about data keep the replicas: no model would pay for them.
-        team.patch("mapp/web", minReplicas=1, maxReplicas=20)
-        team.patch("sla/web", objective={"penaltyPerHour": 0.001})
+        # From here on, only the rules about data keep the replicas.
+        team.patch("mapp/web", minReplicas=1)
         team.ticks(6)
         assert team.replicas("web") == 6
         rows_before = len(cluster.transitions(f"--pool={team.name}"))
@@ -91,4 +91,4 @@ def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
     team.until(lambda: team.replicas("web") < 6)
     first = team.until(lambda: cluster.transitions(f"--pool={team.name}")[rows_before:])[0]
     assert first["boundary"] == "gap"
-    assert first["requestsPerSecond"] > 6
+    assert first["requestsPerSecond"] > 12
