@@ -153,7 +153,12 @@ def test_the_router_survives_a_kill_and_learns_from_its_own_log_which_site_is_fa
         return router
 
     def measured(prefix):
+        # Released together, or an early finish on the fast site would tilt the split whatever the model.
+        team.pool(100, suspend=True)
+        team.ticks(2)
         submit(prefix, 10)
+        team.wait_for_event(f"{prefix}-9", "PoolSuspended")
+        team.pool(100, suspend=False)
         rows = finished(prefix, 10)
         seconds = statistics.mean(row["completionSeconds"] for row in rows)
         return sum(row["site"] == "fast" for row in rows), seconds, {row["model"] for row in rows}
