@@ -58,6 +58,10 @@ class Service:
     """Spent waiting for a dependency, without holding a worker."""
     warmup_seconds: float = 0.0
     """For this long after Ready, a pod is five times slower."""
+    probes_per_second: float = 0.0
+    """Probes and scrapes that each Ready pod answers without a worker, and counts in its histogram."""
+    probe_seconds: float = 0.003
+    edges: tuple = EDGES
     failures_visible: bool = True
     startup_seconds: float = 30.0
     termination_seconds: float = 0.0
@@ -91,7 +95,10 @@ class Service:
                 done = max(free_at[0], arrival) + needed * (5 if cold else 1)
                 heapq.heapreplace(free_at, done)
                 latencies.append(done - arrival + self.delay_seconds)
-        self.window.append((np.array(latencies), count - len(latencies)))
+        failed = count - len(latencies)
+        if probes := round(self.probes_per_second * seconds) * len(ready):
+            latencies += list(self.probe_seconds * random.lognormal(0, 0.3, probes))
+        self.window.append((np.array(latencies), failed))
 
     def reading(self, ticks, interval):
         while len(self.window) > ticks:
@@ -102,7 +109,8 @@ class Service:
         rate = len(latencies) / seconds + (failures or 0)
         if not len(latencies):
             return Reading(rate, failures)
-        histogram = Histogram(EDGES, tuple(float((latencies <= edge).mean()) for edge in EDGES), latencies.mean())
+        shares = tuple(float((latencies <= edge).mean()) for edge in self.edges)
+        histogram = Histogram(self.edges, shares, latencies.mean())
         judged = histogram.quantile(self.curve.quantile) if self.curve.quantile else histogram.mean_seconds
         return Reading(rate, failures, histogram.mean_seconds, judged, histogram, samples=ticks)
 

@@ -27,6 +27,9 @@ UNPROVEN_LOAD = 1.6
 SWAMPED = 2.0
 # Of one pod's load at its knee.
 NEGLIGIBLE_LOAD = 0.3
+# A pod is nearly idle if it holds at most this many requests on average, and gets at most this many in an interval.
+IDLE_OCCUPANCY = 0.2
+IDLE_REQUESTS = 60
 # Real pods slow down as they fill, which the hypotheses leave out, so their knees lie a little high.
 KNEE_SHIFT = -0.025
 
@@ -77,6 +80,9 @@ class Adaptive:
             log_knees = np.minimum(log_knees, self._probe.log_ceiling(signals, self._timing)[:, None, None])
             lift = np.maximum(log_floor[:, None] - log_knees[:, middle], 0)
             log_capacity, log_knees = np.maximum(log_capacity, log_floor), log_knees + lift[:, None, :]
+        # A nearly idle pod has no queue, so however slow it is, it is not past its knee.
+        log_idle = self._log_idle_load(signals)
+        log_capacity, log_knees = np.maximum(log_capacity, log_idle), np.maximum(log_knees, log_idle[:, None, None])
         if self._shedding.learn(signals, late, self._timing):
             log_capacity = np.minimum(log_capacity, self._shedding.log_ceiling)
             log_knees = np.minimum(log_knees, self._shedding.log_ceiling[:, None, None])
@@ -85,6 +91,8 @@ class Adaptive:
         known = self._pods.known
         log_load = np.log(np.maximum(self._present_load(signals), 1e-9))
         log_negligible = np.maximum(log_knee, log_capacity - 2) + np.log(NEGLIGIBLE_LOAD)
+        # Probes and scrapes grow with the pods, so load that leaves every pod nearly idle is negligible too.
+        log_negligible = np.maximum(log_negligible, log_idle + np.log(np.maximum(signals.serving_pods, 1)))
         outlook = self._forecast.learn(
             self._tick, log_load, log_negligible, signals.complete & known, signals.startup_seconds, self._timing
         )
@@ -93,7 +101,11 @@ class Adaptive:
         log_demand = np.where(full, np.maximum(log_load + log_hidden, outlook.log_load), outlook.log_load)
 
         log_limits = np.concatenate([log_knees.reshape(len(known), -1), log_capacity[:, None]], axis=1)
-        missed, unserved = outlook.risks((log_limits - log_demand[:, None])[:, :, None] + _log_counts(width))
+        # The forecast starts from its floor, which is no demand. It may stand in for a smaller load only as far as
+        # that is negligible beside the limit in question.
+        log_stand_in = np.maximum(log_load[:, None], log_limits + np.log(NEGLIGIBLE_LOAD))
+        log_demands = log_demand[:, None] - np.maximum(log_negligible[:, None] - log_stand_in, 0)
+        missed, unserved = outlook.risks((log_limits - log_demands)[:, :, None] + _log_counts(width))
         lost = self._weights @ missed + unserved
         if not known.all():
             lost = np.where(known[:, None], lost, signals.lost_if_unmeasured(width))
@@ -104,6 +116,17 @@ class Adaptive:
         """Of the last tick."""
         log_load, log_hidden, log_knees, log_capacity, lost = self._last
         return Basis(self._pods.known.copy(), log_load + log_hidden, log_knees @ _WEIGHTS, log_capacity, lost)
+
+    def _log_idle_load(self, signals: Signals) -> Floats:
+        """The load per pod up to which an app's pods stay nearly idle, or minus infinity if they are not now.
+
+        By Little's law, a pod's occupancy is its load times the mean latency.
+        """
+        by_occupancy = IDLE_OCCUPANCY / np.maximum(signals.mean_latency_seconds, 1e-9)
+        load = np.minimum(by_occupancy, IDLE_REQUESTS / self._timing.interval_seconds)
+        # With no success there is no latency, and the pods may be anything but idle.
+        idle = (signals.mean_latency_seconds > 0) & (signals.requests_per_second < load * signals.serving_pods)
+        return np.where(idle, np.log(load), -np.inf)
 
     def _present_load(self, signals: Signals) -> Floats:
         """The newest rate, as far as it differs from the window's by more than counting explains."""

@@ -82,7 +82,10 @@ class LoadForecast:
     """Each app's own record of how its load moved over its own start-up time. The first axis is the app."""
 
     past: Floats
-    """[app, slot, column]: log load (NaN if unknown), its forecast, its cell, and the regression's inputs."""
+    """[app, slot, column]: the course (NaN if unknown), its forecast, its cell, and the regression's inputs."""
+    course: Floats
+    """The sum of the moves of log load so far. Only its differences mean anything."""
+    last_log_load: Floats
     trends: Floats
     movement: Floats
     """Recent and usual."""
@@ -97,6 +100,8 @@ class LoadForecast:
         inputs = len(TREND_WINDOWS)
         return cls(
             np.full((apps, HISTORY_TICKS, 3 + inputs), np.nan),
+            np.zeros(apps),
+            np.full(apps, np.nan),
             np.full((apps, inputs), np.nan),
             np.zeros((apps, 2)),
             np.zeros((apps, inputs, inputs + 1)),
@@ -107,9 +112,13 @@ class LoadForecast:
     def learn(
         self, tick: int, log_load: Floats, log_floor: Floats, valid: Flags, startup_seconds: Floats, timing: Timing
     ) -> Outlook:
-        """Below `log_floor`, a part of one pod's load, swings are large in ratio and mean nothing for the count."""
+        """Below `log_floor`, swings of load are large in ratio and mean nothing for the count.
+
+        The outlook of a smaller load starts from the floor, which the caller must not take for demand.
+        """
         # Chance cannot overload a pod that is all but idle.
         busy = np.exp(2 * np.minimum(log_load - log_floor, 0))
+        course = self._follow(log_load, log_floor, valid)
         log_load, apps, per_window = np.maximum(log_load, log_floor), np.arange(len(valid)), timing.ticks_per_window
         horizon = np.minimum(startup_seconds / timing.interval_seconds + HORIZON_TICKS + 0.5, HISTORY_TICKS - 1).astype(
             np.int64
@@ -119,38 +128,57 @@ class LoadForecast:
         requests = np.maximum(np.exp(log_load) * timing.interval_seconds, 10)
         blur = np.sqrt(KNEE_BLUR**2 + busy * COUNTING_BLUR / requests)[:, None]
         rows = slice(None) if seen.all() else seen
-        self._count(rows, apps[rows], then[rows], log_load[rows], blur[rows], timing)
+        self._count(rows, apps[rows], then[rows], course[rows], blur[rows], timing)
         if tick % max(round(4 * per_window), 1) == 0:
             ridge = RIDGE * np.eye(len(TREND_WINDOWS))
             self.slopes[:] = np.linalg.solve(self.moments[..., :-1] + ridge, self.moments[..., -1:])[..., 0]
 
-        trends = np.where(np.isnan(self.trends), log_load[:, None], self.trends)
-        away = trends - log_load[:, None]
+        trends = np.where(np.isnan(self.trends), course[:, None], self.trends)
+        away = trends - course[:, None]
         moved = np.abs(away[:, :1]) - self.movement
         self.movement += valid[:, None] * moved / (MOVEMENT_WINDOWS * per_window)
         self.trends = np.where(valid[:, None], trends - away / (TREND_WINDOWS * per_window + 1), self.trends)
 
         level = np.minimum((log_load - log_floor) / LEVEL_WIDTH, LEVELS - 1).astype(np.int64)
         cell = level + LEVELS * UNREST_BORDERS.searchsorted(self.movement[:, 0] / (self.movement[:, 1] + 1e-9))
-        expected = log_load + np.maximum((self.slopes * away).sum(axis=1), -MAX_REVERSION * self.movement[:, 1])
+        expected_move = np.maximum((self.slopes * away).sum(axis=1), -MAX_REVERSION * self.movement[:, 1])
         now = self.past[:, tick % HISTORY_TICKS]
-        now[:, 0], now[:, 1], now[:, 2], now[:, 3:] = np.where(valid, log_load, np.nan), expected, cell, away
+        now[:, 0], now[:, 1], now[:, 2], now[:, 3:] = (
+            np.where(valid, course, np.nan),
+            course + expected_move,
+            cell,
+            away,
+        )
 
         surge = (horizon + per_window)[:, None]
         prior = _beyond(np.zeros(1), np.hypot(PRIOR_SPREAD, blur))
         overall = _refined(prior, self.counts[:, -1], FORGIVEN_SURGES * surge, PRIOR_WINDOWS * per_window)
-        own = _refined(overall, self.counts[apps, cell], CELL_FORGIVEN_SURGES * surge, CELL_PRIOR_WINDOWS * per_window)
-        return Outlook(expected, own)
+        # An idle app would otherwise keep replicas for hours, for the one time that it was woken.
+        forgiven = np.where(level == 0, FORGIVEN_SURGES, CELL_FORGIVEN_SURGES)[:, None] * surge
+        own = _refined(overall, self.counts[apps, cell], forgiven, CELL_PRIOR_WINDOWS * per_window)
+        return Outlook(log_load + expected_move, own)
+
+    def _follow(self, log_load: Floats, log_floor: Floats, valid: Flags) -> Floats:
+        """The course with this tick's move.
+
+        The floor follows a belief, which drifts. Both ends of a move are therefore raised to the present floor, so
+        that only a change of load counts as a move.
+        """
+        move = np.maximum(log_load, log_floor) - np.maximum(self.last_log_load, log_floor)
+        course = self.course + np.nan_to_num(move)
+        self.course = np.where(valid, course, self.course)
+        self.last_log_load = np.where(valid, log_load, self.last_log_load)
+        return np.asarray(course)
 
     def _count(
-        self, rows: slice | Flags, apps: Ints, then: Floats, log_load: Floats, blur: Floats, timing: Timing
+        self, rows: slice | Flags, apps: Ints, then: Floats, course: Floats, blur: Floats, timing: Timing
     ) -> None:
         kept = 1 - 1 / (MEMORY_WINDOWS * timing.ticks_per_window)
-        terms = np.concatenate([then[:, 3:], log_load[:, None] - then[:, :1]], axis=1)
+        terms = np.concatenate([then[:, 3:], course[:, None] - then[:, :1]], axis=1)
         weighted = terms[:, :-1] / (1 + (terms * terms).sum(axis=1, keepdims=True) / DAMPING**2)
         self.moments[rows] = kept * self.moments[rows] + weighted[:, :, None] * terms[:, None, :]
         outcome = np.ones((len(apps), 1 + len(GROWTH)))
-        outcome[:, 1:] = _beyond((log_load - then[:, 1])[:, None], blur)
+        outcome[:, 1:] = _beyond((course - then[:, 1])[:, None], blur)
         cell = then[:, 2].astype(np.int64)
         self.counts[rows, -1] = kept * self.counts[rows, -1] + outcome
         # A cell is visited only now and then, so it must forget faster to keep up.
