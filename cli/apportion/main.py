@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -99,6 +100,9 @@ def run(
     pool_selector: PoolSelector = "",
 ) -> None:
     """Run the operator."""
+    # A container's first process ignores a signal that it has no handler for. Until the operator sets its own, it
+    # holds nothing that needs an orderly end.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     host, _, port = listen.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise InputError(f"--listen: {listen!r} is not HOST:PORT, such as 127.0.0.1:8080.")

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import signal
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,35 +36,44 @@ class Settings:
 def run(settings: Settings) -> None:
     selector, kube = pool_selector(settings.selector), Kube(settings.kubeconfig)
     namespace = settings.namespace or own_namespace(settings.kubeconfig)
-    with closing(Store(settings.store_url, create=True, patient=True)) as store:
-        lease = _elect(settings, namespace, store)
-        if lease:
-            kube.seconds_to_write = lease.seconds_left
-        try:
-            services = Services.of(kube, store, namespace, selector, lease)
-            asyncio.run(_serve(services, Supervisor(services, settings.retention_seconds), settings))
-        finally:
-            if lease:
-                lease.release()
-
-
-def _elect(settings: Settings, namespace: str, store: Store) -> Lease | None:
     name = settings.lease or default_name(settings.selector)
     lease = Lease(Kube(settings.kubeconfig), namespace, name, settings.selector)
+
+    async def operate(store: Store) -> None:
+        # kopf replaces this handler once the start is complete, and then stops everything in order.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, _abandon_start, lease)
+        if elected := await asyncio.to_thread(_join_election, lease, f"{namespace}/{name}", settings, store):
+            kube.seconds_to_write = lease.seconds_left
+        services = Services.of(kube, store, namespace, selector, lease if elected else None)
+        await _serve(services, Supervisor(services, settings.retention_seconds), settings)
+
+    with closing(Store(settings.store_url, create=True, patient=True)) as store:
+        try:
+            asyncio.run(operate(store))
+        finally:
+            lease.release()
+
+
+def _abandon_start(lease: Lease) -> None:
+    """Nothing has been decided yet, so only the Lease needs care. An orderly exit would wait for the first listing."""
+    lease.release()
+    os._exit(0)
+
+
+def _join_election(lease: Lease, title: str, settings: Settings, store: Store) -> bool:
+    """False if the operator must run without a Lease."""
     try:
         lease.contend()
     except ApiError as error:
         # An install from before leader election has no rights to Leases, and only ever had one operator.
         if error.status != 403 or store.shared or settings.lease or settings.selector:
-            raise InputError(
-                f"Cannot use Lease {namespace}/{name}: {error}. Check --namespace and the rights to it."
-            ) from error
+            raise InputError(f"Cannot use Lease {title}: {error}. Check --namespace and the rights to it.") from error
         log.warning("Running without leader election, so start no second operator: %s", error)
-        return None
+        return False
     if not lease.held:
-        log.info("Standing by, since Lease %s/%s is taken.", namespace, name)
+        log.info("Standing by, since Lease %s is taken.", title)
     lease.start()
-    return lease
+    return True
 
 
 async def _serve(services: Services, supervisor: Supervisor, settings: Settings) -> None:

@@ -26,6 +26,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "apportion.pod" -}}
 # A Service named apportion would otherwise fill the environment with APPORTION_* variables.
 enableServiceLinks: false
+# Python is then not the first process, which would ignore a SIGTERM that comes before it can set a handler.
+shareProcessNamespace: true
 securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
 {{- with index $.Values $key }}
