@@ -1,9 +1,14 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed-dev
+# The arrays are small, and more threads would only fight the other worker for the cores.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --durations=5
+VIRTUAL := tests/unit tests/contract tests/stepped
+LIVE := tests/demo tests/e2e
 
 .PRECIOUS: .venv/.installed-%
-.PHONY: help demo test beside-e2e lint test-unit test-contract test-e2e test-package test-image e2e-kind format crds reference clean
+.PHONY: help demo test test-all test-virtual test-unit test-contract test-stepped test-e2e test-slow deflake
+.PHONY: test-package test-image e2e-kind e2e-cluster lint format crds reference clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -21,22 +26,35 @@ help: ## List the targets
 demo: .venv/.installed-demo ## Watch the operator work on a local cluster; pass options as ARGS="--duration 1m"
 	@$(BIN)/apportion demo $(ARGS)
 
-# The end-to-end tests mostly wait, so the rest run beside them, and give way whenever pods need the CPU.
-test: $(INSTALLED) ## Run every check, end-to-end tests included
-	@$(MAKE) --no-print-directory --jobs=2 test-e2e beside-e2e
+# One lane after another, so that the end-to-end tests have the CPU to themselves.
+.NOTPARALLEL:
 
-beside-e2e:
-	@output=$$(MAKEFLAGS= nice -n 10 make --no-print-directory lint test-unit test-contract 2>&1); \
-		status=$$?; echo "$$output"; exit $$status
+test: lint test-virtual test-e2e ## Run the checks that every change must pass
+
+test-all: test test-slow ## Run the slow tests too
+
+# A file stays on one worker, since its tests may share a fixture that is dear to build.
+test-virtual: $(INSTALLED) ## Run the unit, contract and stepped tests, on two cores
+	$(PYTEST) $(VIRTUAL) --numprocesses=2 --dist=loadfile $(ARGS)
 
 test-unit: $(INSTALLED) ## Run the tests that need no cluster
-	$(BIN)/pytest tests/unit $(ARGS)
+	$(PYTEST) tests/unit $(ARGS)
 
 test-contract: $(INSTALLED) ## Check manifests, queries and commands against the real programs
-	$(BIN)/pytest tests/contract $(ARGS)
+	$(PYTEST) tests/contract $(ARGS)
 
-test-e2e: $(INSTALLED) ## Run the demo, the manual and the installed operator on the local cluster
-	$(BIN)/pytest tests/demo tests/manual tests/e2e $(ARGS)
+test-stepped: $(INSTALLED) ## Step the operator in virtual time against the real API server and Prometheus
+	$(PYTEST) tests/stepped $(ARGS)
+
+test-e2e: $(INSTALLED) ## Run the demo and the installed operator live on the local cluster
+	$(PYTEST) $(LIVE) -m "not slow" $(ARGS)
+
+test-slow: $(INSTALLED) ## Run the manual and the long end-to-end tests
+	$(PYTEST) $(LIVE) tests/manual -m slow $(ARGS)
+
+deflake: $(INSTALLED) ## Repeat shuffled tests until one fails; choose them as ARGS="tests/stepped"
+	@round=1; while echo "Round $$round" && $(PYTEST) --random-order --exitfirst $(or $(ARGS),$(VIRTUAL) $(LIVE) -m "not slow"); \
+		do round=$$((round + 1)); done; exit 1
 
 test-package: $(INSTALLED) ## Install from a wheel and from git into fresh environments, and run the demo there
 	$(BIN)/pytest tests/package $(ARGS)
@@ -44,8 +62,11 @@ test-package: $(INSTALLED) ## Install from a wheel and from git into fresh envir
 test-image: $(INSTALLED) ## Build the images with buildah, and run them against the local cluster (as root)
 	$(BIN)/pytest tests/image -s $(ARGS)
 
-e2e-kind: $(INSTALLED) ## Run the end-to-end tests on kind (needs docker and kind)
+e2e-kind: $(INSTALLED) ## Run the stepped and end-to-end tests on kind (needs docker and kind)
 	tests/kind/run $(ARGS)
+
+e2e-cluster: $(INSTALLED) ## Run them on a throwaway cluster of your own, named as CLUSTER=/path/to/kubeconfig
+	$(PYTEST) tests/stepped tests/e2e --kubeconfig="$(or $(CLUSTER),$(error Name the kubeconfig: make e2e-cluster CLUSTER=FILE))" $(ARGS)
 
 lint: $(INSTALLED) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

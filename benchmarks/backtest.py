@@ -22,7 +22,7 @@ from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.workloads import Json
 from apportion_models.errors import InputError
 from apportion_models.units import parse_duration, timestamp
-from simulated_past import remembered, workloads
+from support.simulated_past import remembered, workloads
 
 TUNING_HOURS = 72
 

@@ -13,8 +13,9 @@ from apportion_loadgen.cluster.postgres import postgres
 from apportion_loadgen.workloads import Json
 from chaos_parts.faults import FAULTS
 from chaos_parts.stage import NAMESPACE, NEEDED_REPLICAS, NODE_CORES, NODES, WINDOW_SECONDS, Stage
-from chaos_parts.witness import Witness
-from operated import wait_for
+from support.api import Api
+from support.history import History, scalings
+from support.waiting import until
 
 # A write that was decided just before a fault may land just after it.
 IN_FLIGHT_SECONDS = 0.5
@@ -29,19 +30,22 @@ def rise(before: dict[int, float], after: dict[int, float]) -> int:
     return int(sum(count - before.get(pid, 0) for pid, count in after.items()))
 
 
-def endure(stage: Stage, witness: Witness, fault: Callable[[Stage], Json]) -> Json:
+def endure(stage: Stage, witness: History, fault: Callable[[Stage], Json]) -> Json:
     rows, logged, dropped, struck = stage.row_ids(), counted(stage, "logged"), counted(stage, "lost"), time.time()
     facts = fault(stage)
     mended, blind_until = facts.pop("mended", time.time()), facts.pop("blindUntil", None)
     # Recovered: the web app is logged again from good data, and capacity changes hands again.
-    wait_for(
-        lambda: stage.logs_web_since(mended) and any(w.time > mended and w.after > w.before for w in witness.writes())
+    until(
+        lambda: (
+            stage.logs_web_since(mended)
+            and any(w.time > mended and w.after > w.before for w in scalings(witness.so_far()))
+        )
     )
     recovered = time.time()
     time.sleep(AFTERMATH_SECONDS)
 
     claimed, now = rise(logged, counted(stage, "logged")), stage.row_ids()
-    writes = [write for write in witness.writes() if write.time > struck]
+    writes = [write for write in scalings(witness.so_far()) if write.time > struck]
     cuts = [write for write in writes if write.app == "web" and write.after < write.before]
     # The new leader's first tick is seen a moment after it began.
     held = (struck + IN_FLIGHT_SECONDS, blind_until + WINDOW_SECONDS - IN_FLIGHT_SECONDS if blind_until else 0)
@@ -68,10 +72,10 @@ def main() -> None:
     options, results = parser.parse_args(), {}
     with ExitStack() as stack:
         cluster = stack.enter_context(local_cluster(say, node_labels=NODES, node_cores=NODE_CORES))
-        stage, witness = Stage(cluster, stack.enter_context(postgres()), stack), Witness(cluster.api, NAMESPACE)
-        stack.callback(witness.close)
+        stage = Stage(cluster, stack.enter_context(postgres()), stack)
+        witness = stack.enter_context(History(Api(cluster.kubeconfig), NAMESPACE, "pods", "deploy", "nodes"))
         settled = time.time() + 3 * WINDOW_SECONDS
-        wait_for(lambda: stage.logs_web_since(settled))
+        until(lambda: stage.logs_web_since(settled))
         for name in options.fault or FAULTS:
             try:
                 results[name] = endure(stage, witness, FAULTS[name])

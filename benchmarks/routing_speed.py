@@ -22,7 +22,8 @@ from apportion_models.routing.records import candidates_of
 from apportion_models.routing.room import Demand, Obstacle, Room, SiteMap
 from apportion_models.routing.router import Job, Router, Site
 from apportion_models.specs.routing import PlacementSiteSpec
-from operated import Operator, custom, install_crds
+from support.operator_process import Operator, install_crds
+from support.specs import resource
 
 SITES, NODES_PER_SITE, RUNNING_JOBS, DECISIONS = 100, 10, 1000, 5000
 NAMESPACE = "default"
@@ -71,8 +72,8 @@ def time_releases(cluster: LocalCluster, seconds: float, rate: float) -> dict[st
     """From just before the request that creates a Job, to a watch showing it unsuspended."""
     install_crds(cluster)
     pool = {"capacity": {"cpu": "100"}, "prometheus": {"url": cluster.prometheus.url}}
-    sites = [custom("PlacementSite", n, {"poolRef": {"name": "jobs"}, "nodeLabels": {"pool": n}}) for n in "ab"]
-    cluster.apply([custom("CapacityPool", "jobs", pool), *sites])
+    sites = [resource("PlacementSite", n, {"poolRef": {"name": "jobs"}, "nodeLabels": {"pool": n}}) for n in "ab"]
+    cluster.apply([resource("CapacityPool", "jobs", pool), *sites])
     created, released, create = {}, {}, job_creator(cluster.kubeconfig)
     stream = synthetic_stream(seconds, rate, np.array([3.0]), np.ones(1), np.random.default_rng(0))
 

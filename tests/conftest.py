@@ -1,22 +1,19 @@
 import pytest
 
 pytest.register_assert_rewrite("support")
-
-from apportion_loadgen.cluster.local import local_cluster  # noqa: E402
-from apportion_loadgen.cluster.postgres import postgres  # noqa: E402
+pytest_plugins = ["support.fixtures"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kind-kubeconfig", help="run the end-to-end tests on this empty kind cluster")
+    parser.addoption(
+        "--kubeconfig",
+        "--kind-kubeconfig",
+        help="run the stepped and end-to-end tests on this throwaway cluster instead of the local one",
+    )
+    parser.addoption("--peak-trace", help="a trace file, whose peak the FastAPI test replays instead of its own")
 
 
-@pytest.fixture(scope="session")
-def local():
-    with local_cluster() as cluster:
-        yield cluster
-
-
-@pytest.fixture(scope="session")
-def postgresql():
-    with postgres() as server:
-        yield server
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--kubeconfig"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("local_only")])
+        items[:] = [item for item in items if not item.get_closest_marker("local_only")]

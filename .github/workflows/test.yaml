@@ -20,11 +20,11 @@ jobs:
 
   kind:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
     - uses: actions/checkout@v5
     - uses: actions/setup-python@v6
       with: {python-version: "3.11"}
     - uses: helm/kind-action@v1
-      with: {install_only: true}
+      with: {install_only: true, version: v0.31.0}
     - run: make e2e-kind

@@ -1,1 +1,1 @@
-"""The parts of chaos.py: what runs, what goes wrong, and the witness that judges it."""
+"""The parts of chaos.py: what runs, and what goes wrong."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from apportion_loadgen.workloads import Json
 from chaos_parts.stage import NAMESPACE, SYSTEM, Stage
-from operated import wait_for
+from support.waiting import until
 
 # Longer than the Lease, and than two windows.
 LASTING_SECONDS = 16
@@ -19,7 +19,7 @@ def kill_the_leader(stage: Stage) -> Json:
     leader.stop()
     struck = time.time()
     successor = stage.leader()
-    wait_for(lambda: successor.metric("apportion_pool_capacity"))
+    until(lambda: successor.metric("apportion_pool_capacity"))
     takeover = time.time() - struck
     leader.start()
     leader.wait_until_ready()
@@ -32,7 +32,7 @@ def freeze_the_leader(stage: Stage) -> Json:
     (successor,) = set(stage.operators) - {leader}
     with _frozen(leader.pid):
         struck = time.time()
-        wait_for(lambda: successor.metric("apportion_pool_capacity"))
+        until(lambda: successor.metric("apportion_pool_capacity"))
         takeover = time.time() - struck
     return {"mended": struck, "takeoverSeconds": round(takeover, 1), "blindUntil": struck + takeover}
 
@@ -64,7 +64,7 @@ def fill_the_store(stage: Stage) -> Json:
     leader = stage.leader()
     lost = leader.metric("apportion_transitions_total", outcome="lost")
     with _full_disk(stage) if stage.disk else _refused_inserts(stage):
-        wait_for(lambda: leader.metric("apportion_transitions_total", outcome="lost") > lost)
+        until(lambda: leader.metric("apportion_transitions_total", outcome="lost") > lost)
         time.sleep(LASTING_SECONDS)
         conditions = stage.cluster.api.get("/apis/apportion.dev/v1alpha1/capacitypools/shared")["status"]["conditions"]
     return {"realDisk": bool(stage.disk), "condition": next(c["message"] for c in conditions if c["type"] == "Logging")}
@@ -73,7 +73,7 @@ def fill_the_store(stage: Stage) -> Json:
 def expire_the_api_token(stage: Stage) -> Json:
     leader = stage.leader()
     stage.cluster.kubectl("-n", SYSTEM, "delete", "secret", stage.token_secret)
-    wait_for(lambda: not leader.metric("apportion_leader"))  # The API server remembers a good token for a while.
+    until(lambda: not leader.metric("apportion_leader"))  # The API server remembers a good token for a while.
     stage.token_secret = stage.issue_api_token()
     return {}
 
@@ -90,7 +90,7 @@ def silence_the_nodes(stage: Stage) -> Json:
     cluster = stage.cluster
     with _frozen(cluster.kubelets.pid):
         web = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/web"
-        wait_for(lambda: not cluster.api.get(web)["status"].get("readyReplicas"))
+        until(lambda: not cluster.api.get(web)["status"].get("readyReplicas"))
         time.sleep(2 * LASTING_SECONDS)
     return {}
 
@@ -108,7 +108,7 @@ def remove_a_node(stage: Stage) -> Json:
         web = cluster.api.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/web")
         return web["status"].get("readyReplicas", 0) >= len(pods) and stage.logs_web_since(struck + 2)
 
-    wait_for(whole)
+    until(whole)
     return {"mended": struck}
 
 

@@ -20,7 +20,9 @@ from apportion_loadgen.cluster.processes import Server
 from apportion_loadgen.workloads import Json, batch_container, web_container, workload
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION
-from operated import Operator, custom, wait_for
+from support.operator_process import Operator
+from support.specs import resource
+from support.waiting import until
 
 CHART = Path(__file__).parents[2] / "charts" / "apportion"
 NAMESPACE, SYSTEM = "shop", "apportion-system"
@@ -59,7 +61,7 @@ class Stage:
         threading.Thread(target=self._swap_values, args=[stop], daemon=True).start()
 
     def leader(self) -> Operator:
-        return wait_for(lambda: next((o for o in self.operators if o.running and o.metric("apportion_leader")), None))
+        return until(lambda: next((o for o in self.operators if o.running and o.metric("apportion_leader")), None))
 
     def issue_api_token(self) -> str:
         """Returns the Secret that it is bound to. Deleting that ends the token, as its expiry would."""
@@ -101,7 +103,7 @@ class Stage:
         objective = {"percentile": 95, "objective": {"latency": "500ms", "penaltyPerHour": 20}}
         documents = [
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
-            custom("CapacityPool", "shared", pool),
+            resource("CapacityPool", "shared", pool),
         ]
         for name, replicas, container, curve, own in (
             ("web", 5, web_container(), objective, {"metrics": metrics}),
@@ -110,8 +112,8 @@ class Stage:
         ):
             spec = {"poolRef": {"name": "shared"}, "slaRef": {"name": name}, "mode": "Active", "maxReplicas": 10}
             spec |= {"scaleTargetRef": {"kind": "Deployment", "name": name}, **own}
-            documents += [workload(NAMESPACE, name, replicas, container), custom("SLACurve", name, curve, NAMESPACE)]
-            documents.append(custom("ManagedApp", name, spec, NAMESPACE))
+            documents += [workload(NAMESPACE, name, replicas, container), resource("SLACurve", name, curve, NAMESPACE)]
+            documents.append(resource("ManagedApp", name, spec, NAMESPACE))
         self.cluster.apply(documents)
         self.cluster.kubectl("-n", NAMESPACE, "wait", "--for=condition=Available", "deploy", "--all", "--timeout=100s")
 

@@ -27,7 +27,7 @@ from apportion_loadgen.workloads import PORT, condition_holds, web_container, wo
 from apportion_models.specs.crds import KINDS, definition
 from live_race import case as setting
 from live_race.case import INTERVAL_SECONDS, Case, Json
-from live_race.cpu_metrics import cpu_metrics
+from support.cpu_metrics import cpu_metrics
 
 # Kubernetes' defaults, compressed like everything else.
 _HPA_FLAGS = {

@@ -21,7 +21,9 @@ from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_loadgen.workloads import Json, web_container, workload
 from apportion_models.specs import API_VERSION
 from apportion_models.units import timestamp
-from operated import Operator, custom, install_crds, metric_sum, resident_mib, wait_for
+from support.operator_process import Operator, install_crds, metric_sum, resident_mib
+from support.specs import resource
+from support.waiting import until
 
 APPS_PER_NAMESPACE, PODS_PER_APP = 20, 3
 # Three times as fast as the defaults. A window holds four scrapes either way, so a tick's work is the same.
@@ -52,7 +54,7 @@ def create_apps(api: ControlPlane, count: int) -> list[Json]:
     namespaces = [f"team{number}" for number in range(math.ceil(count / APPS_PER_NAMESPACE))]
     send(api, "POST", [("/api/v1/namespaces", {"metadata": {"name": name}}) for name in namespaces])
     requests = [
-        (f"/apis/{API_VERSION}/namespaces/{n}/slacurves", custom("SLACurve", "web", CURVE, n)) for n in namespaces
+        (f"/apis/{API_VERSION}/namespaces/{n}/slacurves", resource("SLACurve", "web", CURVE, n)) for n in namespaces
     ]
     for number in range(count):
         namespace, name = namespaces[number // APPS_PER_NAMESPACE], f"app{number}"
@@ -70,10 +72,10 @@ def create_apps(api: ControlPlane, count: int) -> list[Json]:
             )
         )
         requests.append(
-            (f"/apis/{API_VERSION}/namespaces/{namespace}/managedapps", custom("ManagedApp", name, spec, namespace))
+            (f"/apis/{API_VERSION}/namespaces/{namespace}/managedapps", resource("ManagedApp", name, spec, namespace))
         )
     send(api, "POST", requests)
-    wait_for(
+    until(
         lambda: api.get("/api/v1/pods?limit=1")["metadata"].get("remainingItemCount", 0) + 1 == count * PODS_PER_APP,
         600,
     )
@@ -143,7 +145,7 @@ def time_live_pool(count: int, ticks: int) -> Json:
         prometheus.start()
         source = {"url": prometheus.url, "window": f"{4 * INTERVAL_SECONDS}s"}
         pool = {"capacity": {"cpu": 10 * count}, "interval": f"{INTERVAL_SECONDS}s", "prometheus": source}
-        cluster.apply([custom("CapacityPool", "fleet", pool)])
+        cluster.apply([resource("CapacityPool", "fleet", pool)])
         operator = stack.enter_context(Operator(cluster))
         say(f"The operator is process {operator.pid}. Waiting for every app to settle.")
         session = stack.enter_context(direct_session())
@@ -160,7 +162,7 @@ def time_live_pool(count: int, ticks: int) -> Json:
             say(f"{writes:.0f} writes and {rows:.0f} transitions in two intervals.")
             return writes == 0 and rows >= count
 
-        wait_for(settled, 600)
+        until(settled, 600)
         say("Timing.")
         written, holds = api_writes(api), operator.metric("apportion_holds_total")
         before, started, seconds = counters(), time.monotonic(), tick_seconds(operator, ticks)

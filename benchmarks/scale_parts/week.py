@@ -12,8 +12,8 @@ import numpy as np
 
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import Json, sample_job
-from operated import resident_mib
-from virtual_cluster import INTERVAL_SECONDS, POOL, new_cluster
+from support.operator_process import resident_mib
+from support.virtual_cluster import INTERVAL_SECONDS, POOL, new_cluster
 
 APPS = 6
 RETENTION_SECONDS = 24 * 3600

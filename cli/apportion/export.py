@@ -26,13 +26,13 @@ def export_transitions(url: str, form: str, pool: str | None, app: str | None, s
     namespace, _, name = (app or "").rpartition("/")
     with closing(Store(url, create=False)) as store:
         rows = store.read(pool=pool, namespace=namespace or None, app=name or None, since=_since(since_seconds))
-        _write("transitions", COLUMNS.values(), map(_record, rows), form)
+        _write("transitions", COLUMNS.values(), map(transition_record, rows), form)
 
 
 def export_jobs(url: str, form: str, pool: str | None, since_seconds: float | None) -> None:
     with closing(Store(url, create=False)) as store:
         rows = store.jobs.read(pool=pool, since=_since(since_seconds))
-        _write("jobs", [*JOB_COLUMNS.values(), "completionSeconds"], map(_job_record, rows), form)
+        _write("jobs", [*JOB_COLUMNS.values(), "completionSeconds"], map(job_record, rows), form)
 
 
 def _since(seconds: float | None) -> float:
@@ -58,7 +58,7 @@ def _cell(value: object) -> object:
     return json.dumps(value) if isinstance(value, bool | list | dict) else value
 
 
-def _record(transition: Transition) -> dict[str, Any]:
+def transition_record(transition: Transition) -> dict[str, Any]:
     record = {key: getattr(transition, name) for name, key in COLUMNS.items()}
     record["time"] = precise_timestamp(transition.time)
     if histogram := transition.histogram:
@@ -66,7 +66,7 @@ def _record(transition: Transition) -> dict[str, Any]:
     return record
 
 
-def _job_record(job: JobRecord) -> dict[str, Any]:
+def job_record(job: JobRecord) -> dict[str, Any]:
     record = {key: getattr(job, name) for name, key in JOB_COLUMNS.items()}
     record |= {key: _time(record[key]) for key in ("time", "created", "ended")}
     record["requests"] = format_resources(job.requests)

@@ -79,7 +79,7 @@ def _join_election(lease: Lease, title: str, settings: Settings, store: Store) -
 async def _serve(services: Services, supervisor: Supervisor, settings: Settings) -> None:
     async with serving(settings.host, settings.port, supervisor, services.telemetry):
         # kopf does not say when its first listing is done, and a decision on half a cluster would overdraw.
-        await asyncio.to_thread(_load, services.kube, services.cache)
+        await asyncio.to_thread(load_cache, services.kube, services.cache)
         log.info("Watching the cluster. Metrics and probes are on %s:%d.", settings.host, settings.port)
         services.writer.start()
         supervisor.start()
@@ -90,7 +90,7 @@ async def _serve(services: Services, supervisor: Supervisor, settings: Settings)
             services.writer.stop()
 
 
-def _load(kube: Kube, cache: Cache) -> None:
+def load_cache(kube: Kube, cache: Cache) -> None:
     for table in cache.tables:
         try:
             if table in cache.tables:

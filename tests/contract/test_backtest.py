@@ -13,11 +13,11 @@ from apportion_loadgen.cluster.backfill import Series
 from apportion_loadgen.simulator.world import record
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import timestamp
-from simulated_past import remembered, workloads
 from support.command import apportion
 from support.faulty import faulty_server
 from support.members import member
 from support.pasts import simulated
+from support.simulated_past import remembered, workloads
 from support.specs import POOL
 
 # Longer intervals than the default, for speed. A week is still more points than Prometheus gives at once.

@@ -8,9 +8,9 @@ import yaml
 
 from apportion_loadgen.cluster.backfill import Series
 from apportion_loadgen.workloads import web_container, workload
-from simulated_past import remembered
 from support.command import apportion
 from support.faulty import faulty_server
+from support.simulated_past import remembered
 from support.sources import histogram, lines
 from support.specs import APP, resource
 

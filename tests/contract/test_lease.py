@@ -10,8 +10,8 @@ from apportion_controller.kube import ApiError, Kube
 from apportion_controller.lease import Lease
 from apportion_loadgen.cluster.kubeconfig import Credentials
 from apportion_loadgen.workloads import batch_container, workload
-from operated import Operator
 from support.cluster import restricted_namespace
+from support.operator_process import Operator
 from support.specs import POOL, batch, resource
 from support.waiting import until
 

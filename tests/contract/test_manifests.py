@@ -1,5 +1,6 @@
 """Everything that ships as YAML, checked by the program that will read it."""
 
+import re
 import subprocess
 import sys
 import tomllib
@@ -11,7 +12,7 @@ import yaml
 from apportion_loadgen.cluster.kubectl import output_of
 from apportion_loadgen.cluster.local import NODES
 from apportion_loadgen.cluster.processes import Server, free_ports
-from apportion_loadgen.cluster.tools import install
+from apportion_loadgen.cluster.tools import CLUSTER_PACKAGES, install
 from apportion_models.errors import InputError
 from support.cluster import CHART, ROOT, restricted_namespace
 from support.command import apportion
@@ -123,6 +124,12 @@ def test_wrong_values_are_refused_by_name(local, value, words):
 def test_kind_has_the_local_clusters_worker_pools():
     nodes = yaml.safe_load((KIND / "cluster.yaml").read_text())["nodes"]
     assert [node["labels"] for node in nodes if node["role"] == "worker"] == list(NODES.values())
+
+
+def test_kinds_nodes_are_pinned_to_the_local_clusters_version():
+    (image,) = {node["image"] for node in yaml.safe_load((KIND / "cluster.yaml").read_text())["nodes"]}
+    version = re.fullmatch(r"kindest/node:v(.+)@sha256:[0-9a-f]{64}", image)[1]
+    assert f"kubernetes-server=={version}" in CLUSTER_PACKAGES
 
 
 def test_prometheus_accepts_the_configuration_for_kind(local, tmp_path):

@@ -25,8 +25,8 @@ from apportion_models.errors import InputError
 from support.adapter import ask, instant, query_of
 from support.cluster import CHART, ROOT, SYSTEM
 from support.specs import CURVE, batch
+from support.virtual_cluster import POOL, new_cluster
 from support.waiting import until
-from virtual_cluster import POOL, new_cluster
 
 RECIPES = ROOT / "examples" / "recipes"
 EVERYTHING = f"--values={RECIPES / 'monitoring-values.yaml'}"

@@ -25,9 +25,9 @@ from support import routing
 from support.cluster import ROOT
 from support.command import apportion
 from support.specs import batch as batch_curve
+from support.virtual_cluster import POOL, new_cluster
 from support.waiting import until
 from support.world import Service, World, batch
-from virtual_cluster import POOL, new_cluster
 
 
 @pytest.fixture(scope="module")

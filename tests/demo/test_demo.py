@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from apportion_loadgen.cluster.tools import cluster_tools
+from support.api import Api
 from support.command import apportion
 from support.waiting import until
 
@@ -44,6 +44,7 @@ def test_the_demo_replays_traces_and_gives_a_reason_for_each_move(tmp_path):
     assert (processes_using(folder), list(folder.iterdir())) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
 def test_the_demo_can_be_inspected_and_leaves_no_process_behind(tmp_path, ending):
     output, folder = tmp_path / "output", tmp_path / "run"
@@ -53,9 +54,9 @@ def test_the_demo_can_be_inspected_and_leaves_no_process_behind(tmp_path, ending
         demo = subprocess.Popen([sys.executable, "-m", "apportion", "demo"], stdout=sink, stderr=sink, env=env)
     try:
         kubeconfig = until(lambda: re.search(r"KUBECONFIG=(\S+)", output.read_text()), context=output.read_text)[1]
-        kubectl = [cluster_tools(print) / "kubectl", f"--kubeconfig={kubeconfig}", f"--cache-dir={tmp_path}"]
-        until(lambda: b"cpu 12/12" in subprocess.check_output([*kubectl, "get", "apportion", "-A"]))
-        assert {"etcd", "prometheus", "python", "sleep"} <= set(processes_using(folder))
+        api = Api(kubeconfig)
+        until(lambda: api.items("capacitypool")[0]["status"]["allocated"] == {"cpu": "12"})
+        until(lambda: {"etcd", "prometheus", "python", "sleep"} <= set(processes_using(folder)))
         demo.send_signal(ending)
         code = demo.wait(60)
     finally:

@@ -20,6 +20,7 @@ from apportion_controller.store.log import Store
 from apportion_loadgen.cluster.processes import Server
 from support import learning
 from support.cluster import ROOT, SYSTEM, Local, restricted_namespace
+from support.installed import PERSISTENT, InstalledOperator
 from support.team import Team
 from support.waiting import until
 
@@ -74,7 +75,7 @@ def build(buildah, tmp_path_factory):
 
 def pod_command(cluster, local, buildah, container, place, folder):
     """Runs the chart's container at this place in the pod. `folder` gets its token, and `folder/store` its volume."""
-    spec = cluster.get("-n", SYSTEM, "deploy/apportion")["spec"]["template"]["spec"]["containers"][place]
+    spec = cluster.api.get("deploy/apportion", SYSTEM)["spec"]["template"]["spec"]["containers"][place]
     image = json.loads(run(*buildah, "inspect", container))["OCIv1"]["config"]
     assert image["User"] == "65532:65532"
     account, store = folder / "account", folder / "store"
@@ -103,12 +104,12 @@ def test_the_operators_entry_point_logs_in_from_the_pod_and_scales(local, builda
     assert "numpy" in packages
     assert not packages & {"torch", "scipy"}
     cluster = Local(local)
-    cluster.install("replicas=0")
+    InstalledOperator(cluster).install(PERSISTENT, "replicas=0")
     operator = Server(pod_command(cluster, local, buildah, container, 0, tmp_path), tmp_path / "operator.log")
     operator.start()
     try:
         operator.wait_until(lambda: requests.get(f"http://{ADDRESS}:8080/readyz", timeout=5).ok)
-        team = Team(cluster, "image")
+        team = Team(cluster, InstalledOperator(cluster), "image")
         team.pool(4)
         team.batch_app("app", 1)
         until(lambda: team.ready("app") == 4, context=operator.log.read_text)
@@ -121,7 +122,9 @@ def test_the_trainers_entry_point_trains_on_schedule(local, buildah, build, tmp_
     container, packages = build("--target=trainer")
     assert "nvidia" not in packages
     cluster = Local(local)
-    cluster.install("replicas=0", "trainer.enabled=true", "trainer.every=5s", "trainer.minHistory=5h")
+    InstalledOperator(cluster).install(
+        PERSISTENT, "replicas=0", "trainer.enabled=true", "trainer.every=5s", "trainer.minHistory=5h"
+    )
     cluster.apply([restricted_namespace("shop"), *learning.resources()])
     (tmp_path / "store").mkdir()
     with closing(Store(f"sqlite:///{tmp_path}/store/apportion.db", create=True)) as store:
@@ -129,7 +132,7 @@ def test_the_trainers_entry_point_trains_on_schedule(local, buildah, build, tmp_
     trainer = Server(pod_command(cluster, local, buildah, container, 1, tmp_path), tmp_path / "trainer.log")
     trainer.start()
     try:
-        models = until(lambda: cluster.get("scalingmodels", "-n", "shop")["items"], context=trainer.log.read_text)
+        models = until(lambda: cluster.api.items("scalingmodel", "shop"), context=trainer.log.read_text)
         assert models[0]["spec"]["promotedAt"]
     finally:
         trainer.stop(grace_seconds=15)

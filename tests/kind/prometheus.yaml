@@ -63,7 +63,9 @@ spec:
         args: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
         ports:
         - {name: web, containerPort: 9090}
-        readinessProbe: {httpGet: {path: /-/ready, port: web}, periodSeconds: 1}
+        # Without a request it gets almost no CPU beside busy pods, and its queries and its probe time out.
+        resources: {requests: {cpu: 300m}}
+        readinessProbe: {httpGet: {path: /-/ready, port: web}, periodSeconds: 1, timeoutSeconds: 5}
         securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
         volumeMounts:
         - {name: config, mountPath: /etc/prometheus}

@@ -1,4 +1,4 @@
-"""The manual, followed from a cluster that has only HPAs to the uninstall. The tests are steps, and run in order."""
+"""The manual, followed from a cluster that has only HPAs to the uninstall. Each step builds on the one before."""
 
 import asyncio
 import json
@@ -13,8 +13,10 @@ import yaml
 from apportion_loadgen.cluster.local import local_cluster
 from apportion_loadgen.cluster.processes import free_ports
 from apportion_loadgen.workloads import batch_container, web_container, workload
-from live_race.cpu_metrics import cpu_metrics
 from support.cluster import ROOT, SYSTEM, Local
+from support.cpu_metrics import cpu_metrics
+from support.history import versions_of
+from support.installed import InstalledOperator
 from support.manual import BLOCKS, PAGES, Shell, blocks_of
 from support.nodes import node_page
 from support.scraped import scraped
@@ -22,7 +24,7 @@ from support.specs import APP, SITE, batch, resource
 from support.team import Team
 from support.waiting import until
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
 RATES = {"checkout": 22, "search": 30}
 # The HPAs' target is so low that they run this many.
@@ -34,7 +36,7 @@ HPA_FLAGS = {
 }
 ELSEWHERE = {
     ("README.md", "Apportion", "sh", 0),  # tests/demo, and the tests themselves.
-    *blocks_of("recipes.md", "runbook.md"),  # tests/e2e/test_recipes.py
+    *blocks_of("recipes.md", "runbook.md"),  # The two test_recipes.py.
 }
 
 
@@ -52,26 +54,7 @@ def served_cpu(local):
         loop.call_soon_threadsafe(loop.stop)
 
 
-@contextmanager
-def ready_counts(local):
-    """Every count of Ready pods that the API server shows for each app, in order."""
-    seen, url = {name: [] for name in RATES}, f"{local.api.admin.server}/apis/apps/v1/namespaces/shop/deployments"
-    reply = local.api.session.get(url, params={"watch": "1", "resourceVersion": 0, "timeoutSeconds": 3600}, stream=True)
-
-    def follow():
-        for line in reply.iter_lines(chunk_size=None):
-            found = json.loads(line)["object"]
-            seen.get(found["metadata"]["name"], []).append(found["status"].get("readyReplicas", 0))
-            if found["metadata"].get("annotations", {}).get("watched") == "enough":
-                return
-
-    (thread := threading.Thread(target=follow, daemon=True)).start()
-    yield seen
-    local.kubectl("-n", "shop", "annotate", "deploy/search", "watched=enough")
-    thread.join()
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def shell(tmp_path_factory):
     with local_cluster(controller_flags=HPA_FLAGS) as local:
         shell = Shell(tmp_path_factory.mktemp("checkout"), local)
@@ -82,17 +65,29 @@ def shell(tmp_path_factory):
         yield shell
 
 
-@pytest.fixture(scope="module")
-def shop(shell):
-    return Team(Local(shell.local), "shop")
+def test_every_block_of_the_manual_does_what_it_says(shell, postgresql, tmp_path):
+    cluster = Local(shell.local)
+    shop = Team(cluster, InstalledOperator(cluster), "shop")
+    go_from_hpas_to_active_and_back_while_ready_pods_never_drop(shell, shop)
+    drop_replicas_from_a_manifest_carelessly_and_as_told(shell, shop, 0, [])
+    drop_replicas_from_a_manifest_carelessly_and_as_told(shell, shop, 1, ["--server-side"])
+    price_the_next_node(shell, shop)
+    pause_pin_and_export(shell, shop)
+    apply_the_fragments_of_manifests(shell, shop)
+    train_on_too_short_a_log(shell, shop)
+    add_a_standby_and_route_jobs(shell, shop, postgresql)
+    generate_load(shell, shop, tmp_path)
+    simulate_and_read_traces(shell)
+    uninstall_and_install_the_package(shell, shop)
+    assert blocks_of(*(page.name for page in PAGES)) - ELSEWHERE == shell.ran
 
 
-def test_a_new_user_goes_from_hpas_to_active_and_back_and_ready_pods_never_drop(shell, shop):
+def go_from_hpas_to_active_and_back_while_ready_pods_never_drop(shell, shop):
     for name, rate in RATES.items():
         shop.workload(name, 1, web_container(["--workers=2", "--service-time=40ms"]), cpu="1")
         shop.traffic(name, f"--rate={rate}")
         shop.kubectl("autoscale", f"deploy/{name}", "--min=1", f"--max={MOST[name]}", "--cpu=4%")
-    with served_cpu(shell.local), ready_counts(shell.local) as seen:
+    with served_cpu(shell.local), shop.history("deploy") as history:
         until(lambda: all(shop.ready(name) == MOST[name] for name in RATES))
         swaps = {"http://127.0.0.1:9090": shell.local.prometheus.url, "--since 7d": "--since 10m"}
 
@@ -127,11 +122,14 @@ def test_a_new_user_goes_from_hpas_to_active_and_back_and_ready_pods_never_drop(
         shop.wait_for_reason("checkout", "Shadow")
         shop.wait_for_reason("checkout", "ValidMetricFound", "ScalingActive", "hpa")
         shop.ticks(10, "shared")
-    assert all(counts == sorted(counts) and counts[-1] >= MOST[name] for name, counts in seen.items()), seen
+        changes = history.complete()
+    for name, most in MOST.items():
+        counts = [found["status"].get("readyReplicas", 0) for found in versions_of(changes, "deploy", name)]
+        assert counts == sorted(counts)
+        assert counts[-1] >= most
 
 
-@pytest.mark.parametrize(("number", "flags"), [(0, []), (1, ["--server-side"])], ids=["client-side", "server-side"])
-def test_dropping_replicas_from_a_manifest_resets_the_count_unless_done_as_told(shell, shop, number, flags):
+def drop_replicas_from_a_manifest_carelessly_and_as_told(shell, shop, number, flags):
     file = shell.folder / "deployment.yaml"
     for name, expected in (("careless", 1), ("careful", 3)):
         manifest = workload("shop", name, 3, batch_container(), cpu="1m")
@@ -146,7 +144,7 @@ def test_dropping_replicas_from_a_manifest_resets_the_count_unless_done_as_told(
         shop.kubectl("delete", "-f", file)
 
 
-def test_the_next_node_is_priced_as_the_metric_says(shell, shop):
+def price_the_next_node(shell, shop):
     shop.workload("reports", 1, cpu="4")
     shop.manage("reports", batch((0, 0), (10, 10)), poolRef={"name": "shared"}, mode="Shadow")
     shop.until(lambda: "It wants 10" in shop.condition("reports", "Limited").get("message", ""))
@@ -156,18 +154,18 @@ def test_the_next_node_is_priced_as_the_metric_says(shell, shop):
     (plan,) = json.loads(shop.cluster.apportion("plan", "--json").stdout)["pools"]
     assert (plan["step"], plan["firstToHurt"]["app"]) == ({"cpu": "2"}, "shop/reports")
     # A replica of 4 cores earns 1 and costs 0.16.
-    marginal = shop.cluster.metric("apportion_pool_marginal_value", pool="shared", resource="cpu")
+    marginal = shop.operator.metric("apportion_pool_marginal_value", pool="shared", resource="cpu")
     assert marginal == pytest.approx(0.84 / 4, rel=0.01)
     shop.kubectl("delete", "mapp/reports", "deploy/reports")
 
 
-def test_operating(shell, shop):
+def pause_pin_and_export(shell, shop):
     assert shell.run("operations.md", "Pause and pin").stdout.count("annotated") == 3
-    shell.run("operations.md", "The transition log", operator_pod=shop.cluster.operator_pod())
+    shell.run("operations.md", "The transition log", operator_pod=shop.operator.pods()[0])
     assert ",shared,shop,checkout," in (shell.folder / "transitions.csv").read_text()
 
 
-def test_the_fragments_of_manifests_are_accepted(shell, shop):
+def apply_the_fragments_of_manifests(shell, shop):
     metrics = yaml.safe_load_all(shell.text("metrics.md", "Metrics and presets", "yaml"))
     documents = [resource("ManagedApp", f"form{number}", APP | form, "shop") for number, form in enumerate(metrics)]
     (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("routing.md", "yaml") and key[1] != "Routing Jobs")
@@ -178,19 +176,19 @@ def test_the_fragments_of_manifests_are_accepted(shell, shop):
     assert shop.cluster.kubectl("apply", *flags, stdin=yaml.safe_dump_all(documents)).count("created") == 5
 
 
-def test_training_says_what_a_few_minutes_lack(shell, shop):
+def train_on_too_short_a_log(shell, shop):
     done = shell.run("training.md", "Starting from history", {"7d": "10m"}, code=2)
     assert re.search("shop/checkout: .*log", done.stderr)
     swaps = {"apportion train ": "apportion train --skips-ok ", "--reset-then": "--wait --reset-then"}
     upgrade, _, rest = shell.text("training.md", "Training", "sh", swaps).partition("kubectl")
     shell.script(upgrade)
-    assert "Skipped" in shell.script(f"kubectl{rest}", operator_pod=shop.cluster.operator_pod()).stdout
+    assert "Skipped" in shell.script(f"kubectl{rest}", operator_pod=shop.operator.pods()[0]).stdout
 
 
-def test_a_standby_and_routing(shell, shop, postgresql):
+def add_a_standby_and_route_jobs(shell, shop, postgresql):
     shell.env["DATABASE"] = shell.env["APPORTION_STORE"] = postgresql.url(postgresql.new_database())
     shell.run("install.md", "A standby")
-    assert shop.cluster.get("-n", SYSTEM, "deploy/apportion")["status"]["readyReplicas"] == 2
+    assert shop.cluster.api.get("deploy/apportion", SYSTEM)["status"]["readyReplicas"] == 2
 
     create, _, look = shell.text("routing.md", "Routing Jobs", "sh").partition("kubectl get")
     shell.script(create)
@@ -201,10 +199,10 @@ def test_a_standby_and_routing(shell, shop, postgresql):
     shell.env["MODEL"] = "shared-1"
     (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("routing.md", "sh") and key[1] != "Routing Jobs")
     shell.run("routing.md", heading)
-    assert shop.cluster.get("capacitypool/shared")["spec"]["pinnedRoutingModel"] == "hand-index"
+    assert shop.get("capacitypool/shared")["spec"]["pinnedRoutingModel"] == "hand-index"
 
 
-def test_the_load_generator(shell, shop, tmp_path):
+def generate_load(shell, shop, tmp_path):
     (port,) = free_ports(1)
     (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("simulation.md", "sh") and key[1] != "Simulating")
     ready = f"trap 'kill $!' EXIT; until (: < /dev/tcp/127.0.0.1/{port}) 2> /dev/null; do sleep 0.1; done"
@@ -219,14 +217,14 @@ def test_the_load_generator(shell, shop, tmp_path):
     swaps = {"10m": "6s", "24h": "3s --step 1s", "8Gi": "4Mi"}
     submit, record, replay = shell.text("simulation.md", heading, "sh", swaps, 1).splitlines()
     shell.script(submit)
-    assert shop.cluster.get("-n", "default", "jobs")["items"]
+    assert shop.cluster.api.items("jobs", "default")
     with scraped(lambda: node_page({"node": "spot-1"}, 0.05, 2.5e8, time.time()), tmp_path) as prometheus:
         shell.env["URL"], recording = prometheus.url, shell.folder / "load.csv"
         until(lambda: shell.script(record, code=None) and recording.read_text().count(",spot,5.00,25.00,") == 3)
     shell.script(replay)
 
 
-def test_simulating_and_traces(shell):
+def simulate_and_read_traces(shell):
     rows = "".join(f"{60 * minute},{100 + minute % 7},5\n" for minute in range(130))
     (shell.folder / "grafana.csv").write_text(f"time,checkout,search\n{rows}")
     for name in ("shop.csv", "checkout.csv"):
@@ -240,13 +238,9 @@ def test_simulating_and_traces(shell):
     assert "<svg" in (shell.folder / "shop.html").read_text()
 
 
-def test_uninstalling_leaves_the_pods_and_the_packaged_chart_installs(shell, shop):
+def uninstall_and_install_the_package(shell, shop):
     before = shop.replicas("checkout")
     shell.run("install.md", "Uninstalling")
     assert shop.replicas("checkout") == before
     assert "apportion" not in shell.local.kubectl("get", "crds")
     assert "deployed" in shell.run("install.md", "The package").stdout
-
-
-def test_no_block_was_left_out(shell):
-    assert blocks_of(*(page.name for page in PAGES)) - ELSEWHERE == shell.ran

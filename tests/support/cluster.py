@@ -1,22 +1,26 @@
-"""The one fixture behind every end-to-end test. Only the two subclasses know which cluster it is."""
+"""A cluster to test on. Only the two subclasses know which one it is."""
 
 import json
+import socket
+from contextlib import closing
 from pathlib import Path
 
-from prometheus_client.parser import text_string_to_metric_families
-
+from apportion.export import job_record, transition_record
+from apportion_controller.store.log import Store
+from apportion_loadgen.cluster.containers import ENVIRONMENT_FILE
+from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.kubectl import Kubectl
+from apportion_loadgen.cluster.local import NODES
+from apportion_loadgen.cluster.pods import pod_folder
 from apportion_loadgen.cluster.tools import cluster_tools
+from support.api import Api, NotFound, path_of
 from support.command import apportion
 from support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts" / "apportion"
 SYSTEM = "apportion-system"
-_FETCH = (
-    "import os, sys, urllib.request as u;"
-    "print(u.urlopen(f\"http://{os.environ['POD_IP']}:8080{sys.argv[1]}\").read().decode())"
-)
+OPERATOR_PORT = 8080
 
 
 def restricted_namespace(name, **labels):
@@ -24,91 +28,111 @@ def restricted_namespace(name, **labels):
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
 
 
+def exported(store, log, pool):
+    """A pool's rows of the log "transitions" or "jobs", as `apportion export --json` gives them."""
+    if log == "jobs":
+        return [job_record(row) for row in store.jobs.read(pool=pool)]
+    return [transition_record(row) for row in store.read(pool=pool)]
+
+
 class Cluster:
     def __init__(self, client):
-        self.kubeconfig = client.kubeconfig
+        self.kubeconfig, self.api = client.kubeconfig, Api(client.kubeconfig)
         self.kubectl, self.apply, self.helm = client.kubectl, client.apply, client.helm
 
-    def get(self, *arguments):
-        return json.loads(self.kubectl("get", *arguments, "-o", "json"))
+    def install_crds(self):
+        self.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds")
+        self.kubectl("wait", "--for=condition=Established", "-f", ROOT / "crds")
 
     def apportion(self, *arguments, code=0):
         return apportion(*arguments, f"--kubeconfig={self.kubeconfig}", code=code)
 
-    def install(self, *values):
-        """Install or upgrade the release, and wait for the operator to be ready."""
-        self.apply([restricted_namespace(SYSTEM)])
-        settings = [f"--set={value}" for value in ("image.tag=dev", *values)]
-        return self.helm("upgrade", "--install", "apportion", CHART, "-n", SYSTEM, "--wait", "--timeout=3m", *settings)
+    def kill_operator(self, pod):
+        self.api.delete(f"pods/{pod}", SYSTEM, gracePeriodSeconds=0)
 
-    def uninstall(self):
-        self.helm("uninstall", "apportion", "-n", SYSTEM, "--wait")
-        until(lambda: not self.get("pods", "-n", SYSTEM)["items"])
-
-    def restart_operator(self):
-        self.kubectl("-n", SYSTEM, "rollout", "restart", "deploy/apportion")
-        self.kubectl("-n", SYSTEM, "rollout", "status", "deploy/apportion")
-
-    def kill_operator(self):
-        """With no chance to finish anything. Returns once its successor is ready."""
-        doomed = self.operator_pod()
-        self.kubectl("-n", SYSTEM, "delete", "pod", doomed, "--force", "--grace-period=0")
-        until(lambda: any(pod["metadata"]["name"] != doomed for pod in self.get("pods", "-n", SYSTEM)["items"]))
-        self.kubectl("-n", SYSTEM, "wait", "--for=condition=Ready", "pod", "--all", "--timeout=120s")
-
-    def operator_pod(self):
-        """The oldest that is running."""
-        pods = self.get("pods", "-n", SYSTEM, "-l", "app.kubernetes.io/name=apportion")["items"]
-        live = [pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-        return min(live, key=lambda pod: pod["creationTimestamp"])["name"]
-
-    def operator_log(self):
-        return self.logs(SYSTEM, self.operator_pod())
-
-    def operator_page(self, path, pod=None):
-        return self.exec(SYSTEM, pod or self.operator_pod(), "python", "-c", _FETCH, path)
-
-    def metric(self, name, **labels):
-        """The sum of the operator's own samples that have these labels."""
-        families = text_string_to_metric_families(self.operator_page("/metrics"))
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
-
-    def transitions(self, *filters):
-        exported = self.exec(SYSTEM, self.operator_pod(), "apportion", "export", "--json", *filters)
-        return json.loads(exported)["transitions"]
-
-    def routed_jobs(self, *filters):
-        exported = self.exec(SYSTEM, self.operator_pod(), "apportion", "export", "--jobs", "--json", *filters)
-        return json.loads(exported)["jobs"]
+    def node_in(self, pool):
+        return self.api.items("nodes", labelSelector=f"pool={pool}")[0]["metadata"]["name"]
 
 
 class Local(Cluster):
+    """The real control plane on loopback, with pods as processes."""
+
     def __init__(self, local):
         super().__init__(local)
-        self.prometheus_url = local.prometheus.url
+        self.prometheus_url, self._folder = local.prometheus.url, local.folder
         self.exec, self.logs = local.exec, local.logs
         self.stop_prometheus, self.start_prometheus = local.prometheus.stop, local.prometheus.start
 
+    def kill_operator(self, pod):
+        """Returns once its process is gone, which is a moment after its pod."""
+        address = self._address_of(pod)
+        super().kill_operator(pod)
 
-class Kind(Cluster):
+        def gone():
+            with socket.socket() as probe:
+                return probe.connect_ex((address, OPERATOR_PORT)) != 0
+
+        until(gone)
+
+    def _address_of(self, pod):
+        return self.api.get(f"pods/{pod}", SYSTEM)["status"]["podIP"]
+
+    def operator_page(self, pod, path):
+        with direct_session() as session:
+            return session.get(f"http://{self._address_of(pod)}:{OPERATOR_PORT}{path}", timeout=30).text
+
+    def operator_rows(self, pod, log, pool):
+        environment = json.loads((pod_folder(self._folder, SYSTEM, pod) / ENVIRONMENT_FILE).read_text())
+        with closing(Store(environment["APPORTION_STORE"], create=False)) as store:
+            return exported(store, log, pool)
+
+
+class Given(Cluster):
+    """Any cluster with real nodes, named by a kubeconfig."""
+
     prometheus_url = "http://prometheus.monitoring:9090"
 
     def __init__(self, kubeconfig, folder):
         super().__init__(Kubectl(cluster_tools(print), Path(kubeconfig), folder))
+
+    def unfit(self):
+        """Why the tests must not run here, or None."""
+        if self.api.items("deploy", labelSelector="app.kubernetes.io/name=apportion") or self._has_resources():
+            return "It has Apportion or its resources, which the tests would delete."
+        for labels in NODES.values():
+            if not self.api.items("nodes", labelSelector=f"pool={labels['pool']}"):
+                return f"It has no node with the label pool={labels['pool']}."
+        return None
+
+    def _has_resources(self):
+        try:
+            return any(self.api.items(kind) for kind in ("capacitypool", "mapp", "slacurve"))
+        except NotFound:
+            return False
+
+    def install_prometheus(self):
         self.kubectl("apply", "-f", ROOT / "tests" / "kind" / "prometheus.yaml")
         self.start_prometheus()
+
+    def stop_prometheus(self):
+        self.kubectl("-n", "monitoring", "scale", "deploy/prometheus", "--replicas=0")
+        until(lambda: not self.api.items("pods", "monitoring", labelSelector="app=prometheus"))
+
+    def start_prometheus(self):
+        self.kubectl("-n", "monitoring", "scale", "deploy/prometheus", "--replicas=1")
+        self.kubectl("-n", "monitoring", "rollout", "status", "deploy/prometheus", "--timeout=4m")
 
     def exec(self, namespace, pod, *command, container=None):
         return self.kubectl("-n", namespace, "exec", pod, f"--container={container or ''}", "--", *command)
 
     def logs(self, namespace, pod, container=None):
-        return self.kubectl("-n", namespace, "logs", pod, f"--container={container or ''}")
+        container = container or self.api.get(f"pods/{pod}", namespace)["spec"]["containers"][0]["name"]
+        return self.api.text(f"{path_of(f'pods/{pod}', namespace)}/log", container=container)
 
-    def stop_prometheus(self):
-        self.kubectl("-n", "monitoring", "scale", "deploy/prometheus", "--replicas=0")
-        until(lambda: not self.get("pods", "-n", "monitoring")["items"])
+    def operator_page(self, pod, path):
+        return self.api.text(f"{path_of(f'pods/{pod}:{OPERATOR_PORT}', SYSTEM)}/proxy{path}")
 
-    def start_prometheus(self):
-        self.kubectl("-n", "monitoring", "scale", "deploy/prometheus", "--replicas=1")
-        self.kubectl("-n", "monitoring", "rollout", "status", "deploy/prometheus", "--timeout=4m")
+    def operator_rows(self, pod, log, pool):
+        """This starts a process in the pod, so wait on a metric first and never poll it."""
+        flags = ["--json", f"--pool={pool}", *["--jobs"] * (log == "jobs")]
+        return json.loads(self.exec(SYSTEM, pod, "apportion", "export", *flags))[log]

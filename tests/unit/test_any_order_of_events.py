@@ -12,7 +12,7 @@ from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
 from apportion_models.observation import Problem
 from support.specs import batch
-from virtual_cluster import POOL, new_cluster
+from support.virtual_cluster import POOL, new_cluster
 
 WINDOW_SECONDS = 60
 FAULTS = [
@@ -35,6 +35,7 @@ class Mayhem:
         self.cluster = new_cluster(store, self.cores, **delays)
         self.cluster.before_write = self.check
         self.doubtful_until, self.added, self.checked = {}, 0, {"up": 0, "down": 0, "job": 0}
+        self.jobs_submitted = 0
         for _ in range(4):
             self.add_app()
         self.restart()
@@ -144,6 +145,7 @@ class Mayhem:
         self.refused ^= {name}
 
     def submit_jobs(self, _):
+        self.jobs_submitted += 3
         for number in range(3):
             self.cluster.put(sample_job("shop", f"job-{self.cluster.now:.0f}-{number}", POOL, "class", 1, cpu="1"))
 
@@ -176,4 +178,7 @@ def test_floors_hold_the_pool_is_never_overdrawn_and_bad_data_never_scales_down(
             left_at_zero = cluster.condition(name, "Ready")["reason"] == "ScaledToZero"
             assert left_at_zero or cluster.replicas(name) >= mayhem.spec(name)["minReplicas"]
         assert not cluster.all("jobs")
-        assert all(math.isfinite(row.reward_per_hour) for row in store.read())
+        assert mayhem.checked["job"] == mayhem.jobs_submitted > 0
+        rewards = [row.reward_per_hour for row in store.read()]
+        assert len(rewards) > 400
+        assert all(map(math.isfinite, rewards))

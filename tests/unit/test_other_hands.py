@@ -8,7 +8,7 @@ from apportion_controller import observe
 from apportion_controller.kube import ApiError
 from apportion_controller.store.log import Store
 from support.specs import CURVE, batch
-from virtual_cluster import POOL, new_cluster, scale_path
+from support.virtual_cluster import POOL, new_cluster, scale_path
 
 WEB = CURVE | {"objective": {"latency": "500ms", "penaltyPerHour": 20}}
 HIGH, LOW = batch((0, 0), (8, 80)), batch((0, 0), (20, 2))

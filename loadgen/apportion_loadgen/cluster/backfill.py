@@ -35,17 +35,22 @@ def backfilled(
     prometheus = Prometheus(tools, folder, {"job_name": "none"}, flags=["--web.enable-remote-write-receiver"])
     try:
         prometheus.start()
-        with direct_session() as session:
-            for request in _requests(series, start, step_seconds):
-                reply = session.post(f"{prometheus.url}/api/v1/write", _snappy(request), timeout=300)
-                if not reply.ok:
-                    raise RuntimeError(f"Prometheus refused the samples: {reply.text}")
+        write(prometheus.url, series, start, step_seconds, ended=True)
         yield prometheus
     finally:
         prometheus.stop()
 
 
-def _requests(series: Iterable[Series], start: float, step_seconds: float) -> Iterator[bytes]:
+def write(url: str, series: Iterable[Series], start: float, step_seconds: float, *, ended: bool) -> None:
+    """Add samples to a backfilled Prometheus. Series that have not `ended` can be continued by a later call."""
+    with direct_session() as session:
+        for request in _requests(series, start, step_seconds, ended):
+            reply = session.post(f"{url}/api/v1/write", _snappy(request), timeout=300)
+            if not reply.ok:
+                raise RuntimeError(f"Prometheus refused the samples: {reply.text}")
+
+
+def _requests(series: Iterable[Series], start: float, step_seconds: float, ended: bool) -> Iterator[bytes]:
     steps = max(int(CHUNK_SECONDS / step_seconds), 1)
     by_chunk: defaultdict[int, list[tuple[bytes, Series]]] = defaultdict(list)
     for one in series:
@@ -62,7 +67,7 @@ def _requests(series: Iterable[Series], start: float, step_seconds: float) -> It
         for labels, one in present:
             offset = chunk * steps - one.first_step
             values = one.values[max(offset, 0) : offset + steps]
-            values = np.concatenate([values, _STALE]) if offset + steps > len(one.values) else values
+            values = np.concatenate([values, _STALE]) if ended and offset + steps > len(one.values) else values
             samples = blank[max(-offset, 0) :][: len(values)].copy()
             samples["value"] = values
             parts.append(_field(1, labels + samples.tobytes()))

@@ -4,7 +4,6 @@ It is for what would take days on a real one: a week of running, and thousands o
 """
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,18 +13,13 @@ from apportion_controller.kube import ApiError, Json
 from apportion_controller.lease import pool_selector
 from apportion_controller.metrics.client import Answer, Sample
 from apportion_controller.objects import pod_size
-from apportion_controller.pool_loop import PoolLoop
-from apportion_controller.routing.desk import Desk
-from apportion_controller.routing.dispatcher import Dispatcher
-from apportion_controller.routing.recorder import Recorder
-from apportion_controller.routing.surveyor import Surveyor
 from apportion_controller.services import Services
 from apportion_controller.store.log import Store
-from apportion_controller.strays import report_strays
 from apportion_loadgen.workloads import batch_container, workload
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import seconds_of, timestamp
-from operated import custom
+from support.loops import Loops
+from support.specs import resource
 
 POOL = "pool"
 INTERVAL_SECONDS = 15
@@ -93,14 +87,14 @@ class VirtualCluster:
         self, name: str, replicas: int, curve: Json, rate: float | None = None, cpu: str = "1", **spec: object
     ) -> None:
         self.put(workload("shop", name, replicas, batch_container(), cpu=cpu))
-        self.put(custom("SLACurve", name, curve, "shop"))
+        self.put(resource("SLACurve", name, curve, "shop"))
         references = {"poolRef": {"name": POOL}, "slaRef": {"name": name}, "mode": "Active", "maxReplicas": 20}
         references["scaleTargetRef"] = {"kind": "Deployment", "name": name}
         if rate is not None:
             self.traffic[name] = Traffic(rate)
             roles = {"requestsPerSecond": "rate", "meanLatency": "mean", "percentileLatency": "tail"}
             references["metrics"] = {"queries": {field: f"{role}({name})" for field, role in roles.items()}}
-        self.put(custom("ManagedApp", name, references | spec, "shop"))
+        self.put(resource("ManagedApp", name, references | spec, "shop"))
 
     def remove_app(self, name: str) -> None:
         for plural in ("managedapps", "slacurves", "deployments"):
@@ -170,26 +164,14 @@ class VirtualCluster:
         services = self.services = Services.of(self, self.store, "", pool_selector(""), None)
         for table in services.cache.tables:
             table.relist(self)
-        spec = services.cache.pools.get("", POOL).spec
-        tick, desk = PoolLoop(POOL, spec, services, self), Desk(POOL, spec, services.cache)
-        self._loops = [
-            tick,
-            Surveyor(POOL, services, tick.books, desk, self),
-            Dispatcher(POOL, services, tick.books, desk),
-            Recorder(POOL, services, tick.books, desk.journal),
-        ]
+        self.loops = Loops(services, self)
 
     def run(self, ticks: int) -> None:
         for _ in range(ticks):
             self.now += INTERVAL_SECONDS
             self._run_controllers()
             if self.services:
-                pool = self.services.cache.pools.get("", POOL)
-                for loop in self._loops:
-                    loop.step(pool, pool.spec, self.now)
-                report_strays(self.services, self.now)
-                self.services.notices.post(math.inf)
-                self.services.writer.flush()
+                self.loops.step([POOL], self.now)
 
     def _run_controllers(self) -> None:
         owners = {found["metadata"]["name"]: found for found in (*self.all("deployments"), *self.all("jobs"))}
@@ -259,8 +241,10 @@ def new_cluster(store: Store, cores: int, **options: float) -> VirtualCluster:
     cluster = VirtualCluster(store, **options)
     status = {"allocatable": {"cpu": "1000"}, "conditions": [{"type": "Ready", "status": "True"}]}
     cluster.put({"kind": "Node", "metadata": {"name": "node", "labels": {"pool": "a"}}, "spec": {}, "status": status})
-    cluster.put(custom("CapacityPool", POOL, {"capacity": {"cpu": cores}, "prometheus": {"url": "http://127.0.0.1:1"}}))
-    cluster.put(custom("PlacementSite", "site", {"poolRef": {"name": POOL}, "nodeLabels": {"pool": "a"}}))
+    cluster.put(
+        resource("CapacityPool", POOL, {"capacity": {"cpu": cores}, "prometheus": {"url": "http://127.0.0.1:1"}})
+    )
+    cluster.put(resource("PlacementSite", "site", {"poolRef": {"name": POOL}, "nodeLabels": {"pool": "a"}}))
     return cluster
 
 

@@ -1,7 +1,11 @@
 """Whatever is missing or wrong: a condition names it, no replica goes, and the loop goes on."""
 
+import pytest
+
+from support.simulated_traffic import SimulatedTraffic
 from support.specs import batch
-from support.team import OBJECTIVE, STEADY
+from support.stepped import WINDOW_TICKS
+from support.team import OBJECTIVE, WORTHLESS
 
 
 def queries(rate, latency="vector(0.01)", **more):
@@ -29,7 +33,7 @@ def test_a_missing_pool_curve_or_target_is_named_until_it_appears(team):
     assert team.replicas("app") == 4
 
 
-def test_bad_answers_hold_replicas_and_only_a_real_zero_scales_down(team):
+def test_bad_answers_hold_replicas_and_only_a_real_zero_scales_down(team, caplog):
     two_series = 'label_replace(vector(1), "zone", "a", "", "") or label_replace(vector(2), "zone", "b", "", "")'
     held = {
         "empty": ({"histogram": "absent_seconds", "matchLabels": {"app": "x"}}, "NoData", "absent_seconds_bucket{"),
@@ -47,48 +51,51 @@ def test_bad_answers_hold_replicas_and_only_a_real_zero_scales_down(team):
         "opted-in": {"histogram": "absent_seconds", "whenEmpty": "Idle"},
         "alive": {"histogram": "absent_seconds", "livenessQuery": "vector(1)"},
     }
-    team.pool(40, {"interval": "2s", "window": "2s"})
+    team.pool(40)
     for name, metrics in ({name: case[0] for name, case in held.items()} | idle).items():
         team.workload(name, 3)
         team.manage(name, OBJECTIVE, metrics=metrics)
 
-    team.until(lambda: all(team.replicas(name) == 1 for name in idle))
-    holds = team.cluster.metric("apportion_holds_total", pool=team.name, reason="NoData")
-    log_lines = team.cluster.operator_log().count("\n")
+    team.wait_for_pods()
+    team.ticks(2 * WINDOW_TICKS)
+    assert [team.replicas(name) for name in idle] == [1] * len(idle)
+    holds = team.operator.metric("apportion_holds_total", pool=team.name, reason="NoData")
+    log_lines = len(caplog.records)
     team.ticks(3)
-    assert team.cluster.metric("apportion_holds_total", pool=team.name, reason="NoData") > holds
-    assert team.cluster.operator_log().count("\n") <= log_lines + len(idle)
+    assert team.operator.metric("apportion_holds_total", pool=team.name, reason="NoData") > holds
+    assert len(caplog.records) <= log_lines
     for name, (_, reason, words) in held.items():
         assert words in team.wait_for_reason(name, reason)
         assert (team.replicas(name), team.scalings(name)) == (3, [])
-    assert {row["app"] for row in team.cluster.transitions(f"--pool={team.name}")} == set(idle)
+    assert {row["app"] for row in team.transitions()} == set(idle)
     assert team.condition("zero", "FailuresVisible")["status"] == "False"
 
 
-def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
-    cluster = team.cluster
-    team.pool(10, STEADY)
-    # The penalty pays for no replica. It is that low from the start, since hysteresis remembers earlier worth.
-    worthless = OBJECTIVE | {"objective": {"latency": "500ms", "penaltyPerHour": 0.001}}
-    team.web_app("web", 6, curve=worthless, minReplicas=6)
-    team.traffic("web", "--rate=20")  # Enough that chance alone does not make a whole window look partial.
-    team.until(lambda: any(row["requestsPerSecond"] for row in cluster.transitions(f"--pool={team.name}")))
+def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team, prometheus_in_virtual_time):
+    team.pool(10)
+    team.simulated_app("web", 6, WORTHLESS, minReplicas=6)
+    traffic = SimulatedTraffic(team, "web", rate=20)
+    team.ticks(12)
+    assert team.transitions()[-1]["requestsPerSecond"] == pytest.approx(20, rel=0.1)
 
-    cluster.stop_prometheus()
-    try:
-        team.until(lambda: team.condition("web")["reason"] in ("PrometheusUnreachable", "QueryTimedOut"))
-        assert cluster.prometheus_url in team.condition("web")["message"]
-        # From here on, only the rules about data keep the replicas.
-        team.patch("mapp/web", minReplicas=1)
-        team.ticks(6)
-        assert team.replicas("web") == 6
-        rows_before = len(cluster.transitions(f"--pool={team.name}"))
-    finally:
-        cluster.start_prometheus()
-
-    team.wait_for_reason("web", "Settling", "Limited")
+    prometheus_in_virtual_time.stop()
+    traffic.reported = False
+    # From here on, only the rules about data keep the replicas.
+    team.patch("mapp/web", minReplicas=1)
+    team.ticks(20)
+    assert team.condition("web")["reason"] == "PrometheusUnreachable"
+    assert team.prometheus_url in team.condition("web")["message"]
     assert team.replicas("web") == 6
-    team.until(lambda: team.replicas("web") < 6)
-    first = team.until(lambda: cluster.transitions(f"--pool={team.name}")[rows_before:])[0]
-    assert first["boundary"] == "gap"
-    assert first["requestsPerSecond"] > 12
+    rows_before = len(team.transitions())
+
+    prometheus_in_virtual_time.start()
+    traffic.reported, limits = True, []
+    while team.replicas("web") == 6 and len(limits) < 20:
+        team.ticks(1)
+        limits.append(team.condition("web", "Limited").get("reason"))
+    # The window fills, and must then stay whole for one more.
+    assert limits[-1 - WINDOW_TICKS : -1] == ["Settling"] * WINDOW_TICKS
+    assert team.replicas("web") < 6
+    team.ticks(1)
+    first = team.transitions()[rows_before]
+    assert (first["boundary"], first["requestsPerSecond"]) == ("gap", pytest.approx(20, rel=0.1))

@@ -1,5 +1,9 @@
 """Workloads that someone else has a say in."""
 
+import time
+
+from apportion_loadgen.workloads import batch_container, workload
+from apportion_models.units import seconds_of
 from support.specs import batch
 
 
@@ -10,7 +14,7 @@ def test_a_workload_with_an_hpa_is_left_to_it_but_still_advised(team):
     team.manage("app", batch((0, 0), (9, 9)))
     assert "HorizontalPodAutoscaler legacy" in team.wait_for_reason("app", "RivalAutoscaler")
     team.ticks(3)
-    assert team.cluster.metric("apportion_holds_total", pool=team.name, reason="RivalAutoscaler") > 0
+    assert team.operator.metric("apportion_holds_total", pool=team.name, reason="RivalAutoscaler") > 0
     team.patch("mapp/app", mode="Shadow")
     team.until(lambda: team.status("app")["recommendedReplicas"] == 6)
     team.kubectl("delete", "hpa/legacy")
@@ -23,7 +27,8 @@ def test_a_workload_with_an_hpa_is_left_to_it_but_still_advised(team):
 def test_of_two_managed_apps_on_one_workload_the_older_wins(team):
     team.pool(9)
     team.batch_app("old", 1, up_to=3)
-    team.ticks(3)  # Ages are in whole seconds.
+    created = seconds_of(team.get("mapp/old")["metadata"]["creationTimestamp"])
+    team.until(lambda: time.time() > created + 1 and team.replicas("old") == 3)  # Ages are in whole seconds.
     team.manage("new", batch((0, 0), (9, 9)), scaleTargetRef={"kind": "Deployment", "name": "old"})
     assert "ManagedApp old" in team.wait_for_reason("new", "DuplicateTarget")
     team.ticks(2)
@@ -35,7 +40,7 @@ def test_someone_elses_zero_stays_and_ours_is_undone_even_after_a_restart(team):
     team.batch_app("high", 2, worth=5)
     team.batch_app("low", 2, worth=1, minReplicas=0)
     team.until(lambda: (team.ready("high"), team.replicas("low")) == (4, 0))
-    team.cluster.restart_operator()
+    team.operator.restart()
 
     team.kubectl("scale", "deploy/high", "--replicas=0")
     team.wait_for_reason("high", "ScaledToZero")
@@ -45,7 +50,7 @@ def test_someone_elses_zero_stays_and_ours_is_undone_even_after_a_restart(team):
 
     team.kubectl("scale", "deploy/high", "--replicas=1")
     team.until(lambda: team.ready("high") == 4)
-    rows = team.until(lambda: team.cluster.transitions(f"--app={team.name}/low"))
+    rows = team.until(lambda: team.transitions("low"))
     assert rows[0]["boundary"] == "restart"
 
 
@@ -65,3 +70,48 @@ def test_an_injected_sidecar_counts_although_the_template_does_not_show_it(team)
     team.until(lambda: team.ready("app") == 4)
     team.ticks(2)
     assert team.replicas("app") == 4
+
+
+def test_a_read_only_install_advises_beside_an_hpa_and_can_scale_nothing(team):
+    team.operator.install("rbac.readOnly=true")
+    team.pool(9)
+    team.batch_app("shadow", 2, up_to=5, mode="Shadow")
+    team.kubectl("autoscale", "deploy/shadow", "--min=2", "--max=2")
+    team.batch_app("active", 1, up_to=2)
+    assert "forbidden" in team.wait_for_reason("active", "ScaleFailed")
+    team.until(lambda: team.status("shadow").get("recommendedReplicas") == 5)
+    assert (team.replicas("shadow"), team.replicas("active")) == (2, 1)
+    team.operator.install()
+    team.until(lambda: team.replicas("active") == 2)
+
+
+def test_the_writer_that_keeps_reverting_is_named_and_a_pin_needs_one_annotation(team):
+    team.pool(9)
+    team.workload("app", 2)
+    team.manage("app", batch((0, 0), (4, 4)))
+    for _ in range(3):
+        team.wait_for_pods()
+        team.ticks(2)
+        assert team.replicas("app") == 4
+        team.kubectl("patch", "deploy/app", "--field-manager=argocd-controller", "-p", '{"spec": {"replicas": 2}}')
+    team.batch_app("pinned", 3)
+    team.kubectl("annotate", "mapp/pinned", "apportion.dev/replicas=1")
+    team.ticks(1)
+    contested = team.condition("app", "Contested")
+    assert (contested["reason"], "argocd-controller" in contested["message"]) == ("ReplicasReverted", True)
+    assert team.condition("pinned", "Limited")["reason"] == "Pinned"
+    assert (team.replicas("app"), team.replicas("pinned")) == (2, 1)
+
+
+def test_another_kind_is_scaled_once_the_chart_lists_it_even_with_no_rights_to_jobs(team, caplog):
+    team.pool(3)
+    team.cluster.apply([workload(team.name, "app", 1, batch_container(), cpu="10m", kind="ReplicaSet")])
+    team.manage("app", batch((0, 0), (9, 9)), "ReplicaSet")
+    team.manage("map", batch((0, 0), (9, 9)), scaleTargetRef={"apiVersion": "v1", "kind": "ConfigMap", "name": "a"})
+    assert "scaleTargets" in team.wait_for_reason("app", "TargetUnreadable")
+    team.wait_for_reason("map", "TargetNotScalable")
+    team.operator.install(
+        "scaleTargets[0].apiGroup=apps", "scaleTargets[0].resource=replicasets", "routing.enabled=false"
+    )
+    team.until(lambda: team.ready("app", "rs") == 3)
+    assert "No Job is routed" in caplog.text

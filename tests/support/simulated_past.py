@@ -1,4 +1,4 @@
-"""A simulated past in a real Prometheus, and the same apps as workloads. The tests use these too."""
+"""A simulated past in a real Prometheus, and the same apps as workloads."""
 
 import time
 from collections.abc import Iterable, Iterator

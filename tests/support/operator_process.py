@@ -1,42 +1,22 @@
-"""What the benchmarks of the operator share: its resources, and an operator in a process of its own."""
+"""An operator in a process of its own, without the chart."""
 
 import itertools
 import re
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.processes import Server, free_ports
-from apportion_loadgen.workloads import Json
-from apportion_models.specs import API_VERSION
 from apportion_models.specs.crds import KINDS, definition
 
-Found = TypeVar("Found")
-
 _numbers = itertools.count()
-
-
-def custom(kind: str, name: str, spec: Json, namespace: str | None = None) -> Json:
-    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def install_crds(cluster: Kubectl) -> None:
     cluster.apply(map(definition, KINDS))
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
-
-
-def wait_for(probe: Callable[[], Found], timeout_seconds: float = 120) -> Found:
-    deadline = time.monotonic() + timeout_seconds
-    while not (found := probe()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"still not true after {timeout_seconds}s")
-        time.sleep(0.2)
-    return found
 
 
 def metric_sum(page: str, name: str, **labels: str) -> float:
