@@ -104,15 +104,11 @@ def test_a_bad_option_is_named(week, option, words):
 
 def test_a_model_is_trained_on_history_with_no_store(api, week):
     api.apply(week["documents"][1:4])
-    try:
-        options = ["--from-prometheus=3d", "--app=week/web", "--json"]
-        (outcome,) = json.loads(apportion("train", *week["options"], *options).stdout)["apps"]
-        model = json.loads(api.kubectl("get", "scalingmodel", "-n", "week", outcome["model"], "-o", "json"))
-        assert model["spec"]["appRef"]["name"] == "web"
-        assert outcome["evidence"]["passed"] == (outcome["outcome"] == "Promoted")
-    finally:
-        api.kubectl("delete", "managedapps,scalingmodels", "-n", "week", "--all")
-        api.kubectl("delete", "capacitypool", "week")
+    options = ["--from-prometheus=3d", "--app=week/web", "--json"]
+    (outcome,) = json.loads(apportion("train", *week["options"], *options).stdout)["apps"]
+    model = json.loads(api.kubectl("get", "scalingmodel", "-n", "week", outcome["model"], "-o", "json"))
+    assert model["spec"]["appRef"]["name"] == "web"
+    assert outcome["evidence"]["passed"] == (outcome["outcome"] == "Promoted")
 
 
 def test_an_app_whose_history_cannot_be_read_is_skipped_with_its_cause(api, week):
@@ -124,14 +120,10 @@ def test_an_app_whose_history_cannot_be_read_is_skipped_with_its_cause(api, week
     }
     apps = [app | {"metadata": {"name": n, "namespace": "week"}, "spec": app["spec"] | c} for n, c in changes.items()]
     api.apply([pool, curve, *apps])
-    try:
-        options = ["--from-prometheus=1h", "--namespace=week", "--skips-ok", "--json"]
-        lost, web = json.loads(apportion("train", *week["options"], *options).stdout)["apps"]
-        assert "does not exist" in lost["message"]
-        assert "The query: rate(" in web["message"]
-    finally:
-        api.kubectl("delete", "managedapps", "-n", "week", "--all")
-        api.kubectl("delete", "capacitypool", "week")
+    options = ["--from-prometheus=1h", "--namespace=week", "--skips-ok", "--json"]
+    lost, web = json.loads(apportion("train", *week["options"], *options).stdout)["apps"]
+    assert "does not exist" in lost["message"]
+    assert "The query: rate(" in web["message"]
 
 
 def read(url, end, steps, metrics):

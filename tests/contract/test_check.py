@@ -126,10 +126,7 @@ def test_a_missing_workload_is_an_error(check):
 
 def test_a_neighbours_fault_in_the_cluster_does_not_fail_a_file(api, check):
     api.apply([resource("ManagedApp", "zz-broken", APP | {"poolRef": {"name": "p"}}, "preflight")])
-    try:
-        assert "zz-broken" not in check("sound", own("sound"), text=True)
-    finally:
-        api.kubectl("-n", "preflight", "delete", "managedapp/zz-broken")
+    assert "zz-broken" not in check("sound", own("sound"), text=True)
 
 
 def test_a_rival_and_missing_rights_are_warnings_in_shadow_mode_and_errors_when_active(api, check):

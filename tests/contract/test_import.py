@@ -67,7 +67,7 @@ def shop(api):
     metrics = [{"type": "Pods", "pods": {"metric": {"name": "istio_requests_per_second"}, "target": target}}]
     api.apply([restricted_namespace(NAMESPACE), hpa("web", minReplicas=3, behavior=BEHAVIOR, metrics=metrics)])
     yield api
-    api.kubectl("delete", "hpa,managedapps,slacurves", "--all", "-n", NAMESPACE)
+    api.kubectl("delete", "hpa", "--all", "-n", NAMESPACE)
 
 
 def from_cluster(kubeconfig, *options, code=0):

@@ -10,6 +10,7 @@ from apportion_controller.kube import ApiError, Kube
 from apportion_controller.lease import Lease
 from apportion_loadgen.cluster.kubeconfig import Credentials
 from apportion_loadgen.workloads import batch_container, workload
+from support.api import path_of
 from support.cluster import restricted_namespace
 from support.operator_process import Operator
 from support.specs import POOL, batch, resource
@@ -22,7 +23,7 @@ _numbers = itertools.count()
 def namespace(api):
     api.apply([restricted_namespace(name := f"election{next(_numbers)}")])
     yield name
-    api.kubectl("-n", name, "delete", "managedapps,slacurves,deploy", "--all", "--wait=false")
+    api.kubectl("-n", name, "delete", "deploy", "--all", "--wait=false")
 
 
 @pytest.fixture
@@ -90,16 +91,13 @@ def test_the_operator_outlasts_a_token_that_its_watches_are_refused_with(api, na
     config = json.loads(kubeconfig.read_text())
     config["users"][0]["user"] = {"exec": plugin}
     kubeconfig.write_text(json.dumps(config))
-    try:
-        with operator:
-            until(lambda: "watches ended" in operator.log.read_text(), context=operator.log.read_text)
-            admin.write(kubeconfig)
-            api.apply([pool])
-            until(lambda: operator.metric("apportion_pool_capacity", pool=namespace))
-        assert operator.stop() == 0
-        assert "Traceback" not in operator.log.read_text(), operator.log.read_text()
-    finally:
-        api.kubectl("delete", "capacitypool", namespace, "--ignore-not-found")
+    with operator:
+        until(lambda: "watches ended" in operator.log.read_text(), context=operator.log.read_text)
+        admin.write(kubeconfig)
+        api.apply([pool])
+        until(lambda: operator.metric("apportion_pool_capacity", pool=namespace))
+    assert operator.stop() == 0
+    assert "Traceback" not in operator.log.read_text(), operator.log.read_text()
 
 
 def test_shards_take_their_own_pools_and_the_older_keeps_one_that_both_select(api, namespace):
@@ -125,15 +123,12 @@ def test_shards_take_their_own_pools_and_the_older_keeps_one_that_both_select(ap
         return {name for name in pools if f'apportion_desired_replicas{{app_name="{name}"' in operator.page()}
 
     def replicas():
-        found = json.loads(api.kubectl("-n", namespace, "get", "deploy", "-o", "json"))["items"]
+        found = api.api.get(path_of("deploy", namespace))["items"]
         return {deployment["metadata"]["name"]: deployment["spec"]["replicas"] for deployment in found}
 
     flags = [[f"--namespace={namespace}", f"--lease={key}", f"--pool-selector={key}=1"] for key in "ab"]
-    try:
-        with Operator(api, *flags[0]) as first, Operator(api, *flags[1]) as second:
-            until(lambda: (served(first), served(second)) == ({"left", "both"}, {"right"}))
-            until(lambda: replicas() == {"left": 2, "both": 2, "right": 2, "neither": 1})
-            api.kubectl("label", "capacitypool/both", "a-")
-            until(lambda: (served(first), served(second)) == ({"left"}, {"both", "right"}))
-    finally:
-        api.kubectl("delete", "capacitypools", *pools)
+    with Operator(api, *flags[0]) as first, Operator(api, *flags[1]) as second:
+        until(lambda: (served(first), served(second)) == ({"left", "both"}, {"right"}))
+        until(lambda: replicas() == {"left": 2, "both": 2, "right": 2, "neither": 1})
+        api.kubectl("label", "capacitypool/both", "a-")
+        until(lambda: (served(first), served(second)) == ({"left"}, {"both", "right"}))

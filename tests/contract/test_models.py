@@ -55,9 +55,7 @@ def shop(api, tmp_path):
     api.apply([restricted_namespace("learning"), *learning.resources("learning", "learning")])
     with closing(Store(shop.url, create=True)) as store:
         store.append([replace(row, namespace="learning") for name in learning.LOADS for row in learning.rows(name)])
-    yield shop
-    shop.kubectl("delete", "scalingmodels,managedapps,slacurves", "--all")
-    api.kubectl("delete", "capacitypool/learning")
+    return shop
 
 
 def test_a_model_that_passes_is_promoted_and_old_ones_are_pruned(shop):

@@ -55,9 +55,7 @@ def yard(api, tmp_path):
     api.apply(
         [resource("CapacityPool", "pool", POOL), resource("PlacementSite", "a", SITE | {"poolRef": {"name": "pool"}})]
     )
-    yield Yard(api, f"sqlite:///{tmp_path}/log.db")
-    api.kubectl("delete", "capacitypool/pool", "placementsite/a")
-    api.kubectl("delete", "routingmodels", "--all")
+    return Yard(api, f"sqlite:///{tmp_path}/log.db")
 
 
 def test_a_new_model_takes_turns_with_the_incumbent_and_is_not_promoted_untried(yard):

@@ -24,10 +24,13 @@ PEAK_SECONDS, PEAK_REQUESTS_PER_SECOND = 240, 80
 
 def zipped_packages():
     """The installed files, unchanged."""
+    files = [file for name in PACKAGES for file in distribution(name).files]
+    files = [file for file in files if file.suffix != ".pyc" and ".." not in file.parts]
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for file in (file for name in PACKAGES for file in distribution(name).files):
-            if file.suffix != ".pyc" and ".." not in file.parts:
-                archive.write(file.locate(), str(file))
+        for folder in sorted({str(parent) for file in files for parent in file.parents[:-1]}):
+            archive.mkdir(folder)  # Python finds a namespace package only by this entry.
+        for file in files:
+            archive.write(file.locate(), str(file))
     return buffer.getvalue()
 
 
