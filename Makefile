@@ -1,8 +1,9 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed-dev
-# The arrays are small, and more threads would only fight the other worker for the cores.
-PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --durations=5
+# The tests start hundreds of commands, which must find their code compiled. The arrays are small, and more threads
+# would only fight the other worker for the cores.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --durations=5
 VIRTUAL := tests/unit tests/contract tests/stepped
 LIVE := tests/demo tests/e2e
 
@@ -35,7 +36,7 @@ test-all: test test-slow ## Run the slow tests too
 
 # A file stays on one worker, since its tests may share a fixture that is dear to build.
 test-virtual: $(INSTALLED) ## Run the unit, contract and stepped tests, on two cores
-	$(PYTEST) $(VIRTUAL) --numprocesses=2 --dist=loadfile $(ARGS)
+	$(PYTEST) $(VIRTUAL) -m "not slow" --numprocesses=2 --dist=loadfile $(ARGS)
 
 test-unit: $(INSTALLED) ## Run the tests that need no cluster
 	$(PYTEST) tests/unit $(ARGS)
@@ -46,11 +47,12 @@ test-contract: $(INSTALLED) ## Check manifests, queries and commands against the
 test-stepped: $(INSTALLED) ## Step the operator in virtual time against the real API server and Prometheus
 	$(PYTEST) tests/stepped $(ARGS)
 
+# These mostly wait, so two run at a time, each on a cluster of its own.
 test-e2e: $(INSTALLED) ## Run the demo and the installed operator live on the local cluster
-	$(PYTEST) $(LIVE) -m "not slow" $(ARGS)
+	$(PYTEST) $(LIVE) -m "not slow" --numprocesses=2 --dist=worksteal $(ARGS)
 
-test-slow: $(INSTALLED) ## Run the manual and the long end-to-end tests
-	$(PYTEST) $(LIVE) tests/manual -m slow $(ARGS)
+test-slow: $(INSTALLED) ## Run the tests of every lane that are marked slow, and the manual
+	$(PYTEST) -m slow $(ARGS)
 
 deflake: $(INSTALLED) ## Repeat shuffled tests until one fails; choose them as ARGS="tests/stepped"
 	@round=1; while echo "Round $$round" && $(PYTEST) --random-order --exitfirst $(or $(ARGS),$(VIRTUAL) $(LIVE) -m "not slow"); \

@@ -55,6 +55,7 @@ def backtest(week, *options, **expected):
     return apportion("backtest", week["folder"] / "apps.yaml", *week["options"], week["until"], *options, **expected)
 
 
+@pytest.mark.slow
 def test_a_week_is_replayed_close_to_the_truth_and_what_cannot_be_is_declined(api, week):
     report = week["folder"] / "week.html"
     (pool,) = json.loads(backtest(week, "--json", f"--report={report}").stdout)["pools"]
@@ -102,6 +103,7 @@ def test_a_bad_option_is_named(week, option, words):
     assert words in backtest(week, option, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_model_is_trained_on_history_with_no_store(api, week):
     api.apply(week["documents"][1:4])
     options = ["--from-prometheus=3d", "--app=week/web", "--json"]

@@ -141,8 +141,8 @@ def test_the_right_to_list_hpas_in_one_namespace_is_enough(shop, tmp_path):
             },
         },
     }
-    ask = ("create", "-f", "-", "-o", "jsonpath={.status.allowed}")
-    until(lambda: shop.kubectl(*ask, stdin=json.dumps(review)) == "true")
+    reviews = f"{shop.api.admin.server}/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    until(lambda: shop.api.session.post(reviews, json=review, timeout=30).json()["status"]["allowed"])
 
     done = from_cluster(kubeconfig, "-n", NAMESPACE)
     assert list(apps_accepted(shop, done.stdout)) == ["web"]

@@ -58,6 +58,7 @@ def shop(api, tmp_path):
     return shop
 
 
+@pytest.mark.slow
 def test_a_model_that_passes_is_promoted_and_old_ones_are_pruned(shop):
     for day in range(1, 5):
         shop.add_model(f"old{day}", day, passed=False)
@@ -68,18 +69,21 @@ def test_a_model_that_passes_is_promoted_and_old_ones_are_pruned(shop):
     assert shop.phases() == {"old3": "Rejected", "old4": "Rejected", apps["timed"]["model"]: "Promoted"}
 
 
+@pytest.mark.slow
 def test_under_manual_promotion_it_waits(shop):
     shop.api.kubectl("patch", "capacitypool/learning", "--type=merge", "-p", '{"spec": {"promotion": "Manual"}}')
     name = shop.train("--app=timed")["timed"]["model"]
     assert shop.phases() == {name: "Candidate"}
 
 
+@pytest.mark.slow
 def test_too_short_a_log_makes_no_model(shop):
     message = shop.run("train", f"--store={shop.url}", code=2)
     assert "learning/timed: The log holds 12.0h" in message
     assert not shop.phases()
 
 
+@pytest.mark.slow
 def test_a_killed_trainer_leaves_the_active_model_and_the_log_intact(shop):
     shop.add_model("active", promotedAt="2027-01-01T00:00:00Z")
     before = shop.store.read_bytes(), shop.kubectl("get", "scalingmodels", "-o", "json")

@@ -58,6 +58,7 @@ def yard(api, tmp_path):
     return Yard(api, f"sqlite:///{tmp_path}/log.db")
 
 
+@pytest.mark.slow
 def test_a_new_model_takes_turns_with_the_incumbent_and_is_not_promoted_untried(yard):
     yard.log(routing.log()[:50])
     assert "100 are needed" in yard.train(code=2)
@@ -77,6 +78,7 @@ def test_a_new_model_takes_turns_with_the_incumbent_and_is_not_promoted_untried(
 
 
 @pytest.mark.parametrize(("promotion", "outcome"), [("Automatic", "Promoted"), ("Manual", "Candidate")])
+@pytest.mark.slow
 def test_a_model_that_wins_its_trial_is_promoted_or_waits(yard, promotion, outcome):
     yard.api.apply([resource("CapacityPool", "pool", POOL | {"promotion": promotion})])
     yard.add("candidate", trial={"start": "1970-01-01T00:00:00Z", "blockSeconds": 900})
@@ -86,6 +88,7 @@ def test_a_model_that_wins_its_trial_is_promoted_or_waits(yard, promotion, outco
     assert yard.lineup().incumbent.name == ("candidate" if outcome == "Promoted" else "hand-index")
 
 
+@pytest.mark.slow
 def test_a_trial_with_no_jobs_is_rejected_and_old_models_are_pruned(yard):
     for day in range(1, 6):
         trained_on = STORED["trainedOn"] | {"end": f"1969-01-0{day}T00:00:00Z"}

@@ -89,12 +89,6 @@ def test_terminating_pods_count_until_they_are_gone(team):
         team.batch_app("urgent", 1, worth=5, up_to=4)
         team.until(lambda: team.ready("urgent") == 4)
         seen = [state for _, state in states(history.complete())]
-    print(
-        "MOST",
-        max(len(state["pods"]) for state in seen),
-        max(map(pods_held, seen)),
-        [sorted((n, p["status"]["phase"]) for n, p in s["pods"].items()) for s in seen if len(s["pods"]) > 6][:1],
-    )
     assert any("deletionTimestamp" in pod["metadata"] for state in seen for pod in state["pods"].values())
     # A real kubelet marks a pod Failed once its containers have ended, and removes it a moment later. The scheduler
     # reuses its room from the first of these, so more pods than this may be listed.

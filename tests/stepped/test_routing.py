@@ -5,6 +5,8 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
+import pytest
+
 from apportion_controller.store.log import Store
 
 
@@ -118,6 +120,7 @@ def test_jobs_take_only_what_replicas_leave_and_replicas_wait_for_jobs(team):
     assert team.placements() == {"job-1": "site", "job-2": None}
 
 
+@pytest.mark.slow
 def test_the_router_learns_from_its_own_log_which_site_is_fast(team, tmp_path):
     cluster, run_seconds = team.cluster, {"fast": 30, "slow": 240}
     team.pool(100)

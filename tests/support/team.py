@@ -106,7 +106,8 @@ class Team:
             f"--pods=app={app}",
             "--duration=1h",
         ]
-        sender = workload(self.name, name, 1, {"command": [*command, *options]}, cpu="1m")
+        # A real node shares CPU by request, and a sender that is starved of it sends in bursts.
+        sender = workload(self.name, name, 1, {"command": [*command, *options]}, cpu="200m")
         sender["spec"]["template"]["spec"]["automountServiceAccountToken"] = True
         if files:
             self.mount(sender, "/files", files)

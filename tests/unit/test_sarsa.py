@@ -136,6 +136,7 @@ def test_a_switched_server_is_of_no_use_until_the_delay_has_passed(world):
     assert reading.mean_latency_seconds[0] > 0.5 > 0.05 > reading.mean_latency_seconds[1]
 
 
+@pytest.mark.slow
 def test_the_benchmark_prints_its_four_cells_as_json_and_draws_the_plot(tmp_path):
     tiny = ["--main-only", "--seeds", "7", "--train-intervals", "150", "--test-intervals", "30"]
     command = [sys.executable, BENCHMARKS / "paper.py", "--json", "--plot", tmp_path / "plot.svg", *tiny]

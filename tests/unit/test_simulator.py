@@ -88,6 +88,7 @@ def test_the_engines_agree_on_latency_failures_and_cpu(write, pod, counts):
 
 @pytest.mark.parametrize("balancer", ["SlowStart", "Even"])
 @pytest.mark.parametrize("name", ["hpa", "queueing"])
+@pytest.mark.slow
 def test_the_engines_agree_under_a_policy(write, name, balancer):
     rates = 300 * np.exp(0.6 * np.sin(np.arange(185) / 9)) * (1 + (np.arange(185) % 45 > 38))
     scenario = read_scenario(
@@ -146,6 +147,7 @@ def test_a_short_pool_serves_the_first_comer_unless_a_quota_is_reclaimed(write):
         assert fleet.placed.tolist() == placed
 
 
+@pytest.mark.slow
 def test_the_policies_rank_as_they_should_on_the_built_in_scenario():
     scenario = builtin_scenario()
     outcomes = {name: run(scenario, name) for name in ("oracle", "queueing", "hpa-quota", "hpa-tuned", "hpa", "static")}
@@ -155,6 +157,7 @@ def test_the_policies_rank_as_they_should_on_the_built_in_scenario():
     assert all(outcome.pods.sum(axis=1).max() <= 80 for outcome in outcomes.values())
 
 
+@pytest.mark.slow
 def test_hybrid_is_queueing_where_nothing_can_be_trained_and_says_why(write):
     done = apportion("simulate", write(), "--policy=queueing", "--policy=hybrid", "--json")
     policies = json.loads(done.stdout)["policies"]
@@ -163,6 +166,7 @@ def test_hybrid_is_queueing_where_nothing_can_be_trained_and_says_why(write):
     assert "shop/a stays on queueing. The log holds" in done.stderr
 
 
+@pytest.mark.slow
 def test_sarsa_logs_under_the_queueing_policy_and_then_decides(write):
     scenario = read_scenario(write([100, 130, 160, 130] * 15, train="50m", test="10m"))
     conditions = build_conditions(scenario, 0)

@@ -52,18 +52,21 @@ def test_numpy_serves_the_stored_weights_as_torch_computes_them(part):
     np.testing.assert_allclose(stored.outputs(inputs)[0], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_model_and_one_no_better_than_the_incumbent_is_rejected():
     again = trained(incumbent=served())
     assert encode(again.model.weights) == encode(candidate().model.weights)
     assert (again.passed, again.incumbent) == (False, "timed-1")
 
 
+@pytest.mark.slow
 def test_a_model_is_judged_on_time_that_it_has_not_seen():
     log = rows()
     log[-900:] = [replace(row, time=row.time + 7 * 60) for row in log[-900:]]  # The timer is moved.
     assert trained(log).replay.loss_share > 5 * candidate().replay.loss_share
 
 
+@pytest.mark.slow
 def test_the_papers_learner_meets_the_same_gate():
     result = trained(options=replace(OPTIONS, learner="Sarsa"))
     counts, stored = np.arange(30.0), decode("sarsa", spec_of(result)).weights
