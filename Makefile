@@ -4,7 +4,8 @@ INSTALLED := .venv/.installed-dev
 # The tests start hundreds of commands, which must find their code compiled. The arrays are small, and more threads
 # would only fight the other worker for the cores.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --durations=5
-VIRTUAL := tests/unit tests/contract tests/stepped
+# The longest files first, so that the workers end together.
+VIRTUAL := tests/stepped tests/contract tests/unit
 LIVE := tests/demo tests/e2e
 
 .PRECIOUS: .venv/.installed-%
@@ -34,9 +35,10 @@ test: lint test-virtual test-e2e ## Run the checks that every change must pass
 
 test-all: test test-slow ## Run the slow tests too
 
-# A file stays on one worker, since its tests may share a fixture that is dear to build.
-test-virtual: $(INSTALLED) ## Run the unit, contract and stepped tests, on two cores
-	$(PYTEST) $(VIRTUAL) -m "not slow" --numprocesses=2 --dist=loadfile $(ARGS)
+# Three workers fill two cores, since they wait for servers. A file stays on one worker,
+# since its tests may share a fixture that is dear to build.
+test-virtual: $(INSTALLED) ## Run the unit, contract and stepped tests that are not slow
+	$(PYTEST) $(VIRTUAL) -m "not slow" --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 test-unit: $(INSTALLED) ## Run the tests that need no cluster
 	$(PYTEST) tests/unit $(ARGS)

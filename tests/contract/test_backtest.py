@@ -74,6 +74,7 @@ def test_a_week_is_replayed_close_to_the_truth_and_what_cannot_be_is_declined(ap
     assert api.kubectl("get", "managedapps", "-n", "week", "-o", "name") == ""
 
 
+@pytest.mark.slow
 def test_the_terminal_shows_the_fit_before_the_comparison_for_a_pool_that_is_not_declared(week):
     manifests = week["folder"] / "no-pool.yaml"
     manifests.write_text(yaml.safe_dump_all(week["documents"][2:6]))
@@ -82,6 +83,7 @@ def test_the_terminal_shows_the_fit_before_the_comparison_for_a_pool_that_is_not
     assert text.index("LATENCY ERROR") < text.index("WITH APPORTION")
 
 
+@pytest.mark.slow
 def test_too_short_a_history_is_declined_with_its_cause(week):
     done = backtest(week, "--since=20m", code=2)
     assert "A twin needs 30" in done.stdout
@@ -99,6 +101,7 @@ def test_too_short_a_history_is_declined_with_its_cause(week):
         ("--prometheus=localhost", "takes a URL"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_option_is_named(week, option, words):
     assert words in backtest(week, option, code=2).stderr
 
@@ -113,6 +116,7 @@ def test_a_model_is_trained_on_history_with_no_store(api, week):
     assert outcome["evidence"]["passed"] == (outcome["outcome"] == "Promoted")
 
 
+@pytest.mark.slow
 def test_an_app_whose_history_cannot_be_read_is_skipped_with_its_cause(api, week):
     pool, curve, app = week["documents"][1:4]
     queries = {"requestsPerSecond": "rate(", "meanLatency": "b", "percentileLatency": "c"}

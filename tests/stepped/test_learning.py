@@ -2,11 +2,14 @@
 
 import json
 
+import pytest
+
 from support.simulated_traffic import SimulatedTraffic
 from support.specs import resource
 from support.team import OBJECTIVE
 
 
+@pytest.mark.slow
 def test_logs_become_a_model_that_decides_until_it_is_rolled_back(team):
     cluster, key = team.cluster, f"{team.name}/web"
     team.pool(6, promotion="Manual")

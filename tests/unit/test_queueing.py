@@ -150,6 +150,7 @@ def test_errors_that_replicas_cannot_cure_are_probed_once_and_not_chased():
 
 @pytest.mark.parametrize("rate", [2, 10])
 @pytest.mark.parametrize("error_share", [0.01, 0.02, 0.03, 0.05, 0.1])
+@pytest.mark.slow
 def test_the_ups_and_downs_of_a_quiet_apps_usual_errors_are_not_chased(rate, error_share):
     web = Service("shop/web", rate=rate, replicas=3, error_share=error_share, spec={"minReplicas": 3})
     World(web).run(180)
