@@ -55,7 +55,7 @@ def test_the_demo_can_be_inspected_and_leaves_no_process_behind(tmp_path, ending
     try:
         kubeconfig = until(lambda: re.search(r"KUBECONFIG=(\S+)", output.read_text()), context=output.read_text)[1]
         api = Api(kubeconfig)
-        until(lambda: api.items("capacitypool")[0]["status"]["allocated"] == {"cpu": "12"})
+        until(lambda: {"cpu": "12"} in [pool["status"].get("allocated") for pool in api.items("capacitypool")])
         until(lambda: {"etcd", "prometheus", "python", "sleep"} <= set(processes_using(folder)))
         demo.send_signal(ending)
         code = demo.wait(60)
