@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed-dev
 # The tests start hundreds of commands, which must find their code compiled. The arrays are small, and more threads
-# would only fight the other worker for the cores.
+# would only compete with the other workers for the cores.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --durations=5
 # The longest files first, so that the workers end together.
 VIRTUAL := tests/stepped tests/contract tests/unit

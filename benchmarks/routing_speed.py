@@ -22,7 +22,8 @@ from apportion_models.routing.records import candidates_of
 from apportion_models.routing.room import Demand, Obstacle, Room, SiteMap
 from apportion_models.routing.router import Job, Router, Site
 from apportion_models.specs.routing import PlacementSiteSpec
-from support.operator_process import Operator, install_crds
+from support.cluster import install_crds
+from support.operator_process import Operator
 from support.specs import resource
 
 SITES, NODES_PER_SITE, RUNNING_JOBS, DECISIONS = 100, 10, 1000, 5000

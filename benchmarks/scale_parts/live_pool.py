@@ -21,7 +21,8 @@ from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_loadgen.workloads import Json, web_container, workload
 from apportion_models.specs import API_VERSION
 from apportion_models.units import timestamp
-from support.operator_process import Operator, install_crds, metric_sum, resident_mib
+from support.cluster import install_crds
+from support.operator_process import Operator, metric_sum, resident_mib
 from support.specs import resource
 from support.waiting import until
 

@@ -51,14 +51,18 @@ class Shop:
 
 @pytest.fixture
 def shop(api, tmp_path):
-    shop = Shop(api, tmp_path / "log.db")
     api.apply([restricted_namespace("learning"), *learning.resources("learning", "learning")])
+    return Shop(api, tmp_path / "log.db")
+
+
+@pytest.fixture
+def simulated_log(shop):
     with closing(Store(shop.url, create=True)) as store:
         store.append([replace(row, namespace="learning") for name in learning.LOADS for row in learning.rows(name)])
-    return shop
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("simulated_log")
 def test_a_model_that_passes_is_promoted_and_old_ones_are_pruned(shop):
     for day in range(1, 5):
         shop.add_model(f"old{day}", day, passed=False)
@@ -70,6 +74,7 @@ def test_a_model_that_passes_is_promoted_and_old_ones_are_pruned(shop):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("simulated_log")
 def test_under_manual_promotion_it_waits(shop):
     shop.api.kubectl("patch", "capacitypool/learning", "--type=merge", "-p", '{"spec": {"promotion": "Manual"}}')
     name = shop.train("--app=timed")["timed"]["model"]
@@ -77,6 +82,7 @@ def test_under_manual_promotion_it_waits(shop):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("simulated_log")
 def test_too_short_a_log_makes_no_model(shop):
     message = shop.run("train", f"--store={shop.url}", code=2)
     assert "learning/timed: The log holds 12.0h" in message
@@ -84,6 +90,7 @@ def test_too_short_a_log_makes_no_model(shop):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("simulated_log")
 def test_a_killed_trainer_leaves_the_active_model_and_the_log_intact(shop):
     shop.add_model("active", promotedAt="2027-01-01T00:00:00Z")
     before = shop.store.read_bytes(), shop.kubectl("get", "scalingmodels", "-o", "json")

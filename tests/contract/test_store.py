@@ -37,6 +37,12 @@ def rows():
     return world.transitions
 
 
+@pytest.fixture(scope="module")
+def routed_jobs():
+    """More than the store looks up at once."""
+    return routing.run_log(episode=0, hours=3)[:600]
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request, tmp_path):
     if request.param == "sqlite":
@@ -59,9 +65,9 @@ def connected(url):
     engine.dispose()
 
 
-def test_rows_come_back_whole_after_reopening(store, url, rows):
+def test_rows_come_back_whole_after_reopening(store, url, rows, routed_jobs):
     awkward = replace(rows[0], time=1e10 + 0.001, app="naïve ☃ '%s' \\")
-    jobs = [replace(record, outcome=None, ended=None) for record in routing.log()[:600]]
+    jobs = [replace(record, outcome=None, ended=None) for record in routed_jobs]
     store.append([*rows, awkward])
     for _ in range(2):
         store.jobs.write(jobs, {jobs[0].uid: Ending("Failed", 5.5)})
@@ -149,10 +155,10 @@ def test_a_long_export_does_not_block_the_operator(store, rows):
     assert len(list(reading)) == len(rows) - 1
 
 
-def test_transitions_and_jobs_are_written_side_by_side(store, rows):
+def test_transitions_and_jobs_are_written_side_by_side(store, rows, routed_jobs):
     with ThreadPoolExecutor() as threads:
         writes = [threads.submit(store.append, rows) for _ in range(8)]
-        writes += [threads.submit(store.jobs.write, [record], {}) for record in routing.log()[:8]]
+        writes += [threads.submit(store.jobs.write, [record], {}) for record in routed_jobs[:8]]
     assert [write.result() for write in writes] == [None] * 16
     assert (len(list(store.read())), len(list(store.jobs.read()))) == (8 * len(rows), 8)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from apportion_models.errors import InputError
-from support.cluster import ROOT, SYSTEM
+from support.cluster import ROOT, SYSTEM, install_crds
 from support.history import History, versions_of
 from support.installed import PERSISTENT
 from support.waiting import until
@@ -45,7 +45,7 @@ def test_install_upgrade_and_uninstall_leave_workloads_and_the_log_alone(new_tea
     team.wait_for_transitions(1)
     logged, old_operator = team.transitions(), operator.pods()
     with team.history("pods") as history:
-        cluster.install_crds()
+        install_crds(cluster)
         assert "Helm does not upgrade CRDs" in operator.install(PERSISTENT, "store.retention=100h")
         assert operator.pods() != old_operator
         team.wait_for_transitions(1)

@@ -1,4 +1,4 @@
-"""Read any cluster over one HTTP connection pool. Polling with kubectl would take most of a core."""
+"""Use any cluster over one HTTP connection pool. Each kubectl would cost a seventh of a second of CPU."""
 
 import json
 
@@ -25,6 +25,8 @@ NAMESPACED = {
 }
 CLUSTER_WIDE = {
     "capacitypool": (API_VERSION, "capacitypools"),
+    "clusterrole": ("rbac.authorization.k8s.io/v1", "clusterroles"),
+    "clusterrolebinding": ("rbac.authorization.k8s.io/v1", "clusterrolebindings"),
     "namespace": ("v1", "namespaces"),
     "nodes": ("v1", "nodes"),
     "routingmodel": (API_VERSION, "routingmodels"),
@@ -53,10 +55,14 @@ class Api:
         config.load_kube_config(str(kubeconfig), client_configuration=configuration)
         configuration.connection_pool_maxsize = 32  # Each watch holds one.
         self._client = client.ApiClient(configuration)
+        self._resources = {}
 
-    def open(self, path, method="GET", timeout_seconds=60, **query):
+    def open(self, path, method="GET", timeout_seconds=60, body=None, media_type=None, **query):
         """The reply, of which nothing has been read yet."""
-        request = self._client.param_serialize(method, path, None, list(query.items()), auth_settings=["BearerToken"])
+        headers = {"Content-Type": media_type} if media_type else {}
+        request = self._client.param_serialize(
+            method, path, None, list(query.items()), headers, body, auth_settings=["BearerToken"]
+        )
         reply = self._client.call_api(*request, _request_timeout=timeout_seconds).response
         if reply.status >= 300:
             raise (NotFound if reply.status == 404 else Refused)(f"{method} {path}: {reply.data.decode()}")
@@ -70,6 +76,29 @@ class Api:
 
     def items(self, kind, namespace="", **query):
         return self.get(kind, namespace, **query)["items"]
+
+    def apply(self, documents):
+        """As `kubectl apply --server-side --force-conflicts` does, and under its name."""
+        for document in documents:
+            version, metadata = document["apiVersion"], document["metadata"]
+            found = self._resource(version, document["kind"])
+            namespace = metadata.get("namespace", "default") if found["namespaced"] else ""
+            path = api_path(version, found["name"], namespace, metadata["name"])
+            self._patch(path, document, "application/apply-patch+yaml", fieldManager="kubectl", force="true")
+
+    def patch(self, target, namespace, changes):
+        """As `kubectl patch --type=merge` does, and under its name."""
+        self._patch(path_of(target, namespace), changes, "application/merge-patch+json", fieldManager="kubectl-patch")
+
+    def _patch(self, path, body, media_type, **query):
+        self.text(path, method="PATCH", body=body, media_type=media_type, fieldValidation="Strict", **query)
+
+    def _resource(self, api_version, kind):
+        """What the server's discovery says of a kind: its plural name, and whether it is namespaced."""
+        if (api_version, kind) not in self._resources:
+            listed = json.loads(self.text(api_path(api_version, "")))["resources"]
+            self._resources |= {(api_version, one["kind"]): one for one in listed if "/" not in one["name"]}
+        return self._resources[api_version, kind]
 
     def delete(self, target, namespace="", **query):
         """A kind alone deletes all of that kind. It does not wait."""

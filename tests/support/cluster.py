@@ -35,14 +35,15 @@ def exported(store, log, pool):
     return [transition_record(row) for row in store.read(pool=pool)]
 
 
+def install_crds(client):
+    client.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds")
+    client.kubectl("wait", "--for=condition=Established", "-f", ROOT / "crds")
+
+
 class Cluster:
     def __init__(self, client):
         self.kubeconfig, self.api = client.kubeconfig, Api(client.kubeconfig)
-        self.kubectl, self.apply, self.helm = client.kubectl, client.apply, client.helm
-
-    def install_crds(self):
-        self.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds")
-        self.kubectl("wait", "--for=condition=Established", "-f", ROOT / "crds")
+        self.kubectl, self.apply, self.helm = client.kubectl, self.api.apply, client.helm
 
     def apportion(self, *arguments, code=0):
         return apportion(*arguments, f"--kubeconfig={self.kubeconfig}", code=code)

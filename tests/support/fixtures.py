@@ -10,7 +10,7 @@ from apportion_loadgen.cluster.local import local_cluster
 from apportion_loadgen.cluster.postgres import postgres
 from apportion_loadgen.cluster.tools import cluster_tools
 from support.api import OUR_KINDS, Api
-from support.cluster import Given, Local
+from support.cluster import Given, Local, install_crds
 from support.installed import InstalledOperator
 from support.stepped import INTERVAL_SECONDS, WINDOW_TICKS, SteppedOperator
 from support.team import Team
@@ -32,7 +32,7 @@ def local():
 @pytest.fixture(scope="session")
 def api(local):
     """The same, with the CRDs."""
-    Local(local).install_crds()
+    install_crds(local)
     return local
 
 
@@ -57,7 +57,7 @@ def cluster(request, tmp_path_factory):
             cluster.install_prometheus()
         else:
             cluster = Local(stack.enter_context(local_cluster()))
-        cluster.install_crds()
+        install_crds(cluster)
         yield cluster
 
 

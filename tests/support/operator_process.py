@@ -9,14 +9,8 @@ from typing import Self
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.processes import Server, free_ports
-from apportion_models.specs.crds import KINDS, definition
 
 _numbers = itertools.count()
-
-
-def install_crds(cluster: Kubectl) -> None:
-    cluster.apply(map(definition, KINDS))
-    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
 
 def metric_sum(page: str, name: str, **labels: str) -> float:

@@ -64,8 +64,8 @@ class SteppedOperator:
     def remove(self):
         if self.release:
             self._loops.close()
-            selector = f"--selector=app.kubernetes.io/instance={self.release}"
-            self._cluster.kubectl("delete", "clusterroles,clusterrolebindings", selector, "--wait=false")
+            for kind in ("clusterrolebinding", "clusterrole"):
+                self._cluster.api.delete(kind, labelSelector=f"app.kubernetes.io/instance={self.release}")
             self._cluster.api.delete(f"namespace/{self.release}")
         self.release = self._loops = None
 

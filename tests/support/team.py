@@ -1,7 +1,6 @@
 """A namespace and a pool of the same name, for one test."""
 
 import base64
-import json
 import secrets
 from collections import Counter
 from contextlib import suppress
@@ -41,7 +40,7 @@ class Team:
         return self.cluster.api.items(kind, self.name, **query)
 
     def patch(self, target, **spec):
-        self.kubectl("patch", target, "--type=merge", "-p", json.dumps({"spec": spec}))
+        self.cluster.api.patch(target, self.name, {"spec": spec})
 
     def pool(self, pods, timing=None, name=None, **spec):
         timing = timing or self._timing

@@ -4,13 +4,12 @@ import math
 import random
 from contextlib import closing
 
-import pytest
-
 from apportion_controller.kube import ApiError
 from apportion_controller.metrics.client import Sample
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
 from apportion_models.observation import Problem
+from support.seeds import seeds
 from support.specs import batch
 from support.virtual_cluster import POOL, new_cluster
 
@@ -160,7 +159,7 @@ class Mayhem:
             self.doubt(*(name for name, traffic in self.cluster.traffic.items() if traffic.fault is not None))
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 12))])
+@seeds(12, quick=3)
 def test_floors_hold_the_pool_is_never_overdrawn_and_bad_data_never_scales_down(tmp_path, seed):
     with closing(Store(f"sqlite:///{tmp_path}/log.db", create=True)) as store:
         mayhem = Mayhem(store, seed)

@@ -9,10 +9,11 @@ from apportion_controller.status import app_status
 from apportion_models.decision import Limit
 from apportion_models.observation import bucket_problem
 from apportion_models.reasons import describe
+from support.seeds import seeds
 from support.world import Service, World, counts, missed_share, objective
 
 
-@pytest.mark.parametrize("seed", range(3))
+@seeds(3, quick=1)
 def test_pods_that_are_slow_at_first_cause_no_cascade_and_no_lasting_change(seed):
     runs = []
     for warmup_seconds in (0, 60):
@@ -27,7 +28,7 @@ def test_pods_that_are_slow_at_first_cause_no_cascade_and_no_lasting_change(seed
     assert cold[1:] == pytest.approx(warm[1:], rel=0.15)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@seeds(3, quick=1)
 @pytest.mark.parametrize("rate", [8, 50, 130, 300])
 def test_steady_load_changes_direction_at_most_twice_in_an_hour(rate, seed):
     web = Service("shop/web", rate=rate, replicas=rate // 10 + 1)
@@ -60,7 +61,7 @@ def test_rate_limits_bind_every_model(model):
         assert steps.max() == 1
 
 
-@pytest.mark.parametrize("seed", range(3))
+@seeds(3, quick=1)
 def test_a_slow_dependency_gets_one_bounded_probe_and_is_then_named(seed):
     web = Service("shop/web", rate=100, replicas=9, curve=objective(50))
     neighbour = Service("shop/neighbour", rate=100, replicas=9, curve=objective(5))

@@ -15,6 +15,7 @@ from apportion_models.queueing.signals import Timing
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
 from apportion_models.units import seconds_of
+from support.seeds import seeds
 from support.specs import APP, POOL, points
 from support.world import Service, World, counts, curve, missed_share, objective
 
@@ -89,7 +90,7 @@ def test_probes_that_are_slower_than_the_objective_are_not_taken_for_overload():
     assert set(idle_for(World(web), web, 60)) == {1}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@seeds(3, quick=1)
 def test_an_idle_app_grows_for_real_traffic_and_returns_to_its_minimum(seed):
     web = Service("shop/web", replicas=1, curve=CURVES["objective"], probes_per_second=0.4, edges=COARSE)
     world = World(web, seed=seed)

@@ -6,6 +6,7 @@ import pytest
 from apportion_models.decision import Limit, Share
 from apportion_models.observation import Problem
 from apportion_models.reasons import describe
+from support.seeds import seeds
 from support.world import Service, World, batch, counts, missed_share, objective
 
 
@@ -50,7 +51,7 @@ def test_capacity_is_granted_only_after_slow_pods_have_released_it():
     assert urgent.history[counts(urgent).index(4)].paid == (Share("a/slow", 3),)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@seeds(5, quick=2)
 def test_random_load_never_breaks_a_floor_or_overdraws_the_pool(seed):
     random = np.random.default_rng(seed)
     services = [
