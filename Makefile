@@ -28,17 +28,17 @@ help: ## List the targets
 demo: .venv/.installed-demo ## Watch the operator work on a local cluster; pass options as ARGS="--duration 1m"
 	@$(BIN)/apportion demo $(ARGS)
 
-# One lane after another, so that the end-to-end tests have the CPU to themselves.
-.NOTPARALLEL:
+# The end-to-end tests come last and alone, so that they have the CPU to themselves.
+test: $(INSTALLED) ## Run the checks that every change must pass
+	@$(MAKE) --no-print-directory --jobs=2 lint test-virtual
+	@$(MAKE) --no-print-directory test-e2e
 
-test: lint test-virtual test-e2e ## Run the checks that every change must pass
+test-all: test ## Run the slow tests too
+	@$(MAKE) --no-print-directory test-slow
 
-test-all: test test-slow ## Run the slow tests too
-
-# Three workers fill two cores, since they wait for servers. A file stays on one worker,
-# since its tests may share a fixture that is dear to build.
+# Three workers fill two cores, since they wait for servers.
 test-virtual: $(INSTALLED) ## Run the unit, contract and stepped tests that are not slow
-	$(PYTEST) $(VIRTUAL) -m "not slow" --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(VIRTUAL) -m "not slow" --numprocesses=3 --dist=loadgroup --no-loadscope-reorder $(ARGS)
 
 test-unit: $(INSTALLED) ## Run the tests that need no cluster
 	$(PYTEST) tests/unit $(ARGS)

@@ -13,6 +13,8 @@ from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.local import NODES
 from apportion_loadgen.cluster.pods import pod_folder
 from apportion_loadgen.cluster.tools import cluster_tools
+from apportion_models.specs import GROUP
+from apportion_models.specs.crds import KINDS
 from support.api import Api, NotFound, path_of
 from support.command import apportion
 from support.waiting import until
@@ -37,7 +39,9 @@ def exported(store, log, pool):
 
 def install_crds(client):
     client.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds")
-    client.kubectl("wait", "--for=condition=Established", "-f", ROOT / "crds")
+    # Listing them also renews kubectl's cache, without which `kubectl get apportion` is an unknown type.
+    listing = ["api-resources", f"--api-group={GROUP}", "--output=name"]
+    until(lambda: len(client.kubectl(*listing).split()) == len(KINDS))
 
 
 class Cluster:

@@ -18,6 +18,8 @@ from apportion_models.queueing.signals import Timing
 from apportion_models.specs.model import ScalingModelSpec
 from support.learning import served, serving
 
+pytestmark = pytest.mark.xdist_group("trained model")
+
 STORED = json.loads((Path(__file__).parents[1] / "data" / "model_v1.json").read_text())
 SPEC = ScalingModelSpec.model_validate(STORED["spec"])
 

@@ -18,6 +18,8 @@ from apportion_models.training.trainer import Options, Refusal, train_pool
 from support.learning import OPTIONS, candidate, rows, served, serving, subject, trained
 from support.world import curve
 
+pytestmark = pytest.mark.xdist_group("trained model")
+
 
 def test_a_model_learns_a_timer_passes_the_gate_and_costs_less_than_queueing_on_unseen_time():
     assert (candidate().passed, candidate().incumbent) == (True, "Queueing")
