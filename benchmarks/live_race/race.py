@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion_loadgen.cluster.local import LocalCluster, local_cluster
-from apportion_loadgen.cluster.processes import Server, free_ports
+from apportion_loadgen.cluster.processes import Server, reserve_port
 from apportion_loadgen.generator import Results, open_loop
 from apportion_loadgen.simulator.policies.hpa import STABILISATION_TICKS
 from apportion_loadgen.simulator.scenario import Scenario
@@ -55,7 +55,7 @@ def run_race(case: Case, targets: Mapping[str, float | None], seed: int) -> Race
             local_cluster(_say, node_labels=nodes, node_cores=setting.POOL_CORES, controller_flags=_HPA_FLAGS)
         )
         _deploy(cluster, case, scenario, targets)
-        (port,) = free_ports(1)
+        port = reserve_port()
         options = [f"--kubeconfig={cluster.kubeconfig}", f"--store=sqlite:///{cluster.folder}/log.db"]
         command = [sys.executable, "-m", "apportion", "run", *options, f"--listen=127.0.0.1:{port}"]
         operator = Server(command, cluster.folder / "operator.log")

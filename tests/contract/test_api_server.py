@@ -11,7 +11,7 @@ from apportion_controller.cache import Cache
 from apportion_controller.kube import Kube
 from apportion_controller.targets import Targets
 from apportion_loadgen.cluster.api import Api
-from apportion_loadgen.cluster.processes import free_ports
+from apportion_loadgen.cluster.processes import reserve_port
 from apportion_loadgen.workloads import batch_container, workload
 from apportion_models.specs.app import ScaleTargetRef
 from support.command import apportion
@@ -49,7 +49,7 @@ def test_a_count_that_someone_has_changed_since_the_decision_is_not_overwritten(
 def test_an_operator_without_permissions_says_so_and_exits(api, tmp_path):
     token = api.kubectl("create", "token", "default").strip()
     kubeconfig = replace(api.api.admin, token=token).write(tmp_path / "config")
-    listen = f"--listen=127.0.0.1:{free_ports(1)[0]}"
+    listen = f"--listen=127.0.0.1:{reserve_port()}"
     done = apportion("run", f"--kubeconfig={kubeconfig}", f"--store=sqlite:///{tmp_path}/log.db", listen, code=2)
     assert "Cannot list capacitypools" in done.stderr
 

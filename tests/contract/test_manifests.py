@@ -11,7 +11,7 @@ import yaml
 
 from apportion_loadgen.cluster.kubectl import output_of
 from apportion_loadgen.cluster.local import NODES
-from apportion_loadgen.cluster.processes import Server, free_ports
+from apportion_loadgen.cluster.processes import Server, reserve_port
 from apportion_loadgen.cluster.tools import CLUSTER_PACKAGES, install
 from apportion_models.errors import InputError
 from support.cluster import CHART, ROOT, restricted_namespace
@@ -139,7 +139,7 @@ def test_prometheus_accepts_the_configuration_for_kind(local, tmp_path):
     flags = [
         f"--config.file={config}",
         f"--storage.tsdb.path={tmp_path}",
-        f"--web.listen-address=127.0.0.1:{free_ports(1)[0]}",
+        f"--web.listen-address=127.0.0.1:{reserve_port()}",
     ]
     server = Server([local.tools / "prometheus", *flags], tmp_path / "prometheus.log")
     server.start()

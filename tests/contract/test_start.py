@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from apportion_loadgen.cluster.processes import Server, free_ports
+from apportion_loadgen.cluster.processes import Server, reserve_port
 
 # Runs the operator with one function made to hang, as it would on a slow disk, database or API server.
 HANGING = """
@@ -34,7 +34,7 @@ main()
 def test_the_operator_exits_when_told_to_and_leaves_the_lease_free(api, tmp_path, stage, holders):
     lease = "starting"
     flags = [f"--kubeconfig={api.kubeconfig}", f"--store=sqlite:///{tmp_path}/log.db", f"--lease={lease}"]
-    flags.append(f"--listen=127.0.0.1:{free_ports(1)[0]}")
+    flags.append(f"--listen=127.0.0.1:{reserve_port()}")
     operator = Server([sys.executable, "-c", HANGING, stage, "run", *flags], tmp_path / "operator.log")
     operator.start()
     try:

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from apportion_loadgen.cluster.local import local_cluster
-from apportion_loadgen.cluster.processes import free_ports
+from apportion_loadgen.cluster.processes import reserve_port
 from apportion_loadgen.workloads import batch_container, web_container, workload
 from support.cluster import ROOT, SYSTEM, Local
 from support.cpu_metrics import cpu_metrics
@@ -203,7 +203,7 @@ def add_a_standby_and_route_jobs(shell, shop, postgresql):
 
 
 def generate_load(shell, shop, tmp_path):
-    (port,) = free_ports(1)
+    port = reserve_port()
     (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("simulation.md", "sh") and key[1] != "Simulating")
     ready = f"trap 'kill $!' EXIT; until (: < /dev/tcp/127.0.0.1/{port}) 2> /dev/null; do sleep 0.1; done"
     swaps = {

@@ -14,7 +14,7 @@ import trustme
 from aiohttp import web
 
 from apportion_loadgen.cluster.local import LocalCluster
-from apportion_loadgen.cluster.processes import free_ports
+from apportion_loadgen.cluster.processes import reserve_port
 
 GROUP, VERSION = "metrics.k8s.io", "v1beta1"
 # Three samples, which span one compressed 15 s resolution of metrics-server.
@@ -46,7 +46,7 @@ async def cpu_metrics(cluster: LocalCluster) -> AsyncIterator[None]:
     application = web.Application()
     application.router.add_get(f"/apis/{GROUP}/{VERSION}", resources)
     application.router.add_get(f"/apis/{GROUP}/{VERSION}/namespaces/{{namespace}}/pods", pod_metrics)
-    authority, context, (port,) = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), free_ports(1)
+    authority, context, port = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), reserve_port()
     authority.issue_cert("cpu-metrics.default.svc").configure_cert(context)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()

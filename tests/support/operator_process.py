@@ -1,6 +1,5 @@
 """An operator in a process of its own, without the chart."""
 
-import itertools
 import re
 import sys
 from pathlib import Path
@@ -8,9 +7,7 @@ from typing import Self
 
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.kubectl import Kubectl
-from apportion_loadgen.cluster.processes import Server, free_ports
-
-_numbers = itertools.count()
+from apportion_loadgen.cluster.processes import Server, reserve_port
 
 
 def metric_sum(page: str, name: str, **labels: str) -> float:
@@ -27,10 +24,9 @@ class Operator(Server):
     """Later flags override the defaults."""
 
     def __init__(self, cluster: Kubectl, *flags: str) -> None:
-        (port,) = free_ports(1)
+        port = reserve_port()
         self._url = f"http://127.0.0.1:{port}"
-        # Not named for the port, which a later operator may be given again.
-        files = cluster.folder / f"operator-{next(_numbers)}"
+        files = cluster.folder / f"operator-{port}"
         defaults = [f"--kubeconfig={cluster.kubeconfig}", f"--store=sqlite:///{files}.db"]
         command = [sys.executable, "-m", "apportion", "run", *defaults, f"--listen=127.0.0.1:{port}", *flags]
         super().__init__(["env", "OPENBLAS_NUM_THREADS=1", *command], files.with_suffix(".log"))

@@ -5,7 +5,7 @@ import typer
 
 from apportion.main import app
 from apportion_loadgen.cluster.kubeconfig import Credentials
-from apportion_loadgen.cluster.processes import free_ports
+from apportion_loadgen.cluster.processes import reserve_port
 from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_models.errors import InputError
 from support.command import apportion
@@ -67,7 +67,7 @@ def test_a_store_url_is_not_echoed():
 
 def test_an_unreachable_api_server_is_named(tmp_path):
     (tmp_path / "ca").touch()
-    server = f"http://127.0.0.1:{free_ports(1)[0]}"
+    server = f"http://127.0.0.1:{reserve_port()}"
     kubeconfig = Credentials(server, str(tmp_path / "ca"), "token").write(tmp_path / "kubeconfig")
     assert f"{server} cannot be reached" in apportion("status", f"--kubeconfig={kubeconfig}", code=2).stderr
 

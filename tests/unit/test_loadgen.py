@@ -1,5 +1,6 @@
 import asyncio
 import json
+import socket
 import sys
 import time
 
@@ -10,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from scipy import stats
 
 from apportion.demo.plan import plan_web_apps
-from apportion_loadgen.cluster.processes import Server, free_ports
+from apportion_loadgen.cluster.processes import Server, reserve_port
 from apportion_loadgen.generator import Results, closed_loop, open_loop, poisson_times
 from apportion_loadgen.traces.bursty import bursty_trace
 from apportion_loadgen.traces.trace import Trace
@@ -22,7 +23,7 @@ def start_app(tmp_path):
     servers = []
 
     def start(*options):
-        (port,) = free_ports(1)
+        port = reserve_port()
         command = [sys.executable, "-m", "apportion_loadgen.sample_app", f"--port={port}", *options]
         servers.append(Server(command, tmp_path / "app.log"))
         servers[-1].start()
@@ -37,6 +38,17 @@ def start_app(tmp_path):
 def counted(url):
     families = text_string_to_metric_families(requests.get(f"{url}metrics").text)
     return {s.labels["code"]: s.value for family in families for s in family.samples if s.name.endswith("_count")}
+
+
+def test_a_reserved_port_stays_taken_while_its_server_starts_and_restarts():
+    address = ("127.0.0.1", reserve_port())
+    for _ in range(2):
+        with socket.socket() as stranger, pytest.raises(OSError, match="already in use"):
+            stranger.bind(address)
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(address)
+        with socket.create_server(address):
+            socket.create_connection(address).close()
 
 
 def test_arrivals_are_poisson_follow_the_trace_and_repeat_with_the_seed():

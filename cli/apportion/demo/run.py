@@ -21,7 +21,7 @@ from apportion_controller.jobs import BatchJob
 from apportion_controller.kube import Json
 from apportion_controller.store.log import Store
 from apportion_loadgen.cluster.local import LocalCluster, local_cluster
-from apportion_loadgen.cluster.processes import Server, free_ports
+from apportion_loadgen.cluster.processes import Server, reserve_port
 from apportion_loadgen.endpoints import job_creator, ready_pods
 from apportion_loadgen.generator import Results, Targets, open_loop
 from apportion_loadgen.jobs.submit import submit
@@ -73,7 +73,7 @@ class _Demo:
         self._introduce(store)
         command = [sys.executable, "-m", "apportion", "run", f"--kubeconfig={cluster.kubeconfig}"]
         operator = Server(
-            [*command, f"--store={store}", f"--listen=127.0.0.1:{free_ports(1)[0]}"], cluster.folder / "operator.log"
+            [*command, f"--store={store}", f"--listen=127.0.0.1:{reserve_port()}"], cluster.folder / "operator.log"
         )
         with ExitStack() as stack:
             targets = {

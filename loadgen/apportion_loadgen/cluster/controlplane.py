@@ -12,7 +12,7 @@ import requests
 import trustme
 
 from apportion_loadgen.cluster.kubeconfig import Credentials
-from apportion_loadgen.cluster.processes import Server, free_ports
+from apportion_loadgen.cluster.processes import Server, reserve_port
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def direct_session() -> requests.Session:
 
 @contextmanager
 def control_plane(tools: Path, folder: Path, controller_flags: Mapping[str, object]) -> Iterator[ControlPlane]:
-    etcd_port, peer_port, api_port = free_ports(3)
+    etcd_port, peer_port, api_port = reserve_port(), reserve_port(), reserve_port()
     etcd_url, peer_url = f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{peer_port}"
     admin = Credentials(f"https://127.0.0.1:{api_port}", str(folder / "ca.crt"), secrets.token_hex(16))
     kubeconfig = admin.write(folder / "kubeconfig")

@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 
 from apportion_loadgen.cluster.kubectl import output_of
-from apportion_loadgen.cluster.processes import NOBODY, Server, free_ports, tethered
+from apportion_loadgen.cluster.processes import NOBODY, Server, reserve_port, tethered
 from apportion_loadgen.cluster.tools import install
 
 PACKAGES = ("postgresql==18.6",)
@@ -22,7 +22,7 @@ class Postgres:
         # It refuses to run as root, and no other user could reach root's cache.
         self.user = NOBODY if os.geteuid() == 0 else 0
         tools = install(PACKAGES, lambda _: None, folder / "programs" if self.user else None)
-        (self.port,), self.password, self.folder = free_ports(1), secrets.token_hex(8), folder
+        self.port, self.password, self.folder = reserve_port(), secrets.token_hex(8), folder
         (folder / "password").write_text(self.password)
         for path in (folder, folder / "password") if self.user else ():
             os.chown(path, self.user, self.user)

@@ -23,6 +23,7 @@ if os.getppid() == int(sys.argv[1]):
     os.execv(sys.argv[4], sys.argv[4:]) if user else os.execvp(sys.argv[4], sys.argv[4:])
 """
 NOBODY = 65534
+_reservations: list[socket.socket] = []
 
 
 def tethered(command: Sequence[str | Path], *, ending: signal.Signals = signal.SIGKILL, user: int = 0) -> list[str]:
@@ -38,10 +39,17 @@ def signal_group(pid: int, signal_number: int) -> None:
         os.killpg(pid, signal_number)
 
 
-def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [held.getsockname()[1] for held in sockets]
+def reserve_port() -> int:
+    """A loopback port for a server that is yet to start, or to start again. It is reserved until this process ends.
+
+    A port that is merely free can be given to another process first. Linux never gives out one that a socket is bound
+    to, yet lets a server bind it too if both set SO_REUSEADDR and the first does not listen.
+    """
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    _reservations.append(reservation)
+    return int(reservation.getsockname()[1])
 
 
 class Server:

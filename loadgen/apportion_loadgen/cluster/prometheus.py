@@ -7,7 +7,7 @@ from pathlib import Path
 from apportion_loadgen.cluster.api import Json
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.kubeconfig import Credentials
-from apportion_loadgen.cluster.processes import Server, free_ports
+from apportion_loadgen.cluster.processes import Server, reserve_port
 
 
 def pods_job(credentials: Credentials) -> Json:
@@ -42,7 +42,7 @@ class Prometheus:
     def __init__(
         self, tools: Path, folder: Path, job: Json, *, flags: Sequence[str] = (), rule_files: Sequence[Path] = ()
     ) -> None:
-        (port,) = free_ports(1)
+        port = reserve_port()
         self.url = f"http://127.0.0.1:{port}"
         config = folder / "prometheus.json"
         intervals = {"scrape_interval": "1s", "evaluation_interval": "1s"}
