@@ -20,7 +20,7 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN /opt/apportion/bin/pip install --no-cache-dir --no-compile --no-deps --index-url "${TORCH_INDEX}" --constraint constraints.txt torch \
     && /opt/apportion/bin/pip install --no-cache-dir --no-compile --constraint constraints.txt '.[train]' \
     && /opt/apportion/bin/pip uninstall --yes pip \
-    && env -u PYTHONDONTWRITEBYTECODE /opt/apportion/bin/python -c "import apportion.main, apportion.train, torch; assert not torch.version.cuda"
+    && env -u PYTHONDONTWRITEBYTECODE /opt/apportion/bin/python -c "import apportion.main, apportion.commands.train.run, torch; assert not torch.version.cuda"
 
 FROM ${BASE_IMAGE} AS runtime
 # The arrays are small, and a thread for each of a large node's cores would only cost memory.

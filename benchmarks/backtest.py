@@ -13,7 +13,6 @@ import yaml
 from apportion_loadgen.cluster.controlplane import control_plane
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.tools import cluster_tools
-from apportion_loadgen.simulator.recording import Recording
 from apportion_loadgen.simulator.run import POLICIES
 from apportion_loadgen.simulator.scenario import Scenario, build_scenario
 from apportion_loadgen.simulator.world import record
@@ -22,6 +21,7 @@ from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.workloads import Json
 from apportion_models.errors import InputError
 from apportion_models.units import parse_duration, timestamp
+from apportion_testing.recording import Recording
 from support.simulated_past import remembered, workloads
 
 TUNING_HOURS = 72

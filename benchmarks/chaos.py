@@ -9,8 +9,8 @@ from contextlib import ExitStack
 
 from apportion.terminal import show, table
 from apportion_loadgen.cluster.local import local_cluster
-from apportion_loadgen.cluster.postgres import postgres
 from apportion_loadgen.workloads import Json
+from apportion_testing.postgres import postgres
 from chaos_parts.faults import FAULTS
 from chaos_parts.stage import NAMESPACE, NEEDED_REPLICAS, NODE_CORES, NODES, WINDOW_SECONDS, Stage
 from support.api import Api

@@ -15,9 +15,6 @@ import numpy as np
 from apportion.terminal import show, table
 from apportion_loadgen.jobs.background import Background, read_background
 from apportion_loadgen.jobs.stream import Stream, read_stream
-from apportion_loadgen.simulator.routing import policies
-from apportion_loadgen.simulator.routing.cluster import CLASSES_PER_SITE, REQUEST_ERROR, Episode, JobCluster
-from apportion_loadgen.simulator.routing.run import WINDOW_SECONDS, Choose, JobRun
 from apportion_models.errors import InputError
 from apportion_models.routing.codec import decode
 from apportion_models.routing.policy import HAND_POLICY, RoutingPolicy
@@ -28,6 +25,9 @@ from apportion_models.training.routing.publish import routing_spec
 from apportion_models.training.routing.runs import Runs, usable
 from apportion_models.training.routing.trainer import train_router
 from apportion_models.training.routing.verdict import judge
+from apportion_testing.routing import policies
+from apportion_testing.routing.cluster import CLASSES_PER_SITE, REQUEST_ERROR, Episode, JobCluster
+from apportion_testing.routing.run import WINDOW_SECONDS, Choose, JobRun
 
 LEARNERS = {"learned": "Constrained", "network": "Network", "sign": "Sign", "s-model": "SModel", "genetic": "Genetic"}
 WITH_MARGIN = {"least-requested": policies.least_requested, "fewest-running": policies.fewest_running}

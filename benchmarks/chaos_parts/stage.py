@@ -15,11 +15,11 @@ import requests
 
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.local import LocalCluster
-from apportion_loadgen.cluster.postgres import Postgres
 from apportion_loadgen.cluster.processes import Server
 from apportion_loadgen.workloads import Json, batch_container, web_container, workload
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION
+from apportion_testing.postgres import Postgres
 from support.operator_process import Operator
 from support.specs import resource
 from support.waiting import until

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion_models.arrays import Floats, Ints
-from apportion_models.learned.sarsa import ValueNetwork
+from apportion_models.curves.learned.sarsa import ValueNetwork
 from apportion_models.training.sarsa import Optimizer, train_sarsa
 from paper_setting.policies import BATCH_CURVE, WEB_CURVE, Policy
 from paper_setting.world import INTERVAL_SECONDS, SERVERS, WEB_APPS, Cell, World, draw_demand

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from apportion_models.learned.sarsa import ValueNetwork
-from apportion_models.queueing.classic import MeanValueAnalysis, ParallelMM1
+from apportion_models.curves.learned.sarsa import ValueNetwork
+from apportion_models.curves.queueing.classic import MeanValueAnalysis, ParallelMM1
 from apportion_models.training.sarsa import Optimizer
 from paper_setting.episode import Log, learn, run_episode
 from paper_setting.policies import Policy, learned_policy, queueing_policy, random_policy

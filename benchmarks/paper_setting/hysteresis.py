@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from apportion_models.arrays import Floats
-from apportion_models.learned.sarsa import ValueNetwork
+from apportion_models.curves.learned.sarsa import ValueNetwork
 from paper_setting.policies import BATCH_CURVE, COUNTS, MAX_WEB_SERVERS
 from paper_setting.world import SERVERS
 

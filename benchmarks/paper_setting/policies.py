@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from apportion_models.arbiter import allocate
+from apportion_models.allocation.arbiter import allocate
 from apportion_models.arrays import Floats, Ints
-from apportion_models.learned.sarsa import ValueNetwork
-from apportion_models.queueing.classic import ParallelMM1
-from apportion_models.queueing.signals import Signals
-from apportion_models.sla import Curve
+from apportion_models.curves.interface import Signals
+from apportion_models.curves.learned.sarsa import ValueNetwork
+from apportion_models.curves.queueing.classic import ParallelMM1
+from apportion_models.domain.sla import Curve
 from apportion_models.specs.curve import SLACurveSpec
 from paper_setting.world import SERVERS, WEB_APPS, Reading
 

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from apportion_models.decider import Decider, timing_of
-from apportion_models.decision import PoolDecision
-from apportion_models.learned.codec import decode
-from apportion_models.observation import App, Reading, Workload
-from apportion_models.sla import Curve
+from apportion_models.curves.learned.codec import decode
+from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.sla import Curve
+from apportion_models.domain.timing import timing_of
+from apportion_models.scaling.decider import Decider
+from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.model import ScalingModelSpec

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from apportion_loadgen.cluster.controlplane import ControlPlane, control_plane, direct_session
-from apportion_loadgen.cluster.exporter import exporter
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.prometheus import Prometheus, static_job
 from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_loadgen.workloads import Json, web_container, workload
 from apportion_models.specs import API_VERSION
 from apportion_models.units import timestamp
+from apportion_testing.exporter import exporter
 from support.cluster import install_crds
 from support.operator_process import Operator, metric_sum, resident_mib
 from support.specs import resource

@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that --help answers at once."""
 
-import importlib.util
 import os
 import signal
 import sys
@@ -10,9 +9,13 @@ from typing import Annotated
 
 import typer
 
-from apportion.adoption_commands import backtest, check, plan
-from apportion.import_command import IMPORT_EXAMPLE, import_autoscalers
-from apportion.model_commands import model_commands
+from apportion.commands.backtest.cli import backtest
+from apportion.commands.check.cli import check
+from apportion.commands.importing.cli import IMPORT_EXAMPLE, import_autoscalers
+from apportion.commands.models.cli import model_commands
+from apportion.commands.plan.cli import plan
+from apportion.commands.simulate.cli import simulate
+from apportion.commands.train.cli import train
 from apportion.options import (
     DEFAULT_STORE,
     AppName,
@@ -22,7 +25,6 @@ from apportion.options import (
     OnlyApp,
     Pool,
     PoolSelector,
-    PrometheusUrl,
     Store,
     one_of,
     seconds_in,
@@ -44,24 +46,6 @@ EXTRAS = {"rattler": "demo", "trustme": "demo", "numba": "simulate", "scipy": "t
 class ExportFormat(StrEnum):
     CSV = "csv"
     JSONL = "jsonl"
-
-
-class Engine(StrEnum):
-    FLUID = "fluid"
-    REQUEST = "request"
-
-
-class Learner(StrEnum):
-    DELAY_AWARE = "delay-aware"
-    SARSA = "sarsa"
-
-
-class RoutingLearner(StrEnum):
-    CONSTRAINED = "constrained"
-    NETWORK = "network"
-    SIGN = "sign"
-    S_MODEL = "s-model"
-    GENETIC = "genetic"
 
 
 def _print_version(wanted: bool) -> None:
@@ -134,7 +118,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run the whole system, live, on a local cluster."""
-    from apportion.demo.run import run_demo
+    from apportion.commands.demo.run import run_demo
 
     run_demo(seconds_in("--duration", duration), trace or [], column or [], as_json)
 
@@ -144,7 +128,7 @@ def status(
     kubeconfig: Kubeconfig = None, pool: Pool = None, namespace: Namespace = None, as_json: AsJson = False
 ) -> None:
     """Show who has what in each pool."""
-    from apportion.status import show_status
+    from apportion.commands.status import show_status
 
     show_status(kubeconfig, pool, namespace, as_json)
 
@@ -162,8 +146,8 @@ def explain(
     """Show why an app has the replicas that it has, or a Job its site."""
     subject = one_of(name, "--job", job)
 
-    from apportion.explain import show_explanation
-    from apportion.explain_job import show_job
+    from apportion.commands.explain import show_explanation
+    from apportion.commands.explain_job import show_job
 
     (show_job if job else show_explanation)(kubeconfig, subject, namespace, as_json)
 
@@ -179,7 +163,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Print the logged transitions, or the routed Jobs."""
-    from apportion.export import export_jobs, export_transitions
+    from apportion.commands.export import export_jobs, export_transitions
 
     since_seconds = seconds_in("--since", since) if since else None
     if jobs and name:
@@ -197,107 +181,15 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Show how a trace file is read."""
-    from apportion.trace import show_trace
+    from apportion.commands.trace import show_trace
 
     show_trace(file, column, as_json)
 
 
-@app.command(epilog="Example: apportion simulate shop.yaml --policy hpa-tuned --policy queueing --report shop.html")
-def simulate(
-    scenario: Annotated[
-        Path | None, typer.Argument(metavar="[SCENARIO]", help="A scenario file. The default is a built-in one.")
-    ] = None,
-    policy: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="static, hpa, hpa-tuned, hpa-quota, mm1, queueing, sarsa, hybrid or oracle; repeat it to compare. "
-            "The default is all but mm1, sarsa and hybrid.",
-        ),
-    ] = None,
-    engine: Annotated[
-        Engine, typer.Option(help="request is the reference; fluid is for days of traffic.")
-    ] = Engine.FLUID,
-    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Compare policies on simulated pods, under recorded or synthetic traffic."""
-    from apportion.simulate import run_simulation
-
-    run_simulation(scenario, policy or [], engine.value, seed, report, as_json)
-
-
-@app.command(epilog="Example: apportion train --store sqlite:///apportion.db --app shop/checkout")
-def train(
-    store: Store = DEFAULT_STORE,
-    kubeconfig: Kubeconfig = None,
-    pool: Pool = None,
-    pool_selector: PoolSelector = "",
-    namespace: Namespace = None,
-    name: OnlyApp = None,
-    learner: Annotated[Learner, typer.Option(help="sarsa is the paper's network.")] = Learner.DELAY_AWARE,
-    min_history: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="The shortest log to train on. The default is 1200 windows.")
-    ] = None,
-    from_prometheus: Annotated[
-        str | None,
-        typer.Option(metavar="DURATION", help="Train apps on this much history, such as 7d, not on the store."),
-    ] = None,
-    prometheus: PrometheusUrl = None,
-    routing_learner: Annotated[
-        RoutingLearner, typer.Option(help="For Jobs. All but the default follow the paper.")
-    ] = RoutingLearner.CONSTRAINED,
-    min_jobs: Annotated[int, typer.Option(min=2, help="The fewest new finished Jobs to train a router on.")] = 100,
-    trial_block: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DURATION", help="How long a new router and the old each route. The default is 60 windows."
-        ),
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed and log give the same model.")] = 0,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Train and judge, but store nothing.")] = False,
-    skips_ok: Annotated[
-        bool, typer.Option("--skips-ok", help="Exit with 0 even if there is nothing to train yet.")
-    ] = False,
-    every: Annotated[str | None, typer.Option(metavar="DURATION", help="Keep running, and train this often.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Train a model for each app and a router for each pool, and promote those that prove better."""
-    block_seconds = seconds_in("--trial-block", trial_block) if trial_block else None
-    history_seconds = seconds_in("--min-history", min_history) if min_history else None
-    past_seconds = seconds_in("--from-prometheus", from_prometheus) if from_prometheus else None
-    if prometheus and not from_prometheus:
-        raise InputError("--prometheus says where history is read, so it needs --from-prometheus.")
-    if every:
-        from apportion.schedule import repeat
-
-        if as_json:
-            raise InputError("--json prints one document, so it cannot go with --every.")
-        if importlib.util.find_spec("torch") is None:
-            raise ModuleNotFoundError(name="torch")
-        os.environ["APPORTION_STORE"] = store  # Not an argument, where a password would show in the list of processes.
-        given = {"kubeconfig": kubeconfig, "pool": pool, "namespace": namespace, "app": name}
-        given |= {"learner": learner, "min-history": min_history, "seed": str(seed)}
-        given |= {"routing-learner": routing_learner, "min-jobs": str(min_jobs), "trial-block": trial_block}
-        given |= {"pool-selector": pool_selector, "from-prometheus": from_prometheus, "prometheus": prometheus}
-        options = [f"--{option}={value}" for option, value in given.items() if value] + ["--dry-run"] * dry_run
-        options += ["--skips-ok"] * skips_ok
-        repeat(["train", *options], seconds_in("--every", every))
-
-    from apportion.train import Selection, run_training
-    from apportion.train_history import Origin
-    from apportion.train_routers import RoutingOptions
-    from apportion_models.training.trainer import Options
-
-    chosen = Options("Sarsa" if learner is Learner.SARSA else "DelayAware", seed, history_seconds)
-    routing = RoutingOptions(routing_learner.title().replace("-", ""), min_jobs, block_seconds, seed, dry_run)
-    origin = Origin(past_seconds, prometheus) if past_seconds else store
-    run_training(
-        kubeconfig, origin, Selection(pool, pool_selector, namespace, name, skips_ok), chosen, routing, as_json
-    )
-
-
+app.command(epilog="Example: apportion simulate shop.yaml --policy hpa-tuned --policy queueing --report shop.html")(
+    simulate
+)
+app.command(epilog="Example: apportion train --store sqlite:///apportion.db --app shop/checkout")(train)
 app.command("import", epilog=IMPORT_EXAMPLE)(import_autoscalers)
 app.command(epilog="Example: apportion check apps.yaml --prometheus http://127.0.0.1:9090")(check)
 app.command(epilog="Example: apportion backtest apps.yaml --prometheus http://127.0.0.1:9090 --report week.html")(

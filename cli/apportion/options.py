@@ -47,3 +47,11 @@ def one_of(app: str | None, option: str, value: str | None) -> str:
     if bool(app) == bool(value):
         raise InputError(f"Name either an APP or {option}.")
     return app or value or ""
+
+
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="FILE", help="Resources to lay over the cluster's: files, folders, or - for standard input."
+    ),
+]

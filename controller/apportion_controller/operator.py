@@ -8,14 +8,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from apportion_controller.cache import Cache
-from apportion_controller.kube import ApiError, Kube, own_namespace, unreadable
-from apportion_controller.lease import Lease, default_name, pool_selector
+from apportion_controller.kube.cache import Cache
+from apportion_controller.kube.client import ApiError, Kube, own_namespace, unreadable
+from apportion_controller.kube.watches import watch
+from apportion_controller.runtime.lease import Lease, default_name, pool_selector
+from apportion_controller.runtime.services import Services
 from apportion_controller.server import serving
-from apportion_controller.services import Services
 from apportion_controller.store.log import Store
 from apportion_controller.supervisor import Supervisor
-from apportion_controller.watches import watch
 from apportion_models.errors import InputError
 
 log = logging.getLogger(__name__)

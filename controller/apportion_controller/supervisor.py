@@ -4,16 +4,16 @@ import logging
 import threading
 import time
 
-from apportion_controller.kube import ApiError
-from apportion_controller.loop import STUCK_SECONDS, Loop
-from apportion_controller.pool_loop import PoolLoop
-from apportion_controller.routing.desk import Desk
+from apportion_controller.kube.client import ApiError
+from apportion_controller.orphans import report_strays
 from apportion_controller.routing.dispatcher import Dispatcher
-from apportion_controller.routing.recorder import Recorder
-from apportion_controller.routing.surveyor import Surveyor
-from apportion_controller.services import Services
+from apportion_controller.routing.job_log_writer import Recorder
+from apportion_controller.routing.site_monitor import Surveyor
+from apportion_controller.routing.state import Desk
+from apportion_controller.runtime.loop import STUCK_SECONDS, Loop
+from apportion_controller.runtime.services import Services
+from apportion_controller.scaling.tick import PoolLoop
 from apportion_controller.store.engines import StoreError
-from apportion_controller.strays import report_strays
 
 log = logging.getLogger(__name__)
 

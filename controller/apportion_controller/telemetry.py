@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from apportion_models.decision import Decision, PoolDecision
+from apportion_models.scaling.decision import Decision, PoolDecision
 
 
 def _traffic(field: str) -> Callable[[Decision], float | None]:

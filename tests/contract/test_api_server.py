@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from apportion_controller import kube as kube_module
-from apportion_controller.cache import Cache
-from apportion_controller.kube import Kube
-from apportion_controller.targets import Targets
+from apportion_controller.kube import client as kube_module
+from apportion_controller.kube.cache import Cache
+from apportion_controller.kube.client import Kube
+from apportion_controller.kube.targets import Targets
 from apportion_loadgen.cluster.api import Api
 from apportion_loadgen.cluster.processes import reserve_port
 from apportion_loadgen.workloads import batch_container, workload

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import yaml
 
-from apportion import past
-from apportion_controller.metrics.client import PrometheusClient
-from apportion_loadgen.cluster.backfill import Series
+from apportion.inputs import prometheus_history
+from apportion_controller.prometheus.client import PrometheusClient
 from apportion_loadgen.simulator.world import record
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import timestamp
+from apportion_testing.backfill import Series
 from support.command import apportion
 from support.faulty import faulty_server
 from support.members import member
@@ -135,7 +135,9 @@ def test_an_app_whose_history_cannot_be_read_is_skipped_with_its_cause(api, week
 def read(url, end, steps, metrics):
     pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": url}})
     app = member("web", metrics).app
-    return past.Past(PrometheusClient(url), pool).history(app, past.Grid.until(end, 15 * steps, 15), 4)
+    return prometheus_history.Past(PrometheusClient(url), pool).history(
+        app, prometheus_history.Grid.until(end, 15 * steps, 15), 4
+    )
 
 
 def test_without_kube_state_metrics_pods_are_counted_and_a_gap_stays_a_gap(tmp_path):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import yaml
 
-from apportion_loadgen.cluster.backfill import Series
 from apportion_loadgen.workloads import web_container, workload
+from apportion_testing.backfill import Series
 from support.command import apportion
 from support.faulty import faulty_server
 from support.simulated_past import remembered

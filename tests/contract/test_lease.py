@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from apportion_controller import lease as election
-from apportion_controller.kube import ApiError, Kube
-from apportion_controller.lease import Lease
+from apportion_controller.kube.client import ApiError, Kube
+from apportion_controller.runtime import lease as election
+from apportion_controller.runtime.lease import Lease
 from apportion_loadgen.cluster.kubeconfig import Credentials
 from apportion_loadgen.workloads import batch_container, workload
 from support.api import path_of

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import pytest
 
-from apportion_controller.cache import Cache
-from apportion_controller.kube import Kube
-from apportion_controller.reporter import Reporter
-from apportion_controller.shelf import Shelf
+from apportion_controller.kube.cache import Cache
+from apportion_controller.kube.client import Kube
+from apportion_controller.scaling.model_selection import Shelf
+from apportion_controller.status.writer import Reporter
 from apportion_controller.store.log import Store
 from apportion_models.errors import InputError
 from support import learning

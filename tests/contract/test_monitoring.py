@@ -16,12 +16,12 @@ from prometheus_client import generate_latest
 from apportion_controller.store.engines import StoreError
 from apportion_controller.store.log import Store
 from apportion_controller.telemetry import Telemetry
-from apportion_loadgen.cluster.exporter import exporter
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.prometheus import Prometheus
 from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_loadgen.workloads import sample_job
 from apportion_models.errors import InputError
+from apportion_testing.exporter import exporter
 from support.adapter import ask, instant, query_of
 from support.cluster import CHART, ROOT, SYSTEM
 from support.specs import CURVE, batch

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from apportion_controller.metrics.client import PrometheusClient
-from apportion_controller.metrics.link import PrometheusLink
-from apportion_controller.metrics.reader import MetricsReader
-from apportion_models.observation import bucket_problem
-from apportion_models.presets import PRESETS
+from apportion_controller.prometheus.client import PrometheusClient
+from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.scaling.readings import MetricsReader
+from apportion_models.domain.observation import bucket_problem
+from apportion_models.kinds.requests.presets import PRESETS
 from apportion_models.specs.app import ScaleTargetRef
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.faulty import faulty_server

@@ -6,10 +6,10 @@ from time import sleep, time
 
 import pytest
 
-from apportion_controller.metrics.client import PrometheusClient
-from apportion_controller.metrics.link import PrometheusLink
-from apportion_controller.metrics.promql import Family, quoted
-from apportion_controller.metrics.reader import MetricsReader
+from apportion_controller.prometheus.client import PrometheusClient
+from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.scaling.readings import MetricsReader
+from apportion_models.kinds.requests.promql import Family, quoted
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.faulty import faulty_server
 from support.members import member

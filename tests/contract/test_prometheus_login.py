@@ -6,8 +6,8 @@ import ssl
 import pytest
 import trustme
 
-from apportion_controller.kube import Kube
-from apportion_controller.metrics.link import PrometheusLink
+from apportion_controller.kube.client import Kube
+from apportion_controller.prometheus.connection import PrometheusLink
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.cluster import restricted_namespace
 from support.faulty import faulty_server

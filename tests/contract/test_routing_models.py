@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from apportion_controller.cache import Cache
-from apportion_controller.kube import Kube
-from apportion_controller.routing.lineup import Lineup
+from apportion_controller.kube.cache import Cache
+from apportion_controller.kube.client import Kube
+from apportion_controller.routing.policy_selection import Lineup
 from apportion_controller.store.log import Store
 from apportion_models.errors import InputError
 from apportion_models.routing.policy import HAND_POLICY

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from apportion_controller.metrics.link import PrometheusLink
-from apportion_controller.metrics.reader import MetricsReader
+from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.members import member
 from support.scraped import scraped

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from apportion_controller.metrics.link import PrometheusLink
+from apportion_controller.prometheus.connection import PrometheusLink
 from apportion_controller.routing.site_load import Surveyed, read_loads
 from apportion_loadgen.jobs.recording import record
 from apportion_models.errors import InputError

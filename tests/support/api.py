@@ -4,7 +4,7 @@ import json
 
 from kubernetes import client, config
 
-from apportion_controller.cache import api_path
+from apportion_controller.kube.cache import api_path
 from apportion_models.specs import API_VERSION
 
 # By the names that kubectl takes.

@@ -5,7 +5,7 @@ import socket
 from contextlib import closing
 from pathlib import Path
 
-from apportion.export import job_record, transition_record
+from apportion.commands.export import job_record, transition_record
 from apportion_controller.store.log import Store
 from apportion_loadgen.cluster.containers import ENVIRONMENT_FILE
 from apportion_loadgen.cluster.controlplane import direct_session

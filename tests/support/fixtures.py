@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from apportion_loadgen.cluster.backfill import backfilled
 from apportion_loadgen.cluster.local import local_cluster
-from apportion_loadgen.cluster.postgres import postgres
 from apportion_loadgen.cluster.tools import cluster_tools
+from apportion_testing.backfill import backfilled
+from apportion_testing.postgres import postgres
 from support.api import OUR_KINDS, Api
 from support.cluster import Given, Local, install_crds
 from support.installed import InstalledOperator

@@ -10,7 +10,7 @@ from apportion_loadgen.simulator.run import Run
 from apportion_loadgen.simulator.scenario import build_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.traces.trace import Trace
-from apportion_models.learned.codec import decode
+from apportion_models.curves.learned.codec import decode
 from apportion_models.training.logs import Subject, read_log
 from apportion_models.training.publish import spec_of
 from apportion_models.training.trainer import Options, train_pool

@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-from apportion_controller.pool_loop import PoolLoop
-from apportion_controller.routing.desk import Desk
+from apportion_controller.orphans import report_strays
 from apportion_controller.routing.dispatcher import Dispatcher
-from apportion_controller.routing.recorder import Recorder
-from apportion_controller.routing.surveyor import Surveyor
-from apportion_controller.strays import report_strays
+from apportion_controller.routing.job_log_writer import Recorder
+from apportion_controller.routing.site_monitor import Surveyor
+from apportion_controller.routing.state import Desk
+from apportion_controller.scaling.tick import PoolLoop
 
 
 class PoolLoops(NamedTuple):

@@ -1,7 +1,7 @@
 """An app as the metrics reader takes it."""
 
-from apportion_controller.observe import Member
-from apportion_models.observation import App, Workload
+from apportion_controller.scaling.observe import Member
+from apportion_models.domain.observation import App, Workload
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import UNCAPPED
 from support.specs import APP

@@ -1,11 +1,11 @@
 """Small simulated pools with bursty traffic, whose true future under any policy can be had."""
 
-from apportion_loadgen.simulator.recording import HISTOGRAM, Recording
 from apportion_loadgen.simulator.run import POLICIES
 from apportion_loadgen.simulator.scenario import build_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.traces.bursty import bursty_trace
 from apportion_loadgen.traces.trace import Trace
+from apportion_testing.recording import HISTOGRAM, Recording
 from support.specs import resource
 
 

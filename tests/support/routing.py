@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from apportion_loadgen.simulator.routing import policies
-from apportion_loadgen.simulator.routing.cluster import JobCluster
-from apportion_loadgen.simulator.routing.run import JobRun
 from apportion_models.routing.policy import HAND_POLICY
 from apportion_models.training.routing.runs import Runs, usable
 from apportion_models.training.routing.trainer import train_router
+from apportion_testing.routing import policies
+from apportion_testing.routing.cluster import JobCluster
+from apportion_testing.routing.run import JobRun
 
 CLUSTER = JobCluster.draw(102)
 

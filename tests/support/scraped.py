@@ -2,9 +2,9 @@
 
 from contextlib import contextmanager
 
-from apportion_loadgen.cluster.exporter import exporter
 from apportion_loadgen.cluster.prometheus import Prometheus, static_job
 from apportion_loadgen.cluster.tools import cluster_tools
+from apportion_testing.exporter import exporter
 
 
 @contextmanager

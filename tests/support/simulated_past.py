@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from apportion_loadgen.cluster.backfill import Series, backfilled
 from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.workloads import Json, web_container, workload
+from apportion_testing.backfill import Series, backfilled
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from apportion_loadgen.cluster.backfill import Series, write
+from apportion_testing.backfill import Series, write
 from support.stepped import INTERVAL_SECONDS
 from support.world import EDGES, Service
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 import yaml
 from prometheus_client import generate_latest
 
-from apportion_controller.kube import ApiError, Kube
-from apportion_controller.lease import pool_selector
+from apportion_controller.kube.client import ApiError, Kube
 from apportion_controller.operator import load_cache
-from apportion_controller.services import Services
+from apportion_controller.runtime.lease import pool_selector
+from apportion_controller.runtime.services import Services
 from apportion_controller.store.log import Store
 from support.cluster import CHART, exported, restricted_namespace
 from support.loops import Loops

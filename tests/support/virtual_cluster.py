@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from apportion_controller.cache import api_path
-from apportion_controller.kube import ApiError, Json
-from apportion_controller.lease import pool_selector
-from apportion_controller.metrics.client import Answer, Sample
-from apportion_controller.objects import pod_size
-from apportion_controller.services import Services
+from apportion_controller.kube.cache import api_path
+from apportion_controller.kube.client import ApiError, Json
+from apportion_controller.kube.objects import pod_size
+from apportion_controller.runtime.lease import pool_selector
+from apportion_controller.runtime.services import Services
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import batch_container, workload
+from apportion_models.domain.samples import Answer, Sample
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import seconds_of, timestamp
 from support.loops import Loops

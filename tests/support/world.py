@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from apportion_models.decider import Decider, timing_of
-from apportion_models.histogram import Histogram
-from apportion_models.observation import App, Reading, Workload
-from apportion_models.sla import Curve
+from apportion_models.domain.histogram import Histogram
+from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.sla import Curve
+from apportion_models.domain.timing import timing_of
+from apportion_models.scaling.decider import Decider
+from apportion_models.scaling.transitions import TransitionTracker
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.transitions import TransitionTracker
 
 EDGES = (0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 

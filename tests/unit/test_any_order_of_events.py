@@ -4,11 +4,11 @@ import math
 import random
 from contextlib import closing
 
-from apportion_controller.kube import ApiError
-from apportion_controller.metrics.client import Sample
+from apportion_controller.kube.client import ApiError
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
-from apportion_models.observation import Problem
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.samples import Sample
 from support.seeds import seeds
 from support.specs import batch
 from support.virtual_cluster import POOL, new_cluster

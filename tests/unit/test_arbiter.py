@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
-from apportion_models.arbiter import allocate
+from apportion_models.allocation.arbiter import allocate
 
 
 def random_pool(seed, apps, width):

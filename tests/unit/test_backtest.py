@@ -13,9 +13,10 @@ import pytest
 from apportion_models.backtest import verdict
 from apportion_models.backtest.history import History
 from apportion_models.backtest.verdict import Declined, compare, fitted
-from apportion_models.decider import timing_of
-from apportion_models.observation import App, Problem, Reading, Workload
-from apportion_models.sla import Curve
+from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.sla import Curve
+from apportion_models.domain.timing import timing_of
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from apportion_models.decision import Limit
-from apportion_models.observation import Problem, Reading
-from apportion_models.reasons import describe
+from apportion_models.domain.observation import Reading
+from apportion_models.domain.problems import Problem
+from apportion_models.scaling.decision import Limit
+from apportion_models.scaling.messages import describe
 from support.world import Service, World, batch, counts, objective
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from apportion_models.decision import Limit
+from apportion_models.scaling.decision import Limit
 from support.world import Service, World, batch, counts
 
 

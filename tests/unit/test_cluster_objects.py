@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from apportion_controller.cache import Table
-from apportion_controller.capacity import capacity_of
-from apportion_controller.objects import Node, Pod, pod_size
-from apportion_controller.targets import parse_selector
+from apportion_controller.capacity.available import capacity_of
+from apportion_controller.kube.cache import Table
+from apportion_controller.kube.objects import Node, Pod, pod_size
+from apportion_controller.kube.selectors import parse_selector
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.specs import POOL
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from apportion_controller.status import app_status
-from apportion_models.decision import Limit
-from apportion_models.observation import bucket_problem
-from apportion_models.reasons import describe
+from apportion_controller.status.build import app_status
+from apportion_models.domain.observation import bucket_problem
+from apportion_models.scaling.decision import Limit
+from apportion_models.scaling.messages import describe
 from support.seeds import seeds
 from support.world import Service, World, counts, missed_share, objective
 

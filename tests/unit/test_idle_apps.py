@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from apportion_models.decider import Decider
-from apportion_models.histogram import Histogram
-from apportion_models.observation import App, Reading, Workload
-from apportion_models.queueing.forecast import LoadForecast
-from apportion_models.queueing.signals import Timing
+from apportion_models.curves.queueing.forecast import LoadForecast
+from apportion_models.domain.histogram import Histogram
+from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.timing import Timing
+from apportion_models.scaling.decider import Decider
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
 from apportion_models.units import seconds_of

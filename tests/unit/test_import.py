@@ -7,13 +7,13 @@ from typing import get_args
 import pytest
 import yaml
 
-from apportion.importing.choices import Choices
-from apportion.importing.convert import convert
-from apportion.importing.notes import Notes, grouped
-from apportion.manifests import Document, read_documents
-from apportion_models.behavior import ScaleHistory
+from apportion.commands.importing.choices import Choices
+from apportion.commands.importing.convert import convert
+from apportion.commands.importing.notes import Notes, grouped
+from apportion.inputs.manifests import Document, read_documents
 from apportion_models.errors import InputError
-from apportion_models.presets import PRESETS
+from apportion_models.kinds.requests.presets import PRESETS
+from apportion_models.scaling.guards.rate_limits import ScaleHistory
 from apportion_models.specs.app import Behavior, PresetName
 from support.command import apportion
 

@@ -8,15 +8,15 @@ from functools import partial
 
 import pytest
 
-from apportion_controller import pool_loop
 from apportion_controller.routing import dispatcher
+from apportion_controller.scaling import tick as tick_module
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
 from support.specs import batch
 from support.virtual_cluster import POOL, new_cluster
 
 CORES = 3
-INTERRUPTED_FILES = (pool_loop.__file__, dispatcher.__file__)
+INTERRUPTED_FILES = (tick_module.__file__, dispatcher.__file__)
 
 
 class Interleaving:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from apportion_controller.jobs import BatchJob, Note
-from apportion_controller.routing.journal import Journal, record_of
+from apportion_controller.kube.jobs import BatchJob, Note
+from apportion_controller.routing.job_log import Journal, record_of
 from apportion_controller.store.engines import StoreError
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job

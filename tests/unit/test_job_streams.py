@@ -7,8 +7,8 @@ import pytest
 from apportion_loadgen.jobs.background import Background, read_background, synthetic_background
 from apportion_loadgen.jobs.replay import replay
 from apportion_loadgen.jobs.stream import read_stream, synthetic_stream
-from apportion_loadgen.simulator.routing.cluster import JobCluster
 from apportion_models.errors import InputError
+from apportion_testing.routing.cluster import JobCluster
 from support.command import apportion
 
 

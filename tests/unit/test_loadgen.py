@@ -10,7 +10,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 from scipy import stats
 
-from apportion.demo.plan import plan_web_apps
+from apportion.commands.demo.plan import plan_web_apps
 from apportion_loadgen.cluster.processes import Server, reserve_port
 from apportion_loadgen.generator import Results, closed_loop, open_loop, poisson_times
 from apportion_loadgen.traces.bursty import bursty_trace

@@ -1,9 +1,9 @@
 import pytest
 
-from apportion_controller.metrics.client import Sample
-from apportion_controller.metrics.interpret import Unusable, from_histogram, with_coverage
-from apportion_controller.objects import Pod
-from apportion_models.observation import Reading
+from apportion_controller.kube.objects import Pod
+from apportion_models.domain.observation import Reading
+from apportion_models.domain.samples import Sample, Unusable
+from apportion_models.kinds.requests.interpret import from_histogram, with_coverage
 from apportion_models.specs.app import Metrics
 
 METRICS = Metrics(histogram="h", failures={"label": "code", "regex": "5.."})

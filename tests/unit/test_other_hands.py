@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from apportion_controller import observe
-from apportion_controller.kube import ApiError
+from apportion_controller.kube.client import ApiError
+from apportion_controller.scaling import observe
 from apportion_controller.store.log import Store
 from support.specs import CURVE, batch
 from support.virtual_cluster import POOL, new_cluster, scale_path

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from apportion_models.decider import Decider, timing_of
-from apportion_models.observation import App, Workload
-from apportion_models.planning import Bid, Market
-from apportion_models.sla import Curve
+from apportion_models.allocation.capacity_plan import Bid, Market
+from apportion_models.domain.observation import App, Workload
+from apportion_models.domain.sla import Curve
+from apportion_models.domain.timing import timing_of
+from apportion_models.scaling.decider import Decider
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec

@@ -4,8 +4,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from apportion_models.queueing.classic import MeanValueAnalysis, ParallelMM1, closed_latency_seconds
-from apportion_models.queueing.signals import Signals
+from apportion_models.curves.interface import Signals
+from apportion_models.curves.queueing.classic import MeanValueAnalysis, ParallelMM1, closed_latency_seconds
 from support.specs import points
 from support.world import Service, World, counts, curve, missed_share, objective
 

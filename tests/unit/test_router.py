@@ -7,10 +7,10 @@ import pytest
 
 from apportion_models.routing import inputs
 from apportion_models.routing.filters import FilterBank
-from apportion_models.routing.needs import Host, Needs, Requirement, Taint, Tolerance
+from apportion_models.routing.fit import Demand, Obstacle, Room, SiteMap, describe_obstacles
+from apportion_models.routing.node_constraints import Host, Needs, Requirement, Taint, Tolerance
 from apportion_models.routing.policy import HAND_POLICY
 from apportion_models.routing.records import candidates_of
-from apportion_models.routing.room import Demand, Obstacle, Room, SiteMap, describe_obstacles
 from apportion_models.routing.router import Job, Router, Site
 from apportion_models.specs.routing import PlacementSiteSpec
 from support.world import Service, World, batch

@@ -5,8 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from apportion_loadgen.simulator.routing import policies
-from apportion_loadgen.simulator.routing.run import JobRun
 from apportion_models.routing import inputs
 from apportion_models.routing.codec import decode
 from apportion_models.routing.policy import HAND_POLICY, LEARNED_SCORE_WEIGHTS
@@ -17,6 +15,8 @@ from apportion_models.training.routing.publish import routing_spec
 from apportion_models.training.routing.runs import Runs, usable
 from apportion_models.training.routing.trainer import train_router
 from apportion_models.training.routing.verdict import judge
+from apportion_testing.routing import policies
+from apportion_testing.routing.run import JobRun
 from support.routing import CLUSTER, log, run_log, trained
 
 UNSEEN = CLUSTER.episode(1, 3 * 3600)

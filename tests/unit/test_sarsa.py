@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import torch
 
+from apportion_models.curves.queueing.classic import closed_latency_seconds
 from apportion_models.errors import InputError
-from apportion_models.queueing.classic import closed_latency_seconds
 from apportion_models.training.sarsa import forward, train_sarsa
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from apportion_models.learned import succession
-from apportion_models.learned.codec import decode
-from apportion_models.learned.sarsa import ValueNetwork
-from apportion_models.learned.succession import Entry
-from apportion_models.queueing.signals import Timing
+from apportion_models.curves.learned.codec import decode
+from apportion_models.curves.learned.sarsa import ValueNetwork
+from apportion_models.domain import model_lifecycle
+from apportion_models.domain.model_lifecycle import Entry
+from apportion_models.domain.timing import Timing
 from apportion_models.specs.model import ScalingModelSpec
 from support.learning import served, serving
 
@@ -137,20 +137,20 @@ def entry(day, promoted=None, passed=True, **changes):
 
 def test_a_model_is_unfit_once_what_it_was_trained_on_changes():
     same = (SPEC.trained_on.revision, SPEC.trained_on.curve, Timing(15, 60))
-    assert succession.unfit(entry(1), *same) is None
-    assert succession.unfit(entry(1), "other", *same[1:]).reason == "ImageChanged"
-    assert succession.unfit(entry(1), same[0], "other", same[2]).reason == "CurveChanged"
-    assert succession.unfit(entry(1), *same[:2], Timing(30, 60)).reason == "TimingChanged"
-    assert succession.unfit(replace(entry(1), demotion="it lost"), *same).reason == "Demoted"
+    assert model_lifecycle.unfit(entry(1), *same) is None
+    assert model_lifecycle.unfit(entry(1), "other", *same[1:]).reason == "ImageChanged"
+    assert model_lifecycle.unfit(entry(1), same[0], "other", same[2]).reason == "CurveChanged"
+    assert model_lifecycle.unfit(entry(1), *same[:2], Timing(30, 60)).reason == "TimingChanged"
+    assert model_lifecycle.unfit(replace(entry(1), demotion="it lost"), *same).reason == "Demoted"
 
 
 def test_the_last_promotion_leads_unless_it_is_rolled_back_or_there_is_a_pin():
     entries = [entry(1, promoted=5), entry(2, promoted=3), entry(3, promoted=9, rolled_back=True), entry(4)]
-    leaders = [succession.in_charge(entries, pinned) for pinned in (None, "m4", "queueing")]
+    leaders = [model_lifecycle.in_charge(entries, pinned) for pinned in (None, "m4", "queueing")]
     assert leaders == [entries[0], entries[3], None]
 
 
 def test_pruning_keeps_the_newest_the_leader_its_fallback_the_pin_and_the_waiting_candidate():
     entries = [entry(1), entry(2, 2), entry(3, 3), entry(4, 4), entry(5), entry(6)]
     entries += [entry(day, passed=False) for day in range(7, 11)]
-    assert [doomed.name for doomed in succession.expendable(entries, "m1")] == ["m2", "m5", "m7"]
+    assert [doomed.name for doomed in model_lifecycle.expendable(entries, "m1")] == ["m2", "m5", "m7"]

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from apportion_models.decision import Limit, Share
-from apportion_models.observation import Problem
-from apportion_models.reasons import describe
+from apportion_models.domain.problems import Problem
+from apportion_models.scaling.decision import Limit, Share
+from apportion_models.scaling.messages import describe
 from support.seeds import seeds
 from support.world import Service, World, batch, counts, missed_share, objective
 

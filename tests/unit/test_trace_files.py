@@ -5,7 +5,7 @@ from math import nan
 import numpy as np
 import pytest
 
-from apportion.trace import show_trace
+from apportion.commands.trace import show_trace
 from apportion_loadgen.traces import decoding
 from apportion_loadgen.traces.files import inspect_trace, read_trace
 from apportion_models.errors import InputError

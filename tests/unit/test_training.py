@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from apportion_models.learned.codec import decode, encode
-from apportion_models.learned.twin import Twin
-from apportion_models.queueing.signals import Timing
+from apportion_models.curves.learned.codec import decode, encode
+from apportion_models.curves.learned.twin import Twin
+from apportion_models.domain.timing import Timing
 from apportion_models.training import gate
 from apportion_models.training.fitting import forward
 from apportion_models.training.logs import read_log

@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from apportion_controller.store.log import Store
-from apportion_models.observation import Problem
+from apportion_models.domain.problems import Problem
 from support.command import apportion
 from support.world import Service, World, batch
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from apportion_models.histogram import Histogram
-from apportion_models.observation import Reading
+from apportion_models.domain.histogram import Histogram
+from apportion_models.domain.observation import Reading
 from support.specs import SIGMOID, batch, points
 from support.world import EDGES, curve, objective
 

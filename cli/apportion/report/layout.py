@@ -7,7 +7,7 @@ import numpy as np
 
 from apportion.report.charts import Axis, Line, chart
 from apportion_models.arrays import Floats
-from apportion_models.sla import Curve
+from apportion_models.domain.sla import Curve
 from apportion_models.units import format_duration
 
 POINTS_PER_LINE = 720

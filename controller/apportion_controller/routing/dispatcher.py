@@ -6,21 +6,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from apportion_controller.jobs import BatchJob, Note
-from apportion_controller.kube import ApiError
-from apportion_controller.loop import Loop
-from apportion_controller.objects import Custom
-from apportion_controller.observe import not_admitted
-from apportion_controller.routing.books import Books, Holdings
-from apportion_controller.routing.desk import Desk
-from apportion_controller.routing.journal import record_of
-from apportion_controller.routing.wording import note_of
-from apportion_controller.services import Services
-from apportion_controller.targets import CONFLICT_ATTEMPTS
+from apportion_controller.capacity.reservations import Books, Holdings
+from apportion_controller.kube.client import ApiError
+from apportion_controller.kube.jobs import BatchJob, Note
+from apportion_controller.kube.objects import Custom
+from apportion_controller.kube.targets import CONFLICT_ATTEMPTS
+from apportion_controller.routing.job_log import record_of
+from apportion_controller.routing.messages import note_of
+from apportion_controller.routing.state import Desk
+from apportion_controller.runtime.loop import Loop
+from apportion_controller.runtime.services import Services
 from apportion_models.arrays import Ints
-from apportion_models.observation import Problem
+from apportion_models.domain.problems import Problem, not_admitted
+from apportion_models.routing.fit import Obstacle, Room, describe_obstacles
 from apportion_models.routing.records import Candidate, candidates_of
-from apportion_models.routing.room import Obstacle, Room, describe_obstacles
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import PlacementSiteSpec
 from apportion_models.units import Resources

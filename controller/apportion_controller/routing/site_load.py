@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_controller.metrics import interpret
-from apportion_controller.metrics.client import Answer
-from apportion_controller.metrics.link import PrometheusLink
-from apportion_models.observation import Problem
+from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.samples import Answer, Unusable, single
 from apportion_models.routing.filters import MAX_LOAD, STALE_WINDOWS
 from apportion_models.routing.inputs import LOADS
 from apportion_models.routing.node_queries import SAMPLE_TIME, node_load_queries, node_of
@@ -81,8 +80,8 @@ def _own_value(answer: Answer, query: str) -> float | Problem:
     if isinstance(answer, Problem):
         return Problem(answer.reason, f"{answer.message} The query: {query}")
     try:
-        value = interpret.single({"load": answer}, {"load": query}, "load")
-    except interpret.Unusable as error:
+        value = single({"load": answer}, {"load": query}, "load")
+    except Unusable as error:
         return error.problem
     if value is None:
         return Problem("NoData", f"No series for {query}.")

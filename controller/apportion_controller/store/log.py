@@ -8,8 +8,8 @@ from typing import Any
 from apportion_controller.store import schema
 from apportion_controller.store.database import Database
 from apportion_controller.store.jobs import JobLog
-from apportion_models.histogram import Histogram
-from apportion_models.transitions import Transition
+from apportion_models.domain.histogram import Histogram
+from apportion_models.scaling.transitions import Transition
 
 _FIELDS = [field.name for field in fields(Transition)]
 

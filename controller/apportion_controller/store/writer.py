@@ -10,8 +10,8 @@ from dataclasses import replace
 from apportion_controller.store.engines import StoreError
 from apportion_controller.store.log import Store
 from apportion_controller.telemetry import Telemetry
-from apportion_models.observation import Problem
-from apportion_models.transitions import Transition
+from apportion_models.domain.problems import Problem
+from apportion_models.scaling.transitions import Transition
 
 log = logging.getLogger(__name__)
 

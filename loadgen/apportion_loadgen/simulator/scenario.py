@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
+from apportion_models.domain.observation import misfit
+from apportion_models.domain.sla import Curve
 from apportion_models.errors import InputError
-from apportion_models.observation import misfit
-from apportion_models.sla import Curve
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.base import Seconds, Spec, describe_errors
 from apportion_models.specs.curve import SLACurveSpec

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats
-from apportion_models.sla import Curve
+from apportion_models.domain.sla import Curve
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats
 from apportion_models.backtest.history import MIN_REQUESTS, History, Windows
 from apportion_models.backtest.pods import PERCENTILE_POWER, TOP_UTILISATION, Pods, over_window
-from apportion_models.learned.twin import trailing_minima
-from apportion_models.observation import Problem
-from apportion_models.sla import Curve
+from apportion_models.curves.learned.twin import trailing_minima
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.sla import Curve
 from apportion_models.units import format_duration
 
 WORKERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 40, 64, 128, 256, 1024)

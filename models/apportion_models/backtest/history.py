@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats
-from apportion_models.intake import startup_seconds
-from apportion_models.learned.twin import trailing_minima
-from apportion_models.observation import App, Reading
-from apportion_models.queueing.signals import Timing
-from apportion_models.sla import Curve
-from apportion_models.transitions import Transition
+from apportion_models.curves.learned.twin import trailing_minima
+from apportion_models.domain.observation import App, Reading
+from apportion_models.domain.sla import Curve
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.requests.data_quality import startup_seconds
+from apportion_models.scaling.transitions import Transition
 
 MAX_STARTUP_TICKS = 80
 MIN_REQUESTS = 20

@@ -10,9 +10,11 @@ from apportion_models.arrays import Floats
 from apportion_models.backtest.fitting import Twin
 from apportion_models.backtest.history import History, Windows
 from apportion_models.backtest.pods import Pods, over_window
-from apportion_models.decider import Decider, timing_of
-from apportion_models.observation import App, Problem, Reading, Workload
-from apportion_models.presets import counts_failures
+from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.timing import timing_of
+from apportion_models.kinds.requests.presets import counts_failures
+from apportion_models.scaling.decider import Decider
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 

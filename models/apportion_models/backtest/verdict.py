@@ -13,7 +13,7 @@ from apportion_models.arrays import Floats
 from apportion_models.backtest.fitting import Twin, fit_twin
 from apportion_models.backtest.history import History, Windows
 from apportion_models.backtest.replay import Replayed, replay
-from apportion_models.observation import Problem
+from apportion_models.domain.problems import Problem
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources, price_of
 

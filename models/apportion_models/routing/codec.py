@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from apportion_models.arrays import Floats
-from apportion_models.learned.tensors import DAMAGE, corrupt, pack, shaped, unknown_format, unpack
-from apportion_models.observation import Problem
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.tensors import DAMAGE, corrupt, pack, shaped, unknown_format, unpack
 from apportion_models.routing.index import Index, LinearIndex, NetworkIndex
 from apportion_models.routing.inputs import INDEX_INPUTS, PROFILE
 from apportion_models.routing.policy import LEARNED_SCORE_WEIGHTS, JobClass, RoutingPolicy

@@ -7,7 +7,7 @@ prefers selfish policies.
 import hashlib
 from collections.abc import Sequence
 
-from apportion_models.learned.succession import Entry
+from apportion_models.domain.model_lifecycle import Entry
 from apportion_models.specs.routing import RoutingModelSpec
 
 # Blocks come in pairs, of which each policy has one.

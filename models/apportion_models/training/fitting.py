@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from apportion_models.arrays import Flags, Floats
-from apportion_models.learned.network import MEMBERS, Ensemble
+from apportion_models.curves.learned.network import MEMBERS, Ensemble
 
 
 @dataclass(frozen=True)

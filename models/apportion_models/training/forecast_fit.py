@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from apportion_models.arrays import Floats, Ints
-from apportion_models.learned.delay_aware import horizon_ticks
-from apportion_models.learned.model import COMPONENTS, HORIZONS
-from apportion_models.learned.network import MEMBERS, Ensemble
-from apportion_models.learned.twin import Twin
-from apportion_models.learned.worth import LOG_SCALE_PRIORS, LOG_SCALE_RANGE
+from apportion_models.curves.learned.delay_aware import horizon_ticks
+from apportion_models.curves.learned.marginal_value import LOG_SCALE_PRIORS, LOG_SCALE_RANGE
+from apportion_models.curves.learned.model import COMPONENTS, HORIZONS
+from apportion_models.curves.learned.network import MEMBERS, Ensemble
+from apportion_models.curves.learned.twin import Twin
+from apportion_models.training.belief_replay import Inputs, Survey
 from apportion_models.training.fitting import Examples, Recipe, fit_ensembles
-from apportion_models.training.survey import Inputs, Survey
 
 # The log is cut into this many stretches, and each member is kept from every third.
 STRETCHES = 39

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Floats, map_arrays
-from apportion_models.intake import UNSETTLED_WINDOWS
-from apportion_models.learned.hybrid import Hybrid
-from apportion_models.learned.model import ServedModel
-from apportion_models.learned.twin import Twin, trailing_minima
-from apportion_models.queueing.hysteresis import Hysteresis
-from apportion_models.queueing.signals import Basis
+from apportion_models.curves.interface import Basis
+from apportion_models.curves.learned.hybrid import Hybrid
+from apportion_models.curves.learned.model import ServedModel
+from apportion_models.curves.learned.twin import Twin, trailing_minima
+from apportion_models.curves.queueing.hysteresis import Hysteresis
+from apportion_models.kinds.requests.data_quality import UNSETTLED_WINDOWS
+from apportion_models.training.belief_replay import Survey, side_by_side, signals_by_tick
 from apportion_models.training.replay import Demand, loss_shares, next_counts
-from apportion_models.training.survey import Survey, side_by_side, signals_by_tick
 
 # Held-out time is cut into this many stretches, whose costs are taken to be independent.
 STRETCHES = 24

@@ -8,14 +8,16 @@ from functools import cached_property
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats
-from apportion_models.intake import AppIntake, Trust, gather_signals
-from apportion_models.learned.model import ServedModel
-from apportion_models.observation import App, Problem, Reading, Workload
-from apportion_models.queueing.signals import Signals, Timing
-from apportion_models.sla import Curve
+from apportion_models.curves.interface import Signals
+from apportion_models.curves.learned.model import ServedModel
+from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.sla import Curve
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.requests.data_quality import AppIntake, Trust, gather_signals
+from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import UNCAPPED
-from apportion_models.transitions import Transition
 
 # A break in the log is filled with this many unknown ticks at most, which is enough to part what it separates.
 MAX_GAP_TICKS = 40

@@ -1,7 +1,7 @@
 """A candidate as a ScalingModel's spec."""
 
-from apportion_models.learned.codec import FORMAT_VERSION, encode
-from apportion_models.learned.succession import curve_digest
+from apportion_models.curves.learned.codec import FORMAT_VERSION, encode
+from apportion_models.domain.model_lifecycle import curve_digest
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.training.gate import Replay, lower_bound
 from apportion_models.training.trainer import Candidate

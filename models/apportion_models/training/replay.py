@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from apportion_models.arrays import Floats, Ints
-from apportion_models.behavior import most_by_default
-from apportion_models.learned.twin import Twin, cold_shift, sigmoid
-from apportion_models.learned.worth import blur_at
-from apportion_models.training.survey import Survey
+from apportion_models.curves.learned.marginal_value import blur_at
+from apportion_models.curves.learned.twin import Twin, cold_shift, sigmoid
+from apportion_models.scaling.guards.rate_limits import most_by_default
+from apportion_models.training.belief_replay import Survey
 
 
 class Demand(NamedTuple):

@@ -10,13 +10,13 @@ import numpy as np
 from torch import Tensor
 
 from apportion_models.arrays import Floats, Ints
-from apportion_models.intake import UNSETTLED_WINDOWS
-from apportion_models.learned import worth
-from apportion_models.learned.network import MEMBERS, Ensemble
-from apportion_models.learned.twin import Twin
+from apportion_models.curves.learned import marginal_value
+from apportion_models.curves.learned.network import MEMBERS, Ensemble
+from apportion_models.curves.learned.twin import Twin
+from apportion_models.kinds.requests.data_quality import UNSETTLED_WINDOWS
+from apportion_models.training.belief_replay import Survey
 from apportion_models.training.fitting import Examples, Recipe, fit_ensembles
 from apportion_models.training.replay import Demand, loss_shares, next_counts
-from apportion_models.training.survey import Survey
 from apportion_models.training.tuning import BasePolicy, schedules_between
 
 # A rollout lasts this many times the time to start and warm a replica, and by then counts this much.
@@ -45,7 +45,7 @@ def fit_advantages(sets: Sequence[Examples], seed: int) -> list[Ensemble]:
 def paired_rollouts(survey: Survey, twin: Twin, demand: Demand, base: BasePolicy, seed: int) -> Examples:
     random, ticks, spec = np.random.default_rng(seed), len(base.fewest), survey.log.subject.spec
     explores = random.random(ticks) < EXPLORATION
-    knocks = random.uniform(-2, 2, ticks) * worth.stride_of(base.fewest)
+    knocks = random.uniform(-2, 2, ticks) * marginal_value.stride_of(base.fewest)
     knocked = np.maximum(np.round(base.fewest + knocks), spec.min_replicas)
     fewest, most = (np.where(explores, knocked, bound) for bound in (base.fewest, base.most))
     schedule = schedules_between(fewest[None], most[None])[0]
@@ -55,8 +55,8 @@ def paired_rollouts(survey: Survey, twin: Twin, demand: Demand, base: BasePolicy
     states = np.flatnonzero(demand.known[: ticks - length])
     states = np.sort(random.permutation(states[states > 0])[:MAX_STATES])
     pods = _pods_at(twin, schedule, states, survey.log.subject.timing.ticks_per_window)
-    worths = worth.base_worth(base.start[states], base.hold[states], pods.standing, base.tuning)
-    actions = worth.actions_around(worth.best_count(worths), worths.shape[1] + 1)
+    worths = marginal_value.base_worth(base.start[states], base.hold[states], pods.standing, base.tuning)
+    actions = marginal_value.actions_around(marginal_value.best_count(worths), worths.shape[1] + 1)
 
     counts: Floats = np.empty((past + length, *actions.shape), np.float32)
     counts[:past] = schedule[np.maximum(states + np.arange(-past, 0)[:, None], 0), None]
@@ -68,19 +68,19 @@ def paired_rollouts(survey: Survey, twin: Twin, demand: Demand, base: BasePolicy
     counts = np.moveaxis(counts, 0, -1)
     lost = loss_shares(twin, demand, counts, states[:, None, None] + np.arange(length))
     returns = -(counts[..., past:] + survey.range_in_prices * lost) @ FINAL_DISCOUNT ** (np.arange(length) / length)
-    advantages = (returns[:, 1:] - returns[:, :1]) / worth.stride_of(actions[:, :1]) / TARGET_SCALE
+    advantages = (returns[:, 1:] - returns[:, :1]) / marginal_value.stride_of(actions[:, :1]) / TARGET_SCALE
 
     # Each member sees its own half of the stretches, so their disagreement shows what is only chance.
     drawn = np.array([random.permutation(STRETCHES) % 2 == 0 for _ in range(MEMBERS)])
     shown = drawn[:, np.arange(len(states)) * STRETCHES // len(states)]
-    return Examples(worth.action_features(actions, pods, base.costs[states], worths, twin), advantages, shown)
+    return Examples(marginal_value.action_features(actions, pods, base.costs[states], worths, twin), advantages, shown)
 
 
-def _pods_at(twin: Twin, schedule: Floats, states: Ints, ticks_per_window: float) -> worth.Pods:
+def _pods_at(twin: Twin, schedule: Floats, states: Ints, ticks_per_window: float) -> marginal_value.Pods:
     """As the operator would see them at each of these ticks."""
     ready = twin.pods(schedule)[0]
     added = np.maximum(np.diff(ready, prepend=ready[0]), 0).cumsum()
     lately = added[states - 1] - added[np.maximum(states - 1 - int(UNSETTLED_WINDOWS * ticks_per_window), 0)]
-    return worth.Pods(
+    return marginal_value.Pods(
         schedule[states - 1].astype(np.int64), ready[states - 1], lately / np.maximum(ready[states - 1], 1)
     )

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from apportion_models.arrays import Floats, Ints
+from apportion_models.curves.learned.sarsa import ValueNetwork
 from apportion_models.errors import InputError
-from apportion_models.learned.sarsa import ValueNetwork
 
 Optimizer = Literal["backprop", "adam"]
 

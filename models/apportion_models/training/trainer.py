@@ -8,18 +8,18 @@ import numpy as np
 import torch
 
 from apportion_models.arrays import Floats, map_arrays
-from apportion_models.learned import worth
-from apportion_models.learned.model import DelayAware, ServedModel, Weights
-from apportion_models.learned.twin import Twin
-from apportion_models.queueing.adaptive import NEGLIGIBLE_LOAD
+from apportion_models.curves.learned import marginal_value
+from apportion_models.curves.learned.model import DelayAware, ServedModel, Weights
+from apportion_models.curves.learned.twin import Twin
+from apportion_models.curves.queueing.adaptive import NEGLIGIBLE_LOAD
 from apportion_models.training import gate
+from apportion_models.training.belief_replay import Inputs, Survey, survey_inputs, survey_logs, width_of
 from apportion_models.training.forecast_fit import fit_forecasts, unseen_outputs
 from apportion_models.training.logs import AppLog, Subject
 from apportion_models.training.replay import Demand
 from apportion_models.training.rollouts import fit_advantages, paired_rollouts
 from apportion_models.training.sarsa import train_sarsa
 from apportion_models.training.sufficiency import MIN_TICKS, MIN_WINDOWS, too_little, too_narrow
-from apportion_models.training.survey import Inputs, Survey, survey_inputs, survey_logs, width_of
 from apportion_models.training.tuning import tune
 from apportion_models.training.twin_fit import TwinFit, fit_twin
 
@@ -163,7 +163,7 @@ def _delay_aware(
         training, interval = slice(survey.log.split), survey.log.subject.timing.interval_seconds
         basis = map_arrays(lambda series, part=training: series[part], survey.basis)
         outputs = unseen_outputs(forecast, own.features[training])
-        losses = worth.expected_losses(outputs, own.log_load[training], basis, twin, interval)
+        losses = marginal_value.expected_losses(outputs, own.log_load[training], basis, twin, interval)
         demand = Demand.of(survey, twin)
         base = tune(survey, twin, demand, losses, QUEUEING_SHARE if options.forecast else 1.0)
         models.append(

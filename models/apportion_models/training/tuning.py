@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Floats, map_arrays
-from apportion_models.learned import worth
-from apportion_models.learned.model import Tuning
-from apportion_models.learned.twin import Twin
-from apportion_models.queueing.signals import Basis
+from apportion_models.curves.interface import Basis
+from apportion_models.curves.learned import marginal_value
+from apportion_models.curves.learned.model import Tuning
+from apportion_models.curves.learned.twin import Twin
+from apportion_models.training.belief_replay import Survey
 from apportion_models.training.replay import Demand, loss_shares, next_counts
-from apportion_models.training.survey import Survey
 
 START_PRICE_SHARES = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0)
 KEEP_PRICE_SHARES = (0.08, 0.16, 0.3, 0.5, 0.75, 1.0)
@@ -35,11 +35,11 @@ def tune(survey: Survey, twin: Twin, demand: Demand, losses: Floats, queueing_sh
     spec, ticks = survey.log.subject.spec, np.arange(len(losses))
 
     def counts(worths: Floats, price_shares: tuple[float, ...]) -> Floats:
-        best = [worth.best_count(worths - (share - 1)) for share in price_shares]
+        best = [marginal_value.best_count(worths - (share - 1)) for share in price_shares]
         return np.clip(best, spec.min_replicas, spec.max_replicas).astype(np.float32)
 
-    costs = worth.blended_costs(losses, basis, np.array([survey.range_in_prices]), np.array([queueing_share]))
-    start, hold = worth.worth_to_start_and_hold(costs)
+    costs = marginal_value.blended_costs(losses, basis, np.array([survey.range_in_prices]), np.array([queueing_share]))
+    start, hold = marginal_value.worth_to_start_and_hold(costs)
     memories = np.maximum(np.array(MEMORIES) * twin.memory_ticks(), 1)
     holds = np.maximum(hold, _averages(hold, memories))
     fewest = counts(start, START_PRICE_SHARES)

@@ -9,8 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from apportion_models.arrays import Floats
-from apportion_models.learned.twin import COLD_SHARE_NOTICED, Twin, trailing_minima
-from apportion_models.training.survey import Survey
+from apportion_models.curves.learned.twin import COLD_SHARE_NOTICED, Twin, trailing_minima
+from apportion_models.training.belief_replay import Survey
 
 # The knee's offset, the log of the blur, and the square roots of the cold drag and step: means, then deviations.
 PRIORS = ((0.0, -3.7, 0.4, 0.2), (0.1, 0.4, 0.3, 0.2))

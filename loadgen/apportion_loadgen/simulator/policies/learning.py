@@ -11,14 +11,14 @@ from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet
 from apportion_models.arrays import Floats
-from apportion_models.decision import PoolDecision
-from apportion_models.learned.codec import decode
-from apportion_models.learned.model import ServedModel
+from apportion_models.curves.learned.codec import decode
+from apportion_models.curves.learned.model import ServedModel
+from apportion_models.scaling.decision import PoolDecision
+from apportion_models.scaling.transitions import Transition, TransitionTracker
 from apportion_models.training.logs import Subject, read_log
 from apportion_models.training.publish import spec_of
 from apportion_models.training.sarsa import train_sarsa
 from apportion_models.training.trainer import Candidate, Options, Refusal, train_pool
-from apportion_models.transitions import Transition, TransitionTracker
 
 
 class Logging(Operator):

@@ -11,12 +11,14 @@ from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet, ready_by
 from apportion_models.arrays import Floats, Ints
-from apportion_models.decider import Decider, timing_of
-from apportion_models.decision import PoolDecision
-from apportion_models.histogram import Histogram
-from apportion_models.learned.model import ServedModel
-from apportion_models.observation import STARTUP_SAMPLE, App, Problem, Reading, Workload
-from apportion_models.presets import counts_failures
+from apportion_models.curves.learned.model import ServedModel
+from apportion_models.domain.histogram import Histogram
+from apportion_models.domain.observation import STARTUP_SAMPLE, App, Reading, Workload
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.timing import timing_of
+from apportion_models.kinds.requests.presets import counts_failures
+from apportion_models.scaling.decider import Decider
+from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.app import Queueing
 
 _NOT_SCRAPED_YET = Problem("NoData", "Nothing has been scraped yet.")

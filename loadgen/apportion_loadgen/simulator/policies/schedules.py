@@ -10,7 +10,7 @@ from apportion_loadgen.simulator.world import fluid, record, tables
 from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import STARTUP_JITTER, Conditions, alone
 from apportion_loadgen.simulator.world.fleet import Fleet, new_fleet, resize
-from apportion_models.arbiter import allocate
+from apportion_models.allocation.arbiter import allocate
 from apportion_models.arrays import Floats, Ints
 
 ORACLE_MARGINS = (1.0, 1.03, 1.06, 1.12, 1.2, 1.35, 1.5, 1.8)

@@ -1,0 +1,1 @@
+"""`apportion backtest` shows what Apportion would have done with past traffic."""

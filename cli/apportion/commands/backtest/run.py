@@ -1,0 +1,137 @@
+"""`apportion backtest`: what Apportion would have done with the traffic that Prometheus remembers."""
+
+import gc
+import multiprocessing
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from apportion.commands.backtest.page import backtest_page
+from apportion.commands.backtest.summary import PoolResult, describe, show_summary
+from apportion.inputs.cluster_view import Inventory, PoolState, connected
+from apportion.inputs.manifests import read_documents
+from apportion.inputs.prometheus_history import Grid, Past
+from apportion.inputs.validation import declared
+from apportion.terminal import console, print_json
+from apportion_controller.kube.client import Kube, own_namespace
+from apportion_models.backtest.history import History
+from apportion_models.backtest.verdict import Declined, compare, fitted
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.samples import Unusable
+from apportion_models.errors import InputError
+
+PROGRESS_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Scope:
+    files: Sequence[str]
+    pool: str | None
+    namespace: str | None
+    prometheus_url: str | None
+    seconds: float
+    end: float
+
+
+def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, as_json: bool) -> None:
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise InputError(f"--report: cannot write {report}. Name a file in a folder that exists.")
+    gc.set_threshold(200_000)  # Millions of samples come and go, and none is in a cycle.
+    documents, kube = read_documents(scope.files), Kube(kubeconfig)
+    manifests, faults = declared(documents, scope.namespace or own_namespace(kubeconfig))
+    if faults:
+        raise InputError("\n".join(f"{where}: {fault}" for where, fault in faults))
+    inventory, results = Inventory(kube, manifests, scope.namespace, scope.prometheus_url), []
+    for _, pool in inventory.pools(scope.pool):
+        if isinstance(pool, Problem):
+            raise InputError(pool.message)
+        results.append(_backtest(inventory, pool, scope))
+
+    starts = [comparison.twin.history.start for result in results for comparison in result.comparisons]
+    summary = describe(results, min(starts, default=scope.end - scope.seconds), scope.end)
+    if as_json:
+        print_json(summary)
+    else:
+        show_summary(summary)
+    if not any(result.comparisons for result in results):
+        raise InputError("No app could be replayed. `apportion check` tests each app's metrics.")
+    if report:
+        try:
+            report.write_text(backtest_page(results, summary), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"--report: cannot write {report}: {error.strerror}.") from None
+
+
+def _backtest(inventory: Inventory, pool: PoolState, scope: Scope) -> PoolResult:
+    spec, say = pool.spec, console(stderr=True).print
+    stride = max(round(spec.prometheus.window_seconds / spec.interval_seconds), 1)
+    grid = Grid.until(scope.end, scope.seconds, spec.interval_seconds, stride)
+    unread = {resource.key: problem for resource, problem in pool.view.refused}
+    histories = []
+    with closing(inventory.link(spec.prometheus)) as link:
+        if isinstance(client := connected(link, spec.prometheus, scope.end), Problem):
+            raise InputError(client.message)
+        for app in (member.app for member in pool.view.members):
+            say(f"Reading the history of {app.key}.")
+            try:
+                history = Past(client, spec).history(app, grid, stride)
+            except Unusable as error:
+                history = Past(client, spec).unknown(replace(app, problem=error.problem), grid, stride)
+            histories.append(replace(history, app=replace(history.app, problem=history.app.problem or _lack(history))))
+
+    fits = [fitted(history) for history in _trimmed(histories)]
+    say(f"Replaying pool {pool.name}.")
+    with ProcessPoolExecutor(1, initializer=end_with_parent) as helper:
+        comparisons = compare(spec, pool.view.capacity, fits, _progress(), helper)
+    return PoolResult(pool, comparisons, [fit for fit in fits if isinstance(fit, Declined)], unread)
+
+
+def end_with_parent() -> None:
+    """Else the helper of a command that was killed would wait for more work for ever."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def _lack(history: History) -> Problem | None:
+    app = history.app
+    if app.curve and app.curve.is_batch:
+        return Problem("Batch", "A batch app has no traffic to replay.")
+    if not any(history.readings):
+        return Problem("NoData", "Prometheus has no request metrics for it in this period.")
+    if not np.isfinite(history.ready).any():
+        return Problem(
+            "NoReplicaHistory",
+            f"Prometheus has no count of the pods of {app.spec.scale_target_ref}. That needs kube-state-metrics, or "
+            "request metrics that the pods report themselves.",
+        )
+    return None
+
+
+def _trimmed(histories: Sequence[History]) -> list[History]:
+    """From the first window in which anything is known, since retention is often shorter than what was asked for."""
+    first = min((int(history.known.argmax()) for history in histories if history.known.any()), default=0)
+    return [history.since(first) for history in histories]
+
+
+def _progress() -> Callable[[float], None]:
+    due = time.monotonic() + PROGRESS_SECONDS
+
+    def tell(share: float) -> None:
+        nonlocal due
+        if time.monotonic() > due:
+            due += PROGRESS_SECONDS
+            console(stderr=True).print(f"{share:.0%} replayed.")
+
+    return tell

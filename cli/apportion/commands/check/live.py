@@ -1,0 +1,111 @@
+"""Check a pool and its apps against the cluster and Prometheus, by the operator's own way of reading them."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from apportion.commands.check.advice import low_penalty, suggested_objective
+from apportion.commands.check.discovery import TIMEOUT_SECONDS, Search
+from apportion.commands.check.findings import Finding, Subject
+from apportion.commands.check.permissions import missing_permission
+from apportion.inputs.cluster_view import Inventory, PoolState, connected
+from apportion.inputs.prometheus_history import Grid, Past
+from apportion_controller.prometheus.client import PrometheusClient
+from apportion_controller.scaling.readings import MetricsReader
+from apportion_controller.status.build import hidden_failures
+from apportion_models.domain.observation import App, bucket_problem
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.samples import Unusable, scrape_seconds, window_too_short
+from apportion_models.kinds.requests.queries import Source, source_of
+from apportion_models.units import format_duration, price_of
+
+LOOK_BACK_SECONDS, LOOK_BACK_STEPS = 24 * 3600, 288
+SCRAPES_PER_WINDOW = 4
+
+
+def check_pool(inventory: Inventory, pool: PoolState, now: float) -> Iterator[Subject]:
+    spec, view, subject = pool.spec, pool.view, Subject(f"CapacityPool {pool.name}")
+    subject.add("error", view.problem)
+    if pool.assumed:
+        subject.add("note", Problem("PoolNotFound", "It is not declared yet. The operator needs it."))
+    for name, capacity in view.capacity.items():
+        if sum(m.app.spec.min_replicas * m.app.workload.size.get(name, 0) for m in view.members) > capacity:
+            message = f"The apps' minReplicas alone need more {name} than the pool has."
+            subject.add("warning", Problem("FloorsExceedCapacity", message))
+    if not inventory.operators:
+        cause = "No operator is installed" if inventory.operators == [] else "You may not look for the operator"
+        subject.add("note", Problem("PermissionsUnknown", f"{cause}, so its permissions were not checked."))
+
+    with closing(inventory.link(spec.prometheus)) as link:
+        members = [member for member in view.members if inventory.was_asked_about(member.app.key)]
+        client, apps = connected(link, spec.prometheus, now), [member.app for member in members]
+        if isinstance(client, Problem):
+            subject.add("error", client)
+        else:
+            patient = spec.prometheus.model_copy(update={"timeout_seconds": TIMEOUT_SECONDS})
+            apps = MetricsReader(link).read(spec.model_copy(update={"prometheus": patient}), members, now)
+        yield subject
+        for resource, problem in view.refused:
+            if inventory.was_asked_about(resource.key):
+                yield Subject(f"ManagedApp {resource.key}", [Finding("error", problem.reason, problem.message)])
+        for app in apps:
+            yield _check_app(inventory, pool, None if isinstance(client, Problem) else client, app, now)
+
+
+def _check_app(inventory: Inventory, pool: PoolState, client: PrometheusClient | None, app: App, now: float) -> Subject:
+    subject, active = Subject(f"ManagedApp {app.key}"), app.spec.mode == "Active"
+    if app.spec.metrics and app.curve and not app.curve.is_batch:
+        source = source_of(app, app.spec.metrics, pool.spec.prometheus)
+        subject.queries = source.queries
+        if client:
+            _check_metrics(subject, Search(client, pool.spec.prometheus, app, now), source)
+        if client and app.reading:
+            _check_curve(subject, client, pool, app, now)
+    if not any(finding.level == "error" for finding in subject.findings):
+        subject.add("error", app.problem)
+    if app.rival:
+        later = Problem(app.rival.reason, f"{app.rival.message} In Shadow mode it can stay.")
+        subject.add("error" if active else "warning", app.rival if active else later)
+    if problem := inventory.operators and missing_permission(inventory, inventory.operators, app):
+        subject.add("error" if active and problem.reason == "MissingPermission" else "warning", problem)
+    return subject
+
+
+def _check_metrics(subject: Subject, search: Search, source: Source) -> None:
+    app, window, scrape = search.app, search.prometheus.window_seconds, None
+    if source.family:
+        scrape = scrape_seconds(search.client.query(source.family.cadence(source.labels), search.now, TIMEOUT_SECONDS))
+    if scrape and window < SCRAPES_PER_WINDOW * scrape:
+        subject.add("warning" if app.reading else "error", window_too_short(window, scrape))
+
+    idle = app.reading is not None and app.reading.requests_per_second == 0
+    # With whenEmpty: Idle, a wrong label looks like no traffic, and would scale the app down.
+    if (idle and not scrape) or (app.problem and app.problem.reason == "NoData" and not scrape):
+        suggestion = search.suggestion(source) if source.family else None
+        if suggestion or (source.family and not idle):
+            mend = (
+                suggestion
+                or "No preset finds it, and its pods report no histogram. Is it scraped, and has it had traffic?"
+            )
+            subject.add("error", Problem("NoData", f"No series match. {mend}"))
+            return
+    if reading := app.reading:
+        assert app.curve is not None
+        latency = (
+            f", {app.curve.statistic} {format_duration(reading.latency_seconds)}" if reading.latency_seconds else ""
+        )
+        subject.add("note", Problem("Reading", f"{reading.requests_per_second:,.1f} requests/s{latency}."))
+        subject.add("warning", bucket_problem(app))
+        subject.add("warning", hidden_failures(app))
+
+
+def _check_curve(subject: Subject, client: PrometheusClient, pool: PoolState, app: App, now: float) -> None:
+    try:
+        history = Past(client, pool.spec).history(
+            app, Grid.until(now, LOOK_BACK_SECONDS, LOOK_BACK_SECONDS / LOOK_BACK_STEPS), 1
+        )
+    except Unusable as error:
+        subject.add("warning", error.problem)
+        return
+    subject.add("warning", low_penalty(history, price_of(app.workload.size, pool.spec.price_per_hour)))
+    if suggestion := suggested_objective(history):
+        subject.add("warning" if suggestion[1] else "note", suggestion[0])

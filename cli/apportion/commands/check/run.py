@@ -1,0 +1,71 @@
+"""Run the checks, and print what they found."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from apportion.commands.check.findings import Finding, Subject
+from apportion.commands.check.live import check_pool
+from apportion.commands.check.offline import check_offline
+from apportion.inputs.cluster_view import Inventory
+from apportion.inputs.manifests import read_documents
+from apportion.inputs.validation import declared
+from apportion.terminal import console, print_json
+from apportion_controller.kube.client import Kube, own_namespace
+from apportion_models.domain.problems import Problem
+from apportion_models.errors import InputError
+
+
+def run_check(
+    files: Sequence[str], kubeconfig: Path | None, namespace: str | None, url: str | None, offline: bool, as_json: bool
+) -> None:
+    if offline and (url or not files):
+        raise InputError("--offline checks files alone. Name a FILE, and leave --prometheus out.")
+    documents, kube = read_documents(files), None
+    try:
+        kube = None if offline else Kube(kubeconfig)
+    except InputError:
+        if kubeconfig or url or not files:
+            raise
+        console(stderr=True).print("There is no kubeconfig, so only the files are checked.")
+    manifests, faults = declared(documents, namespace or (own_namespace(kubeconfig) if kube else "default"))
+    if files and not (manifests or faults):
+        raise InputError("The files hold none of Apportion's resources. `apportion import` converts HPAs to them.")
+
+    subjects = [Subject(where, [Finding("error", "InvalidSpec", fault)]) for where, fault in faults]
+    # The cluster's copy of a faulty resource would be checked in its place, and might pass.
+    if kube is None or faults or (files and not any(found.kind == "ManagedApp" for found in manifests)):
+        subjects += check_offline(manifests)
+    else:
+        inventory, now = Inventory(kube, manifests, namespace, url), time.time()
+        for name, pool in inventory.pools():
+            if isinstance(pool, Problem):
+                subjects.append(Subject(f"CapacityPool {name}", [Finding("error", pool.reason, pool.message)]))
+            else:
+                subjects += check_pool(inventory, pool, now)
+    _report(subjects, as_json)
+
+
+def _report(subjects: Sequence[Subject], as_json: bool) -> None:
+    counts = Counter(finding.level for subject in subjects for finding in subject.findings)
+    tally = " and ".join(f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in ("error", "warning"))
+    if as_json:
+        rows = [
+            {"name": s.name, "findings": [finding._asdict() for finding in s.findings], "queries": s.queries}
+            for s in subjects
+        ]
+        print_json({"errors": counts["error"], "warnings": counts["warning"], "subjects": rows})
+    else:
+        # Not wrapped, so that a query can be pasted.
+        for subject in subjects:
+            print(subject.name + ": ok" * (not subject.findings))
+            for finding in subject.findings:
+                print(f"  {finding.level}: {finding.message}")
+            for role, query in subject.queries.items():
+                print(f"  query for {role}: {query}")
+    if counts["error"]:
+        first = next(f"{s.name}: {f.message}" for s in subjects for f in s.findings if f.level == "error")
+        raise InputError(f"The check found {tally}. The first: {first}")
+    if not as_json:
+        print(f"The check found {tally}.")

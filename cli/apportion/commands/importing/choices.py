@@ -1,0 +1,115 @@
+"""What an autoscaler does not say, and the user may: the pool, the objective and where latency is measured."""
+
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from apportion.commands.importing.foreign import NamespaceName
+from apportion.commands.importing.notes import Notes, Topic
+from apportion.commands.importing.presets import preset_for
+from apportion.options import seconds_in
+from apportion_models.errors import InputError
+from apportion_models.specs.app import Metrics, PresetName
+from apportion_models.specs.base import MAX_MONEY, ObjectName
+
+DEFAULT_POOL = "default"
+DEFAULT_LABEL = "app"
+DEFAULT_LATENCY = "500ms"
+DEFAULT_PERCENTILE = 95
+DEFAULT_PENALTY_PER_HOUR = 10
+
+
+@dataclass(frozen=True)
+class Choices:
+    """None means that the option was not given, so that its default is reported as an assumption."""
+
+    pool: str | None = None
+    namespace: str | None = None
+    preset: str | None = None
+    histogram: str | None = None
+    unit: str | None = None
+    workload_label: str | None = None
+    latency: str | None = None
+    percentile: float | None = None
+    penalty_per_hour: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.preset is not None and self.histogram is not None:
+            raise InputError("Give either --preset or --histogram, not both.")
+        if self.histogram is None and (self.unit or self.workload_label):
+            raise InputError("--unit and --workload-label describe a histogram, so they need --histogram.")
+        name = "a name of lower-case letters, digits and -"
+        _check("--pool", self.pool, ObjectName, name)
+        _check("--namespace", self.namespace, NamespaceName, name)
+        _check("--preset", self.preset, PresetName, f"one of {', '.join(get_args(PresetName))}")
+        _check("--unit", self.unit, Metrics.model_fields["unit"].annotation, "seconds or milliseconds")
+        if self.histogram is not None:
+            metrics: dict[str, object] = {"histogram": self.histogram}
+            _check("--histogram", self.histogram, Metrics, "a metric's name without _bucket", metrics)
+            metrics["matchLabels"] = {self.workload_label: ""}
+            _check("--workload-label", self.workload_label, Metrics, "a Prometheus label name other than le", metrics)
+        if self.latency is not None:
+            seconds_in("--latency", self.latency)
+        # 0.95 is how PromQL spells it, and would quietly judge the fastest requests.
+        if self.percentile is not None and not 1 <= self.percentile < 100:
+            raise InputError(f"--percentile: {self.percentile:g} is not from 1 to below 100, such as 95 or 99.9.")
+        if self.penalty_per_hour is not None and not 0 < self.penalty_per_hour <= MAX_MONEY:
+            raise InputError(f"--penalty-per-hour: {self.penalty_per_hour:g} is not above 0 and at most {MAX_MONEY}.")
+
+    def pool_name(self, notes: Notes) -> str:
+        if self.pool is None:
+            notes.add(Topic.ASSUMED, f"The pool is called {DEFAULT_POOL}. Name another with --pool.")
+        return self.pool or DEFAULT_POOL
+
+    def curve(self, notes: Notes) -> dict[str, Any]:
+        defaults = {
+            f"--latency {DEFAULT_LATENCY}": self.latency,
+            f"--percentile {DEFAULT_PERCENTILE}": self.percentile,
+            f"--penalty-per-hour {DEFAULT_PENALTY_PER_HOUR}": self.penalty_per_hour,
+        }
+        if assumed := [option for option, given in defaults.items() if given is None]:
+            notes.add(
+                Topic.ASSUMED,
+                f"An autoscaler does not say what latency is worth, so the SLACurves use {' '.join(assumed)}. "
+                "Give your own, or edit each curve.",
+            )
+        penalty = _plain(self.penalty_per_hour or DEFAULT_PENALTY_PER_HOUR)
+        return {
+            "percentile": _plain(self.percentile or DEFAULT_PERCENTILE),
+            "objective": {"latency": self.latency or DEFAULT_LATENCY, "penaltyPerHour": penalty},
+        }
+
+    def metrics(self, workload: str, signals: list[str], notes: Notes) -> dict[str, Any]:
+        if self.histogram is None:
+            preset = self.preset or preset_for(signals, notes)
+            if preset == "vllm" and self.latency is None:
+                notes.add(
+                    Topic.NEXT, f"A language model seldom answers in {DEFAULT_LATENCY}. Set a latency that it can."
+                )
+            return {"preset": preset}
+        unit = self.unit or ("milliseconds" if self.histogram.endswith(("_ms", "_milliseconds")) else "seconds")
+        if self.unit is None:
+            notes.add(Topic.ASSUMED, f"{self.histogram} is in {unit}. If not, give --unit.")
+        if self.workload_label is None:
+            notes.add(
+                Topic.ASSUMED,
+                f"The label {DEFAULT_LABEL} of {self.histogram} holds the workload's name. "
+                "If another does, give --workload-label.",
+            )
+        labels = {self.workload_label or DEFAULT_LABEL: workload}
+        return {"histogram": self.histogram, "unit": unit, "matchLabels": labels}
+
+
+def _check(option: str, value: str | None, kind: Any, wanted: str, within: object = None) -> None:
+    """By the spec's own type. `within` is the object to validate, where the value is only a part of it."""
+    if value is not None:
+        try:
+            TypeAdapter(kind).validate_python(within or value)
+        except ValidationError:
+            raise InputError(f"{option}: {value!r} is not {wanted}.") from None
+
+
+def _plain(number: float) -> float:
+    """95, not 95.0."""
+    return int(number) if number == int(number) else number

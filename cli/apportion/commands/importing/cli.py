@@ -1,0 +1,62 @@
+"""The command line of `apportion import`."""
+
+from typing import Annotated
+
+import typer
+
+from apportion.options import AsJson, Kubeconfig
+
+IMPORT_EXAMPLE = "Example: apportion import hpa.yaml --pool shared --preset istio --latency 250ms > apportion.yaml"
+
+
+def import_autoscalers(
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE", help="Manifests, a folder of them, or - for standard input."),
+    ] = None,
+    pool: Annotated[
+        str | None, typer.Option(metavar="NAME", help='The CapacityPool to join. The default is "default".')
+    ] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="What measures latency, such as istio. The default is a guess for each app."),
+    ] = None,
+    histogram: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of a preset: your own request latency histogram.")
+    ] = None,
+    unit: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The histogram's: seconds or milliseconds. The default follows its name."),
+    ] = None,
+    workload_label: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The histogram's label that holds the workload's name. The default is app."),
+    ] = None,
+    latency: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="The latency to stay within. The default is 500ms.")
+    ] = None,
+    percentile: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="The percentile that is judged. The default is 95.")
+    ] = None,
+    penalty_per_hour: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="What an hour above that latency costs. The default is 10.")
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace", "-n", metavar="NAME", help="Only this namespace. Manifests that name none are put in it."
+        ),
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    as_json: AsJson = False,
+) -> None:
+    """Convert HPAs and KEDA ScaledObjects to apps in Shadow mode.
+
+    Without a FILE, it reads them from the cluster. It changes nothing: the resources go to standard output, and what
+    was assumed or could not carry over goes to standard error.
+    """
+    from apportion.commands.importing.choices import Choices
+    from apportion.commands.importing.run import run_import
+
+    choices = Choices(pool, namespace, preset, histogram, unit, workload_label, latency, percentile, penalty_per_hour)
+    run_import(files or [], kubeconfig, choices, as_json)

@@ -1,0 +1,177 @@
+"""From any documents to an SLACurve and a ManagedApp for each workload that has an autoscaler."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from apportion.commands.importing.behavior import convert_behavior
+from apportion.commands.importing.choices import Choices
+from apportion.commands.importing.foreign import Autoscaler, Foreign, Metadata, Target, parse
+from apportion.commands.importing.hpa import is_owned_by_keda, read_hpa
+from apportion.commands.importing.keda import read_scaled_object
+from apportion.commands.importing.notes import Notes, Topic
+from apportion.commands.importing.target import convert_target
+from apportion.inputs.manifests import Document
+from apportion_models.errors import InputError
+from apportion_models.specs import API_VERSION
+from apportion_models.specs.app import ManagedAppSpec, ScaleTargetRef
+from apportion_models.specs.base import MAX_REPLICAS
+from apportion_models.specs.curve import SLACurveSpec
+
+_READERS = {"HorizontalPodAutoscaler": read_hpa, "ScaledObject": read_scaled_object}
+_OURS = ("ManagedApp", "SLACurve")
+
+
+@dataclass(frozen=True)
+class Imported:
+    name: str
+    """NAME or NAMESPACE/NAME."""
+    origin: str
+    resources: tuple[dict[str, Any], dict[str, Any]]
+    notes: Notes
+
+
+class _ExistingApp(Foreign):
+    scale_target_ref: Target
+
+
+def convert(documents: Sequence[Document], choices: Choices, general: Notes) -> list[Imported]:
+    """`general` takes the notes that are about no one app."""
+    conversion = _Conversion(choices, general)
+    for document in documents:
+        if document.body.get("kind") in _OURS:
+            with _blaming(document):
+                conversion.reserve(document.body)
+    for document in documents:
+        with _blaming(document):
+            conversion.add(document.body)
+    conversion.finish()
+    return conversion.apps
+
+
+@contextmanager
+def _blaming(document: Document) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        metadata = document.body.get("metadata")
+        metadata = metadata if isinstance(metadata, dict) else {}
+        name = _qualified(metadata.get("namespace"), metadata.get("name") or "without a name")
+        raise InputError(f"{document.where} ({document.body['kind']} {name}): {error}") from None
+
+
+class _Conversion:
+    def __init__(self, choices: Choices, general: Notes) -> None:
+        self.apps: list[Imported] = []
+        self._choices, self._notes = choices, general
+        self._owners: dict[tuple[str | None, ...], str] = {}
+        self._names: set[str] = set()
+        self._skipped: dict[str, list[str]] = {}
+        self._other_kinds: Counter[str] = Counter()
+
+    def reserve(self, body: dict[str, Any]) -> None:
+        """Applying the output must not put an Active app back in Shadow, nor overwrite a curve that was tuned."""
+        metadata = parse(Metadata, body.get("metadata"), "metadata")
+        namespace = metadata.namespace or self._choices.namespace
+        self._names.add(name := _qualified(namespace, metadata.name))
+        if body["kind"] == "ManagedApp":
+            target = convert_target(parse(_ExistingApp, body.get("spec"), "spec").scale_target_ref, Notes())
+            self._owners[_workload(namespace, target)] = f"ManagedApp {name}"
+
+    def add(self, body: dict[str, Any]) -> None:
+        kind = str(body.get("kind") or "without a kind")
+        if kind not in _READERS:
+            if kind not in _OURS:
+                self._other_kinds[kind] += 1
+            return
+        metadata = parse(Metadata, body.get("metadata"), "metadata")
+        namespace = metadata.namespace or self._choices.namespace
+        origin = f"{kind} {_qualified(namespace, metadata.name)}"
+        if self._choices.namespace not in (None, namespace):
+            self._skip(f"Not in the namespace {self._choices.namespace}", origin)
+            return
+        if kind == "HorizontalPodAutoscaler" and is_owned_by_keda(metadata):
+            self._skip(
+                "HPAs that KEDA made, whose ScaledObjects are what to import", _qualified(namespace, metadata.name)
+            )
+            return
+        autoscaler = _READERS[kind](body, metadata, notes := Notes())
+        for key in body:
+            if key not in ("apiVersion", "kind", "metadata", "spec", "status"):
+                notes.add(Topic.CHANGED, f"{key} was left out: it is outside spec. Check its indentation.")
+        target = convert_target(autoscaler.target, notes)
+        if owner := self._owners.get(workload := _workload(namespace, target)):
+            if owner.startswith("ManagedApp"):
+                self._skip("Their workloads have a ManagedApp already", origin)
+            else:
+                self._skip("Their workloads have an earlier autoscaler", f"{origin} (after {owner})")
+            return
+        self._owners[workload] = origin
+        name = self._free_name(namespace, target, notes)
+        resources = self._resources(name, namespace, autoscaler, target, notes)
+        self.apps.append(Imported(_qualified(namespace, name), origin, resources, notes))
+
+    def finish(self) -> None:
+        for reason, origins in self._skipped.items():
+            self._notes.add(Topic.SKIPPED, f"{reason}: {', '.join(origins)}.")
+        if self._other_kinds:
+            counts = ", ".join(f"{count} {kind}" for kind, count in self._other_kinds.items())
+            self._notes.add(Topic.SKIPPED, f"Neither an HPA nor a ScaledObject: {counts}.")
+        if self.apps:
+            pool = self._choices.pool_name(self._notes)
+            self._notes.add(Topic.NEXT, f"The CapacityPool {pool} must exist. It is not part of this output.")
+            self._notes.add(
+                Topic.NEXT,
+                "Shadow only recommends, so keep each autoscaler for now. Delete it when you set mode: Active.",
+            )
+
+    def _skip(self, reason: str, origin: str) -> None:
+        self._skipped.setdefault(reason, []).append(origin)
+
+    def _free_name(self, namespace: str | None, target: ScaleTargetRef, notes: Notes) -> str:
+        name, number = target.name, 1
+        while _qualified(namespace, name) in self._names:
+            number += 1
+            name = f"{target.name[:240].rstrip('.-')}-{number}"
+        if name != target.name:
+            notes.add(Topic.CHANGED, "The workload's name was taken, so the app's name ends in a number.")
+        self._names.add(_qualified(namespace, name))
+        return name
+
+    def _resources(
+        self, name: str, namespace: str | None, autoscaler: Autoscaler, target: ScaleTargetRef, notes: Notes
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        if autoscaler.min_replicas == 0:
+            notes.add(
+                Topic.CHANGED, "A minimum of 0 became minReplicas: 1. With no pods, an app's traffic cannot be seen."
+            )
+        curve = self._choices.curve(self._notes)
+        app = {
+            "poolRef": {"name": self._choices.pool_name(self._notes)},
+            "slaRef": {"name": name},
+            "mode": "Shadow",
+            "scaleTargetRef": target.model_dump(by_alias=True),
+            "minReplicas": notes.at_most(MAX_REPLICAS, "minReplicas", max(autoscaler.min_replicas, 1)),
+            "maxReplicas": notes.at_most(MAX_REPLICAS, "maxReplicas", autoscaler.max_replicas),
+            "metrics": self._choices.metrics(target.name, autoscaler.signals, notes),
+            "behavior": convert_behavior(autoscaler.behavior, notes),
+        }
+        parse(SLACurveSpec, curve, "the SLACurve's spec")
+        parse(ManagedAppSpec, app, "the ManagedApp's spec")
+        # Labels and other annotations stay behind: they would hand the new resources to a Helm release or Argo CD.
+        metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+        annotations = {"annotations": autoscaler.annotations} if autoscaler.annotations else {}
+        return (
+            {"apiVersion": API_VERSION, "kind": "SLACurve", "metadata": metadata, "spec": curve},
+            {"apiVersion": API_VERSION, "kind": "ManagedApp", "metadata": metadata | annotations, "spec": app},
+        )
+
+
+def _qualified(namespace: str | None, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def _workload(namespace: str | None, target: ScaleTargetRef) -> tuple[str | None, ...]:
+    return namespace, target.api_version.rpartition("/")[0], target.kind, target.name

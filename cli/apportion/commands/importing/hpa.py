@@ -1,0 +1,102 @@
+"""Read a HorizontalPodAutoscaler of any API version."""
+
+import json
+from typing import Any
+
+from pydantic import Field
+
+from apportion.commands.importing.foreign import Autoscaler, Behavior, Count, Foreign, Metadata, Positive, Target, parse
+from apportion.commands.importing.notes import Notes, Topic
+from apportion.commands.importing.presets import metric_names
+from apportion_models.errors import InputError
+
+# The older versions carry here what they have no field for.
+_BEHAVIOR = "autoscaling.alpha.kubernetes.io/behavior"
+_METRICS = "autoscaling.alpha.kubernetes.io/metrics"
+
+
+class _Name(Foreign):
+    name: str = ""
+
+
+class _Source(Foreign):
+    """Where its name is depends on the type of metric, and on the version."""
+
+    name: str = ""
+    metric_name: str = ""
+    metric: _Name = Field(default_factory=_Name)
+
+
+class _Spec(Foreign):
+    scale_target_ref: Target
+    min_replicas: Count = 1
+    max_replicas: Positive
+    cpu_percent: Any = Field(None, alias="targetCPUUtilizationPercentage")
+    metrics: list[dict[str, Any]] = Field(default_factory=list)
+    behavior: Behavior | None = None
+
+
+def is_owned_by_keda(metadata: Metadata) -> bool:
+    return (
+        any(owner.kind == "ScaledObject" for owner in metadata.owner_references)
+        or metadata.labels.get("app.kubernetes.io/managed-by") == "keda-operator"
+    )
+
+
+def read_hpa(body: dict[str, Any], metadata: Metadata, notes: Notes) -> Autoscaler:
+    spec = parse(_Spec, body.get("spec"), "spec")
+    spec.note_unknown_fields("spec", notes)
+    if spec.min_replicas > spec.max_replicas:
+        raise InputError(f"spec.minReplicas, {spec.min_replicas}, is above maxReplicas, {spec.max_replicas}.")
+    behavior, metrics = spec.behavior, spec.metrics
+    version = str(body.get("apiVersion")).rpartition("/")[2]
+    if version in ("v1", "v2beta1") and behavior is None and (given := _annotation(metadata, _BEHAVIOR, dict)):
+        behavior = parse(Behavior, given, _BEHAVIOR)
+        behavior.note_unknown_fields(_BEHAVIOR, notes)
+    if version == "v1":
+        metrics = metrics + (_annotation(metadata, _METRICS, list) or [])
+
+    signals = [_name_of(metric) for metric in metrics]
+    if spec.cpu_percent is not None or not signals:  # An HPA without metrics scales on CPU.
+        signals.append("cpu")
+    for signal in signals:
+        if signal in ("cpu", "memory"):
+            note_signal(f"The target on {signal}", signal, notes)
+        else:
+            note_signal("A target on a custom metric", signal, notes, signal)
+    return Autoscaler(spec.scale_target_ref, spec.min_replicas, spec.max_replicas, behavior, signals)
+
+
+def note_signal(title: str, signal: str, notes: Notes, *details: str) -> None:
+    names = metric_names(signal)
+    if histogram := next((name.removesuffix("_bucket") for name in names if name.endswith("_bucket")), None):
+        text = "If its histogram is of request latency, give that as --histogram, and the threshold as --latency."
+        details = (histogram,)
+    elif any(("latency" in name or "duration" in name) and not name.endswith("_count") for name in names):
+        text = "If it is a request latency, give the threshold as --latency."
+    else:
+        text = "It has no latency metric, and request latency is what Apportion scales on."
+    notes.add(Topic.CHANGED, f"{title} does not carry over. {text}", *details)
+
+
+def _name_of(metric: object) -> str:
+    for key in ("resource", "containerResource", "pods", "object", "external"):
+        if isinstance(metric, dict) and metric.get(key):
+            source = parse(_Source, metric[key], f"spec.metrics.{key}")
+            if name := source.metric.name or source.metric_name or source.name:
+                return name
+    return "an unnamed metric"
+
+
+def _annotation(metadata: Metadata, key: str, kind: type) -> Any:
+    if not (text := metadata.annotations.get(key)):
+        return None
+    try:
+        # The API server writes the behavior with Go's field names, such as ScaleUp.
+        value = json.loads(text, object_pairs_hook=lambda pairs: {k[:1].lower() + k[1:]: v for k, v in pairs})
+    except (ValueError, TypeError):
+        value = None
+    if not isinstance(value, kind):
+        shape = "object" if kind is dict else "array"
+        raise InputError(f"the annotation {key} is not a string with a JSON {shape}. Mend or remove it.")
+    return value

@@ -1,0 +1,45 @@
+"""Guess what measures an app's latency from the metrics that its autoscaler reads."""
+
+import re
+
+from apportion.commands.importing.notes import Notes, Topic
+from apportion_models.specs.app import PresetName
+
+FALLBACK: PresetName = "opentelemetry"
+
+_PREFIXES: dict[PresetName, tuple[str, ...]] = {
+    "istio": ("istio_request",),
+    "linkerd": ("response_latency_ms",),
+    "envoy": ("envoy_cluster_upstream_rq",),
+    "ingress-nginx": ("nginx_ingress_controller_",),
+    "traefik": ("traefik_",),
+    "opentelemetry": ("http_server_request_duration", "http_server_active_requests"),
+    "spring": ("http_server_requests",),
+    "vllm": ("vllm_",),
+    "knative": ("kn_serving_",),
+}
+# Linkerd's counters have names that any app might use, but not together with its direction label.
+_LINKERD_COUNTER = re.compile(r"\b(request|response)_total\s*\{[^}]*\bdirection\s*=")
+
+
+def metric_names(signal: str) -> list[str]:
+    """The words of a query or of an adapter's metric name. Selectors are left out: a label may say anything."""
+    return re.findall(r"[a-zA-Z_][\w:.-]*", re.sub(r"\{[^}]*\}", " ", signal))
+
+
+def preset_for(signals: list[str], notes: Notes) -> PresetName:
+    advice = "`apportion check` finds the right one; give it with --preset, or give --histogram."
+    for signal in signals:
+        if preset := _preset_in(signal):
+            notes.add(Topic.ASSUMED, f"The preset is {preset}, going by the autoscaler's metrics. If not, {advice}")
+            return preset
+    notes.add(Topic.ASSUMED, f"The preset is {FALLBACK}, as nothing shows what measures latency. {advice}")
+    return FALLBACK
+
+
+def _preset_in(signal: str) -> PresetName | None:
+    for name in metric_names(signal):
+        for preset, prefixes in _PREFIXES.items():
+            if re.sub(r"[:.-]", "_", name).startswith(prefixes):  # Metrics adapters respell the separators.
+                return preset
+    return "linkerd" if _LINKERD_COUNTER.search(signal) else None

@@ -1,0 +1,1 @@
+"""`apportion models` lists, promotes, pins and rolls back trained models."""

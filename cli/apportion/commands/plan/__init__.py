@@ -1,0 +1,1 @@
+"""`apportion plan` shows what more or less capacity would be worth."""

@@ -1,0 +1,1 @@
+"""`apportion simulate` compares policies on simulated pods."""

@@ -1,0 +1,41 @@
+"""The command line of `apportion simulate`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from apportion.options import (
+    AsJson,
+)
+
+
+class Engine(StrEnum):
+    FLUID = "fluid"
+    REQUEST = "request"
+
+
+def simulate(
+    scenario: Annotated[
+        Path | None, typer.Argument(metavar="[SCENARIO]", help="A scenario file. The default is a built-in one.")
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="static, hpa, hpa-tuned, hpa-quota, mm1, queueing, sarsa, hybrid or oracle; repeat it to compare. "
+            "The default is all but mm1, sarsa and hybrid.",
+        ),
+    ] = None,
+    engine: Annotated[
+        Engine, typer.Option(help="request is the reference; fluid is for days of traffic.")
+    ] = Engine.FLUID,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare policies on simulated pods, under recorded or synthetic traffic."""
+    from apportion.commands.simulate.run import run_simulation
+
+    run_simulation(scenario, policy or [], engine.value, seed, report, as_json)

@@ -1,0 +1,94 @@
+"""`apportion simulate`: run policies through a scenario and compare them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from apportion.commands.simulate.page import Results, report_page
+from apportion.terminal import console, print_json, show, table
+from apportion_loadgen.simulator.builtin import builtin_scenario
+from apportion_loadgen.simulator.run import POLICIES, check_policy, simulate
+from apportion_loadgen.simulator.scenario import Scenario, read_scenario
+from apportion_loadgen.simulator.scoring import Outcome
+from apportion_loadgen.simulator.world.conditions import build_conditions
+from apportion_models.errors import InputError
+
+DEFAULT_POLICIES = ("static", "hpa", "hpa-tuned", "hpa-quota", "queueing", "oracle")
+# A frontier is traced by running again with replicas this much dearer, and this much cheaper.
+FRONTIER_PRICE_FACTOR = 4
+
+
+def run_simulation(
+    path: Path | None, names: Sequence[str], engine: str, seed: int, report: Path | None, as_json: bool
+) -> None:
+    scenario = read_scenario(path) if path else builtin_scenario()
+    usable = [name for name in DEFAULT_POLICIES if scenario.train_ticks or not POLICIES[name].needs_training]
+    names = list(dict.fromkeys(names or usable))
+    for name in names:
+        check_policy(name, scenario)
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise InputError(f"--report: cannot write {report}. Name a file in a folder that exists.")
+    errors = console(stderr=True)
+    for app in scenario.apps:
+        if app.load.gaps:
+            errors.print(f"The trace of {app.key} has {app.load.gaps} gaps; each holds the value before it.")
+
+    outcomes: dict[str, Outcome] = {}
+    settings: dict[str, dict[str, list[float]]] = {}
+    frontiers: dict[str, list[Outcome]] = {name: [] for name in names}
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        for factor in (1 / FRONTIER_PRICE_FACTOR, 1, FRONTIER_PRICE_FACTOR) if report else (1,):
+            priced = replace(scenario, pool=scenario.pool.repriced(factor))
+            conditions = build_conditions(priced, seed)
+            for name in names:
+                title = name if factor == 1 else f"{name} at {factor:g} times the price, for the frontier"
+                if not errors.is_terminal:
+                    errors.print(f"Running {title}.")
+                task = progress.add_task(title, total=None)
+                policy = POLICIES[name].build(priced, conditions)
+
+                def advance(tick: int, task: TaskID = task) -> None:
+                    progress.update(task, completed=tick, total=scenario.ticks)
+
+                frontiers[name].append(simulate(priced, conditions, policy, engine, seed, advance))
+                progress.remove_task(task)
+                if factor == 1:
+                    outcomes[name], settings[name] = frontiers[name][-1], policy.settings
+                    for note in policy.notes:
+                        errors.print(f"{name}: {note}")
+
+    if report:
+        results = Results(scenario, conditions.rate[scenario.train_ticks :], outcomes, frontiers, engine, seed)
+        try:
+            report.write_text(report_page(results), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"--report: cannot write {report}: {error.strerror}.") from error
+        errors.print(f"Wrote {report}.")
+    if as_json:
+        policies = {name: _described(scenario, outcome, settings[name]) for name, outcome in outcomes.items()}
+        print_json({"scenario": scenario.name, "engine": engine, "seed": seed, "policies": policies})
+    else:
+        _show(scenario, outcomes)
+
+
+def _described(scenario: Scenario, outcome: Outcome, settings: dict[str, list[float]]) -> dict[str, object]:
+    apps = {
+        app.key: outcome.summary(slice(index, index + 1)) | {name: values[index] for name, values in settings.items()}
+        for index, app in enumerate(scenario.apps)
+    }
+    return {**outcome.summary(), "apps": apps}
+
+
+def _show(scenario: Scenario, outcomes: dict[str, Outcome]) -> None:
+    reference = outcomes["hpa-tuned"].summary()["cost"] if "hpa-tuned" in outcomes else 0
+    rows = table("Policy", ">Cost", *[">Of hpa-tuned"] * bool(reference), ">Replica-hours", ">Violations", ">Changes")
+    for name, outcome in outcomes.items():
+        summary = outcome.summary()
+        ratio = [f"{summary['cost'] / reference:.2f}"] if reference else []
+        counts = f"{summary['replicaHours']:.1f}", f"{summary['violationShare']:.2%}", str(summary["scaleChanges"])
+        rows.add_row(name, f"{summary['cost']:.2f}", *ratio, *counts)
+    hours = scenario.spec.test_seconds / 3600
+    show(f"{scenario.name}: {len(scenario.apps)} apps over {hours:.3g}h. Cost is price plus penalties.", rows)

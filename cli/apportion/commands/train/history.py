@@ -1,0 +1,48 @@
+"""Transitions to train on, made from Prometheus' history, for apps that have no log yet."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from apportion.inputs.cluster_view import Inventory, connected
+from apportion.inputs.prometheus_history import Grid, Past
+from apportion_controller.scaling.observe import PoolView
+from apportion_models.domain.observation import App
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.samples import Unusable
+from apportion_models.errors import InputError
+from apportion_models.scaling.transitions import Transition
+from apportion_models.training.logs import Subject
+from apportion_models.units import price_of
+
+
+class Origin(NamedTuple):
+    seconds: float
+    prometheus_url: str | None
+
+
+def past_transitions(inventory: Inventory, seconds: float, subject: Subject) -> Iterator[Transition]:
+    """History does not say which images ran, so all of it is taken to be of today's.
+
+    Raises `Unusable` for what concerns this app alone.
+    """
+    ((_, pool),) = inventory.pools(subject.spec.pool_ref.name)
+    if isinstance(pool, Problem):
+        raise InputError(pool.message)
+    app = _readable(pool.view, subject.key)
+    with closing(inventory.link(pool.spec.prometheus)) as link:
+        if isinstance(client := connected(link, pool.spec.prometheus, now := time.time()), Problem):
+            raise InputError(client.message)
+        history = Past(client, pool.spec).history(app, Grid.until(now, seconds, pool.spec.interval_seconds), 1)
+    return history.transitions(price_of(app.workload.size, pool.spec.price_per_hour))
+
+
+def _readable(view: PoolView, key: str) -> App:
+    """Not while it has a problem, which may be that the pool forbids its queries."""
+    app = next((member.app for member in view.members if member.app.key == key), None)
+    if app and not app.problem:
+        return app
+    refusals = (problem for resource, problem in view.refused if resource.key == key)
+    problem = (app and app.problem) or next(refusals, Problem("NotFound", "It has just left the pool."))
+    raise Unusable(problem.reason, problem.message)

@@ -1,0 +1,223 @@
+"""`apportion train`: learn from the store, and store each candidate as a model."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+from apportion.commands.models.scaling import gain_share
+from apportion.commands.train.history import Origin, past_transitions
+from apportion.commands.train.routing import RoutingOptions, train_routers
+from apportion.inputs.cluster_view import Inventory
+from apportion.inputs.resources import (
+    ModelsByApp,
+    StoredModel,
+    find_resource,
+    key_of,
+    list_models,
+    list_resources,
+    no_such_pool,
+)
+from apportion.terminal import console, print_json, show, table
+from apportion_controller.kube.client import Json, Kube
+from apportion_controller.kube.model_store import Registry
+from apportion_controller.kube.objects import Custom
+from apportion_controller.runtime.lease import pool_selector
+from apportion_controller.store.log import Store
+from apportion_models.curves.learned.model import ServedModel
+from apportion_models.domain import model_lifecycle
+from apportion_models.domain.samples import Unusable
+from apportion_models.domain.sla import Curve
+from apportion_models.domain.timing import timing_of
+from apportion_models.errors import InputError
+from apportion_models.scaling.transitions import Transition
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.curve import SLACurveSpec
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.training.logs import AppLog, Subject, read_log
+from apportion_models.training.publish import spec_of
+from apportion_models.training.trainer import Candidate, Options, Refusal, train_pool
+
+Reader = Callable[[Subject], Iterable[Transition]]
+# An app may be missing for a while, as during a restore. Its models are deleted once they are this old.
+ORPHAN_AGE = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Selection:
+    pool: str | None
+    pool_selector: str
+    namespace: str | None
+    app: str | None
+    may_be_empty: bool
+
+
+def run_training(
+    kubeconfig: Path | None,
+    origin: str | Origin,
+    selection: Selection,
+    options: Options,
+    routing: RoutingOptions,
+    as_json: bool,
+) -> None:
+    """`origin` is the URL of the store, or else a stretch of history."""
+    errors, dry_run = console(stderr=True), routing.dry_run
+    selector = pool_selector(selection.pool_selector)
+    with ExitStack() as stack:
+        store = (
+            stack.enter_context(closing(Store(origin, create=False, copy=True))) if isinstance(origin, str) else None
+        )
+        kube = Kube(kubeconfig)
+        pools = {
+            found["metadata"]["name"]: Custom.parse(CapacityPoolSpec, found).spec
+            for found in list_resources(kube, "capacitypools")
+            if selector.matches(found["metadata"].get("labels") or {})
+        }
+        subjects, outcomes = _subjects(kube, selection, pools)
+        if isinstance(origin, Origin):
+            inventory = Inventory(kube, [], selection.namespace, origin.prometheus_url)
+            read: Reader = partial(past_transitions, inventory, origin.seconds)
+        else:
+            assert store is not None
+            read = partial(_stored_transitions, store)
+        for name, members in sorted(subjects.items()):
+            pool = pools[name]
+            assert pool is not None
+            logs = _logs(kube, read, members, list_models(kube, selection.namespace), outcomes.append)
+            results = train_pool(logs, options, lambda step: errors.print(f"{step}."))
+            outcomes += _stored(None if dry_run else kube, selection.namespace, results, pool.promotion == "Automatic")
+        whole_pools = not (selection.namespace or selection.app)
+        chosen = {name: pool for name, pool in pools.items() if pool and selection.pool in (None, name)}
+        routers = train_routers(kube, store, chosen, routing) if store and whole_pools else []
+    if not dry_run:
+        _prune(kube, selection)
+
+    outcomes.sort(key=lambda outcome: (outcome["namespace"], outcome["app"]))
+    named = {f"{outcome['namespace']}/{outcome['app']}": outcome for outcome in outcomes}
+    named |= {f"Jobs of {outcome['pool']}": outcome for outcome in routers}
+    trained = any(outcome["outcome"] != "Skipped" for outcome in named.values())
+    if as_json:
+        print_json({"apps": outcomes, "routers": routers})
+    elif trained or selection.may_be_empty:
+        rows = table("For", "Outcome", "Model", "Why")
+        for name, outcome in named.items():
+            rows.add_row(name, outcome["outcome"], outcome["model"] or "-", outcome["message"])
+        show(rows)
+    if not (trained or selection.may_be_empty):
+        causes = "".join(f"\n{name}: {outcome['message']}" for name, outcome in named.items())
+        raise InputError(f"No model was trained.{causes or ' No ManagedApp or PlacementSite matches.'}")
+
+
+def _outcome(key: str, outcome: str, message: str, **facts: object) -> Json:
+    namespace, _, app = key.partition("/")
+    return {
+        "namespace": namespace,
+        "app": app,
+        "outcome": outcome,
+        "model": None,
+        "message": message,
+        "evidence": None,
+    } | facts
+
+
+def _subjects(
+    kube: Kube, selection: Selection, pools: dict[str, CapacityPoolSpec | None]
+) -> tuple[dict[str, list[Subject]], list[Json]]:
+    """The apps to train for, by pool, and the outcomes of those that cannot be."""
+    if selection.pool is not None and selection.pool not in pools:
+        raise no_such_pool(selection.pool, pools)
+    if selection.app:
+        bodies = [find_resource(kube, "ManagedApp", selection.app, selection.namespace)]
+    else:
+        bodies = list_resources(kube, "managedapps", selection.namespace)
+    found = [Custom.parse(SLACurveSpec, body) for body in list_resources(kube, "slacurves", selection.namespace)]
+    curves = {curve.key: Curve(curve.spec) for curve in found if curve.spec}
+    subjects, skipped = defaultdict(list), []
+    for app in (Custom.parse(ManagedAppSpec, body) for body in bodies):
+        if selection.pool not in (None, app.pool) or (selection.pool_selector and app.pool not in pools):
+            continue
+        if app.spec is None:
+            cause = f"Its spec is invalid: {app.spec_error}."
+        elif (pool := pools.get(app.spec.pool_ref.name)) is None:
+            cause = f"CapacityPool {app.pool} does not exist."
+        elif (curve := curves.get(f"{app.namespace}/{app.spec.sla_ref.name}")) is None:
+            cause = f"SLACurve {app.spec.sla_ref.name} does not exist."
+        elif curve.is_batch or app.spec.metrics is None:
+            cause = "A batch curve leaves nothing to learn."
+        elif app.spec.queueing and app.spec.queueing.model != "Adaptive":
+            cause = "Models build on the Adaptive queueing model. Remove spec.queueing to use it."
+        else:
+            subjects[app.spec.pool_ref.name].append(Subject(app.key, app.spec, curve, timing_of(pool)))
+            continue
+        skipped.append(_outcome(app.key, "Skipped", cause))
+    return subjects, skipped
+
+
+def _stored_transitions(store: Store, subject: Subject) -> Iterable[Transition]:
+    namespace, _, name = subject.key.partition("/")
+    return store.read(namespace=namespace, app=name)
+
+
+def _logs(
+    kube: Kube, read: Reader, subjects: list[Subject], models: ModelsByApp, skip: Callable[[Json], None]
+) -> Iterator[AppLog]:
+    for subject in subjects:
+        try:
+            log = read_log(subject, read(subject))
+        except Unusable as error:
+            skip(_outcome(subject.key, "Skipped", error.problem.message))
+            continue
+        yield replace(log, subject=replace(subject, incumbent=_incumbent(kube, models[subject.key], log)))
+
+
+def _incumbent(kube: Kube, models: list[StoredModel], log: AppLog) -> ServedModel | None:
+    subject = log.subject
+    leader = model_lifecycle.in_charge([model.entry for model in models], subject.spec.pinned_model)
+    if leader is None or model_lifecycle.unfit(
+        leader, log.revision, model_lifecycle.curve_digest(subject.curve), subject.timing
+    ):
+        return None
+    served = Registry(kube).load(subject.key.partition("/")[0], leader.name)
+    return served if isinstance(served, ServedModel) else None
+
+
+def _stored(
+    kube: Kube | None, namespace: str | None, results: list[Candidate | Refusal], automatic: bool
+) -> Iterator[Json]:
+    """With no `kube`, nothing is written."""
+    models = list_models(kube, namespace) if kube else {}
+    for result in results:
+        key = result.subject.key
+        if isinstance(result, Refusal):
+            yield _outcome(key, "Skipped", result.message)
+            continue
+        spec, name, promote = spec_of(result), None, result.passed and automatic and kube is not None
+        if kube:
+            others = [model.entry for model in models[key]]
+            name = Registry(kube).create(key.partition("/")[0], spec.app_ref.name, spec, others, promote=promote).name
+        gain = gain_share(spec.evidence)
+        message = f"In the twin it costs {abs(gain):.1%} {'less' if gain > 0 else 'more'} than {result.incumbent}"
+        yield _outcome(
+            key,
+            "Promoted" if promote else "Candidate" if result.passed else "Rejected",
+            message + (", which may be chance." if gain > 0 and not result.passed else "."),
+            model=name,
+            evidence=spec.evidence.model_dump(by_alias=True),
+        )
+
+
+def _prune(kube: Kube, selection: Selection) -> None:
+    by_app, registry = list_models(kube, selection.namespace), Registry(kube)
+    apps = {key_of(app): app["spec"] for app in list_resources(kube, "managedapps", selection.namespace)}
+    for key, models in by_app.items():
+        entries = [model.entry for model in models]
+        if key in apps:
+            doomed = model_lifecycle.expendable(entries, apps[key].get("pinnedModel"))
+        else:
+            doomed = [entry for entry in entries if entry.trained[0] < datetime.now(UTC) - ORPHAN_AGE]
+        for model in models:
+            if model.entry in doomed:
+                registry.delete(model.resource.namespace, model.resource.name, model.resource_version)

@@ -1,0 +1,1 @@
+"""This package reads what the commands work on: manifests, a cluster, and the history in Prometheus."""

@@ -1,0 +1,140 @@
+"""Read an app's history from Prometheus, in pages."""
+
+import math
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from apportion_controller.prometheus.client import PrometheusClient
+from apportion_models.arrays import Floats
+from apportion_models.backtest.history import History
+from apportion_models.domain.observation import App, Reading
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.samples import Sample, Unusable
+from apportion_models.domain.timing import timing_of
+from apportion_models.errors import InputError
+from apportion_models.kinds.requests import interpret
+from apportion_models.kinds.requests.promql import POD_LABEL, quoted
+from apportion_models.kinds.requests.queries import Source, pods_matcher, source_of
+from apportion_models.specs.pool import CapacityPoolSpec
+
+# Far below Prometheus' limit of 11,000 points: it visits every pod of a page at every step, however short the pod
+# lived, so long pages are slow. A page that is too much for it anyway is halved.
+PAGE_STEPS, MIN_PAGE_STEPS = 600, 50
+TIMEOUT_SECONDS = 120
+# Enough to keep the server busy while we parse, and few enough to spare one that is in production.
+PARALLEL_PAGES = 2
+MAX_TICKS = 500_000
+_READING_ROLES = ("buckets", "seconds", "failures", "requests", "mean", "percentile")
+_COUNT = {"Deployment": "spec_replicas", "StatefulSet": "replicas"}
+
+
+@dataclass(frozen=True)
+class Grid:
+    start: float
+    step_seconds: float
+    steps: int
+
+    @classmethod
+    def until(cls, end: float, seconds: float, step_seconds: float, multiple: int = 1) -> Self:
+        steps = max(math.ceil(seconds / step_seconds / multiple), 1) * multiple
+        if steps > MAX_TICKS:
+            raise InputError(f"That is over {MAX_TICKS:,} intervals of history. Ask for less.")
+        return cls(round(end - (steps - 1) * step_seconds, 3), step_seconds, steps)
+
+    def every(self, stride: int) -> "Grid":
+        return Grid(self.start + (stride - 1) * self.step_seconds, stride * self.step_seconds, self.steps // stride)
+
+    def part(self, first: int, steps: int) -> "Grid":
+        return Grid(self.start + first * self.step_seconds, self.step_seconds, min(steps, self.steps - first))
+
+    def pages(self) -> Iterator["Grid"]:
+        return (self.part(first, PAGE_STEPS) for first in range(0, self.steps, PAGE_STEPS))
+
+
+class Past:
+    def __init__(self, client: PrometheusClient, pool: CapacityPoolSpec) -> None:
+        self._client, self._pool = client, pool
+
+    def history(self, app: App, grid: Grid, stride: int) -> History:
+        """With a reading at every `stride` steps. Raises `Unusable` if Prometheus will not answer."""
+        metrics, batch = app.spec.metrics, app.curve is None or app.curve.is_batch
+        source = source_of(app, metrics, self._pool.prometheus) if metrics and not batch else None
+        readings: list[Reading | None] = [None] * (grid.steps // stride)
+        load = np.full(grid.steps, np.nan)
+        if source:
+            with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
+                pages = threads.map(lambda page: self._readings(app, source, page), grid.every(stride).pages())
+                readings = [reading for page in pages for reading in page]
+            rates = np.repeat([reading.requests_per_second if reading else np.nan for reading in readings], stride)
+            newest = self._numbers(_newest_rate(source), grid)
+            load = np.where(np.isfinite(newest + rates) & (newest >= 0), newest, rates)
+        replicas, ready = self._replicas(app, source, grid)
+        return History(app, timing_of(self._pool), grid.start, load, replicas, ready, stride, readings)
+
+    def unknown(self, app: App, grid: Grid, stride: int) -> History:
+        blank, readings = np.full(grid.steps, np.nan), [None] * (grid.steps // stride)
+        return History(app, timing_of(self._pool), grid.start, blank, blank, blank, stride, readings)
+
+    def _readings(self, app: App, source: Source, page: Grid) -> list[Reading | None]:
+        answers = {role: self._samples(query, page) for role, query in source.queries.items() if role in _READING_ROLES}
+        quantile = app.curve.quantile if app.curve else None
+        return [
+            _reading(source, quantile, {"scrapes": [], **dict(zip(answers, step, strict=True))})
+            for step in zip(*answers.values(), strict=True)
+        ]
+
+    def _replicas(self, app: App, source: Source | None, grid: Grid) -> tuple[Floats, Floats]:
+        """The count and the Ready pods, from kube-state-metrics. Without it, both are the pods that had series."""
+        ref = app.spec.scale_target_ref
+        kind = ref.kind.lower()
+        # Unless its scrape job honours labels, `namespace` is that of kube-state-metrics itself.
+        labels = dict.fromkeys(filter(None, ["exported_namespace", self._pool.prometheus.namespace_label, "namespace"]))
+
+        def state(metric: str) -> Floats:
+            own = [f"{{{label}={quoted(app.namespace)}, {kind}={quoted(ref.name)}}}" for label in labels]
+            return self._numbers(" or ".join(f"max(kube_{kind}_{metric}{matchers})" for matchers in own), grid)
+
+        if ref.kind in _COUNT and np.isfinite(replicas := state(_COUNT[ref.kind])).any():
+            return replicas, state("status_replicas_ready")
+        pods = np.full(grid.steps, np.nan)
+        if source and source.family:
+            own_pods = pods_matcher(ref)
+            series = source.family.series("count", [*source.family.matchers([source.labels]), own_pods])
+            pods = self._numbers(f"count(count by ({POD_LABEL}) ({series}))", grid)
+        return pods, pods
+
+    def _numbers(self, query: str, grid: Grid) -> Floats:
+        with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
+            pages = threads.map(lambda page: self._samples(query, page), grid.pages())
+            return np.array([step[0].value if len(step) == 1 else np.nan for page in pages for step in page])
+
+    def _samples(self, query: str, page: Grid) -> list[list[Sample]]:
+        answer = self._client.query_range(query, page.start, page.step_seconds, page.steps, TIMEOUT_SECONDS)
+        if not isinstance(answer, Problem):
+            return answer
+        too_much = answer.reason in ("ReplyTooLarge", "QueryTimedOut") or "too many samples" in answer.message
+        if not too_much or page.steps <= MIN_PAGE_STEPS:
+            raise Unusable(answer.reason, f"{answer.message} The query: {query}")
+        half = page.steps // 2
+        return self._samples(query, page.part(0, half)) + self._samples(query, page.part(half, page.steps))
+
+
+def _newest_rate(source: Source) -> str:
+    return f"sum({source.queries['latest']})" if source.family else source.queries["requests"]
+
+
+def _reading(source: Source, quantile: float | None, answers: Mapping[str, list[Sample]]) -> Reading | None:
+    metrics, reading = source.metrics, None
+    with suppress(Unusable):
+        if source.family:
+            reading = interpret.from_histogram(metrics, quantile, answers, source.queries)
+        else:
+            reading = interpret.from_queries(metrics, answers, source.queries)
+        if reading is None and metrics.when_empty == "Idle":
+            return Reading(0.0)
+    return None if reading is None or reading.flaw() else reading

@@ -1,0 +1,175 @@
+"""The few facts that the operator keeps about a Job that asks to be routed, and the patch that releases it."""
+
+import json
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from pydantic import Field, ValidationError
+
+from apportion_controller.kube.client import Json
+from apportion_controller.kube.objects import pod_size, true_since
+from apportion_models.routing.fit import Demand
+from apportion_models.routing.node_constraints import Needs, Requirement, Tolerance
+from apportion_models.routing.records import Outcome
+from apportion_models.routing.router import Job
+from apportion_models.specs.model import Lenient, Moment
+from apportion_models.specs.routing import (
+    CLASS_LABEL,
+    DECISION_ANNOTATION,
+    ORIGIN_ANNOTATION,
+    POOL_LABEL,
+    ROUTED_POD_LABEL,
+    SITE_ANNOTATION,
+    PlacementSiteSpec,
+)
+from apportion_models.units import seconds_of
+
+KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_JOB_CONTROLLER = "kubernetes.io/job-controller"
+
+
+class Scored(Lenient):
+    site: str
+    score: float
+    index: float
+    running_share: float
+    load_known: bool
+
+
+class Note(Lenient):
+    """The decision, kept on the Job. It is written along with the release, so no crash can part the two."""
+
+    uid: str
+    """A Job made from a copy of another's manifest has that one's note, and is routed anew."""
+    time: Moment
+    model: str = Field(max_length=253)
+    trial: str | None = Field(None, max_length=253)
+    block: int | None = Field(None, ge=0, le=10_000)
+    transfer_seconds: float = Field(0, ge=0)
+    reason: str = ""
+    candidates: list[Scored] = Field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return seconds_of(self.time)
+
+
+@dataclass(frozen=True, slots=True)
+class BatchJob:
+    api_version: ClassVar[str] = "batch/v1"
+    kind: ClassVar[str] = "Job"
+
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    pool: str
+    job_class: str | None
+    origin: str | None
+    created: float
+    demand: Demand
+    tolerations: list[Json]
+    """As written, since a patch replaces the whole list."""
+    manager: str | None
+    """Whoever else decides when it starts."""
+    suspended: bool
+    started: bool
+    deleting: bool
+    site: str | None
+    note: Note | None
+    """Set together with `site`, once it has been routed."""
+    outcome: Outcome | None
+    ended: float | None
+
+    @property
+    def awaits_routing(self) -> bool:
+        return self.suspended and not (self.note or self.started or self.deleting or self.outcome)
+
+    @property
+    def holds_site(self) -> bool:
+        return self.site is not None and not (self.outcome or self.suspended)
+
+    @property
+    def for_router(self) -> Job:
+        return Job(self.uid, self.job_class, self.origin, self.demand.size)
+
+    @classmethod
+    def parse(cls, body: Json) -> Self | None:
+        metadata, spec, status = body["metadata"], body["spec"], body.get("status") or {}
+        labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+        if POOL_LABEL not in labels:
+            return None
+        cron_jobs = [owner["name"] for owner in metadata.get("ownerReferences") or () if owner["kind"] == "CronJob"]
+        class_name = labels.get(CLASS_LABEL) or next(iter(cron_jobs), None)
+        pod, note = spec["template"]["spec"], _note(annotations, metadata["uid"])
+        pods = spec.get("parallelism", 1)
+        if "completions" in spec:
+            pods = min(pods, max(spec["completions"] - status.get("succeeded", 0), 0))
+        manager = "Kueue" if KUEUE_LABEL in labels or KUEUE_LABEL in annotations else spec.get("managedBy")
+        finished, failed = true_since(body, "Complete"), true_since(body, "Failed")
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            resource_version=metadata["resourceVersion"],
+            pool=labels[POOL_LABEL],
+            job_class=class_name and f"{metadata['namespace']}/{class_name}",
+            origin=annotations.get(ORIGIN_ANNOTATION, "")[:253] or None,
+            created=seconds_of(metadata["creationTimestamp"]),
+            demand=Demand(_needs(pod), pod_size(pod), pods),
+            tolerations=pod.get("tolerations") or [],
+            manager=None if manager == _JOB_CONTROLLER else manager,
+            suspended=bool(spec.get("suspend")),
+            started=any(status.get(key) for key in ("startTime", "active", "succeeded", "failed")),
+            deleting="deletionTimestamp" in metadata,
+            site=annotations[SITE_ANNOTATION] if note else None,
+            note=note,
+            outcome="Finished" if finished else "Failed" if failed else None,
+            ended=finished or failed,
+        )
+
+    def release(self, site: str, spec: PlacementSiteSpec, note: Note) -> Json:
+        """One merge patch. The resourceVersion makes it fail if the Job has changed, or has been released already."""
+        added = [toleration.model_dump(by_alias=True, exclude_none=True) for toleration in spec.tolerations or ()]
+        added = [toleration for toleration in added if Tolerance.of(toleration) not in self.demand.needs.tolerances]
+        pod = {"nodeSelector": spec.node_labels} | ({"tolerations": self.tolerations + added} if added else {})
+        text = json.dumps(note.model_dump(by_alias=True, exclude_none=True), separators=(",", ":"))
+        return {
+            "metadata": {
+                "resourceVersion": self.resource_version,
+                "annotations": {SITE_ANNOTATION: site, DECISION_ANNOTATION: text},
+            },
+            "spec": {
+                "suspend": False,
+                "template": {"metadata": {"labels": {ROUTED_POD_LABEL: self.pool}}, "spec": pod},
+            },
+        }
+
+
+def _note(annotations: Json, uid: str) -> Note | None:
+    try:
+        note = Note.model_validate_json(annotations[DECISION_ANNOTATION])
+    except (KeyError, ValidationError):
+        return None
+    return note if note.uid == uid and SITE_ANNOTATION in annotations else None
+
+
+def _needs(pod: Json) -> Needs:
+    selector = [Requirement(key, "In", (value,)) for key, value in (pod.get("nodeSelector") or {}).items()]
+    if pod.get("nodeName"):
+        selector.append(Requirement(None, "In", (pod["nodeName"],)))
+    required = ((pod.get("affinity") or {}).get("nodeAffinity") or {}).get(
+        "requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    terms = tuple(_term(term) for term in required["nodeSelectorTerms"]) if required else None
+    return Needs(tuple(selector), terms, tuple(map(Tolerance.of, pod.get("tolerations") or ())))
+
+
+def _term(term: Json) -> tuple[Requirement, ...]:
+    return tuple(
+        Requirement(
+            found["key"] if part == "matchExpressions" else None, found["operator"], tuple(found.get("values") or ())
+        )
+        for part in ("matchExpressions", "matchFields")
+        for found in term.get(part) or ()
+    )

@@ -1,0 +1,88 @@
+"""Read and write the replica count of a workload, of any kind that has a scale subresource."""
+
+from dataclasses import dataclass, replace
+
+from apportion_controller.kube.cache import Cache, api_path
+from apportion_controller.kube.client import ApiError, Kube
+from apportion_controller.kube.objects import Pod, replicas_writer
+from apportion_controller.kube.selectors import parse_selector
+from apportion_models.domain.problems import Problem
+from apportion_models.specs.app import ScaleTargetRef
+from apportion_models.specs.base import LabelSelector
+
+# The workload's own controller keeps writing its status, and each write changes the resourceVersion.
+CONFLICT_ATTEMPTS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    replicas: int
+    template: Pod | None
+    writer: str
+    refusal: str | None = None
+    knative_revision: str | None = None
+    selector: LabelSelector | None = None
+    """For kinds that are not watched, whose pods cannot be found by their owner."""
+
+
+class Targets:
+    def __init__(self, kube: Kube, cache: Cache) -> None:
+        self._kube, self._cache = kube, cache
+        self._plurals = {kind: table.plural for kind, table in cache.workloads.items()}
+
+    def read(self, namespace: str, ref: ScaleTargetRef) -> Target | Problem:
+        missing = Problem("TargetNotFound", f"{ref} ({ref.api_version}) does not exist in namespace {namespace}.")
+        if table := self._cache.workloads.get((ref.api_version, ref.kind)):
+            if (found := table.get(namespace, ref.name)) is None:
+                return missing
+            return Target(found.replicas, found.template, found.writer, found.refusal, found.knative_revision)
+        try:
+            scale = self._kube.get(self._scale_path(namespace, ref))
+            selector = parse_selector(scale.get("status", {}).get("selector", ""))
+        except LookupError:
+            return Problem("TargetNotScalable", f"{ref.api_version} has no kind {ref.kind} with a scale subresource.")
+        except ValueError:
+            return Problem("TargetNotScalable", f"The scale subresource of {ref} gives no selector for its pods.")
+        except ApiError as error:
+            mend = " Add the kind to the chart's scaleTargets." if error.status == 403 else ""
+            return missing if error.status == 404 else Problem("TargetUnreadable", f"Cannot read {ref}: {error}.{mend}")
+        # At zero, the field is left out.
+        return Target(scale["spec"].get("replicas", 0), None, replicas_writer(scale), selector=selector)
+
+    def scale(
+        self, namespace: str, ref: ScaleTargetRef, expected: int, replicas: int, *, dry_run: bool = False
+    ) -> bool:
+        """Write the count, unless it is no longer the one that the decision started from."""
+        path = self._scale_path(namespace, ref)
+        for _ in range(CONFLICT_ATTEMPTS):
+            scale = self._kube.get(path)
+            if scale["spec"].get("replicas", 0) != expected:
+                return False
+            unchanged = {"resourceVersion": scale["metadata"]["resourceVersion"]}
+            try:
+                written = self._kube.patch(
+                    path, {"metadata": unchanged, "spec": {"replicas": replicas}}, dry_run=dry_run
+                )
+            except ApiError as error:
+                if error.status == 409:
+                    continue
+                raise
+            # The next tick must count these replicas even if the watch has not shown them yet.
+            table = self._cache.workloads.get((ref.api_version, ref.kind))
+            if table and not dry_run and (cached := table.get(namespace, ref.name)):
+                version = int(written["metadata"]["resourceVersion"])
+                table.put((namespace, ref.name), version, replace(cached, replicas=replicas))
+            return True
+        return False
+
+    def _scale_path(self, namespace: str, ref: ScaleTargetRef) -> str:
+        return api_path(ref.api_version, self.plural(ref), namespace, ref.name) + "/scale"
+
+    def plural(self, ref: ScaleTargetRef) -> str:
+        if (ref.api_version, ref.kind) not in self._plurals:
+            resources = self._kube.get(api_path(ref.api_version, ""))["resources"]
+            names = {resource["name"] for resource in resources}
+            for resource in resources:
+                if f"{resource['name']}/scale" in names:
+                    self._plurals[ref.api_version, resource["kind"]] = resource["name"]
+        return self._plurals[ref.api_version, ref.kind]

@@ -1,0 +1,88 @@
+"""kopf, used for watching and nothing else: no timers, indices or finalizers, and no writes of its own."""
+
+import asyncio
+import logging
+import signal
+from contextlib import suppress
+from typing import Any
+
+import kopf
+
+from apportion_controller.kube.cache import Cache, Table
+from apportion_controller.kube.client import PAGE_SIZE, ApiError, Kube, load_configuration
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1
+
+
+async def watch(kube: Kube, cache: Cache) -> None:
+    """Until SIGTERM or SIGINT. kopf gives up on an expired token or a long run of errors, and is then started again."""
+    stop = asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(_report_stray_error)
+    while not stop.is_set():
+        try:
+            await _run_kopf(kube, cache)
+            return
+        except Exception as error:
+            cache.current = False
+            log.warning("The watches ended, and nothing is decided until they are back: %s", repr(error)[:300])
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        while not (cache.current or stop.is_set()):
+            await asyncio.sleep(RETRY_SECONDS)
+            with suppress(ApiError):
+                for table in cache.tables:
+                    await asyncio.to_thread(table.relist, kube)
+                cache.current = True
+
+
+def _report_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # When one of kopf's discovery calls is refused it abandons the others, whose same refusal is no news.
+    if not isinstance(context.get("exception"), kopf.LoginError):
+        loop.default_exception_handler(context)
+
+
+async def _run_kopf(kube: Kube, cache: Cache) -> None:
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    async def log_in(**_: Any) -> kopf.ConnectionInfo:
+        # Read afresh, since kopf comes back here when a token has expired.
+        configuration = await asyncio.to_thread(load_configuration, kube.kubeconfig)
+        scheme, _space, token = (configuration.get_api_key_with_prefix("BearerToken") or "").rpartition(" ")
+        return kopf.ConnectionInfo(
+            server=configuration.host,
+            ca_path=configuration.ssl_ca_cert,
+            insecure=not configuration.verify_ssl,
+            scheme=scheme or None,
+            token=token or None,
+            certificate_path=configuration.cert_file,
+            private_key_path=configuration.key_file,
+        )
+
+    def feed(table: Table[Any]) -> None:
+        group, _slash, version = table.api_version.rpartition("/")
+
+        @kopf.on.event(group, version, table.plural, id=table.plural, registry=registry)
+        async def on_event(event: kopf.RawEvent, **_: Any) -> None:
+            try:
+                table.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
+            except Exception:
+                log.exception("Cannot read one of the %s", table.plural)
+
+    settings = kopf.OperatorSettings()
+    for table in cache.tables:
+        feed(table)
+        if table.label:
+            settings.watching.label_selectors[table.api_version, table.plural] = table.label
+    # Else the first list of pods is held whole, and sets the peak of our memory.
+    settings.watching.chunk_size = PAGE_SIZE
+    settings.queueing.idle_timeout = 0.5
+    # Its own pauses grow to 21 s, for which the cache would be behind an API server that is back.
+    settings.networking.error_backoffs = [RETRY_SECONDS] * 30
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # Else kopf needs the right to list CRDs.
+    # Without an identity kopf looks up the user's name, and the image's user has none.
+    identity: Any = "apportion"
+    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True, identity=identity)

@@ -1,1 +1,0 @@
-"""The Prometheus half of observing: from an app's spec to queries, and from answers to a Reading."""

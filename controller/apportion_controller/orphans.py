@@ -1,0 +1,52 @@
+"""Give a status, or an event, to everything that no pool's loops look after."""
+
+from typing import Any
+
+from apportion_controller.kube.objects import Custom, model_entry
+from apportion_controller.runtime.services import Services
+from apportion_controller.scaling.model_selection import resting_status
+from apportion_controller.status.build import readiness, refused_status
+from apportion_models.domain.problems import Problem, invalid_spec
+from apportion_models.domain.sla import Curve
+from apportion_models.specs.status import RoutingModelStatus, ScalingModelStatus, SLACurveStatus, Status
+
+
+def report_strays(services: Services, now: float) -> None:
+    cache, reporter = services.cache, services.reporter
+    pools = {pool.name: pool for pool in cache.pools.snapshot().values()}
+
+    def without_pool(name: str | None) -> Problem | None:
+        if name not in pools:
+            return Problem("PoolNotFound", f"CapacityPool {name} does not exist.")
+        return _invalid(pools[name])
+
+    for pool in pools.values():
+        if services.owns(pool) and (problem := _invalid(pool)):
+            reporter.report(pool, Status(conditions=readiness(problem)), now)
+    for app in cache.apps.snapshot().values():
+        if problem := without_pool(app.pool):
+            reporter.report(app, refused_status(problem), now)
+    for site in cache.sites.snapshot().values():
+        if problem := _invalid(site) or without_pool(site.pool):
+            reporter.report(site, Status(conditions=readiness(problem)), now)
+    for router in cache.routing_models.snapshot().values():
+        if problem := _invalid(router) or without_pool(router.pool):
+            phase = None if router.spec else "Invalid"
+            reporter.report(router, RoutingModelStatus(phase=phase, conditions=readiness(problem)), now)
+    for job in cache.jobs.snapshot().values():
+        if job.awaits_routing and not job.manager and (problem := without_pool(job.pool)):
+            services.notices.tell(job, problem, now)
+    for model in cache.models.snapshot().values():
+        if model.spec is None:
+            reporter.report(model, ScalingModelStatus(phase="Invalid", conditions=readiness(_invalid(model))), now)
+        elif cache.apps.get(model.namespace, model.spec.app_ref.name) is None and (entry := model_entry(model)):
+            reporter.report(model, resting_status(entry), now)
+    for curve in cache.curves.snapshot().values():
+        if curve.status.get("observedGeneration") != curve.generation:
+            summary = Curve(curve.spec).summary() if curve.spec else None
+            conditions = readiness(_invalid(curve), "Valid", "ManagedApps in this namespace can use the curve.")
+            reporter.report(curve, SLACurveStatus(conditions=conditions, summary=summary), now)
+
+
+def _invalid(resource: Custom[Any]) -> Problem | None:
+    return None if resource.spec else invalid_spec(resource.kind, resource.name, resource.spec_error)

@@ -1,0 +1,42 @@
+"""Keep the store up with a pool's journal, in a thread that nothing else waits for."""
+
+from apportion_controller.capacity.reservations import Books
+from apportion_controller.kube.objects import Custom
+from apportion_controller.routing.job_log import Journal
+from apportion_controller.runtime.loop import Loop
+from apportion_controller.runtime.services import Services
+from apportion_controller.store.engines import StoreError
+from apportion_models.domain.problems import Problem
+from apportion_models.specs.pool import CapacityPoolSpec
+
+LOG_SECONDS = 1.0
+
+
+class Recorder(Loop):
+    def __init__(self, pool: str, services: Services, books: Books, journal: Journal) -> None:
+        super().__init__("recorder", pool, services)
+        self._books, self._journal = books, journal
+
+    @property
+    def stuck(self) -> bool:
+        return False  # It would be waiting for the store, which is no reason to restart the operator.
+
+    def period_seconds(self, spec: CapacityPoolSpec) -> float:
+        return LOG_SECONDS
+
+    def close(self) -> None:
+        if self._services.leading:
+            self._flush()
+
+    def step(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
+        self._flush()
+
+    def _flush(self) -> None:
+        services = self._services
+        jobs = [job for job in services.cache.jobs.snapshot().values() if job.pool == self._pool]
+        try:
+            self._journal.flush(services.store.jobs, jobs, set(self._books.reserved))
+            self._books.store_failure = None
+        except StoreError as error:
+            self._books.store_failure = Problem("StoreFailed", f"Routed Jobs are not being logged. {error}")
+        services.telemetry.lost_jobs.labels(self._pool).inc(self._journal.take_lost())

@@ -1,0 +1,64 @@
+"""A routing decision in the words and fields that users read."""
+
+from collections.abc import Sequence
+
+from apportion_controller.kube.jobs import BatchJob, Note
+from apportion_controller.routing.policy_selection import Turn
+from apportion_models.routing.inputs import AWAY, RUNNING
+from apportion_models.routing.records import Candidate
+from apportion_models.routing.router import Placement
+from apportion_models.specs.routing import HAND_INDEX
+from apportion_models.units import precise_timestamp
+
+NOTED_CANDIDATES = 5
+
+
+def note_of(
+    job: BatchJob,
+    turn: Turn,
+    placement: Placement,
+    candidates: Sequence[Candidate],
+    transfer_seconds: float,
+    now: float,
+) -> Note:
+    scored = [
+        {
+            "site": candidate.site,
+            "score": candidate.score,
+            "index": candidate.load_index,
+            "runningShare": candidate.inputs[RUNNING],
+            "loadKnown": candidate.sample_time is not None,
+        }
+        for candidate in candidates[:NOTED_CANDIDATES]
+    ]
+    return Note.model_validate(
+        {
+            "uid": job.uid,
+            "time": precise_timestamp(now),
+            "model": turn.policy.name,
+            "trial": turn.trial,
+            "block": turn.block,
+            "transferSeconds": transfer_seconds,
+            "reason": _reason(job, placement, candidates),
+            "candidates": scored,
+        }
+    )
+
+
+def _reason(job: BatchJob, placement: Placement, candidates: Sequence[Candidate]) -> str:
+    chosen, fitted = candidates[0], len(placement.order)
+    by = "the hand index" if placement.policy == HAND_INDEX else f"RoutingModel {placement.policy}"
+    if fitted == 1:
+        clauses = ["it is the only site that fits"]
+    elif placement.by_price:
+        clauses = [f"{candidates[1].site} scores better under {by}, but not by enough for its price"]
+    else:
+        scores = f"{chosen.score:.2f}, against {candidates[1].score:.2f} at {candidates[1].site}"
+        clauses = [f"of {fitted} sites that fit, {by} scores it lowest ({scores})"]
+    if job.origin == chosen.site:
+        clauses.append("it holds the Job's data")
+    elif job.origin and not placement.inputs[:, AWAY].any():
+        clauses.append(f"the origin {job.origin} is no site of this pool")
+    if all(candidate.sample_time is None for candidate in candidates):
+        clauses.append("no load is known, so only routed Jobs were counted")
+    return f"Routed to {chosen.site}: {'; '.join(clauses)}."

@@ -1,0 +1,117 @@
+"""Read the sites' load, and write their status and that of the pool's RoutingModels."""
+
+import math
+import time
+from collections import Counter
+
+import numpy as np
+
+from apportion_controller.capacity.reservations import Books
+from apportion_controller.kube.objects import Custom
+from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.routing.site_load import SiteLoad, Surveyed, read_loads
+from apportion_controller.routing.state import Desk
+from apportion_controller.runtime.loop import Loop
+from apportion_controller.runtime.services import Services
+from apportion_controller.status.build import condition, readiness
+from apportion_models.domain.problems import Problem
+from apportion_models.routing.inputs import LOADS
+from apportion_models.routing.router import ONE_CORE, Job
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.routing import PlacementSiteSpec
+from apportion_models.specs.status import PlacementSiteStatus, SiteReadings
+from apportion_models.units import timestamp
+
+# For changes to sites and models. Load is read once in an interval.
+LOOK_SECONDS = 1.0
+# The index moves with every sample. Status follows it in steps of this size.
+INDEX_STEP = 0.05
+_ANY_JOB = Job("", None, None, ONE_CORE)
+
+
+class Surveyor(Loop):
+    def __init__(
+        self, pool: str, services: Services, books: Books, desk: Desk, link: PrometheusLink | None = None
+    ) -> None:
+        super().__init__("surveyor", pool, services)
+        self._books, self._desk = books, desk
+        self._link = link or PrometheusLink(services.kube, services.namespace)
+        self._surveyed: dict[str, Surveyed] = {}
+        self._next_survey = 0.0
+
+    def period_seconds(self, spec: CapacityPoolSpec) -> float:
+        return LOOK_SECONDS
+
+    def close(self) -> None:
+        self._link.close()
+        self._services.telemetry.sites.pop(self._pool, None)
+
+    def step(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
+        desk, cache = self._desk, self._services.cache
+        with desk.lock:
+            desk.refresh(spec, now)
+            site_map, models = desk.site_map, list(desk.lineup.statuses(now))
+            self._books.model_condition = desk.lineup.condition
+        addresses = {name: node.addresses for (_, name), node in cache.nodes.snapshot().items()}
+        sites = {
+            name: Surveyed(site, [(host.name, *addresses.get(host.name, ())) for host in hosts])
+            for (name, site), hosts in zip(site_map.sites.items(), site_map.members, strict=True)
+        }
+        if sites != self._surveyed or not LOOK_SECONDS / 2 < self._next_survey - now <= spec.interval_seconds:
+            self._surveyed, self._next_survey = sites, now + spec.interval_seconds
+            loads = read_loads(self._link, spec, list(sites.values()), now)
+            self._report(dict(zip(sites, loads, strict=True)), spec, now)
+        for model, status in models:
+            self._services.reporter.report(model, status, now)
+
+    def _report(self, loads: dict[str, SiteLoad], spec: CapacityPoolSpec, now: float) -> None:
+        desk, services = self._desk, self._services
+        with desk.lock:
+            router, policy = desk.router, desk.lineup.incumbent
+            if not loads or list(loads) != list(router.rows):
+                services.telemetry.sites.pop(self._pool, None)
+                return
+            router.filters.observe(*(np.array([load[part] for load in loads.values()]) for part in (0, 1)))
+            inputs, _ = router.inputs_for(_ANY_JOB, policy, now)
+            indices = policy.index_of(inputs, policy.rows_of(list(loads)), policy.profile_of(None, {})).tolist()
+            slots = [round(1 / site.share_of(ONE_CORE)) for site in router.sites]
+        desk.surveyed.set()
+        jobs = services.cache.jobs.snapshot().values()
+        running = Counter(job.site for job in jobs if job.pool == self._pool and job.holds_site)
+        services.telemetry.sites[self._pool] = {n: (index, running[n]) for n, index in zip(loads, indices, strict=True)}
+
+        deadline = time.monotonic() + spec.interval_seconds / 2
+        for (name, load), index, count in zip(loads.items(), indices, slots, strict=True):
+            resource, surveyed = services.cache.sites.get("", name), self._surveyed[name]
+            if resource is None or resource.spec != surveyed.spec or time.monotonic() > deadline:
+                continue
+            shown = resource.status.get("index", math.inf)
+            known = {kind: round(value, 3) for kind, value in zip(LOADS, load.loads, strict=True) if value >= 0}
+            fresh = load.problem or Problem("Measured", "Prometheus has recent samples of the site's load.")
+            status = PlacementSiteStatus(
+                conditions=[
+                    *readiness(_unusable(surveyed.spec, len(surveyed.nodes)), *_state(surveyed.spec)),
+                    condition("LoadFresh", load.problem is None, fresh),
+                ],
+                index=shown if abs(index - shown) < INDEX_STEP else round(index, 2),
+                model=policy.name,
+                running_jobs=running[name],
+                nodes=len(surveyed.nodes),
+                slots=count if surveyed.nodes or surveyed.spec.capacity else 0,
+                readings=SiteReadings(time=timestamp(load.time), **known) if known else None,
+            )
+            services.reporter.report(resource, status, now)
+
+
+def _unusable(spec: PlacementSiteSpec, nodes: int) -> Problem | None:
+    if nodes or spec.capacity:
+        return None
+    return Problem(
+        "NoNodes", "No node with spec.nodeLabels is Ready and schedulable. If they autoscale, set spec.capacity."
+    )
+
+
+def _state(spec: PlacementSiteSpec) -> tuple[str, str]:
+    if spec.max_jobs == 0:
+        return "Draining", "spec.maxJobs is 0, so no Job is routed here."
+    return "Routing", "Jobs can be routed here."

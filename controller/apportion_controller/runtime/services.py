@@ -1,0 +1,48 @@
+"""What all of the operator's loops share."""
+
+from dataclasses import dataclass
+
+from apportion_controller.kube.cache import Cache
+from apportion_controller.kube.client import Kube
+from apportion_controller.kube.objects import Custom
+from apportion_controller.runtime.lease import Lease
+from apportion_controller.status.job_events import Notices
+from apportion_controller.status.writer import Reporter
+from apportion_controller.store.log import Store
+from apportion_controller.store.writer import TransitionWriter
+from apportion_controller.telemetry import Telemetry
+from apportion_models.specs.base import LabelSelector
+from apportion_models.specs.pool import CapacityPoolSpec
+
+
+@dataclass(frozen=True)
+class Services:
+    kube: Kube
+    cache: Cache
+    reporter: Reporter
+    notices: Notices
+    store: Store
+    writer: TransitionWriter
+    telemetry: Telemetry
+    namespace: str
+    """The operator's own, which holds its Lease and the only Secrets that it reads."""
+    selector: LabelSelector
+    lease: Lease | None
+
+    @classmethod
+    def of(cls, kube: Kube, store: Store, namespace: str, selector: LabelSelector, lease: Lease | None) -> "Services":
+        cache, telemetry = Cache(), Telemetry(lambda: lease is None or lease.seconds_left() > 0)
+        reporter, writer = Reporter(kube, cache), TransitionWriter(store, telemetry)
+        return cls(kube, cache, reporter, Notices(reporter), store, writer, telemetry, namespace, selector, lease)
+
+    @property
+    def leading(self) -> bool:
+        return self.telemetry.leading()
+
+    def owns(self, pool: Custom[CapacityPoolSpec]) -> bool:
+        older = self.lease.older_shards if self.lease else ()
+        return self.selector.matches(pool.labels) and not any(other.matches(pool.labels) for other in older)
+
+    def may_write(self, pool: Custom[CapacityPoolSpec]) -> bool:
+        """Asked of the API server, before workloads or Jobs are changed."""
+        return (self.lease is None or self.lease.confirm()) and self.cache.is_current(self.kube, pool)

@@ -1,0 +1,127 @@
+"""Write a tick's counts, and remember which workloads refuse or undo them."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from apportion_controller.kube.client import ApiError
+from apportion_controller.kube.objects import Custom
+from apportion_controller.kube.targets import Targets
+from apportion_controller.runtime.services import Services
+from apportion_controller.scaling.observe import Member
+from apportion_controller.status.build import scale_change
+from apportion_models.domain.problems import Problem
+from apportion_models.scaling.decision import Decision, PoolDecision
+from apportion_models.scaling.guards.reverts import BACK_OFF_WINDOWS, RevertWatch
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.status import ScaleChange
+
+# In a long run of writes, the pool and the Lease are read again this often.
+CONFIRM_SECONDS = 1.0
+# The API server understood the write and will not have it. Anything else may pass by the next tick.
+_REFUSALS = (400, 403, 422)
+
+# By app: whether the granted count was written, or why that failed.
+Writes = dict[str, bool | Problem]
+
+
+class Scaler:
+    def __init__(self, pool: str, services: Services, targets: Targets, stopping: Callable[[], bool]) -> None:
+        self._pool, self._services, self._targets, self._stopping = pool, services, targets, stopping
+        self._reverts: dict[str, RevertWatch] = {}
+        self._refusals: dict[str, tuple[Problem, float]] = {}
+        self.unreported: dict[str, ScaleChange] = {}
+        """By uid: changes that status does not show yet."""
+
+    def with_objections(self, members: list[Member], spec: CapacityPoolSpec, now: float) -> list[Member]:
+        """An app whose count we cannot set is held where it is, so that no neighbour gives way to it in vain."""
+        identities, uids = {member.app.identity for member in members}, {member.resource.uid for member in members}
+        self._reverts = {key: watch for key, watch in self._reverts.items() if key in identities}
+        self._refusals = {key: refusal for key, refusal in self._refusals.items() if key in identities}
+        self.unreported = {uid: change for uid, change in self.unreported.items() if uid in uids}
+        deadline = time.monotonic() + spec.interval_seconds / 4
+        return [self._with_objection(member, spec.prometheus.window_seconds, now, deadline) for member in members]
+
+    def _with_objection(self, member: Member, window_seconds: float, now: float, deadline: float) -> Member:
+        app, rival, contested = member.app, None, None
+        if watch := self._reverts.get(app.identity):
+            watch.observe(app.workload.replicas, member.writer, now, window_seconds)
+            contested = _contested(app.spec, watch.writer) if watch.contested else None
+            rival = contested if watch.backs_off(now, window_seconds) else None
+        if app.spec.mode != "Active":
+            self._refusals.pop(app.identity, None)
+        elif refusal := self._refusals.get(app.identity):
+            due = now - refusal[1] >= window_seconds and time.monotonic() < deadline
+            rival = self._try_again(member, now) if due else refusal[0]
+        return (
+            replace(member, app=replace(app, rival=app.rival or rival), contested=contested)
+            if rival or contested
+            else member
+        )
+
+    def _try_again(self, member: Member, now: float) -> Problem | None:
+        app = member.app
+        problem, _ = self._refusals.pop(app.identity)
+        try:
+            count = app.workload.replicas
+            self._targets.scale(app.namespace, app.spec.scale_target_ref, count, count + 1, dry_run=True)
+        except ApiError:
+            self._refusals[app.identity] = problem, now
+            return problem
+        return None
+
+    def act(
+        self,
+        pool: Custom[CapacityPoolSpec],
+        outcome: PoolDecision,
+        resources: Mapping[str, Custom[ManagedAppSpec]],
+        now: float,
+    ) -> Writes:
+        changes = [d for d in outcome.decisions if d.controlled and d.granted != d.current]
+        writes: Writes = {}
+        confirmed = -float("inf")
+        # Growth first, since an app that is short cannot wait. It takes only what is free already.
+        for decision in sorted(changes, key=lambda d: d.current - d.granted):
+            app = decision.app
+            try:
+                if time.monotonic() - confirmed > CONFIRM_SECONDS:
+                    if not self._services.may_write(pool):
+                        break
+                    confirmed = time.monotonic()
+                writes[app.key] = self._scale(resources[app.key], decision, now)
+            except ApiError as error:
+                problem = writes[app.key] = Problem(
+                    "ScaleFailed", f"Cannot scale {app.spec.scale_target_ref}: {error}."
+                )
+                if error.status in _REFUSALS:
+                    self._refusals[app.identity] = problem, now
+                elif error.status in (0, 401):
+                    break  # Each further write would fail alike, perhaps after its own time-out.
+        return writes
+
+    def _scale(self, resource: Custom[ManagedAppSpec], decision: Decision, now: float) -> bool:
+        services = self._services
+        if self._stopping() or not services.cache.is_current(services.kube, resource):
+            return False
+        if decision.granted == 0:
+            # Noted first: after a crash between the two writes, our zero would look like someone else's.
+            services.reporter.set_field(resource, "/status/scaledToZero", True)
+        target = decision.app.spec.scale_target_ref
+        if not self._targets.scale(resource.namespace, target, decision.current, decision.granted):
+            return False
+        self._reverts.setdefault(decision.app.identity, RevertWatch()).wrote(decision.granted)
+        change = self.unreported[resource.uid] = scale_change(decision, now)
+        direction = "Up" if decision.granted > decision.current else "Down"
+        services.telemetry.scale_changes.labels(self._pool, direction.lower()).inc()
+        services.reporter.event(resource, f"Scaled{direction}", change.reason, now)
+        return True
+
+
+def _contested(spec: ManagedAppSpec, writer: str) -> Problem:
+    return Problem(
+        "ReplicasReverted",
+        f"{writer or 'Another writer'} keeps resetting the replicas of {spec.scale_target_ref}, so Apportion sets them "
+        f"only once in {BACK_OFF_WINDOWS} windows. Remove spec.replicas from the manifest, "
+        "or have the tool ignore that field.",
+    )

@@ -1,0 +1,1 @@
+"""This package tells users what happened. It builds status, writes it, and posts events."""

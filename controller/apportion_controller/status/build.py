@@ -1,0 +1,187 @@
+"""Describe decisions and problems as status. Pure: writing it is the reporter's job."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from apportion_models.domain.observation import App, bucket_problem
+from apportion_models.domain.problems import Problem
+from apportion_models.kinds.requests.presets import expanded
+from apportion_models.scaling.decision import Decision, Limit, PoolDecision, Share
+from apportion_models.scaling.messages import describe, describe_limit
+from apportion_models.specs.status import (
+    CapacityPoolStatus,
+    Condition,
+    CurvePoint,
+    DecisionStatus,
+    ManagedAppStatus,
+    Move,
+    OtherPolicy,
+    Readings,
+    ScaleChange,
+)
+from apportion_models.units import format_resources, timestamp
+
+CURVE_POINTS = 16
+# These will not pass until someone changes a resource, so `kubectl wait` and Flux should stop waiting.
+_STALLING = {
+    "CurveMismatch",
+    "DuplicateTarget",
+    "InvalidAnnotation",
+    "InvalidSpec",
+    "NamespaceNotAdmitted",
+    "NoRequests",
+    "PoolsOverlap",
+    "PoolTooLarge",
+    "RawQueriesForbidden",
+    "RivalAutoscaler",
+    "TargetNotScalable",
+}
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.6g}")
+
+
+def condition(kind: str, holds: bool, cause: Problem) -> Condition:
+    return Condition(type=kind, status="True" if holds else "False", reason=cause.reason, message=cause.message)
+
+
+def readiness(problem: Problem | None, reason: str = "", message: str = "") -> list[Condition]:
+    if problem is None:
+        return [condition("Ready", True, Problem(reason, message))]
+    stalled = [condition("Stalled", True, problem)] if problem.reason in _STALLING else []
+    return [condition("Ready", False, problem), *stalled]
+
+
+def refused_status(problem: Problem) -> ManagedAppStatus:
+    return ManagedAppStatus(conditions=readiness(problem), reason=problem.message)
+
+
+def app_status(
+    decision: Decision, write: bool | Problem, model: Condition | None, contested: Problem | None
+) -> ManagedAppStatus:
+    """`write` is whether the granted count was written, or why that failed. `model` is its ModelActive."""
+    conditions = _app_conditions(decision, write if isinstance(write, Problem) else None)
+    conditions += filter(None, [model, condition("Contested", True, contested) if contested else None])
+    return ManagedAppStatus(
+        conditions=conditions,
+        current_replicas=decision.granted if write is True else decision.current,
+        desired_replicas=decision.desired,
+        recommended_replicas=decision.recommended,
+    )
+
+
+def with_evidence(status: ManagedAppStatus, decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
+    reason = f"Holding at {decision.current}. {write.message}" if isinstance(write, Problem) else describe(decision)
+    evidence: dict[str, object] = {"reason": reason}
+    if decision.trust.problem is None:
+        evidence["decision"] = _decision_status(decision, now)
+        if reading := decision.app.reading:
+            evidence["readings"] = Readings(
+                time=timestamp(now),
+                requests_per_second=_rounded(reading.requests_per_second) or 0.0,
+                failures_per_second=_rounded(reading.failures_per_second),
+                latency_seconds=_rounded(reading.latency_seconds),
+                ready_replicas=decision.app.workload.ready,
+            )
+    return status.model_copy(update=evidence)
+
+
+def scale_change(decision: Decision, now: float) -> ScaleChange:
+    def moves(shares: Sequence[Share]) -> list[Move]:
+        return [Move(app=share.app, replicas=share.replicas) for share in shares]
+
+    return ScaleChange(
+        time=timestamp(now),
+        from_replicas=decision.current,
+        to_replicas=decision.granted,
+        reason=describe(decision),
+        gained=moves(decision.gained),
+        paid=moves(decision.paid),
+    )
+
+
+def _app_conditions(decision: Decision, failure: Problem | None) -> list[Condition]:
+    app, target = decision.app, decision.app.spec.scale_target_ref
+    active = app.spec.mode == "Active"
+    problem = decision.trust.problem or (app.rival if active else None) or failure or decision.trust.partial
+    if decision.limit is Limit.SUSPENDED:
+        conditions = readiness(problem, "Suspended", f"The pool is suspended, so {target} is not being scaled.")
+    elif decision.limit is Limit.PAUSED:
+        conditions = readiness(problem, "Paused", f"It is paused, so {target} is not being scaled.")
+    elif active:
+        conditions = readiness(problem, "Active", f"Apportion scales {target}.")
+    else:
+        conditions = readiness(problem, "Shadow", f"Recommending only. Set spec.mode to Active to scale {target}.")
+    if decision.limit:
+        text = describe_limit(decision)
+        # With the count in the message, the curve that `plan` reads is written again as the shortage changes.
+        short = f" It wants {decision.wanted}." if decision.limit is Limit.POOL_CAPACITY else ""
+        conditions.append(condition("Limited", True, Problem(decision.limit, f"{text[0].upper()}{text[1:]}.{short}")))
+    if hidden := hidden_failures(app):
+        conditions.append(condition("FailuresVisible", False, hidden))
+    if cause_of_doubt := bucket_problem(app):
+        conditions.append(condition("BucketsFit", False, cause_of_doubt))
+    return conditions
+
+
+def hidden_failures(app: App) -> Problem | None:
+    if app.reading is None or app.reading.failures_per_second is not None or app.spec.metrics is None:
+        return None
+    if failures := expanded(app.spec.metrics).failures:
+        return Problem("LabelMissing", f"The histogram has no label {failures.label}, so errors count as replies.")
+    field = "queries.failuresPerSecond" if app.spec.metrics.queries else "failures"
+    return Problem("NotConfigured", f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
+
+
+def _decision_status(decision: Decision, now: float) -> DecisionStatus:
+    values = decision.net_values_per_hour
+    marked = {decision.current, decision.desired, decision.recommended, decision.wanted}
+    top = min(max(marked) + max(3, max(marked) // 4), len(values) - 1)
+    spread = np.linspace(min(decision.app.spec.min_replicas, *marked, top), top, CURVE_POINTS).round()
+    counts = sorted({*map(int, spread), *(count for count in marked if count <= top)})
+    other = decision.alternative
+    return DecisionStatus(
+        time=timestamp(now),
+        policy=decision.policy,
+        model=decision.model,
+        alternative=OtherPolicy(policy=other.policy, model=other.model, wanted_replicas=other.wanted)
+        if other
+        else None,
+        wanted_replicas=decision.wanted,
+        limit=decision.limit,
+        price_per_replica_hour=_rounded(decision.price_per_hour) or 0.0,
+        startup_seconds=decision.startup_seconds,
+        knee_requests_per_second=_rounded(decision.knee_requests_per_second),
+        curve=[CurvePoint(replicas=count, value_per_hour=round(float(values[count]), 6)) for count in counts],
+    )
+
+
+def pool_status(
+    outcome: PoolDecision,
+    apps: int,
+    suspended: bool,
+    problem: Problem | None,
+    store_failure: Problem | None,
+    routing: Condition | None,
+) -> CapacityPoolStatus:
+    if suspended:
+        conditions = readiness(problem, "Suspended", "spec.suspend is true, so no workload is being scaled.")
+    else:
+        conditions = readiness(problem, "Sharing", "Replicas go to the apps where they are worth most.")
+    if over := outcome.overcommitted:
+        message = f"Minimums and apps that are held already take more {', '.join(over)} than the pool has."
+        conditions.append(condition("Overcommitted", True, Problem("FloorsExceedCapacity", message)))
+    if store_failure:
+        conditions.append(condition("Logging", False, store_failure))
+    capacity, allocated = format_resources(outcome.capacity), format_resources(outcome.allocated)
+    return CapacityPoolStatus(
+        conditions=conditions + ([routing] if routing else []),
+        capacity=capacity,
+        allocated=allocated,
+        wanted=format_resources(outcome.wanted),
+        held_by_jobs=format_resources(outcome.held_by_jobs) if any(outcome.held_by_jobs.values()) else None,
+        apps=apps,
+        summary=", ".join(f"{name} {allocated[name]}/{capacity[name]}" for name in capacity),
+    )

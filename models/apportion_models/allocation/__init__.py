@@ -1,0 +1,1 @@
+"""This package shares capacity among bidders. It sees only their value curves and their sizes."""

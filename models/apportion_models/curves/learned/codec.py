@@ -1,0 +1,66 @@
+"""Weights to and from a ScalingModel. What a released version wrote must decode in every later one."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from apportion_models.arrays import Floats, map_arrays
+from apportion_models.curves.learned.model import DelayAware, ServedModel, Weights
+from apportion_models.curves.learned.sarsa import ValueNetwork
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.tensors import DAMAGE, corrupt, pack, shaped, unknown_format, unpack
+from apportion_models.specs.model import ScalingModelSpec
+
+FORMAT_VERSION = 1
+# The profiles are half of a model's numbers, and need no more than three digits.
+_HALF_PRECISION = ("history.daily", "history.hourly")
+
+
+def _named(tree: Any, prefix: str = "") -> Iterator[tuple[str, Floats]]:
+    for name, part in tree._asdict().items():
+        yield from _named(part, f"{prefix}{name}.") if isinstance(part, tuple) else [(prefix + name, part)]
+
+
+def encode(weights: Weights) -> tuple[str, str]:
+    """The text and its checksum."""
+    if isinstance(weights, ValueNetwork):
+        tensors = {name: np.array(value, np.float64, order="C") for name, value in vars(weights).items()}
+    else:
+        tensors = {
+            name: np.ascontiguousarray(array, np.float16 if name.startswith(_HALF_PRECISION) else np.float32)
+            for name, array in _named(weights)
+        }
+    return pack(tensors)
+
+
+def decode(name: str, spec: ScalingModelSpec) -> ServedModel | Problem:
+    if spec.format_version != FORMAT_VERSION or spec.learner not in ("DelayAware", "Sarsa"):
+        return unknown_format(f"ScalingModel {name}", spec.learner, spec.format_version)
+    try:
+        tensors = unpack(spec.weights, spec.checksum)
+        weights = _sarsa(tensors) if spec.learner == "Sarsa" else _delay_aware(tensors)
+    except DAMAGE as error:
+        return corrupt(f"ScalingModel {name}", error)
+    return ServedModel(name, weights, spec.trained_on.covered_requests_per_second, spec.evidence.predicted_loss_share)
+
+
+def _delay_aware(tensors: Mapping[str, Floats]) -> DelayAware:
+    blank = DelayAware.blank()
+    arrays = (shaped(tensors, name, like.shape).astype(like.dtype) for name, like in _named(blank))
+    model = map_arrays(lambda _: next(arrays), blank)
+    divisors = (model.forecast.input_scale, model.advantage.input_scale, model.twin.blur, model.tuning.memory_ticks)
+    if min(array.min() for array in divisors) <= 0:
+        raise ValueError("a scale is not positive")
+    return model
+
+
+def _sarsa(tensors: Mapping[str, Floats]) -> ValueNetwork:
+    units = math.prod(tensors["hidden_bias"].shape)
+    shapes = [(3,), (3,), (3, units), (units,), (units,), (), (), (), ()]
+    arrays: list[Any] = [shaped(tensors, f.name, shape) for f, shape in zip(fields(ValueNetwork), shapes, strict=True)]
+    if arrays[1].min() <= 0:
+        raise ValueError("a scale is not positive")
+    return ValueNetwork(*arrays)

@@ -1,0 +1,85 @@
+"""Which of an app's or a pool's models is in charge, whether it still fits, and which may be deleted."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic
+
+from typing_extensions import TypeVar
+
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.sla import Curve
+from apportion_models.domain.timing import Timing
+from apportion_models.specs.base import Spec
+from apportion_models.specs.model import ScalingModelSpec
+from apportion_models.specs.routing import RoutingModelSpec
+
+KEPT_NEWEST = 3
+Model = TypeVar("Model", ScalingModelSpec, RoutingModelSpec, default=ScalingModelSpec)
+
+
+@dataclass(frozen=True)
+class Entry(Generic[Model]):
+    name: str
+    spec: Model
+    demotion: str | None = None
+    """Why the operator demoted it, if it has since the last promotion."""
+
+    @property
+    def trained(self) -> tuple[datetime, str]:
+        return datetime.fromisoformat(self.spec.trained_on.end), self.name
+
+
+def digest(*parts: Spec | str | None) -> str:
+    """Defaults are left out, so that a field that a later version adds does not change it."""
+    plain = [p.model_dump(by_alias=True, exclude_defaults=True) if isinstance(p, Spec) else p for p in parts]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def promoted(entries: Sequence[Entry[Model]]) -> list[Entry[Model]]:
+    """The latest promotion first."""
+    standing = [(datetime.fromisoformat(e.spec.promoted_at), e.name, e) for e in entries if e.spec.promoted_at]
+    return [entry for *_, entry in sorted(standing, reverse=True) if not entry.spec.rolled_back]
+
+
+def in_charge(entries: Sequence[Entry[Model]], pinned: str | None) -> Entry[Model] | None:
+    """When this one cannot be served, the untrained policy takes over. An older model would be no safer."""
+    return next((entry for entry in (entries if pinned else promoted(entries)) if pinned in (None, entry.name)), None)
+
+
+def awaiting_promotion(entries: Sequence[Entry[Model]]) -> Entry[Model] | None:
+    waiting = [e for e in entries if e.spec.passed and not e.spec.promoted_at and not e.spec.rolled_back]
+    return max(waiting, key=lambda entry: entry.trained, default=None)
+
+
+def unfit(entry: Entry, revision: str, curve_digest: str, timing: Timing) -> Problem | None:
+    name, trained_on = entry.name, entry.spec.trained_on
+    if entry.demotion:
+        return demoted(name, entry.demotion)
+    if trained_on.revision != revision:
+        cause = "ImageChanged", "the pods' images or the app's metrics"
+    elif trained_on.curve != curve_digest:
+        cause = "CurveChanged", "the SLACurve"
+    elif Timing(trained_on.interval_seconds, trained_on.window_seconds) != timing:
+        cause = "TimingChanged", "the pool's interval or window"
+    else:
+        return None
+    return Problem(cause[0], f"ScalingModel {name} was trained before {cause[1]} changed. Train again.")
+
+
+def demoted(name: str, why: str) -> Problem:
+    return Problem("Demoted", f"ScalingModel {name} was demoted: {why}. Train again, or promote it anew.")
+
+
+def curve_digest(curve: Curve) -> str:
+    return digest(curve.spec)
+
+
+def expendable(entries: Sequence[Entry[Model]], pinned: str | None) -> list[Entry[Model]]:
+    """All but the newest few, the one in charge, the one that a rollback would bring back, and a pinned one."""
+    kept = {pinned, *(name for _, name in sorted(entry.trained for entry in entries)[-KEPT_NEWEST:])}
+    kept.update(entry.name for entry in promoted(entries)[:2])
+    kept.update(entry.name for entry in [awaiting_promotion(entries)] if entry)
+    return [entry for entry in entries if entry.name not in kept]

@@ -1,0 +1,66 @@
+"""What Prometheus answers to a query, and the checks that every answer must pass."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from apportion_models.domain.problems import Problem
+from apportion_models.units import format_duration
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    labels: Mapping[str, str]
+    value: float
+
+
+Answer = list[Sample] | Problem
+
+
+MAX_MEASUREMENT = 1e12
+# A measured scrape interval is rounded to one of these, so that the message holds still.
+USUAL_SCRAPE_SECONDS = (1, 2, 5, 10, 15, 20, 30, 60, 90, 120, 180, 300)
+Answers = Mapping[str, Sequence[Sample]]
+
+
+class TooFewSamples(Problem):
+    """The window may be too short for the scrape interval."""
+
+
+class Unusable(Exception):
+    def __init__(self, reason: str, message: str, kind: type[Problem] = Problem) -> None:
+        super().__init__(message)
+        self.problem = kind(reason, message)
+
+
+def scrape_seconds(answer: Answer) -> float | None:
+    if isinstance(answer, Problem) or len(answer) != 1 or not 0 < (measured := answer[0].value) < math.inf:
+        return None
+    return min(USUAL_SCRAPE_SECONDS, key=lambda usual: abs(math.log(usual / measured)))
+
+
+def window_too_short(window_seconds: float, scrape_seconds: float) -> Problem:
+    return Problem(
+        "WindowTooShort",
+        f"The series are scraped about every {format_duration(scrape_seconds)}, too seldom for a window of "
+        f"{format_duration(window_seconds)}. Set prometheus.window to {format_duration(4 * scrape_seconds)}.",
+    )
+
+
+def single(answers: Answers, queries: Mapping[str, str], role: str) -> float | None:
+    """The one value of a user's query, or None when it has no series."""
+    samples = answers.get(role, ())
+    if len(samples) > 1:
+        names = {name for sample in samples for name in sample.labels}
+        differing = sorted(name for name in names if len({sample.labels.get(name) for sample in samples}) > 1)
+        raise Unusable(
+            "AmbiguousData",
+            f"{queries[role]} returns several series, which differ in {', '.join(differing)}. Aggregate them to one.",
+        )
+    require_measurements(samples, queries.get(role, ""))
+    return samples[0].value if samples else None
+
+
+def require_measurements(samples: Sequence[Sample], query: str) -> None:
+    if not all(0 <= sample.value <= MAX_MEASUREMENT for sample in samples):
+        raise Unusable("InvalidData", f"{query} returns NaN, infinity, a negative or an absurdly large number.")

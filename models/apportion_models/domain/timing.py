@@ -1,0 +1,20 @@
+"""A pool's interval and window. The control loop's time constants are multiples of these."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from apportion_models.specs.pool import CapacityPoolSpec
+
+
+@dataclass(frozen=True)
+class Timing:
+    interval_seconds: float
+    window_seconds: float
+
+    @cached_property
+    def ticks_per_window(self) -> float:
+        return self.window_seconds / self.interval_seconds
+
+
+def timing_of(pool: CapacityPoolSpec) -> Timing:
+    return Timing(pool.interval_seconds, pool.prometheus.window_seconds)

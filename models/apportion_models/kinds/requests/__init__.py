@@ -1,0 +1,1 @@
+"""An app of this kind serves requests, and its objectives judge their latency."""

@@ -1,0 +1,1 @@
+"""This package decides the replica counts of one pool for one tick. Start at `decider.py`."""

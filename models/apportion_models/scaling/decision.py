@@ -1,0 +1,163 @@
+"""A decision as a value. Status, events, metrics and the transition log all describe this one object."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_models.allocation.clearing_prices import clearing_prices
+from apportion_models.arrays import Floats
+from apportion_models.domain.observation import App
+from apportion_models.kinds.requests.data_quality import Trust
+from apportion_models.units import Resources
+
+
+class Limit(StrEnum):
+    """What kept an app from the count that its curve asked for. The values appear in status."""
+
+    MIN_REPLICAS = "MinReplicas"
+    MAX_REPLICAS = "MaxReplicas"
+    POOL_CAPACITY = "PoolCapacity"
+    TENANT_CAP = "TenantCap"
+    SCALE_UP_BEHAVIOR = "ScaleUpBehavior"
+    SCALE_DOWN_BEHAVIOR = "ScaleDownBehavior"
+    COLLAPSE_GUARD = "CollapseGuard"
+    REPLICAS_DO_NOT_HELP = "ReplicasDoNotHelp"
+    SETTLING = "Settling"
+    AWAITING_RELEASE = "AwaitingRelease"
+    SUSPENDED = "Suspended"
+    PAUSED = "Paused"
+    PINNED = "Pinned"
+    RESOURCE_QUOTA = "ResourceQuota"
+    PODS_REFUSED = "PodsRefused"
+
+
+_NOT_THE_POOL = (Limit.TENANT_CAP, Limit.RESOURCE_QUOTA)
+# An app under one of these would not move if the pool grew.
+FIXED_LIMITS = (*_NOT_THE_POOL, Limit.PAUSED, Limit.PINNED, Limit.PODS_REFUSED)
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """Another app's part in a move."""
+
+    app: str
+    replicas: int
+
+
+class Alternative(NamedTuple):
+    """What the policy that did not decide would have asked for."""
+
+    policy: str
+    model: str
+    wanted: int
+
+
+class Decision(NamedTuple):
+    app: App
+    trust: Trust
+    controlled: bool
+    """The count is ours to set: the app is Active, has no rival, and has good data or a count that needs none."""
+    wanted: int
+    """Its best count within its bounds, were the pool unlimited."""
+    recommended: int
+    desired: int
+    granted: int
+    """The count to write now. Below `desired` while the capacity has not been released."""
+    limit: Limit | None
+    policy: str
+    model: str
+    price_per_hour: float
+    startup_seconds: float
+    knee_requests_per_second: float | None
+    value_scale: float
+    """Below 1 when the tenant's cap on value binds."""
+    net_values_per_hour: Floats
+    """By replica count, less the price: the curve that the arbiter saw."""
+    gained: tuple[Share, ...] = ()
+    paid: tuple[Share, ...] = ()
+    alternative: Alternative | None = None
+    demotion: str | None = None
+    """Why the app's model is no longer trusted, once its live results have fallen short."""
+    quota: str | None = None
+    """The ResourceQuota that bound."""
+
+    @property
+    def current(self) -> int:
+        return self.app.workload.replicas
+
+    def footprint(self, replicas: int) -> Resources:
+        """What its pods hold until it has reached this count, terminating and surge pods included."""
+        workload, growth = self.app.workload, max(replicas - self.current, 0)
+        return {name: workload.occupied.get(name, 0) + growth * size for name, size in workload.size.items()}
+
+
+@dataclass(frozen=True)
+class PoolDecision:
+    decisions: list[Decision]
+    capacity: Resources
+    held_by_jobs: Resources
+
+    @cached_property
+    def allocated(self) -> Resources:
+        return self._total([decision.desired for decision in self.decisions])
+
+    @cached_property
+    def wanted(self) -> Resources:
+        return self._total([decision.wanted for decision in self.decisions])
+
+    @cached_property
+    def claimed(self) -> Resources:
+        """What no Job may take. An app that is short has first call on what Jobs give back, or they would starve it."""
+        total = Counter[str]()
+        for decision in self.decisions:
+            total.update(decision.footprint(decision.desired))
+        for decision in self.decisions:
+            if decision.controlled and decision.wanted > decision.desired and decision.limit not in _NOT_THE_POOL:
+                size = decision.app.workload.size
+                fits = [(limit - total[name]) // size[name] for name, limit in self.capacity.items() if size.get(name)]
+                more = max(min([decision.wanted - decision.desired, *fits]), 0)
+                total.update({name: more * amount for name, amount in size.items()})
+        return total
+
+    @cached_property
+    def claimed_by_namespace(self) -> Mapping[str, Resources]:
+        totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for decision in self.decisions:
+            replicas = max(decision.desired, decision.wanted * decision.controlled)
+            totals[decision.app.namespace].update(decision.footprint(replicas))
+        return dict(totals)
+
+    def _total(self, counts: list[int]) -> Resources:
+        sizes = [decision.app.workload.size for decision in self.decisions]
+        return {
+            name: sum(n * size.get(name, 0) for n, size in zip(counts, sizes, strict=True)) for name in self.capacity
+        }
+
+    @cached_property
+    def marginal_values_per_hour(self) -> dict[str, float]:
+        """What one more unit of each resource would earn above its price, were every Shadow app Active."""
+        short = [d for d in self.decisions if d.recommended < d.wanted and d.limit not in FIXED_LIMITS]
+        if not short:
+            return dict.fromkeys(self.capacity, 0.0)
+        moving = [d for d in self.decisions if d.trust.problem is None and d.limit not in FIXED_LIMITS]
+        taken = self._total([d.recommended for d in self.decisions])
+        floors = [min(d.app.spec.min_replicas, d.recommended) for d in moving]
+        sizes = np.array([[d.app.workload.size.get(name, 0) for name in self.capacity] for d in moving], dtype=float)
+        sizes = sizes.reshape(len(moving), len(self.capacity))
+        room = [limit - self.held_by_jobs.get(name, 0) - taken[name] for name, limit in self.capacity.items()]
+        room += np.subtract([d.recommended for d in moving], floors) @ sizes
+        gains = np.zeros((len(moving), max(d.wanted for d in self.decisions) + 1))
+        for row, (decision, floor) in enumerate(zip(moving, floors, strict=True)):
+            values = decision.net_values_per_hour[floor : max(decision.wanted, floor) + 1]
+            gains[row, : len(values)] = values - values[0]
+        return dict(zip(self.capacity, clearing_prices(gains, sizes, np.maximum(room, 0)).tolist(), strict=True))
+
+    @property
+    def overcommitted(self) -> list[str]:
+        """Resources that floors and held apps alone overdraw."""
+        return [name for name, amount in self.allocated.items() if amount > self.capacity[name]]

@@ -1,0 +1,132 @@
+"""Pair each tick's state and action with the reward that the next tick shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from apportion_models.domain.histogram import Histogram
+from apportion_models.domain.timing import Timing
+from apportion_models.scaling.decision import Decision
+
+Boundary = Literal["restart", "gap"]
+
+
+@dataclass(frozen=True, slots=True)
+class Transition:
+    """One app over one interval. Its next state is the app's next row, unless that row has a boundary."""
+
+    time: float
+    pool: str
+    namespace: str
+    app: str
+    boundary: Boundary | None
+    """Why this row does not follow on from the one before. It truncates an episode; the world went on."""
+    interval_seconds: float
+    window_seconds: float
+    # State
+    revision: str
+    requests_per_second: float | None
+    latest_requests_per_second: float | None
+    failures_per_second: float | None
+    mean_latency_seconds: float | None
+    latency_seconds: float | None
+    percentile: float | None
+    histogram: Histogram | None
+    customers: float | None
+    replicas: int
+    ready_pods: int
+    reporting_pods: float | None
+    starting_pods: int
+    terminating_pods: int
+    startup_seconds: float
+    price_per_replica_hour: float
+    # Action
+    controlled: bool
+    policy: str
+    model: str
+    recommended_replicas: int
+    desired_replicas: int
+    action_replicas: int
+    """The count that was in force after the tick, whoever set it."""
+    limit: str | None
+    reward_per_hour: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Open:
+    time: float
+    decision: Decision
+    action_replicas: int
+
+
+class TransitionTracker:
+    def __init__(self, pool: str) -> None:
+        self._pool = pool
+        self._open: dict[str, _Open] = {}
+        self._boundaries: dict[str, Boundary | None] = {}
+
+    def advance(
+        self, decisions: Sequence[Decision], written: Mapping[str, int], now: float, timing: Timing
+    ) -> list[Transition]:
+        """Close the last tick's transitions. `written` has the counts that this tick did write, by app."""
+        closed, opened = [], {}
+        boundaries: dict[str, Boundary | None] = {}
+        for decision in decisions:
+            app = decision.app
+            boundary = self._boundaries.get(app.key, "restart")
+            before = self._open.get(app.identity)
+            # Unsettled data is bad, follows a missed tick, or may be the half-filled window after an outage.
+            good = decision.trust.settled
+            if good and before and now > before.time:
+                closed.append(self._close(before, decision, boundary, now, timing))
+                boundaries[app.key] = None
+            else:
+                boundaries[app.key] = boundary or "gap"
+            if good:
+                opened[app.identity] = _Open(now, decision, written.get(app.key, decision.current))
+        self._open, self._boundaries = opened, boundaries
+        return closed
+
+    def _close(
+        self, before: _Open, after: Decision, boundary: Boundary | None, now: float, timing: Timing
+    ) -> Transition:
+        decision = before.decision
+        app, reading, workload = decision.app, decision.app.reading, decision.app.workload
+        assert app.curve is not None  # An app with no curve has a problem, and is never settled.
+        if after.app.reading is None:
+            value = float(app.curve.at_replicas(after.app.workload.ready))
+        else:
+            value = after.app.reading.value_per_hour(app.curve)
+        return Transition(
+            time=before.time,
+            pool=self._pool,
+            namespace=app.namespace,
+            app=app.name,
+            boundary=boundary,
+            interval_seconds=now - before.time,
+            window_seconds=timing.window_seconds,
+            revision=workload.revision,
+            requests_per_second=reading.requests_per_second if reading else None,
+            latest_requests_per_second=reading.latest_requests_per_second if reading else None,
+            failures_per_second=reading.failures_per_second if reading else None,
+            mean_latency_seconds=reading.mean_latency_seconds if reading else None,
+            latency_seconds=reading.latency_seconds if reading else None,
+            percentile=app.curve.spec.percentile,
+            histogram=reading.histogram if reading else None,
+            customers=reading.customers if reading else None,
+            replicas=workload.replicas,
+            ready_pods=workload.ready,
+            reporting_pods=reading.reporting_pods if reading else None,
+            starting_pods=max(workload.live, workload.replicas) - workload.ready,
+            terminating_pods=workload.terminating,
+            startup_seconds=decision.startup_seconds,
+            price_per_replica_hour=decision.price_per_hour,
+            controlled=decision.controlled,
+            policy=decision.policy,
+            model=decision.model,
+            recommended_replicas=decision.recommended,
+            desired_replicas=decision.desired,
+            action_replicas=before.action_replicas,
+            limit=decision.limit,
+            reward_per_hour=value - decision.price_per_hour * after.current,
+        )
