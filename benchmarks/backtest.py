@@ -86,7 +86,7 @@ def judged(scenario: Scenario, pool: Json, past: Recording, truth: Recording) ->
         return float(truth.rows[:, chosen, record.PLACED].sum() / past.rows[:, chosen, record.PLACED].sum() - 1)
 
     def late_minutes(run: Recording) -> float:
-        late = [run.rows[:, row, record.JUDGED_LATENCY] > scenario.apps[row].curve.step_seconds[0] for row in replayed]
+        late = [run.rows[:, row, record.JUDGED_LATENCY] > scenario.apps[row].sla.step_seconds[0] for row in replayed]
         return round(sum(ticks.sum() for ticks in late) * scenario.pool.interval_seconds / 60)
 
     errors = sorted(round(100 * (app["replicaHoursChange"] - true_change([row])), 1) for row, app in replayed.items())

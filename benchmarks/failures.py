@@ -11,7 +11,7 @@ import numpy as np
 
 from apportion.terminal import show, table
 from apportion_loadgen.simulator.policies.hpa import Hpa
-from apportion_loadgen.simulator.policies.learning import Hybrid
+from apportion_loadgen.simulator.policies.learning import SimulatedHybrid
 from apportion_loadgen.simulator.run import Run
 from apportion_loadgen.simulator.scenario import Scenario, read_scenario
 from apportion_loadgen.simulator.world.conditions import Conditions
@@ -24,7 +24,7 @@ SHORT_LOG_SECONDS = 6 * 3600
 REGRESSION = 1.28
 
 
-class BesideCautiousHpa(Hybrid):
+class BesideCautiousHpa(SimulatedHybrid):
     """An HPA scales through the training period, while the operator logs in Shadow mode."""
 
     def __init__(self, scenario: Scenario, conditions: Conditions) -> None:

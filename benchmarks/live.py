@@ -10,7 +10,7 @@ import numpy as np
 
 from apportion.terminal import show, table
 from apportion_loadgen.simulator.policies.hpa import Hpa
-from apportion_loadgen.simulator.policies.operator import Operator
+from apportion_loadgen.simulator.policies.operator import SimulatedOperator
 from apportion_loadgen.simulator.run import simulate
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.traces.load import read_load
@@ -34,7 +34,9 @@ def predicted(case: Case, target: float | None) -> Summary:
     scenario, summaries = case.scenario(), []
     for seed in range(SIMULATED_SEEDS):
         conditions = build_conditions(scenario, seed)
-        policy = Hpa(conditions, np.full(len(case.loads), target)) if target else Operator(scenario, conditions)
+        policy = (
+            Hpa(conditions, np.full(len(case.loads), target)) if target else SimulatedOperator(scenario, conditions)
+        )
         summaries.append(simulate(scenario, conditions, policy, "request", seed).summary())
     return averaged(summaries)
 

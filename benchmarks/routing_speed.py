@@ -14,10 +14,10 @@ from apportion_loadgen.endpoints import job_creator
 from apportion_loadgen.jobs.stream import synthetic_stream
 from apportion_loadgen.jobs.submit import submit
 from apportion_loadgen.workloads import Json, sample_job
-from apportion_models.routing.fit import Demand, Obstacle, Room, SiteMap
+from apportion_models.routing.fit import FreeCapacity, JobDemand, Obstacle, SiteMap
 from apportion_models.routing.index import LinearIndex, hand_index
 from apportion_models.routing.inputs import LOADS, PROFILE
-from apportion_models.routing.node_constraints import Host, Needs, Requirement
+from apportion_models.routing.node_constraints import Host, NodeConstraints, Requirement
 from apportion_models.routing.policy import LEARNED_SCORE_WEIGHTS, RoutingPolicy
 from apportion_models.routing.records import candidates_of
 from apportion_models.routing.router import Job, Router, Site
@@ -51,13 +51,13 @@ def time_decisions() -> dict[str, float]:
     router.set_sites([Site(n, site_map.allocatable_of(r), None, 12, {"cpu": prices[r]}) for r, n in enumerate(names)])
     index = LinearIndex(hand_index().weights, random.normal(0, 0.1, (SITES + 1, len(PROFILE))))
     policy = RoutingPolicy("model", index, LEARNED_SCORE_WEIGHTS, router.rows)
-    room, seconds = Room(site_map, {}), []
+    room, seconds = FreeCapacity(site_map, {}), []
     for number in range(RUNNING_JOBS + DECISIONS):
         now = number / 10
         if number % 150 == 0:
             router.filters.observe(np.full(SITES, now), random.uniform(0, 1, (SITES, len(LOADS))))
-        demand = Demand(
-            Needs((Requirement("os", "In", ("linux",)),)), {"cpu": 500 * (1 + number % 8), "memory": 2**30}, 1
+        demand = JobDemand(
+            NodeConstraints((Requirement("os", "In", ("linux",)),)), {"cpu": 500 * (1 + number % 8), "memory": 2**30}, 1
         )
         started = time.perf_counter()
         job = Job(str(number), "jobs/class", names[number % SITES], demand.size)

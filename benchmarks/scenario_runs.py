@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from apportion_loadgen.simulator.policies.learning import Hybrid
+from apportion_loadgen.simulator.policies.learning import SimulatedHybrid
 from apportion_loadgen.simulator.run import Run
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
@@ -38,7 +38,7 @@ def for_each_scenario(
         parser.exit(2, f"Error: {error}\n")
 
 
-def logged(scenario: Scenario, seed: int, policy: type[Hybrid] = Hybrid) -> Run:
+def logged(scenario: Scenario, seed: int, policy: type[SimulatedHybrid] = SimulatedHybrid) -> Run:
     """Stopped at the last tick before the trainer runs."""
     if not scenario.train_ticks:
         raise InputError(f"The scenario {scenario.name} needs a training period. Set its spec.train.")

@@ -34,21 +34,21 @@ def write_store(url: str, path: Path, copies: int) -> list[list[Subject]]:
             for rows in policy.log.values():
                 store.append([replace(row, app=f"{row.app}-{copy}") for row in rows])
     timing = policy.decider.timing
-    return [[Subject(f"{a.key}-{copy}", a.spec, a.curve, timing) for a in scenario.apps] for copy in range(copies)]
+    return [[Subject(f"{a.key}-{copy}", a.spec, a.sla, timing) for a in scenario.apps] for copy in range(copies)]
 
 
 def measure(url: str, subjects: list[Subject]) -> dict[str, float]:
     started = time.perf_counter()
     # Loading torch is part of every run.
     from apportion_models.training.publish import spec_of
-    from apportion_models.training.trainer import Candidate, Options, train_pool
+    from apportion_models.training.trainer import ModelCandidate, Options, train_pool
 
     with closing(Store(url, create=False, copy=True)) as store:
         names = (subject.key.split("/") for subject in subjects)
         logs = (
             read_log(s, store.read(namespace=space, app=app)) for s, (space, app) in zip(subjects, names, strict=True)
         )
-        specs = [spec_of(result) for result in train_pool(logs, Options()) if isinstance(result, Candidate)]
+        specs = [spec_of(result) for result in train_pool(logs, Options()) if isinstance(result, ModelCandidate)]
     # Unlike getrusage, this does not count the process that this one was started from.
     peak_kib = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     return {

@@ -105,14 +105,14 @@ class Stage:
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
             resource("CapacityPool", "shared", pool),
         ]
-        for name, replicas, container, curve, own in (
+        for name, replicas, container, sla, own in (
             ("web", 5, web_container(), objective, {"metrics": metrics}),
             ("left", 2, batch_container(), _worth(0.1), {}),
             ("right", 2, batch_container(), _worth(0.2), {}),
         ):
             spec = {"poolRef": {"name": "shared"}, "slaRef": {"name": name}, "mode": "Active", "maxReplicas": 10}
             spec |= {"scaleTargetRef": {"kind": "Deployment", "name": name}, **own}
-            documents += [workload(NAMESPACE, name, replicas, container), resource("SLACurve", name, curve, NAMESPACE)]
+            documents += [workload(NAMESPACE, name, replicas, container), resource("SLACurve", name, sla, NAMESPACE)]
             documents.append(resource("ManagedApp", name, spec, NAMESPACE))
         self.cluster.apply(documents)
         self.cluster.kubectl("-n", NAMESPACE, "wait", "--for=condition=Available", "deploy", "--all", "--timeout=100s")

@@ -52,7 +52,7 @@ class Case:
         documents = [resource("CapacityPool", namespace, pool)]
         for name, load in self.loads.items():
             penalty = PENALTY_FACTOR * PRICE_PER_HOUR * float(np.maximum(load.values / KNEE, 2).mean())
-            curve = {"percentile": 95, "objective": {"latency": OBJECTIVE, "penaltyPerHour": penalty}}
+            sla = {"percentile": 95, "objective": {"latency": OBJECTIVE, "penaltyPerHour": penalty}}
             app = {
                 "poolRef": {"name": namespace},
                 "slaRef": {"name": name},
@@ -66,7 +66,7 @@ class Case:
                     "failures": {"label": "code", "regex": "5.."},
                 },
             }
-            documents += [resource("SLACurve", name, curve), resource("ManagedApp", name, app)]
+            documents += [resource("SLACurve", name, sla), resource("ManagedApp", name, app)]
         return documents
 
     def scenario(self) -> Scenario:

@@ -17,10 +17,10 @@ import numpy as np
 
 from apportion_loadgen.cluster.local import LocalCluster, local_cluster
 from apportion_loadgen.cluster.processes import Server, reserve_port
-from apportion_loadgen.generator import Results, open_loop
+from apportion_loadgen.generator import LoadResults, open_loop
 from apportion_loadgen.simulator.policies.hpa import STABILISATION_TICKS
 from apportion_loadgen.simulator.scenario import Scenario
-from apportion_loadgen.simulator.scoring import Outcome, score
+from apportion_loadgen.simulator.scoring import Score, score
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.simulator.world.fleet import new_fleet
 from apportion_loadgen.workloads import PORT, condition_holds, web_container, workload
@@ -41,7 +41,7 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True)
 class Race:
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, Score]
     generator_lag_seconds: float
     """The 99th percentile of how late the scored requests left."""
 
@@ -155,8 +155,8 @@ class _Watcher:
 
 async def _play(
     cluster: LocalCluster, case: Case, targets: Mapping[str, float | None], watcher: _Watcher, seed: int
-) -> dict[Key, Results]:
-    results = {(name, app): Results() for name in targets for app in case.loads}
+) -> dict[Key, LoadResults]:
+    results = {(name, app): LoadResults() for name in targets for app in case.loads}
     async with cpu_metrics(cluster):
         await asyncio.to_thread(cluster.kubectl, "wait", "--for=condition=Available", "apiservice", "--all")
         watcher.look(0)
@@ -184,7 +184,7 @@ async def _play(
     return results
 
 
-def _scored(scenario: Scenario, name: str, results: Mapping[Key, Results], watcher: _Watcher) -> Outcome:
+def _scored(scenario: Scenario, name: str, results: Mapping[Key, LoadResults], watcher: _Watcher) -> Score:
     ticks = np.arange(scenario.train_ticks, scenario.ticks)
     latency, failed, pods, replicas = np.zeros((4, len(ticks), len(scenario.apps)))
     middles = np.searchsorted([seconds for seconds, *_ in watcher.samples], (ticks + 0.5) * INTERVAL_SECONDS) - 1
@@ -195,12 +195,12 @@ def _scored(scenario: Scenario, name: str, results: Mapping[Key, Results], watch
         ).T
         for row, tick in enumerate(ticks):
             if len(within := seconds[due // INTERVAL_SECONDS == tick]):
-                latency[row, column] = np.quantile(within, app.curve.quantile, method="inverted_cdf")
+                latency[row, column] = np.quantile(within, app.sla.quantile, method="inverted_cdf")
                 failed[row, column] = np.isinf(within).mean()
             _, placed, asked = watcher.samples[middles[row]]
             pods[row, column], replicas[row, column] = placed[key], asked[key]
     return score(
-        curves=[app.curve for app in scenario.apps],
+        slas=[app.sla for app in scenario.apps],
         prices_per_hour=np.full(len(scenario.apps), setting.PRICE_PER_HOUR),
         interval_seconds=INTERVAL_SECONDS,
         latency_seconds=latency,

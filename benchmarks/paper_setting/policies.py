@@ -11,7 +11,7 @@ from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.learned.sarsa import ValueNetwork
 from apportion_models.curves.queueing.classic import ParallelMM1
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.specs.curve import SLACurveSpec
 from paper_setting.world import SERVERS, WEB_APPS, Reading
 
@@ -24,12 +24,12 @@ MAX_BATCH_SERVERS = SERVERS - WEB_APPS
 COUNTS = np.arange(MAX_WEB_SERVERS + 1.0)
 
 # The specs say "per hour". Here the same numbers are utility per interval, as in the paper.
-WEB_CURVE = Curve(
+WEB_CURVE = Sla(
     SLACurveSpec.model_validate(
         {"sigmoid": {"midpoint": "30ms", "width": "4.5ms", "bestPerHour": 50, "worstPerHour": -150}}
     )
 )
-BATCH_CURVE = Curve(
+BATCH_CURVE = Sla(
     SLACurveSpec.model_validate(
         {"batch": [{"replicas": n, "valuePerHour": -70 + 138 * (n / 6) ** 0.5} for n in range(MAX_BATCH_SERVERS + 1)]}
     )

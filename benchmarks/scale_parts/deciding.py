@@ -10,8 +10,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from apportion_models.curves.learned.codec import decode
-from apportion_models.domain.observation import App, Reading, Workload
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.observation import App, RequestReading, Workload
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.decision import PoolDecision
@@ -46,9 +46,7 @@ def time_deciding(count: int) -> dict[str, float]:
     capacity = {name: int(CAPACITY_SHARE * busy_pods @ own) for name, own in zip(sizes[0], amounts, strict=True)}
     pool = CapacityPoolSpec(capacity={"cpu": 1}, prometheus={"url": "http://127.0.0.1:1"})
     penalties = (busy_pods * random.lognormal(0, 0.7, count)).tolist()
-    curves = [
-        Curve(SLACurveSpec(percentile=95, objective={"latency": "500ms", "penaltyPerHour": p})) for p in penalties
-    ]
+    slas = [Sla(SLACurveSpec(percentile=95, objective={"latency": "500ms", "penaltyPerHour": p})) for p in penalties]
     models, replicas = [replace(model) for _ in range(count)], np.ceil(1.2 * busy_pods).astype(int)
 
     decider, seconds, gaps = Decider(timing_of(pool)), [], []
@@ -59,8 +57,11 @@ def time_deciding(count: int) -> dict[str, float]:
         apps = []
         for row, (n, rate, mean) in enumerate(zip(replicas.tolist(), rates.tolist(), means.tolist(), strict=True)):
             held = Workload(n, n, n, 0, sizes[row], {name: n * amount for name, amount in sizes[row].items()}, 30)
-            key, reading = f"team{row // 10:04}/app{row:05}", Reading(rate, 0.0, mean, 3 * mean, None, rate, None, 4, n)
-            apps.append(App(key, key, spec, UNCAPPED, held, curves[row], reading, model=models[row]))
+            key, reading = (
+                f"team{row // 10:04}/app{row:05}",
+                RequestReading(rate, 0.0, mean, 3 * mean, None, rate, None, 4, n),
+            )
+            apps.append(App(key, key, spec, UNCAPPED, held, slas[row], reading, model=models[row]))
         started = time.perf_counter()
         outcome = decider.decide(pool, capacity, apps, 15.0 * tick)
         if tick >= WARMUP_TICKS:

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from apportion_controller.kube.objects import Custom, model_entry
+from apportion_controller.kube.objects import Custom, model_record
 from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.model_selection import resting_status
 from apportion_controller.status.build import readiness, refused_status
 from apportion_models.domain.problems import Problem, invalid_spec
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.specs.status import RoutingModelStatus, ScalingModelStatus, SLACurveStatus, Status
 
 
-def report_strays(services: Services, now: float) -> None:
-    cache, reporter = services.cache, services.reporter
+def report_orphans(services: Services, now: float) -> None:
+    cache, status_writer = services.cache, services.status_writer
     pools = {pool.name: pool for pool in cache.pools.snapshot().values()}
 
     def without_pool(name: str | None) -> Problem | None:
@@ -22,30 +22,30 @@ def report_strays(services: Services, now: float) -> None:
 
     for pool in pools.values():
         if services.owns(pool) and (problem := _invalid(pool)):
-            reporter.report(pool, Status(conditions=readiness(problem)), now)
+            status_writer.report(pool, Status(conditions=readiness(problem)), now)
     for app in cache.apps.snapshot().values():
         if problem := without_pool(app.pool):
-            reporter.report(app, refused_status(problem), now)
+            status_writer.report(app, refused_status(problem), now)
     for site in cache.sites.snapshot().values():
         if problem := _invalid(site) or without_pool(site.pool):
-            reporter.report(site, Status(conditions=readiness(problem)), now)
+            status_writer.report(site, Status(conditions=readiness(problem)), now)
     for router in cache.routing_models.snapshot().values():
         if problem := _invalid(router) or without_pool(router.pool):
             phase = None if router.spec else "Invalid"
-            reporter.report(router, RoutingModelStatus(phase=phase, conditions=readiness(problem)), now)
+            status_writer.report(router, RoutingModelStatus(phase=phase, conditions=readiness(problem)), now)
     for job in cache.jobs.snapshot().values():
         if job.awaits_routing and not job.manager and (problem := without_pool(job.pool)):
-            services.notices.tell(job, problem, now)
+            services.job_events.tell(job, problem, now)
     for model in cache.models.snapshot().values():
         if model.spec is None:
-            reporter.report(model, ScalingModelStatus(phase="Invalid", conditions=readiness(_invalid(model))), now)
-        elif cache.apps.get(model.namespace, model.spec.app_ref.name) is None and (entry := model_entry(model)):
-            reporter.report(model, resting_status(entry), now)
-    for curve in cache.curves.snapshot().values():
-        if curve.status.get("observedGeneration") != curve.generation:
-            summary = Curve(curve.spec).summary() if curve.spec else None
-            conditions = readiness(_invalid(curve), "Valid", "ManagedApps in this namespace can use the curve.")
-            reporter.report(curve, SLACurveStatus(conditions=conditions, summary=summary), now)
+            status_writer.report(model, ScalingModelStatus(phase="Invalid", conditions=readiness(_invalid(model))), now)
+        elif cache.apps.get(model.namespace, model.spec.app_ref.name) is None and (entry := model_record(model)):
+            status_writer.report(model, resting_status(entry), now)
+    for sla in cache.slas.snapshot().values():
+        if sla.status.get("observedGeneration") != sla.generation:
+            summary = Sla(sla.spec).summary() if sla.spec else None
+            conditions = readiness(_invalid(sla), "Valid", "ManagedApps in this namespace can use the curve.")
+            status_writer.report(sla, SLACurveStatus(conditions=conditions, summary=summary), now)
 
 
 def _invalid(resource: Custom[Any]) -> Problem | None:

@@ -5,14 +5,14 @@ import threading
 import time
 
 from apportion_controller.kube.client import ApiError
-from apportion_controller.orphans import report_strays
+from apportion_controller.orphans import report_orphans
 from apportion_controller.routing.dispatcher import Dispatcher
-from apportion_controller.routing.job_log_writer import Recorder
-from apportion_controller.routing.site_monitor import Surveyor
-from apportion_controller.routing.state import Desk
+from apportion_controller.routing.job_log_writer import JobLogWriter
+from apportion_controller.routing.site_monitor import SiteMonitor
+from apportion_controller.routing.state import RoutingState
 from apportion_controller.runtime.loop import STUCK_SECONDS, Loop
 from apportion_controller.runtime.services import Services
-from apportion_controller.scaling.tick import PoolLoop
+from apportion_controller.scaling.tick import TickLoop
 from apportion_controller.store.engines import StoreError
 
 log = logging.getLogger(__name__)
@@ -83,23 +83,23 @@ class Supervisor(threading.Thread):
         for name, loops in list(self._loops.items()):
             for loop in loops if name not in pools else ():
                 loop.stop()
-            if not any(loop.is_alive() for loop in loops if not isinstance(loop, Recorder)):
+            if not any(loop.is_alive() for loop in loops if not isinstance(loop, JobLogWriter)):
                 del self._loops[name]
         routing = {record.pool for table in cache.routing_tables for record in table.snapshot().values()}
         for name, spec in pools.items():
-            loops = self._loops.get(name) or self._loops.setdefault(name, [PoolLoop(name, spec, services)])
+            loops = self._loops.get(name) or self._loops.setdefault(name, [TickLoop(name, spec, services)])
             # Most pools route nothing, and are spared these threads.
             if (
                 name in routing
                 and len(loops) == 1
-                and isinstance(tick := loops[0], PoolLoop)
+                and isinstance(tick := loops[0], TickLoop)
                 and not tick.stopping.is_set()
             ):
-                desk = Desk(name, spec, cache)
+                state = RoutingState(name, spec, cache)
                 loops += [
-                    Dispatcher(name, services, tick.books, desk),
-                    Surveyor(name, services, tick.books, desk),
-                    Recorder(name, services, tick.books, desk.journal),
+                    Dispatcher(name, services, tick.reservations, state),
+                    SiteMonitor(name, services, tick.reservations, state),
+                    JobLogWriter(name, services, tick.reservations, state.job_log),
                 ]
             for loop in loops:
                 if loop.ident is None:
@@ -107,8 +107,8 @@ class Supervisor(threading.Thread):
 
     def _report(self) -> None:
         if self._services.leading:
-            report_strays(self._services, time.time())
-            self._services.notices.post(SWEEP_SECONDS)
+            report_orphans(self._services, time.time())
+            self._services.job_events.post(SWEEP_SECONDS)
 
     def _relist(self) -> None:
         if time.monotonic() - self._last_relist >= RELIST_SECONDS:

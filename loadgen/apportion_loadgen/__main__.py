@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from apportion_loadgen.arguments import amount, count, duration
-from apportion_loadgen.generator import Results, Targets, closed_loop, open_loop
+from apportion_loadgen.generator import LoadResults, Targets, closed_loop, open_loop
 from apportion_loadgen.traces.bursty import bursty_trace
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
@@ -68,7 +68,7 @@ def targets_of(options: argparse.Namespace) -> AbstractContextManager[Targets]:
 
 def main() -> None:
     parser = build_parser()
-    options, results = parser.parse_args(), Results()
+    options, results = parser.parse_args(), LoadResults()
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         load = shape_of(options).scaled_to(options.customers or options.rate)

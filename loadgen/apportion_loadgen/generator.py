@@ -20,7 +20,7 @@ Targets = Callable[[], Sequence[str]]
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class RequestOutcome:
     due_seconds: float
     """Since the start of the run."""
     lag_seconds: float
@@ -30,8 +30,8 @@ class Outcome:
 
 
 @dataclass
-class Results:
-    outcomes: list[Outcome] = field(default_factory=list)
+class LoadResults:
+    outcomes: list[RequestOutcome] = field(default_factory=list)
     """In the order in which they finished."""
 
     def summary(self) -> dict[str, float | None]:
@@ -59,7 +59,7 @@ def poisson_times(rates: Trace, seed: int) -> Iterator[float]:
 
 
 class _Sender:
-    def __init__(self, targets: Targets, results: Results, seed: int) -> None:
+    def __init__(self, targets: Targets, results: LoadResults, seed: int) -> None:
         self._targets, self._results = targets, results
         self._random = np.random.default_rng([seed, 1])
         self._clock = asyncio.get_running_loop().time
@@ -84,10 +84,10 @@ class _Sender:
                     ok = reply.ok
             except (aiohttp.ClientError, TimeoutError):
                 pass
-        self._results.outcomes.append(Outcome(due_seconds, lag_seconds, self.elapsed() - due_seconds, ok))
+        self._results.outcomes.append(RequestOutcome(due_seconds, lag_seconds, self.elapsed() - due_seconds, ok))
 
 
-async def open_loop(rates: Trace, targets: Targets, results: Results, seed: int) -> None:
+async def open_loop(rates: Trace, targets: Targets, results: LoadResults, seed: int) -> None:
     """Poisson arrivals at the trace's requests per second, however slowly the server answers."""
     sender = _Sender(targets, results, seed)
     async with sender.session, asyncio.TaskGroup() as requests:
@@ -97,7 +97,9 @@ async def open_loop(rates: Trace, targets: Targets, results: Results, seed: int)
         await sender.wait_until(rates.seconds)
 
 
-async def closed_loop(customers: Trace, think_seconds: float, targets: Targets, results: Results, seed: int) -> None:
+async def closed_loop(
+    customers: Trace, think_seconds: float, targets: Targets, results: LoadResults, seed: int
+) -> None:
     """The trace's number of customers, each of whom thinks, asks, and waits for the answer."""
     sender = _Sender(targets, results, seed)
     present = customers.held().round()

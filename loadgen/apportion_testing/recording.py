@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apportion_loadgen.simulator.policies.base import Policy
+from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.run import Run
 from apportion_loadgen.simulator.scenario import Scenario, SimulatedApp
 from apportion_loadgen.simulator.world import record
@@ -16,10 +16,10 @@ from apportion_testing.backfill import Series
 HISTOGRAM = "http_request_duration_seconds"
 
 
-class _Witness(Policy):
+class _Witness(SimulatedPolicy):
     """Counts the Ready pods at the end of each interval, and leaves the deciding to another."""
 
-    def __init__(self, conditions: Conditions, policy: Policy) -> None:
+    def __init__(self, conditions: Conditions, policy: SimulatedPolicy) -> None:
         super().__init__(conditions)
         self._policy, self.quota = policy, policy.quota
         self.ready: list[list[int]] = []
@@ -31,7 +31,7 @@ class _Witness(Policy):
 
 
 class Recording:
-    def __init__(self, scenario: Scenario, conditions: Conditions, policy: Policy, ticks: int) -> None:
+    def __init__(self, scenario: Scenario, conditions: Conditions, policy: SimulatedPolicy, ticks: int) -> None:
         witness = _Witness(conditions, policy)
         self.scenario, self.rows = scenario, Run(scenario, conditions, witness).until(ticks).rows[:ticks]
         self.ready = np.array(witness.ready)

@@ -135,7 +135,7 @@ def test_an_app_whose_history_cannot_be_read_is_skipped_with_its_cause(api, week
 def read(url, end, steps, metrics):
     pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": url}})
     app = member("web", metrics).app
-    return prometheus_history.Past(PrometheusClient(url), pool).history(
+    return prometheus_history.HistoryReader(PrometheusClient(url), pool).history(
         app, prometheus_history.Grid.until(end, 15 * steps, 15), 4
     )
 

@@ -8,7 +8,7 @@ import pytest
 from apportion_controller.kube.client import ApiError, Kube
 from apportion_controller.runtime import lease as election
 from apportion_controller.runtime.lease import Lease
-from apportion_loadgen.cluster.kubeconfig import Credentials
+from apportion_loadgen.cluster.kubeconfig import ClusterCredentials
 from apportion_loadgen.workloads import batch_container, workload
 from support.api import path_of
 from support.cluster import restricted_namespace
@@ -65,7 +65,7 @@ def test_a_leader_whose_lease_is_taken_or_deleted_stops_before_its_next_write(ap
 
 def test_a_token_that_has_been_replaced_is_picked_up(api, tmp_path):
     admin = api.api.admin
-    path = Credentials(admin.server, admin.ca_file, "expired").write(tmp_path / "kubeconfig")
+    path = ClusterCredentials(admin.server, admin.ca_file, "expired").write(tmp_path / "kubeconfig")
     kube = Kube(path)
     admin.write(path)
 

@@ -12,15 +12,15 @@ import pytest
 
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.client import Kube
-from apportion_controller.scaling.model_selection import Shelf
-from apportion_controller.status.writer import Reporter
+from apportion_controller.scaling.model_selection import ModelSelector
+from apportion_controller.status.writer import StatusWriter
 from apportion_controller.store.log import Store
 from apportion_models.errors import InputError
 from support import learning
 from support.cluster import ROOT, restricted_namespace
 from support.command import apportion
 from support.specs import resource
-from support.world import Service, World, curve
+from support.world import Service, World, sla
 
 STORED = json.loads((ROOT / "tests" / "data" / "model_v1.json").read_text())["spec"]
 SHORT = "--min-history=5h"
@@ -120,25 +120,25 @@ def test_promote_pin_and_roll_back(shop):
 
 def test_a_demotion_outlasts_the_operator_until_the_model_is_promoted_anew(shop):
     shop.add_model("first", promotedAt="2020-01-01T00:00:00Z")
-    web = Service("learning/timed", rate=20, curve=curve(**learning.OBJECTIVE))
+    web = Service("learning/timed", rate=20, sla=sla(**learning.OBJECTIVE))
     world = World(web)
     world.run(2)
 
     def start_operator():
         kube, cache = Kube(shop.api.kubeconfig), Cache()
         cache.models.relist(kube)
-        shelf = Shelf(kube, cache)
-        (app,) = shelf.attach(world.pool, [web.last.app])
-        return shelf, Reporter(kube, cache), web.last._replace(app=app)
+        selector = ModelSelector(kube, cache)
+        (app,) = selector.attach(world.pool, [web.last.app])
+        return selector, StatusWriter(kube, cache), web.last._replace(app=app)
 
-    shelf, reporter, decision = start_operator()
+    selector, status_writer, decision = start_operator()
     assert decision.app.model.name == "first"
-    for model, status in shelf.statuses(decision._replace(demotion="it fell short"), world.now):
-        assert reporter.report(model, status, world.now)
+    for model, status in selector.statuses(decision._replace(demotion="it fell short"), world.now):
+        assert status_writer.report(model, status, world.now)
 
-    shelf, _, decision = start_operator()
+    selector, _, decision = start_operator()
     assert decision.app.model is None
-    assert "was demoted: it fell short" in shelf.condition(decision).message
+    assert "was demoted: it fell short" in selector.condition(decision).message
     assert shop.phases() == {"first": "Demoted"}
     assert "it fell short" in shop.run("models", "promote", "first", code=2)
     shop.run("models", "promote", "first", "--force")

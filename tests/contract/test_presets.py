@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from apportion_controller.prometheus.client import PrometheusClient
-from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.domain.observation import bucket_problem
 from apportion_models.kinds.requests.presets import PRESETS
@@ -48,7 +48,7 @@ def app_on(metrics, namespace="shop", name="web", kind="Deployment"):
 
 def read(pool, *members):
     def readings():
-        apps = MetricsReader(PrometheusLink()).read(pool, members, time.time())
+        apps = MetricsReader(PrometheusConnection()).read(pool, members, time.time())
         return all(app.reading and app.reading.samples >= 4 for app in apps) and [app.reading for app in apps]
 
     return until(readings)
@@ -79,7 +79,7 @@ def test_more_apps_need_no_more_queries(preset):
         server.reply = lambda _: (200, {"data": {"result": []}})
         pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": server.url}})
         members = [app_on({"preset": preset}, f"team{number % 7}", f"app{number}") for number in range(60)]
-        MetricsReader(PrometheusLink()).read(pool, members, 100)
+        MetricsReader(PrometheusConnection()).read(pool, members, 100)
         assert len(server.paths) == (5 if preset == "vllm" else 6)
 
 
@@ -93,7 +93,7 @@ def test_a_stateful_set_and_an_app_under_another_name_are_found(pool):
 @pytest.mark.parametrize("preset", ["istio", "traefik", "opentelemetry", "spring"])
 def test_match_labels_cannot_reach_another_namespace(pool, preset):
     theirs = {key: value for key, value in SOURCES[preset].labels("shop-eu", "web", "").items() if value}
-    (app,) = MetricsReader(PrometheusLink()).read(
+    (app,) = MetricsReader(PrometheusConnection()).read(
         pool, [app_on({"preset": preset, "matchLabels": theirs})], time.time()
     )
     assert app.reading is None or app.reading.requests_per_second < 200
@@ -112,7 +112,9 @@ def test_a_native_histogram_is_read_from_its_buckets():
     with faulty_server() as server:
         server.reply = reply
         pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": server.url}})
-        (app,) = MetricsReader(PrometheusLink()).read(pool, [member("web", {"histogram": "h", "native": True})], 100)
+        (app,) = MetricsReader(PrometheusConnection()).read(
+            pool, [member("web", {"histogram": "h", "native": True})], 100
+        )
         assert not any("h_bucket" in path or "h_count" in path for path in server.paths)
     assert (app.reading.requests_per_second, app.reading.mean_latency_seconds) == (100, 0.25)
     assert 1 < app.reading.latency_seconds < 2

@@ -7,7 +7,7 @@ from time import sleep, time
 import pytest
 
 from apportion_controller.prometheus.client import PrometheusClient
-from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.kinds.requests.promql import Family, quoted
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -73,7 +73,7 @@ def reader_of(faulty, names, **source):
     """Gives a function that reads one tick, and gives each app's problem."""
     members = [member(name, {"histogram": "h", "matchLabels": {"app": name}}) for name in names]
     pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": faulty.url} | source})
-    reader = MetricsReader(PrometheusLink())
+    reader = MetricsReader(PrometheusConnection())
 
     def tick():
         faulty.paths.clear()
@@ -104,12 +104,12 @@ def test_a_server_that_refuses_everything_is_not_sent_more_queries(faulty, code)
 
 
 def test_a_query_that_hangs_is_not_waited_for_again_until_it_answers(faulty):
-    released, link = threading.Event(), PrometheusLink()
+    released, connection = threading.Event(), PrometheusConnection()
     faulty.reply = lambda path: ("stuck" not in path or released.wait()) and EMPTY
 
     def ask(timeout):
         pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": faulty.url, "timeout": timeout}})
-        return link.ask(pool, ["stuck", "sound"], 0)
+        return connection.ask(pool, ["stuck", "sound"], 0)
 
     try:
         assert ask("1s")["stuck"].reason == "QueryTimedOut"

@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from apportion_controller.kube.client import Kube
-from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.cluster import restricted_namespace
 from support.faulty import faulty_server
@@ -22,7 +22,7 @@ PAIR = {"tls.crt": CLIENT.cert_chain_pems[0].bytes().decode(), "tls.key": CLIENT
 
 class Login:
     def __init__(self, api):
-        self.api, self.link = api, PrometheusLink(Kube(api.kubeconfig), "operator")
+        self.api, self.connection = api, PrometheusConnection(Kube(api.kubeconfig), "operator")
         api.apply([restricted_namespace("operator")])
 
     def store(self, data, namespace="operator", name="login"):
@@ -33,14 +33,14 @@ class Login:
 
     def ask(self, server, name="login", **fields):
         source = {"url": server.url, "secretRef": {"name": name}} | fields
-        return self.link.ask(CapacityPoolSpec.model_validate(POOL | {"prometheus": source}), ["up"], 0)["up"]
+        return self.connection.ask(CapacityPoolSpec.model_validate(POOL | {"prometheus": source}), ["up"], 0)["up"]
 
 
 @pytest.fixture
 def login(api):
     login = Login(api)
     yield login
-    login.link.close()
+    login.connection.close()
 
 
 @pytest.fixture

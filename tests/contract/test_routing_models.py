@@ -9,7 +9,7 @@ import pytest
 
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.client import Kube
-from apportion_controller.routing.policy_selection import Lineup
+from apportion_controller.routing.policy_selection import PolicySelector
 from apportion_controller.store.log import Store
 from apportion_models.errors import InputError
 from apportion_models.routing.policy import HAND_POLICY
@@ -42,12 +42,12 @@ class Yard:
     def add(self, name, **fields):
         self.api.apply([resource("RoutingModel", name, STORED | fields)])
 
-    def lineup(self, now=0, **pool):
+    def policies(self, now=0, **pool):
         cache = Cache()
         cache.routing_models.relist(Kube(self.api.kubeconfig))
-        lineup = Lineup("pool", cache)
-        lineup.refresh(CapacityPoolSpec.model_validate(POOL | pool), now)
-        return lineup
+        policies = PolicySelector("pool", cache)
+        policies.refresh(CapacityPoolSpec.model_validate(POOL | pool), now)
+        return policies
 
 
 @pytest.fixture
@@ -68,13 +68,13 @@ def test_a_new_model_takes_turns_with_the_incumbent_and_is_not_promoted_untried(
     assert (started["outcome"], model["name"], model["learner"]) == ("Trial", started["model"], "SModel")
     assert "--force" in yard.run("models", "promote", model["name"], code=2)
 
-    lineup, start = yard.lineup(), seconds_of(model["trial"]["start"])
-    assert {lineup.turn(start + 600 * block + 1).policy.name for block in (0, 1)} == {model["name"], "hand-index"}
-    assert lineup.turn(start + 600 * 48) == (HAND_POLICY, None, None)
+    policies, start = yard.policies(), seconds_of(model["trial"]["start"])
+    assert {policies.turn(start + 600 * block + 1).policy.name for block in (0, 1)} == {model["name"], "hand-index"}
+    assert policies.turn(start + 600 * 48) == (HAND_POLICY, None, None)
     for pool in ({"policy": "Queueing"}, {"pinnedRoutingModel": "hand-index"}):
-        assert yard.lineup(**pool).turn(start + 1).trial is None
+        assert yard.policies(**pool).turn(start + 1).trial is None
     yard.run("models", "rollback", "--pool=pool")
-    assert yard.lineup().turn(start + 1).trial is None
+    assert yard.policies().turn(start + 1).trial is None
 
 
 @pytest.mark.parametrize(("promotion", "outcome"), [("Automatic", "Promoted"), ("Manual", "Candidate")])
@@ -85,7 +85,7 @@ def test_a_model_that_wins_its_trial_is_promoted_or_waits(yard, promotion, outco
     yard.log(routing.run_log(2, 12, HAND_POLICY, (routing.trained(), 900)))
     judged = yard.train()
     assert (judged["outcome"], judged["verdict"]["incumbentName"]) == (outcome, "hand-index")
-    assert yard.lineup().incumbent.name == ("candidate" if outcome == "Promoted" else "hand-index")
+    assert yard.policies().incumbent.name == ("candidate" if outcome == "Promoted" else "hand-index")
 
 
 @pytest.mark.slow
@@ -102,10 +102,10 @@ def test_a_trial_with_no_jobs_is_rejected_and_old_models_are_pruned(yard):
 def test_promote_pin_and_roll_back_and_a_model_that_cannot_be_served(yard):
     yard.add("first", promotedAt="2020-01-01T00:00:00Z")
     yard.add("broken", weights="AAAA", rolledBack=True)
-    assert yard.lineup().incumbent.name == "first"
-    assert yard.lineup(prometheus=POOL["prometheus"] | {"window": "2m"}).condition.reason == "TimingChanged"
+    assert yard.policies().incumbent.name == "first"
+    assert yard.policies(prometheus=POOL["prometheus"] | {"window": "2m"}).condition.reason == "TimingChanged"
     assert yard.run("models", "promote", "broken", "--force")["inCharge"] == "broken"
-    assert (yard.lineup().incumbent, yard.lineup().condition.reason) == (HAND_POLICY, "ModelCorrupt")
+    assert (yard.policies().incumbent, yard.policies().condition.reason) == (HAND_POLICY, "ModelCorrupt")
     assert yard.run("models", "pin", "--pool=pool", "first")["inCharge"] == "first"
     assert "unpin" in yard.run("models", "rollback", "--pool=pool", code=2)
     assert yard.run("models", "unpin", "--pool=pool")["inCharge"] == "broken"

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.members import member
@@ -35,8 +35,8 @@ def prometheus(tmp_path_factory):
 
 def problem(prometheus, metrics, now):
     pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": prometheus.url, "window": "30s"}})
-    reader, members = MetricsReader(PrometheusLink()), [member("app", metrics)]
-    until(lambda: PrometheusLink().ask(pool, ["h_count"], now)["h_count"])
+    reader, members = MetricsReader(PrometheusConnection()), [member("app", metrics)]
+    until(lambda: PrometheusConnection().ask(pool, ["h_count"], now)["h_count"])
     return [reader.read(pool, members, now)[0].problem for _ in range(2)][-1]
 
 

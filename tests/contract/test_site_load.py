@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from apportion_controller.prometheus.connection import PrometheusLink
-from apportion_controller.routing.site_load import Surveyed, read_loads
+from apportion_controller.prometheus.connection import PrometheusConnection
+from apportion_controller.routing.site_load import MonitoredSite, read_loads
 from apportion_loadgen.jobs.recording import record
 from apportion_models.errors import InputError
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -34,8 +34,8 @@ def prometheus(tmp_path_factory):
 
 def loads(prometheus, *sites, later=0):
     pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": prometheus.url, "window": "20s"}})
-    surveyed = [Surveyed(PlacementSiteSpec.model_validate(SITE | {"load": load}), nodes) for nodes, load in sites]
-    return read_loads(PrometheusLink(), pool, surveyed, time.time() + later)
+    monitored = [MonitoredSite(PlacementSiteSpec.model_validate(SITE | {"load": load}), nodes) for nodes, load in sites]
+    return read_loads(PrometheusConnection(), pool, monitored, time.time() + later)
 
 
 METAL, CLOUD = ([("first", "10.0.0.1"), ("second",)], None), ([("cloud",)], {"gpu": "vector(0.7)"})

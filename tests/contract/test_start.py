@@ -27,7 +27,7 @@ main()
     [
         ("apportion.main.seconds_in", []),
         ("apportion_controller.store.log.Store.__init__", []),
-        ("apportion_controller.cache.Table.relist", [""]),
+        ("apportion_controller.kube.cache.Table.relist", [""]),
     ],
     ids=["before it loads its code", "opening the store", "reading the cluster"],
 )

@@ -32,7 +32,7 @@ from support.world import Service, World, batch
 
 @pytest.fixture(scope="module")
 def rows():
-    world = World(Service("shop/web", rate=60, replicas=9), Service("shop/batch", curve=batch(1, 4)))
+    world = World(Service("shop/web", rate=60, replicas=9), Service("shop/batch", sla=batch(1, 4)))
     world.run(5)
     return world.transitions
 

@@ -51,7 +51,7 @@ def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
     cluster = team.cluster
     team.operator.install()
     team.pool(10, STEADY)
-    team.web_app("web", 3, curve=WORTHLESS, minReplicas=3, maxReplicas=3)
+    team.web_app("web", 3, sla=WORTHLESS, minReplicas=3, maxReplicas=3)
     team.traffic("web", "--rate=20")  # Enough that chance alone does not make a whole window look partial.
     wait_for_traffic(team, "web")
     team.wait_for_transitions(1)

@@ -48,7 +48,7 @@ def test_logs_become_a_model_that_decides_until_it_is_rolled_back(team):
         team.patch("mapp/web", pinnedModel=broken)
         assert "Queueing decides" in team.wait_for_reason("web", reason, "ModelActive")
     team.patch("mapp/web", pinnedModel=name)
-    team.curve("web", OBJECTIVE | {"percentile": 90})
+    team.sla("web", OBJECTIVE | {"percentile": 90})
     team.wait_for_reason("web", "CurveChanged", "ModelActive")
     team.kubectl("set", "image", "deploy/web", "*=apportion-trainer:dev")
     team.wait_for_reason("web", "ImageChanged", "ModelActive")

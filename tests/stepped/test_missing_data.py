@@ -19,9 +19,9 @@ def test_a_missing_pool_curve_or_target_is_named_until_it_appears(team):
     assert "Deployment/app" in team.wait_for_reason("app", "TargetNotFound")
     team.workload("app", 2, cpu="0")
     assert "SLACurve app" in team.wait_for_reason("app", "CurveNotFound")
-    team.curve("app", OBJECTIVE)
+    team.sla("app", OBJECTIVE)
     assert "spec.metrics" in team.wait_for_reason("app", "CurveMismatch", "Stalled")
-    team.curve("app", batch((0, 0), (9, 9)))
+    team.sla("app", batch((0, 0), (9, 9)))
     assert "resources.requests" in team.wait_for_reason("app", "NoRequests")
     assert team.scalings("app") == []
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from apportion_loadgen.simulator.policies.learning import Hybrid
+from apportion_loadgen.simulator.policies.learning import SimulatedHybrid
 from apportion_loadgen.simulator.run import Run
 from apportion_loadgen.simulator.scenario import build_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
@@ -41,7 +41,7 @@ def _logged():
     documents = [resource("Scenario", "shared", {"train": "12h", "test": "2h", "workloads": workloads}), *resources()]
     scenario = build_scenario(documents, lambda trace: Trace(60, LOADS[trace.file]))
     conditions = build_conditions(scenario, 0)
-    return Run(scenario, conditions, Hybrid(scenario, conditions)).until(scenario.train_ticks - 1)
+    return Run(scenario, conditions, SimulatedHybrid(scenario, conditions)).until(scenario.train_ticks - 1)
 
 
 def rows(name="timed"):
@@ -50,7 +50,7 @@ def rows(name="timed"):
 
 def subject(name="timed", **changes):
     app = next(app for app in _logged().scenario.apps if app.key == f"shop/{name}")
-    facts = {"key": app.key, "spec": app.spec, "curve": app.curve, "timing": _logged().policy.decider.timing}
+    facts = {"key": app.key, "spec": app.spec, "sla": app.sla, "timing": _logged().policy.decider.timing}
     return Subject(**facts | changes)
 
 

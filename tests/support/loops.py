@@ -3,27 +3,27 @@
 import math
 from typing import NamedTuple
 
-from apportion_controller.orphans import report_strays
+from apportion_controller.orphans import report_orphans
 from apportion_controller.routing.dispatcher import Dispatcher
-from apportion_controller.routing.job_log_writer import Recorder
-from apportion_controller.routing.site_monitor import Surveyor
-from apportion_controller.routing.state import Desk
-from apportion_controller.scaling.tick import PoolLoop
+from apportion_controller.routing.job_log_writer import JobLogWriter
+from apportion_controller.routing.site_monitor import SiteMonitor
+from apportion_controller.routing.state import RoutingState
+from apportion_controller.scaling.tick import TickLoop
 
 
 class PoolLoops(NamedTuple):
-    tick: PoolLoop
-    surveyor: Surveyor
+    tick: TickLoop
+    site_monitor: SiteMonitor
     dispatcher: Dispatcher
-    recorder: Recorder
+    job_log_writer: JobLogWriter
 
 
 class Loops:
-    def __init__(self, services, link=None):
-        """`link` stands in for Prometheus."""
-        self._services, self._link = services, link
+    def __init__(self, services, connection=None):
+        """`connection` stands in for Prometheus."""
+        self._services, self._connection = services, connection
         self.by_pool = {}
-        self.desks = {}
+        self.states = {}
 
     def step(self, pools, now):
         """One round of each loop of each of these pools, and of the operator's housekeeping."""
@@ -32,8 +32,8 @@ class Loops:
             pool = services.cache.pools.get("", name)
             for loop in self.by_pool.get(name) or self._start(name, pool.spec):
                 loop.step(pool, pool.spec, now)
-        report_strays(services, now)
-        services.notices.post(math.inf)
+        report_orphans(services, now)
+        services.job_events.post(math.inf)
         services.writer.flush()
 
     def close(self):
@@ -43,12 +43,12 @@ class Loops:
 
     def _start(self, name, spec):
         services = self._services
-        tick = PoolLoop(name, spec, services, self._link)
-        desk = self.desks[name] = Desk(name, spec, services.cache)
+        tick = TickLoop(name, spec, services, self._connection)
+        state = self.states[name] = RoutingState(name, spec, services.cache)
         self.by_pool[name] = PoolLoops(
             tick,
-            Surveyor(name, services, tick.books, desk, self._link),
-            Dispatcher(name, services, tick.books, desk),
-            Recorder(name, services, tick.books, desk.journal),
+            SiteMonitor(name, services, tick.reservations, state, self._connection),
+            Dispatcher(name, services, tick.reservations, state),
+            JobLogWriter(name, services, tick.reservations, state.job_log),
         )
         return self.by_pool[name]

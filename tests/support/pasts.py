@@ -24,8 +24,8 @@ def simulated(namespace, names, seconds, step):
     for name in names:
         metrics = {"histogram": HISTOGRAM, "matchLabels": {"app": name}, "failures": {"label": "code", "regex": "5.."}}
         app = {"poolRef": {"name": namespace}, "slaRef": {"name": name}, "maxReplicas": 30, "metrics": metrics}
-        curve = {"percentile": 95, "objective": {"latency": "250ms", "penaltyPerHour": 4}}
-        documents.append(resource("SLACurve", name, curve, namespace))
+        sla = {"percentile": 95, "objective": {"latency": "250ms", "penaltyPerHour": 4}}
+        documents.append(resource("SLACurve", name, sla, namespace))
         documents.append(
             resource("ManagedApp", name, app | {"scaleTargetRef": {"kind": "Deployment", "name": name}}, namespace)
         )

@@ -57,12 +57,12 @@ class Team:
         options.setdefault("cpu", f"{POD_MILLICORES}m")
         self.cluster.apply([workload(self.name, name, replicas, container or batch_container(), **options)])
 
-    def curve(self, name, spec):
+    def sla(self, name, spec):
         self.cluster.apply([resource("SLACurve", name, spec, self.name)])
 
-    def manage(self, name, curve=None, kind="Deployment", **spec):
-        if curve:
-            self.curve(name, curve)
+    def manage(self, name, sla=None, kind="Deployment", **spec):
+        if sla:
+            self.sla(name, sla)
         defaults = {
             "poolRef": {"name": self.name},
             "slaRef": {"name": name},
@@ -76,23 +76,23 @@ class Team:
         self.workload(name, replicas, container, kind=kind)
         self.manage(name, batch((0, 0), (up_to, worth * up_to)), kind, **spec)
 
-    def web_app(self, name, replicas, options=(), curve=OBJECTIVE, **spec):
+    def web_app(self, name, replicas, options=(), sla=OBJECTIVE, **spec):
         """Each pod serves 25 requests/s at most."""
         self.workload(name, replicas, web_container(options))
-        self._manage_by_histogram(name, curve, spec)
+        self._manage_by_histogram(name, sla, spec)
 
-    def simulated_app(self, name, replicas, curve=OBJECTIVE, **spec):
+    def simulated_app(self, name, replicas, sla=OBJECTIVE, **spec):
         """Its pods do nothing, and a SimulatedTraffic reports for them."""
         self.workload(name, replicas)
-        self._manage_by_histogram(name, curve, {"startupTime": "15s"} | spec)
+        self._manage_by_histogram(name, sla, {"startupTime": "15s"} | spec)
 
-    def _manage_by_histogram(self, name, curve, spec):
+    def _manage_by_histogram(self, name, sla, spec):
         metrics = {
             "histogram": "http_request_duration_seconds",
             "matchLabels": {"app": name},
             "failures": {"label": "code", "regex": "5.."},
         }
-        self.manage(name, curve, **{"metrics": metrics} | spec)
+        self.manage(name, sla, **{"metrics": metrics} | spec)
 
     def traffic(self, app, *options, name=None, files=None):
         """Load from a pod inside the cluster, where pods can be reached on kind too. It finds `files` in /files."""

@@ -84,10 +84,10 @@ class VirtualCluster:
                 table.observe(body, deleted=deleted)
 
     def add_app(
-        self, name: str, replicas: int, curve: Json, rate: float | None = None, cpu: str = "1", **spec: object
+        self, name: str, replicas: int, sla: Json, rate: float | None = None, cpu: str = "1", **spec: object
     ) -> None:
         self.put(workload("shop", name, replicas, batch_container(), cpu=cpu))
-        self.put(resource("SLACurve", name, curve, "shop"))
+        self.put(resource("SLACurve", name, sla, "shop"))
         references = {"poolRef": {"name": POOL}, "slaRef": {"name": name}, "mode": "Active", "maxReplicas": 20}
         references["scaleTargetRef"] = {"kind": "Deployment", "name": name}
         if rate is not None:

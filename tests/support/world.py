@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import App, Reading, Workload
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.observation import App, RequestReading, Workload
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.transitions import TransitionTracker
@@ -20,17 +20,17 @@ from apportion_models.specs.pool import CapacityPoolSpec
 EDGES = (0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 
 
-def curve(**spec):
-    return Curve(SLACurveSpec.model_validate(spec))
+def sla(**spec):
+    return Sla(SLACurveSpec.model_validate(spec))
 
 
 def objective(penalty=5, latency="500ms"):
-    return curve(percentile=95, objective={"latency": latency, "penaltyPerHour": penalty})
+    return sla(percentile=95, objective={"latency": latency, "penaltyPerHour": penalty})
 
 
 def batch(per_replica=0.1, replicas=100):
     points = [{"replicas": 0, "valuePerHour": 0}, {"replicas": replicas, "valuePerHour": per_replica * replicas}]
-    return curve(batch=points)
+    return sla(batch=points)
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Service:
     key: str
     rate: float = 0.0
     replicas: int = 2
-    curve: Curve = field(default_factory=objective)
+    sla: Sla = field(default_factory=objective)
     spec: dict = field(default_factory=dict)
     size: dict = field(default_factory=lambda: {"cpu": 1000})
     workers: int = 2
@@ -109,11 +109,11 @@ class Service:
         failures = sum(failed for _, failed in self.window) / seconds if self.failures_visible else None
         rate = len(latencies) / seconds + (failures or 0)
         if not len(latencies):
-            return Reading(rate, failures)
+            return RequestReading(rate, failures)
         shares = tuple(float((latencies <= edge).mean()) for edge in self.edges)
         histogram = Histogram(self.edges, shares, latencies.mean())
-        judged = histogram.quantile(self.curve.quantile) if self.curve.quantile else histogram.mean_seconds
-        return Reading(rate, failures, histogram.mean_seconds, judged, histogram, samples=ticks)
+        judged = histogram.quantile(self.sla.quantile) if self.sla.quantile else histogram.mean_seconds
+        return RequestReading(rate, failures, histogram.mean_seconds, judged, histogram, samples=ticks)
 
 
 class World:
@@ -161,7 +161,7 @@ class World:
             "maxReplicas": 40,
         }
         reading = None
-        if not service.curve.is_batch:
+        if not service.sla.is_batch:
             spec["metrics"] = {"histogram": "latency"}
             reading = service.reading(round(self.decider.timing.ticks_per_window), self.pool.interval_seconds)
         live = [pod for pod in service.pods if pod.gone_at == math.inf]
@@ -176,9 +176,7 @@ class World:
         )
         tenant = self.pool.tenant_for({"name": namespace})
         spec = ManagedAppSpec.model_validate(spec | service.spec)
-        return replace(
-            App(service.key, service.key, spec, tenant, workload, service.curve, reading), **service.override
-        )
+        return replace(App(service.key, service.key, spec, tenant, workload, service.sla, reading), **service.override)
 
 
 def counts(service):
@@ -186,6 +184,6 @@ def counts(service):
 
 
 def missed_share(service):
-    limit = service.curve.step_seconds[0]
+    limit = service.sla.step_seconds[0]
     readings = [decision.app.reading for decision in service.history]
     return np.mean([(r.latency_seconds or 0) > limit or r.failed_share > 0.05 for r in readings])

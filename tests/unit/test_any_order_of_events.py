@@ -85,8 +85,8 @@ class Mayhem:
     def add_app(self, _=None):
         name, pick, self.added = f"app{self.added}", self.random.choice, self.added + 1
         objective = {"percentile": 95, "objective": {"latency": "500ms", "penaltyPerHour": pick([0.5, 5, 50])}}
-        curve, rate = pick([(objective, 30), (objective, 30), (batch((0, 0), (20, pick([2, 40]))), None)])
-        self.cluster.add_app(name, 1, curve, rate, pick(["500m", "1", "1700m"]), minReplicas=pick([1, 2]))
+        sla, rate = pick([(objective, 30), (objective, 30), (batch((0, 0), (20, pick([2, 40]))), None)])
+        self.cluster.add_app(name, 1, sla, rate, pick(["500m", "1", "1700m"]), minReplicas=pick([1, 2]))
         self.doubt(name)
 
     def remove_app(self, name):

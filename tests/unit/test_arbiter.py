@@ -10,10 +10,10 @@ from apportion_models.allocation.arbiter import allocate
 def random_pool(seed, apps, width):
     """Curves with cliffs, plateaus and dips, pods of odd sizes, and one to three resources that are short."""
     random = np.random.default_rng(seed)
-    counts, curves = np.arange(width), []
+    counts, slas = np.arange(width), []
     for shape in random.integers(5, size=apps):
         worth, need = random.lognormal(1, 1), random.uniform(0, width)
-        curves.append(
+        slas.append(
             [
                 worth * np.tanh((counts - need) / random.uniform(0.2, 3)),
                 worth * np.sqrt(counts / width),
@@ -32,7 +32,7 @@ def random_pool(seed, apps, width):
     low = random.integers(0, width // 3 + 1, apps)
     high = random.integers(np.maximum(low, width // 2), width)
     capacity = np.floor(low @ sizes + random.uniform(0, 0.8, resources) * ((high - low) @ sizes))
-    return np.array(curves), low, high, sizes, capacity
+    return np.array(slas), low, high, sizes, capacity
 
 
 def total(values, counts):

@@ -13,9 +13,9 @@ import pytest
 from apportion_models.backtest import verdict
 from apportion_models.backtest.history import History
 from apportion_models.backtest.verdict import Declined, compare, fitted
-from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
@@ -32,15 +32,13 @@ def history(name="web", pods=20, latency="250ms", slow=(), failing=(), gap=(), *
     means = 1 / (50 - load / pods)
     means[list(slow)] *= 10
     readings = [
-        None if window in gap else Reading(rate, rate * 0.5 * (window in failing), mean, 3 * mean)
+        None if window in gap else RequestReading(rate, rate * 0.5 * (window in failing), mean, 3 * mean)
         for window, (rate, mean) in enumerate(zip(load.tolist(), means.tolist(), strict=True))
     ]
     load[list(gap)] = np.nan
-    curve = Curve(
-        SLACurveSpec.model_validate({"percentile": 95, "objective": {"latency": latency, "penaltyPerHour": 20}})
-    )
+    sla = Sla(SLACurveSpec.model_validate({"percentile": 95, "objective": {"latency": latency, "penaltyPerHour": 20}}))
     workload = Workload(pods, pods, pods, 0, CORE, CORE, 30)
-    app = App(f"shop/{name}", name, ManagedAppSpec.model_validate(APP | spec), UNCAPPED, workload, curve)
+    app = App(f"shop/{name}", name, ManagedAppSpec.model_validate(APP | spec), UNCAPPED, workload, sla)
     counts = np.full(4 * WINDOWS, float(pods))
     return History(app, timing_of(SPEC), 0, np.repeat(load, 4), counts, counts, 4, readings)
 
@@ -63,7 +61,7 @@ def test_spare_replicas_are_saved_and_that_is_marked_as_beyond_what_history_show
 @pytest.mark.parametrize("fault", ["slow", "failing"])
 def test_an_incident_that_load_does_not_explain_befalls_the_replay_too(fault):
     comparison = replayed(history(**{fault: range(100, 103)}))
-    assert comparison.replayed.windows.late(comparison.twin.curve)[100:103].all()
+    assert comparison.replayed.windows.late(comparison.twin.sla)[100:103].all()
 
 
 def test_a_replay_in_two_halves_comes_to_nearly_the_same(monkeypatch):
@@ -98,7 +96,7 @@ def test_a_helper_that_dies_leaves_its_half_to_be_replayed_without_it(monkeypatc
 
 def test_the_helper_ends_when_the_command_is_killed():
     script = (
-        "import os; from apportion.backtest import ProcessPoolExecutor, end_with_parent;"
+        "import os; from apportion.commands.backtest.run import ProcessPoolExecutor, end_with_parent;"
         "helper = ProcessPoolExecutor(1, initializer=end_with_parent); helper.submit(int).result(); os._exit(9)"
     )
     # The output's pipe stays open for as long as the helper lives.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from apportion_models.domain.observation import Reading
+from apportion_models.domain.observation import RequestReading
 from apportion_models.domain.problems import Problem
 from apportion_models.scaling.decision import Limit
 from apportion_models.scaling.messages import describe
@@ -15,7 +15,7 @@ from support.world import Service, World, batch, counts, objective
 def busy_world(replicas=20):
     """An app that holds more than it needs, beside a neighbour that would take every spare replica."""
     web = Service("shop/web", rate=30, replicas=replicas)
-    hungry = Service("shop/batch", curve=batch(50), replicas=40 - replicas)
+    hungry = Service("shop/batch", sla=batch(50), replicas=40 - replicas)
     return web, hungry, World(web, hungry, cpu=40)
 
 
@@ -47,7 +47,7 @@ def test_absurd_numbers_cause_no_scaling_no_row_and_no_lasting_harm(field, numbe
     web.override = {"reading": replace(web.last.app.reading, **{field: number})}
     world.run(2)
     assert set(counts(web)) == {replicas}
-    assert web.last.trust.problem.reason == "InvalidData"
+    assert web.last.quality.problem.reason == "InvalidData"
     assert len(world.transitions) == rows
     web.override = {}
     world.run(2)
@@ -75,7 +75,7 @@ def test_an_app_that_has_only_been_seen_to_fail_is_not_mistaken_for_idle(model):
 
 
 def test_a_precious_app_goes_idle_in_compressed_time_too():
-    web = Service("shop/web", rate=60, replicas=6, curve=objective(100), startup_seconds=2)
+    web = Service("shop/web", rate=60, replicas=6, sla=objective(100), startup_seconds=2)
     world = World(web, interval="2s", prometheus={"url": "http://127.0.0.1:9090", "window": "6s"})
     world.run(1)
     web.rate = 0
@@ -112,10 +112,10 @@ def test_partial_data_never_shrinks_an_app_or_becomes_a_row(flaw):
     web = Service("shop/web", rate=100, replicas=10)
     world = World(web)
     world.run(1)
-    web.override = {"reading": Reading(20, 0, 0.1, 0.2, **flaw)}
+    web.override = {"reading": RequestReading(20, 0, 0.1, 0.2, **flaw)}
     world.run(4)
     assert set(counts(web)) == {10}
-    assert web.last.trust.partial.reason == "PartialData"
+    assert web.last.quality.partial.reason == "PartialData"
     assert world.transitions == []
 
 
@@ -128,15 +128,15 @@ def test_one_apps_bad_data_does_not_stop_its_neighbour():
 
 def test_an_app_whose_pods_all_fail_their_readiness_is_not_taken_for_idle():
     web = Service("shop/web", rate=100, replicas=10)
-    world = World(web, Service("shop/batch", curve=batch(), replicas=10), cpu=20)
+    world = World(web, Service("shop/batch", sla=batch(), replicas=10), cpu=20)
     world.run(10)
     before, world.transitions = web.replicas, []
     for pod in web.pods:
         pod.ready_at = world.now + 3600
     world.run(60)
     assert set(counts(web)) == {before}
-    assert web.last.trust.partial.reason == "NoReadyPods"
+    assert web.last.quality.partial.reason == "NoReadyPods"
     assert logged(world) == []
     world.run(10)
     assert min(counts(web)) >= 7
-    assert web.last.trust.settled
+    assert web.last.quality.settled

@@ -9,7 +9,7 @@ def policy(kind, value, period_seconds):
 
 
 def test_by_default_an_app_doubles_or_gains_four_in_an_interval():
-    app = Service("a/app", replicas=1, curve=batch())
+    app = Service("a/app", replicas=1, sla=batch())
     World(app).run(1.25)
     assert counts(app) == [5, 10, 20, 40, 40]
 
@@ -26,7 +26,7 @@ def test_by_default_an_app_doubles_or_gains_four_in_an_interval():
     ],
 )
 def test_scale_up_rules(rules, expected):
-    app = Service("a/app", replicas=10, curve=batch(), spec={"behavior": {"scaleUp": rules}})
+    app = Service("a/app", replicas=10, sla=batch(), spec={"behavior": {"scaleUp": rules}})
     World(app).run(1.25)
     assert counts(app) == expected
     assert app.history[0].limit is Limit.SCALE_UP_BEHAVIOR
@@ -42,8 +42,8 @@ def test_scale_up_rules(rules, expected):
     ],
 )
 def test_scale_down_rules_bind_even_when_a_neighbour_needs_the_room(rules, expected):
-    app = Service("a/app", replicas=10, curve=batch(0.1), spec={"behavior": {"scaleDown": rules}})
-    neighbour = Service("a/neighbour", replicas=2, curve=batch(9))
+    app = Service("a/app", replicas=10, sla=batch(0.1), spec={"behavior": {"scaleDown": rules}})
+    neighbour = Service("a/neighbour", replicas=2, sla=batch(9))
     world = World(app, neighbour, cpu=12)
     world.run(1)
     world.run(1.25)

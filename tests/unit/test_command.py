@@ -4,7 +4,7 @@ import pytest
 import typer
 
 from apportion.main import app
-from apportion_loadgen.cluster.kubeconfig import Credentials
+from apportion_loadgen.cluster.kubeconfig import ClusterCredentials
 from apportion_loadgen.cluster.processes import reserve_port
 from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_models.errors import InputError
@@ -68,7 +68,7 @@ def test_a_store_url_is_not_echoed():
 def test_an_unreachable_api_server_is_named(tmp_path):
     (tmp_path / "ca").touch()
     server = f"http://127.0.0.1:{reserve_port()}"
-    kubeconfig = Credentials(server, str(tmp_path / "ca"), "token").write(tmp_path / "kubeconfig")
+    kubeconfig = ClusterCredentials(server, str(tmp_path / "ca"), "token").write(tmp_path / "kubeconfig")
     assert f"{server} cannot be reached" in apportion("status", f"--kubeconfig={kubeconfig}", code=2).stderr
 
 

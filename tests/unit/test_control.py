@@ -63,8 +63,8 @@ def test_rate_limits_bind_every_model(model):
 
 @seeds(3, quick=1)
 def test_a_slow_dependency_gets_one_bounded_probe_and_is_then_named(seed):
-    web = Service("shop/web", rate=100, replicas=9, curve=objective(50))
-    neighbour = Service("shop/neighbour", rate=100, replicas=9, curve=objective(5))
+    web = Service("shop/web", rate=100, replicas=9, sla=objective(50))
+    neighbour = Service("shop/neighbour", rate=100, replicas=9, sla=objective(5))
     world = World(web, neighbour, cpu=26, seed=seed)
     world.run(30)
     before, web.delay_seconds = web.replicas, 0.5
@@ -132,7 +132,7 @@ def test_saturated_pods_scale_up_although_completions_are_flat():
     [("500ms", None, ""), ("350ms", "BetweenEdges", "250ms and 500ms"), ("20s", "AboveLastEdge", "edge, 10s")],
 )
 def test_coarse_buckets_are_named(latency, reason, words):
-    web = Service("shop/web", rate=20, curve=objective(latency=latency))
+    web = Service("shop/web", rate=20, sla=objective(latency=latency))
     World(web).run(1)
     warning = next((c for c in app_status(web.last, False, None, 0).conditions if c.type == "BucketsFit"), None)
     assert (warning and warning.reason) == reason
@@ -142,7 +142,7 @@ def test_coarse_buckets_are_named(latency, reason, words):
 
 @pytest.mark.parametrize(("latency", "timeout_seconds"), [("350ms", 3), ("20s", 60)])
 def test_an_objective_between_or_above_the_edges_is_still_defended(latency, timeout_seconds):
-    web = Service("shop/web", rate=40, replicas=4, curve=objective(latency=latency), timeout_seconds=timeout_seconds)
+    web = Service("shop/web", rate=40, replicas=4, sla=objective(latency=latency), timeout_seconds=timeout_seconds)
     world = World(web)
     world.run(10)
     web.rate = 160

@@ -9,7 +9,7 @@ import pytest
 
 from apportion_models.curves.queueing.forecast import LoadForecast
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.timing import Timing
 from apportion_models.scaling.decider import Decider
 from apportion_models.specs.app import ManagedAppSpec
@@ -17,7 +17,7 @@ from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
 from apportion_models.units import seconds_of
 from support.seeds import seeds
 from support.specs import APP, POOL, points
-from support.world import Service, World, counts, curve, missed_share, objective
+from support.world import Service, World, counts, missed_share, objective, sla
 
 TIMING = Timing(15, 60)
 # The default buckets of prometheus-fastapi-instrumentator.
@@ -25,9 +25,9 @@ COARSE = (0.1, 0.5, 1.0)
 CURVES = {
     "objective": objective(10),
     "precious": objective(1000),
-    "p99": curve(percentile=99, objective={"latency": "2s", "penaltyPerHour": 100}),
-    "sigmoid": curve(sigmoid={"midpoint": "250ms", "width": "60ms", "bestPerHour": 0, "worstPerHour": -100}),
-    "slope": curve(percentile=95, **points(("5ms", 0), ("1s", -10))),
+    "p99": sla(percentile=99, objective={"latency": "2s", "penaltyPerHour": 100}),
+    "sigmoid": sla(sigmoid={"midpoint": "250ms", "width": "60ms", "bestPerHour": 0, "worstPerHour": -100}),
+    "slope": sla(percentile=95, **points(("5ms", 0), ("1s", -10))),
 }
 
 
@@ -49,7 +49,7 @@ def recorded_apps():
         rows = list(csv.DictReader(file))
     for row in rows:
         mean_seconds, pods = float(row["meanLatencySeconds"]), int(row["readyPods"])
-        reading = Reading(
+        reading = RequestReading(
             requests_per_second=float(row["requestsPerSecond"]),
             mean_latency_seconds=mean_seconds,
             latency_seconds=float(row["latencySeconds"]),
@@ -79,20 +79,20 @@ def test_a_real_idle_apps_log_never_calls_for_a_second_replica():
     ids=["probes", "frequent probes", "probes and a few users", "a request a minute"],
 )
 def test_an_idle_app_comes_down_to_its_minimum_and_stays_there(name, traffic):
-    web = Service("shop/web", replicas=6, curve=CURVES[name], workers=8, service_seconds=0.02, **traffic)
+    web = Service("shop/web", replicas=6, sla=CURVES[name], workers=8, service_seconds=0.02, **traffic)
     seen = idle_for(World(web), web, 60)
     assert seen == sorted(seen, reverse=True)
     assert set(seen[len(seen) // 2 :]) == {1}
 
 
 def test_probes_that_are_slower_than_the_objective_are_not_taken_for_overload():
-    web = Service("shop/web", replicas=1, curve=objective(100, "100ms"), probes_per_second=0.2, probe_seconds=0.12)
+    web = Service("shop/web", replicas=1, sla=objective(100, "100ms"), probes_per_second=0.2, probe_seconds=0.12)
     assert set(idle_for(World(web), web, 60)) == {1}
 
 
 @seeds(3, quick=1)
 def test_an_idle_app_grows_for_real_traffic_and_returns_to_its_minimum(seed):
-    web = Service("shop/web", replicas=1, curve=CURVES["objective"], probes_per_second=0.4, edges=COARSE)
+    web = Service("shop/web", replicas=1, sla=CURVES["objective"], probes_per_second=0.4, edges=COARSE)
     world = World(web, seed=seed)
     assert set(idle_for(world, web, 30)) == {1}
     web.rate = 60
@@ -105,7 +105,7 @@ def test_an_idle_app_grows_for_real_traffic_and_returns_to_its_minimum(seed):
 
 
 def test_an_app_that_is_often_woken_keeps_replicas_for_it():
-    web = Service("shop/web", replicas=1, curve=CURVES["objective"])
+    web = Service("shop/web", replicas=1, sla=CURVES["objective"])
     world = World(web)
     for _ in range(6):
         web.rate = 60

@@ -395,10 +395,10 @@ def test_the_command_prints_resources_and_keeps_its_notes_apart(tmp_path):
     (path := tmp_path / "web.yaml").write_text(WEB, encoding="utf-8")
     options = ("--pool=shared", "--latency=250ms", "--percentile=99.9", "--penalty-per-hour=4", "--preset=spring")
     done = apportion("import", path, *options)
-    curve, app = yaml.safe_load_all(done.stdout)
-    assert (curve["kind"], app["kind"]) == ("SLACurve", "ManagedApp")
-    assert curve["metadata"] == app["metadata"] == {"name": "web", "namespace": "shop"}
-    assert curve["spec"] == {"percentile": 99.9, "objective": {"latency": "250ms", "penaltyPerHour": 4}}
+    sla, app = yaml.safe_load_all(done.stdout)
+    assert (sla["kind"], app["kind"]) == ("SLACurve", "ManagedApp")
+    assert sla["metadata"] == app["metadata"] == {"name": "web", "namespace": "shop"}
+    assert sla["spec"] == {"percentile": 99.9, "objective": {"latency": "250ms", "penaltyPerHour": 4}}
     assert app["spec"] == {
         "poolRef": {"name": "shared"},
         "slaRef": {"name": "web"},
@@ -413,7 +413,7 @@ def test_the_command_prints_resources_and_keeps_its_notes_apart(tmp_path):
 
     command = [sys.executable, "-m", "apportion", "import", "-", "--json", *options]
     piped = subprocess.run(command, input=WEB.encode("utf-16"), capture_output=True, check=True)
-    assert json.loads(piped.stdout) == {"apiVersion": "v1", "kind": "List", "items": [curve, app]}
+    assert json.loads(piped.stdout) == {"apiVersion": "v1", "kind": "List", "items": [sla, app]}
 
 
 def test_with_nothing_to_import_or_one_bad_file_nothing_is_printed(tmp_path):

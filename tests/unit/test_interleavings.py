@@ -96,7 +96,7 @@ def cores_held_after_each_interleaving(store, interrupted, new_lock):
         cluster.put(sample_job("shop", "job", POOL, "class", 1, cpu="1"))
 
         interleaving, loops = Interleaving(line), cluster.loops.by_pool[POOL]
-        loops.tick.books.lock, cluster.loops.desks[POOL].lock = new_lock(interleaving), new_lock(interleaving)
+        loops.tick.reservations.lock, cluster.loops.states[POOL].lock = new_lock(interleaving), new_lock(interleaving)
         pool = cluster.services.cache.pools.get("", POOL)
         tick, release = (
             partial(loop.step, pool, pool.spec, cluster.now + 15) for loop in (loops.tick, loops.dispatcher)

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from apportion_controller.kube.jobs import BatchJob, Note
-from apportion_controller.routing.job_log import Journal, record_of
+from apportion_controller.kube.jobs import BatchJob, RoutingNote
+from apportion_controller.routing.job_log import PendingJobLog, record_of
 from apportion_controller.store.engines import StoreError
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
-from apportion_models.routing.records import Candidate
+from apportion_models.routing.records import SiteCandidate
 from support.command import apportion
 
-CANDIDATES = (Candidate("a", 0.5, 0.25, 9.0, (0.1, 0.2)), Candidate("b", 0.7, 0.5, None, (0.0, 0.0)))
+CANDIDATES = (SiteCandidate("a", 0.5, 0.25, 9.0, (0.1, 0.2)), SiteCandidate("b", 0.7, 0.5, None, (0.0, 0.0)))
 
 
 def body_of(name, **spec):
@@ -25,7 +25,7 @@ def body_of(name, **spec):
 
 
 def routed(name, **fields):
-    note = Note(uid=name, time="1970-01-01T00:00:10Z", model="hand-index")
+    note = RoutingNote(uid=name, time="1970-01-01T00:00:10Z", model="hand-index")
     return replace(BatchJob.parse(body_of(name, suspend=False)), site="a", note=note, **fields)
 
 
@@ -62,13 +62,13 @@ def test_a_copy_of_a_routed_job_is_routed_anew_but_one_that_was_suspended_again_
 
 
 def test_a_restart_recovers_decisions_and_outcomes_that_were_never_logged(store):
-    journal, jobs = Journal("pool"), [routed(name) for name in ("ends", "goes", "stays")]
+    job_log, jobs = PendingJobLog("pool"), [routed(name) for name in ("ends", "goes", "stays")]
     for job in jobs:
-        journal.decided(record_of(job, CANDIDATES))
-    journal.flush(store.jobs, jobs, ())
+        job_log.decided(record_of(job, CANDIDATES))
+    job_log.flush(store.jobs, jobs, ())
     after = [routed("ends", outcome="Finished", ended=30), routed("stays"), routed("unlogged")]
     for _ in range(2):
-        Journal("pool").flush(store.jobs, after, ())
+        PendingJobLog("pool").flush(store.jobs, after, ())
     assert outcomes(store) == {
         "ends": ("Finished", 30, 2),
         "goes": ("Deleted", None, 2),
@@ -79,12 +79,12 @@ def test_a_restart_recovers_decisions_and_outcomes_that_were_never_logged(store)
 
 
 def test_a_job_that_is_seen_and_gone_before_its_release_returns_keeps_its_whole_row(store):
-    journal, job = Journal("pool"), routed("quick")
-    journal.flush(store.jobs, [job], {"quick"})
-    journal.vanished(replace(job, outcome="Failed", ended=11), 12)
-    journal.flush(store.jobs, [], {"quick"})
-    journal.decided(record_of(job, CANDIDATES))
-    journal.flush(store.jobs, [], ())
+    job_log, job = PendingJobLog("pool"), routed("quick")
+    job_log.flush(store.jobs, [job], {"quick"})
+    job_log.vanished(replace(job, outcome="Failed", ended=11), 12)
+    job_log.flush(store.jobs, [], {"quick"})
+    job_log.decided(record_of(job, CANDIDATES))
+    job_log.flush(store.jobs, [], ())
     assert outcomes(store) == {"quick": ("Failed", 11, 2)}
 
 
@@ -92,13 +92,13 @@ def test_what_the_store_refuses_is_written_when_it_returns(store, monkeypatch):
     def refuse(*_):
         raise StoreError("full")
 
-    journal, job = Journal("pool"), routed("job")
-    journal.decided(record_of(job, CANDIDATES))
-    journal.vanished(job, 15)
+    job_log, job = PendingJobLog("pool"), routed("job")
+    job_log.decided(record_of(job, CANDIDATES))
+    job_log.vanished(job, 15)
     with monkeypatch.context() as patched, pytest.raises(StoreError):  # noqa: PT012
         patched.setattr(store.jobs, "write", refuse)
-        journal.flush(store.jobs, [], ())
-    journal.flush(store.jobs, [], ())
+        job_log.flush(store.jobs, [], ())
+    job_log.flush(store.jobs, [], ())
     assert outcomes(store) == {"job": ("Deleted", 15, 2)}
     store.prune(before=11)
     assert outcomes(store) == {}

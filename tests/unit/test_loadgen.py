@@ -12,7 +12,7 @@ from scipy import stats
 
 from apportion.commands.demo.plan import plan_web_apps
 from apportion_loadgen.cluster.processes import Server, reserve_port
-from apportion_loadgen.generator import Results, closed_loop, open_loop, poisson_times
+from apportion_loadgen.generator import LoadResults, closed_loop, open_loop, poisson_times
 from apportion_loadgen.traces.bursty import bursty_trace
 from apportion_loadgen.traces.trace import Trace
 from support.command import apportion
@@ -67,7 +67,7 @@ def test_the_bursty_model_is_seeded_and_bursts():
 
 def test_an_open_loop_keeps_sending_to_a_full_server_and_the_histogram_agrees(start_app):
     url = start_app("--workers=1", "--service-time=100ms", "--timeout=200ms")
-    rates, results = Trace(1, np.array([100.0])), Results()
+    rates, results = Trace(1, np.array([100.0])), LoadResults()
     asyncio.run(open_loop(rates, lambda: [url], results, seed=1))
     assert sorted(outcome.due_seconds for outcome in results.outcomes) == list(poisson_times(rates, 1))
     summary = results.summary()
@@ -76,7 +76,7 @@ def test_an_open_loop_keeps_sending_to_a_full_server_and_the_histogram_agrees(st
 
 
 def test_a_stalled_generator_shows_in_its_latency(start_app):
-    url, stalls, results = start_app("--service-time=1ms"), [0.5], Results()
+    url, stalls, results = start_app("--service-time=1ms"), [0.5], LoadResults()
 
     def stalling_targets():
         time.sleep(stalls.pop() if stalls else 0)
@@ -87,7 +87,7 @@ def test_a_stalled_generator_shows_in_its_latency(start_app):
 
 
 def test_a_closed_loop_never_has_more_requests_open_than_customers(start_app):
-    url, results = start_app("--workers=1", "--service-time=50ms"), Results()
+    url, results = start_app("--workers=1", "--service-time=50ms"), LoadResults()
     asyncio.run(closed_loop(Trace(1, np.array([4.0, 0.0])), 0.001, lambda: [url], results, seed=1))
     spans = [(outcome.due_seconds, outcome.due_seconds + outcome.latency_seconds) for outcome in results.outcomes]
     assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) == 4
@@ -95,7 +95,7 @@ def test_a_closed_loop_never_has_more_requests_open_than_customers(start_app):
 
 
 def test_requests_with_nowhere_to_go_fail():
-    results = Results()
+    results = LoadResults()
     asyncio.run(open_loop(Trace(0.1, np.array([200.0])), list, results, seed=1))
     assert results.summary()["failed"] == len(results.outcomes) > 0
 

@@ -1,7 +1,7 @@
 import pytest
 
 from apportion_controller.kube.objects import Pod
-from apportion_models.domain.observation import Reading
+from apportion_models.domain.observation import RequestReading
 from apportion_models.domain.samples import Sample, Unusable
 from apportion_models.kinds.requests.interpret import from_histogram, with_coverage
 from apportion_models.specs.app import Metrics
@@ -69,7 +69,7 @@ def test_coverage_counts_the_pods_behind_the_rates():
             "scrapes": [Sample({"pod": name}, count) for name, count in scrapes.items()],
             "latest": [Sample({"pod": name}, 10) for name in scrapes],
         }
-        reading = with_coverage(Reading(1), found, pods, now=100, window_seconds=20)
+        reading = with_coverage(RequestReading(1), found, pods, now=100, window_seconds=20)
         return reading.samples, reading.reporting_pods, reading.silent_pods, reading.latest_requests_per_second
 
     pods = [pod("whole", 1), pod("edge", 1), pod("new", 95), pod("starting", None), pod("unseen", 99), pod("silent", 1)]

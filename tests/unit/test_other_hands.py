@@ -230,8 +230,8 @@ def test_a_huge_or_differently_shaped_neighbour_changes_no_decision(tmp_path):
         with closing(Store(f"sqlite:///{tmp_path}/{name}.db", create=True)) as store:
             cluster = new_cluster(store, 900)
             cluster.add_app("web", 2, WEB, rate=90)
-            for number, (curve, most) in enumerate(neighbours):
-                cluster.add_app(f"other{number}", 2, curve, rate=50, maxReplicas=most)
+            for number, (sla, most) in enumerate(neighbours):
+                cluster.add_app(f"other{number}", 2, sla, rate=50, maxReplicas=most)
             cluster.start_operator()
             return [cluster.run(1) or cluster.replicas("web") for _ in range(30)]
 

@@ -7,10 +7,10 @@ import pytest
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.queueing.classic import MeanValueAnalysis, ParallelMM1, closed_latency_seconds
 from support.specs import points
-from support.world import Service, World, counts, curve, missed_share, objective
+from support.world import Service, World, counts, missed_share, objective, sla
 
 # Under this curve, the value is minus the mean latency.
-LATENCY_ITSELF = curve(**points(("0.000001ms", 0), ("100s", -100)))
+LATENCY_ITSELF = sla(**points(("0.000001ms", 0), ("100s", -100)))
 
 
 def appraise(model, **given):
@@ -91,11 +91,11 @@ def test_mva_follows_a_lasting_change_of_think_time():
     [
         {"workers": 1, "service_seconds": 0.05},
         {"workers": 2, "service_seconds": 0.1},
-        {"workers": 8, "service_seconds": 0.4, "curve": objective(latency="1500ms")},
-        {"service_cv": 2, "curve": objective(latency="1s")},
+        {"workers": 8, "service_seconds": 0.4, "sla": objective(latency="1500ms")},
+        {"service_cv": 2, "sla": objective(latency="1s")},
         {"failures_visible": False},
-        {"curve": curve(sigmoid={"midpoint": "250ms", "width": "30ms", "bestPerHour": 1, "worstPerHour": -4})},
-        {"curve": curve(percentile=99, **points(("600ms", 0), ("1200ms", -5)))},
+        {"sla": sla(sigmoid={"midpoint": "250ms", "width": "30ms", "bestPerHour": 1, "worstPerHour": -4})},
+        {"sla": sla(percentile=99, **points(("600ms", 0), ("1200ms", -5)))},
     ],
 )
 def test_adaptive_finds_the_knee_from_a_histogram_alone(pod):
@@ -107,11 +107,11 @@ def test_adaptive_finds_the_knee_from_a_histogram_alone(pod):
     world.run(20)
     assert 11 < web.last.knee_requests_per_second < 21
     assert 11 <= min(counts(web)) <= max(counts(web)) <= 20
-    assert np.mean([d.app.reading.value_per_hour(web.curve) for d in web.history]) > web.curve.worst_and_best[1] - 0.3
+    assert np.mean([d.app.reading.value_per_hour(web.sla) for d in web.history]) > web.sla.worst_and_best[1] - 0.3
 
 
 def test_a_higher_penalty_buys_more_headroom():
-    cheap, dear = (Service(f"shop/{n}", rate=150, replicas=12, curve=objective(n)) for n in (2, 2000))
+    cheap, dear = (Service(f"shop/{n}", rate=150, replicas=12, sla=objective(n)) for n in (2, 2000))
     World(cheap, dear).run(40)
     assert dear.replicas > cheap.replicas + 1
 
@@ -130,7 +130,7 @@ def test_a_slower_release_is_relearned():
 
 def test_pods_that_shed_load_with_fast_errors_are_scaled_up():
     web = Service("shop/web", rate=150, replicas=5, workers=8, service_seconds=0.4, timeout_seconds=0)
-    web.curve = objective(latency="2s")
+    web.sla = objective(latency="2s")
     world = World(web)
     world.run(15)
     assert min(counts(web)) >= 5
@@ -160,7 +160,7 @@ def test_the_ups_and_downs_of_a_quiet_apps_usual_errors_are_not_chased(rate, err
 
 
 def test_a_quiet_app_that_sheds_load_is_scaled_up_too():
-    web = Service("shop/web", rate=5, replicas=1, service_seconds=0.4, timeout_seconds=0, curve=objective(latency="2s"))
+    web = Service("shop/web", rate=5, replicas=1, service_seconds=0.4, timeout_seconds=0, sla=objective(latency="2s"))
     world = World(web)
     world.run(20)
     world.run(60)
@@ -169,7 +169,7 @@ def test_a_quiet_app_that_sheds_load_is_scaled_up_too():
 
 def test_shedding_that_creeps_up_with_the_load_is_not_taken_for_usual_errors():
     web = Service("shop/web", rate=30, replicas=5, workers=8, service_seconds=0.4, timeout_seconds=0)
-    web.curve = objective(latency="2s")
+    web.sla = objective(latency="2s")
     world, failed = World(web), []
     for _ in range(180):
         web.rate *= 1.006
@@ -179,7 +179,7 @@ def test_shedding_that_creeps_up_with_the_load_is_not_taken_for_usual_errors():
 
 
 def test_an_unreachable_objective_neither_strips_nor_inflates_the_app():
-    web = Service("shop/web", rate=100, replicas=9, curve=objective(latency="10ms"))
+    web = Service("shop/web", rate=100, replicas=9, sla=objective(latency="10ms"))
     world = World(web)
     world.run(30)
     assert 6 <= web.replicas <= 18

@@ -7,8 +7,8 @@ import pytest
 
 from apportion_models.routing import inputs
 from apportion_models.routing.filters import FilterBank
-from apportion_models.routing.fit import Demand, Obstacle, Room, SiteMap, describe_obstacles
-from apportion_models.routing.node_constraints import Host, Needs, Requirement, Taint, Tolerance
+from apportion_models.routing.fit import FreeCapacity, JobDemand, Obstacle, SiteMap, describe_obstacles
+from apportion_models.routing.node_constraints import Host, NodeConstraints, Requirement, Taint, Tolerance
 from apportion_models.routing.policy import HAND_POLICY
 from apportion_models.routing.records import candidates_of
 from apportion_models.routing.router import Job, Router, Site
@@ -116,7 +116,7 @@ def test_the_log_keeps_the_origin_among_many_candidates():
 
 def room_of(*hosts, used=None, **spec):
     site = PlacementSiteSpec.model_validate({"poolRef": {"name": "p"}, "nodeLabels": {"pool": "a"}} | spec)
-    return Room(SiteMap({"a": site}, hosts), used or {})
+    return FreeCapacity(SiteMap({"a": site}, hosts), used or {})
 
 
 def host(name="n1", taints=(), **labels):
@@ -129,24 +129,28 @@ SPOT = Taint("spot", "yes", "NoSchedule")
 @pytest.mark.parametrize(
     ("needs", "node", "allowed"),
     [
-        (Needs((Requirement("pool", "In", ("b",)),)), host(), False),
-        (Needs((Requirement(None, "In", ("n1",)),)), host(), True),
-        (Needs(affinity=((Requirement("zone", "NotIn", ("x",)),),)), host(), True),
-        (Needs(affinity=((Requirement("zone", "Exists", ()),),)), host(), False),
-        (Needs(affinity=((Requirement("zone", "DoesNotExist", ()),),)), host(zone="x"), False),
-        (Needs(affinity=((Requirement("gen", "Gt", ("4",)),),)), host(gen="10"), True),
-        (Needs(affinity=((Requirement("gen", "Lt", ("4",)),),)), host(gen="new"), False),
-        (Needs(affinity=((Requirement("a", "Exists", ()),), (Requirement("b", "Exists", ()),))), host(b=""), True),
-        (Needs(affinity=((),)), host(), False),
-        (Needs(), host(taints=(SPOT,)), False),
-        (Needs(), host(taints=(SPOT._replace(effect="PreferNoSchedule"),)), True),
-        (Needs(tolerances=(Tolerance.of({"operator": "Exists"}),)), host(taints=(SPOT,)), True),
-        (Needs(tolerances=(Tolerance.of({"key": "spot", "value": "no"}),)), host(taints=(SPOT,)), False),
-        (Needs(tolerances=(Tolerance("spot", None, "NoExecute"),)), host(taints=(SPOT,)), False),
+        (NodeConstraints((Requirement("pool", "In", ("b",)),)), host(), False),
+        (NodeConstraints((Requirement(None, "In", ("n1",)),)), host(), True),
+        (NodeConstraints(affinity=((Requirement("zone", "NotIn", ("x",)),),)), host(), True),
+        (NodeConstraints(affinity=((Requirement("zone", "Exists", ()),),)), host(), False),
+        (NodeConstraints(affinity=((Requirement("zone", "DoesNotExist", ()),),)), host(zone="x"), False),
+        (NodeConstraints(affinity=((Requirement("gen", "Gt", ("4",)),),)), host(gen="10"), True),
+        (NodeConstraints(affinity=((Requirement("gen", "Lt", ("4",)),),)), host(gen="new"), False),
+        (
+            NodeConstraints(affinity=((Requirement("a", "Exists", ()),), (Requirement("b", "Exists", ()),))),
+            host(b=""),
+            True,
+        ),
+        (NodeConstraints(affinity=((),)), host(), False),
+        (NodeConstraints(), host(taints=(SPOT,)), False),
+        (NodeConstraints(), host(taints=(SPOT._replace(effect="PreferNoSchedule"),)), True),
+        (NodeConstraints(tolerances=(Tolerance.of({"operator": "Exists"}),)), host(taints=(SPOT,)), True),
+        (NodeConstraints(tolerances=(Tolerance.of({"key": "spot", "value": "no"}),)), host(taints=(SPOT,)), False),
+        (NodeConstraints(tolerances=(Tolerance("spot", None, "NoExecute"),)), host(taints=(SPOT,)), False),
     ],
 )
 def test_a_jobs_own_constraints_are_judged_as_the_scheduler_would(needs, node, allowed):
-    assert room_of(node).obstacles(Demand(needs, CORE, 1))[0] == (Obstacle.NONE if allowed else Obstacle.NOT_ALLOWED)
+    assert room_of(node).obstacles(JobDemand(needs, CORE, 1))[0] == (Obstacle.NONE if allowed else Obstacle.NOT_ALLOWED)
 
 
 @pytest.mark.parametrize(
@@ -171,12 +175,12 @@ def test_a_jobs_own_constraints_are_judged_as_the_scheduler_would(needs, node, a
     ],
 )
 def test_a_site_fits_a_job_only_if_its_nodes_can_hold_each_pod(room, size, pods, obstacle):
-    assert room.obstacles(Demand(Needs(), size, pods))[0] == obstacle
+    assert room.obstacles(JobDemand(NodeConstraints(), size, pods))[0] == obstacle
 
 
 @pytest.mark.parametrize("room", [room_of(host(), host("n2")), room_of(capacity={"cpu": 8})])
 def test_pods_that_are_not_bound_yet_already_take_room(room):
-    demand = Demand(Needs(), {"cpu": 2000}, 2)
+    demand = JobDemand(NodeConstraints(), {"cpu": 2000}, 2)
     for _ in range(2):
         assert not room.obstacles(demand).any()
         room.take(0, demand, 2)
@@ -192,13 +196,13 @@ def decided(world, jobs):
 
 
 def test_replicas_do_not_grow_into_what_jobs_hold_but_have_first_call_on_it():
-    app = Service("shop/batch", curve=batch(1, 4), replicas=4)
+    app = Service("shop/batch", sla=batch(1, 4), replicas=4)
     world = World(app, cpu=10)
     assert decided(world, {"other": {"cpu": 5000}}).claimed["cpu"] == 4000
-    app.curve, app.spec = batch(1, 20), {"mode": "Shadow"}
+    app.sla, app.spec = batch(1, 20), {"mode": "Shadow"}
     assert decided(world, {}).claimed["cpu"] == 4000
 
-    world = World(Service("shop/batch", curve=batch(1, 20), replicas=4), cpu=10, suspend=True)
+    world = World(Service("shop/batch", sla=batch(1, 20), replicas=4), cpu=10, suspend=True)
     world.run(3)
     world.pool = world.pool.model_copy(update={"suspend": False})
     outcome = world.decider.decide(
@@ -209,6 +213,6 @@ def test_replicas_do_not_grow_into_what_jobs_hold_but_have_first_call_on_it():
 
 def test_a_namespaces_jobs_count_against_its_cap():
     tenants = [{"namespaceSelector": {}, "maxResources": {"cpu": 6}}]
-    world = World(Service("shop/batch", curve=batch(1, 20)), tenants=tenants)
+    world = World(Service("shop/batch", sla=batch(1, 20)), tenants=tenants)
     assert decided(world, {"other": {"cpu": 2000}}).decisions[0].desired == 6
     assert decided(world, {"shop": {"cpu": 2000}}).decisions[0].desired == 4

@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 from apportion_models.curves.learned.codec import decode
 from apportion_models.curves.learned.sarsa import ValueNetwork
 from apportion_models.domain import model_lifecycle
-from apportion_models.domain.model_lifecycle import Entry
+from apportion_models.domain.model_lifecycle import ModelRecord
 from apportion_models.domain.timing import Timing
 from apportion_models.specs.model import ScalingModelSpec
 from support.learning import served, serving
@@ -132,16 +132,16 @@ def entry(day, promoted=None, passed=True, **changes):
     changes["trained_on"] = SPEC.trained_on.model_copy(update={"end": f"2027-01-{day:02}T00:00:00Z"})
     changes["evidence"] = SPEC.evidence.model_copy(update={"passed": passed})
     changes["promoted_at"] = promoted and f"2027-02-{promoted:02}T00:00:00Z"
-    return Entry(f"m{day}", SPEC.model_copy(update=changes))
+    return ModelRecord(f"m{day}", SPEC.model_copy(update=changes))
 
 
 def test_a_model_is_unfit_once_what_it_was_trained_on_changes():
     same = (SPEC.trained_on.revision, SPEC.trained_on.curve, Timing(15, 60))
-    assert model_lifecycle.unfit(entry(1), *same) is None
-    assert model_lifecycle.unfit(entry(1), "other", *same[1:]).reason == "ImageChanged"
-    assert model_lifecycle.unfit(entry(1), same[0], "other", same[2]).reason == "CurveChanged"
-    assert model_lifecycle.unfit(entry(1), *same[:2], Timing(30, 60)).reason == "TimingChanged"
-    assert model_lifecycle.unfit(replace(entry(1), demotion="it lost"), *same).reason == "Demoted"
+    assert model_lifecycle.staleness(entry(1), *same) is None
+    assert model_lifecycle.staleness(entry(1), "other", *same[1:]).reason == "ImageChanged"
+    assert model_lifecycle.staleness(entry(1), same[0], "other", same[2]).reason == "CurveChanged"
+    assert model_lifecycle.staleness(entry(1), *same[:2], Timing(30, 60)).reason == "TimingChanged"
+    assert model_lifecycle.staleness(replace(entry(1), demotion="it lost"), *same).reason == "Demoted"
 
 
 def test_the_last_promotion_leads_unless_it_is_rolled_back_or_there_is_a_pin():

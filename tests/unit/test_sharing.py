@@ -10,11 +10,11 @@ from support.seeds import seeds
 from support.world import Service, World, batch, counts, missed_share, objective
 
 
-@pytest.mark.parametrize("filler", [{"curve": batch(0.1)}, {"curve": objective(1), "rate": 260}])
+@pytest.mark.parametrize("filler", [{"sla": batch(0.1)}, {"curve": objective(1), "rate": 260}])
 @pytest.mark.parametrize("names", [("a/low", "b/high"), ("b/low", "a/high")])
 def test_capacity_moves_from_the_first_comer_to_the_app_that_values_it(names, filler):
     low = Service(names[0], replicas=18, spec={"minReplicas": 3}, **filler)
-    high = Service(names[1], rate=10, replicas=2, curve=objective(50))
+    high = Service(names[1], rate=10, replicas=2, sla=objective(50))
     world = World(low, high, cpu=20)
     world.run(10)
     assert low.replicas >= 17
@@ -33,15 +33,15 @@ def test_capacity_moves_from_the_first_comer_to_the_app_that_values_it(names, fi
 
 @pytest.mark.parametrize("start", [(10, 0), (0, 10), (5, 5)])
 def test_who_came_first_does_not_matter(start):
-    first = Service("a/first", replicas=start[0], curve=batch(1.0, 6), spec={"minReplicas": 0})
-    second = Service("a/second", replicas=start[1], curve=batch(1.01, 7), spec={"minReplicas": 0})
+    first = Service("a/first", replicas=start[0], sla=batch(1.0, 6), spec={"minReplicas": 0})
+    second = Service("a/second", replicas=start[1], sla=batch(1.01, 7), spec={"minReplicas": 0})
     World(first, second, cpu=10).run(3)
     assert (first.replicas, second.replicas) == (3, 7)
 
 
 def test_capacity_is_granted_only_after_slow_pods_have_released_it():
-    slow = Service("a/slow", replicas=9, curve=batch(0.1), termination_seconds=60)
-    urgent = Service("a/urgent", replicas=1, curve=batch(5, 4))
+    slow = Service("a/slow", replicas=9, sla=batch(0.1), termination_seconds=60)
+    urgent = Service("a/urgent", replicas=1, sla=batch(5, 4))
     world = World(slow, urgent, cpu=10)
     world.run(3)
     assert world.most_cpu == 10
@@ -57,7 +57,7 @@ def test_random_load_never_breaks_a_floor_or_overdraws_the_pool(seed):
     services = [
         Service(
             f"a/app{number}",
-            curve=objective(random.uniform(1, 30)) if number else batch(),
+            sla=objective(random.uniform(1, 30)) if number else batch(),
             spec={"minReplicas": 2, "maxReplicas": 12},
             size={"cpu": int(random.choice([300, 1000, 1700]))},
             termination_seconds=float(random.choice([0, 20, 60])),
@@ -74,8 +74,8 @@ def test_random_load_never_breaks_a_floor_or_overdraws_the_pool(seed):
 
 
 def test_each_resource_binds_only_the_apps_that_use_it():
-    gpu = Service("a/gpu", replicas=1, curve=batch(9), size={"cpu": 2000, "nvidia.com/gpu": 2})
-    cpu = Service("a/cpu", replicas=1, curve=batch(1), size={"cpu": 500})
+    gpu = Service("a/gpu", replicas=1, sla=batch(9), size={"cpu": 2000, "nvidia.com/gpu": 2})
+    cpu = Service("a/cpu", replicas=1, sla=batch(1), size={"cpu": 500})
     world = World(gpu, cpu, capacity={"cpu": 10, "nvidia.com/gpu": 7})
     world.run(3)
     assert (gpu.replicas, cpu.replicas) == (3, 8)
@@ -83,8 +83,8 @@ def test_each_resource_binds_only_the_apps_that_use_it():
 
 
 def test_a_shadow_app_is_advised_but_held_at_its_actual_use():
-    shadow = Service("a/shadow", replicas=2, curve=batch(5, 7), spec={"mode": "Shadow"})
-    active = Service("a/active", replicas=2, curve=batch(1))
+    shadow = Service("a/shadow", replicas=2, sla=batch(5, 7), spec={"mode": "Shadow"})
+    active = Service("a/active", replicas=2, sla=batch(1))
     World(shadow, active, cpu=10).run(3)
     assert set(counts(shadow)) == {2}
     assert (shadow.last.desired, shadow.last.recommended) == (2, 7)
@@ -93,22 +93,22 @@ def test_a_shadow_app_is_advised_but_held_at_its_actual_use():
 
 
 def test_an_app_with_a_rival_is_not_scaled_but_counts():
-    owned = Service("a/owned", replicas=6, curve=batch(5), override={"rival": Problem("RivalAutoscaler", "HPA x.")})
-    other = Service("a/other", replicas=1, curve=batch(9))
+    owned = Service("a/owned", replicas=6, sla=batch(5), override={"rival": Problem("RivalAutoscaler", "HPA x.")})
+    other = Service("a/other", replicas=1, sla=batch(9))
     World(owned, other, cpu=10).run(3)
     assert (owned.replicas, other.replicas) == (6, 4)
     assert describe(owned.last) == "Holding at 6. HPA x."
 
 
 def test_a_suspended_pool_recommends_but_writes_nothing():
-    app = Service("a/app", replicas=2, curve=batch(1, 5))
+    app = Service("a/app", replicas=2, sla=batch(1, 5))
     World(app, suspend=True).run(3)
     assert (app.replicas, app.last.recommended, app.last.limit) == (2, 5, Limit.SUSPENDED)
 
 
 def test_a_floor_that_does_not_fit_waits_instead_of_overdrawing():
-    old = Service("a/old", replicas=8, curve=batch(), spec={"minReplicas": 8})
-    new = Service("a/new", replicas=1, curve=batch(), spec={"minReplicas": 5})
+    old = Service("a/old", replicas=8, sla=batch(), spec={"minReplicas": 8})
+    new = Service("a/new", replicas=1, sla=batch(), spec={"minReplicas": 5})
     world = World(old, new, cpu=10)
     world.run(3)
     assert (old.replicas, new.replicas, world.outcome.overcommitted) == (8, 2, ["cpu"])
@@ -121,7 +121,7 @@ def test_free_replicas_are_not_hoarded():
 
 
 def test_the_maximum_is_named_when_it_binds():
-    app = Service("a/app", replicas=9, curve=batch(), spec={"maxReplicas": 4})
+    app = Service("a/app", replicas=9, sla=batch(), spec={"maxReplicas": 4})
     World(app).run(1)
     assert (app.replicas, app.last.limit) == (4, Limit.MAX_REPLICAS)
 
@@ -132,8 +132,8 @@ def tenants(**caps):
 
 @pytest.mark.parametrize("copies", [1, 3])
 def test_a_tenant_gains_nothing_by_inflating_its_values_or_its_apps(copies):
-    greedy = [Service(f"greedy/app{n}", replicas=3, curve=batch(1e6, 10)) for n in range(copies)]
-    honest = Service("honest/app", replicas=1, curve=batch(1, 7))
+    greedy = [Service(f"greedy/app{n}", replicas=3, sla=batch(1e6, 10)) for n in range(copies)]
+    honest = Service("honest/app", replicas=1, sla=batch(1, 7))
     World(*greedy, honest, cpu=10, tenants=tenants(maxValuePerHour=5)).run(4)
     assert honest.replicas == 7
     assert "maxValuePerHour" in describe(greedy[0].last)
@@ -143,16 +143,16 @@ def test_a_tenant_gains_nothing_by_inflating_its_values_or_its_apps(copies):
     "spec", [{}, {"minReplicas": 9}, {"behavior": {"scaleDown": {"selectPolicy": "Disabled"}}}], ids=str
 )
 def test_a_tenants_resource_cap_binds_its_floors_too(spec):
-    apps = [Service(f"greedy/app{n}", replicas=4, curve=batch(100), spec=spec) for n in range(2)]
-    other = Service("other/app", replicas=1, curve=batch(1))
+    apps = [Service(f"greedy/app{n}", replicas=4, sla=batch(100), spec=spec) for n in range(2)]
+    other = Service("other/app", replicas=1, sla=batch(1))
     World(*apps, other, cpu=20, tenants=tenants(maxResources={"cpu": 6})).run(4)
     assert (sum(app.replicas for app in apps), other.replicas) == (6, 14)
     assert Limit.TENANT_CAP in {app.last.limit for app in apps}
 
 
 def test_surge_pods_use_up_room_that_would_be_granted():
-    rolling = Service("a/rolling", replicas=4, curve=batch(1, 4))
-    other = Service("a/other", replicas=2, curve=batch(0.5))
+    rolling = Service("a/rolling", replicas=4, sla=batch(1, 4))
+    other = Service("a/other", replicas=2, sla=batch(0.5))
     world = World(rolling, other, cpu=10, suspend=True)
     world.tick()
     world.pool = world.pool.model_copy(update={"suspend": False})

@@ -8,7 +8,7 @@ import yaml
 
 from apportion_loadgen.simulator.builtin import builtin_scenario
 from apportion_loadgen.simulator.policies import hpa
-from apportion_loadgen.simulator.policies.base import Policy
+from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.run import POLICIES, simulate
 from apportion_loadgen.simulator.scenario import read_scenario
 from apportion_loadgen.simulator.world import record
@@ -26,7 +26,7 @@ POD = {"workers": 2, "serviceTime": "50ms", "serviceCV": 1.0, "timeout": "2s", "
 def write(tmp_path):
     """A scenario of apps a and b, which follow one trace of minutes. Keywords replace parts of it."""
 
-    def write(rates=(200,) * 30, pod=None, cpu=60, percentile=95, workload=None, app=None, curve=None, **spec):
+    def write(rates=(200,) * 30, pod=None, cpu=60, percentile=95, workload=None, app=None, sla=None, **spec):
         (tmp_path / "load.csv").write_text("".join(f"{60 * step},{rate}\n" for step, rate in enumerate(rates)))
         entry = {"trace": {"file": "load.csv"}, "pod": POD | (pod or {})} | (workload or {})
         defaults = {"train": "5m", "test": f"{len(rates) - 5}m", "workloads": [entry | {"app": n} for n in "ab"]}
@@ -35,7 +35,7 @@ def write(tmp_path):
         documents = [
             resource("Scenario", "<script>x", defaults | spec),
             resource("CapacityPool", "shared", POOL | {"capacity": {"cpu": cpu}}),
-            resource("SLACurve", "interactive", curve or objective, "shop"),
+            resource("SLACurve", "interactive", sla or objective, "shop"),
             *(resource("ManagedApp", name, managed, "shop") for name in "ab"),
         ]
         (tmp_path / "scenario.yaml").write_text(yaml.safe_dump_all(documents))
@@ -44,7 +44,7 @@ def write(tmp_path):
     return write
 
 
-class Fixed(Policy):
+class Fixed(SimulatedPolicy):
     def __init__(self, conditions, counts):
         super().__init__(conditions)
         self.counts = np.array(counts)
@@ -188,7 +188,7 @@ def test_sarsa_logs_under_the_queueing_policy_and_then_decides(write):
         ({"workloads": [{"app": "a", "trace": {"file": "load.csv"}, "pod": POD}]}, "shop/b has no entry"),
         ({"app": {"slaRef": {"name": "other"}}}, "SLACurve other"),
         ({"app": {"minReplicas": 40}}, "do not fit"),
-        ({"curve": batch((0, 0), (1, 1))}, "batch curves"),
+        ({"sla": batch((0, 0), (1, 1))}, "batch curves"),
     ],
 )
 def test_a_wrong_scenario_is_refused_with_its_cause(write, change, words):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from apportion_models.curves.learned.codec import decode, encode
-from apportion_models.curves.learned.twin import Twin
+from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.domain.timing import Timing
 from apportion_models.training import gate
 from apportion_models.training.fitting import forward
@@ -16,7 +16,7 @@ from apportion_models.training.logs import read_log
 from apportion_models.training.publish import spec_of
 from apportion_models.training.trainer import Options, Refusal, train_pool
 from support.learning import OPTIONS, candidate, rows, served, serving, subject, trained
-from support.world import curve
+from support.world import sla
 
 pytestmark = pytest.mark.xdist_group("trained model")
 
@@ -37,7 +37,7 @@ def test_the_twin_finds_the_knee_the_start_up_time_and_the_cold_pods():
 
 
 def test_the_twins_pods_start_late_and_cold_and_go_at_once():
-    twin = Twin(*np.array([0, 0.02, 0, 0, 2, 1, 0], dtype=float)[:, None])
+    twin = CostTwin(*np.array([0, 0.02, 0, 0, 2, 1, 0], dtype=float)[:, None])
     ready, cold_share = twin.pods(np.array([4.0, 8, 8, 8, 8, 8, 2, 8]))
     assert ready.tolist() == [4, 4, 4, 6, 8, 8, 2, 2]
     assert cold_share.tolist() == pytest.approx([0, 0, 0, 1 / 3, 1 / 4, 0, 0, 0])
@@ -128,8 +128,8 @@ def test_a_break_in_the_log_is_never_bridged():
 
 
 def test_old_rows_are_judged_by_todays_curve():
-    stricter = curve(percentile=99, objective={"latency": "250ms", "penaltyPerHour": 8})
-    then, now = read_log(subject(), rows()), read_log(subject(curve=stricter), rows())
+    stricter = sla(percentile=99, objective={"latency": "250ms", "penaltyPerHour": 8})
+    then, now = read_log(subject(), rows()), read_log(subject(sla=stricter), rows())
     assert now.measured.all()
     assert now.loss_shares.mean() > 2 * then.loss_shares.mean()
     assert not len(read_log(subject(timing=Timing(60, 60)), rows()))

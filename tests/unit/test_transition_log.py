@@ -16,7 +16,7 @@ from support.world import Service, World, batch
 
 @pytest.fixture(scope="module")
 def rows():
-    world = World(Service("shop/web", rate=60, replicas=9), Service("shop/batch", curve=batch(1, 4)))
+    world = World(Service("shop/web", rate=60, replicas=9), Service("shop/batch", sla=batch(1, 4)))
     world.run(5)
     return world.transitions
 
@@ -33,10 +33,10 @@ def store(path):
 
 
 def test_a_row_pairs_an_action_with_the_reward_that_followed():
-    app = Service("shop/batch", curve=batch(1, 4), replicas=4, startup_seconds=20)
+    app = Service("shop/batch", sla=batch(1, 4), replicas=4, startup_seconds=20)
     world = World(app)
     world.run(1.25)
-    app.curve = batch(1, 6)
+    app.sla = batch(1, 6)
     world.run(1)
     steps = [(row.replicas, row.ready_pods, row.starting_pods, row.action_replicas) for row in world.transitions]
     assert steps == [(4, 4, 0, 4), (4, 4, 0, 6), (6, 4, 2, 6), (6, 6, 0, 6)]

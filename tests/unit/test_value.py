@@ -5,15 +5,15 @@ import pytest
 from scipy import stats
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import Reading
+from apportion_models.domain.observation import RequestReading
 from support.specs import SIGMOID, batch, points
-from support.world import EDGES, curve, objective
+from support.world import EDGES, objective, sla
 
 LATENCY_CURVES = [
     objective(20, "250ms"),
-    curve(objective={"latency": "250ms", "penaltyPerHour": 20}),
-    curve(sigmoid=SIGMOID),
-    curve(percentile=99.9, **points(("100ms", 10), ("400ms", 10), ("1s", -40))),
+    sla(objective={"latency": "250ms", "penaltyPerHour": 20}),
+    sla(sigmoid=SIGMOID),
+    sla(percentile=99.9, **points(("100ms", 10), ("400ms", 10), ("1s", -40))),
 ]
 
 
@@ -23,11 +23,11 @@ def histogram_of(distribution, edges=EDGES):
 
 def test_the_four_shapes():
     assert objective(20, "250ms").at_latency([0.25, 0.251]).tolist() == [0, -20]
-    assert curve(sigmoid=SIGMOID).at_latency([0.03, 0.0345, math.inf]) == pytest.approx(
+    assert sla(sigmoid=SIGMOID).at_latency([0.03, 0.0345, math.inf]) == pytest.approx(
         [-50, -150 + 200 / (1 + math.e), -150]
     )
-    assert curve(**points(("100ms", 10), ("1s", -40))).at_latency([0, 0.55, 9]) == pytest.approx([10, -15, -40])
-    assert curve(**batch((2, -70), (6, 70))).at_replicas([0, 4, 9]).tolist() == [-70, 0, 70]
+    assert sla(**points(("100ms", 10), ("1s", -40))).at_latency([0, 0.55, 9]) == pytest.approx([10, -15, -40])
+    assert sla(**batch((2, -70), (6, 70))).at_replicas([0, 4, 9]).tolist() == [-70, 0, 70]
 
 
 @pytest.mark.parametrize("sla", LATENCY_CURVES)
@@ -44,18 +44,18 @@ def test_fast_errors_never_raise_value(sla, mean_seconds):
     histogram = histogram_of(stats.expon(scale=mean_seconds))
     latency = histogram.quantile(sla.quantile) if sla.quantile else mean_seconds
     values = [
-        Reading(100 + errors, errors, mean_seconds, latency, histogram).value_per_hour(sla)
+        RequestReading(100 + errors, errors, mean_seconds, latency, histogram).value_per_hour(sla)
         for errors in (0, 0.05, 3, 10, 100, 10_000)
     ]
     assert all(np.diff(values) < 0)
-    assert Reading(100, 100).value_per_hour(sla) == sla.worst_and_best[0] - sla.range_per_hour
+    assert RequestReading(100, 100).value_per_hour(sla) == sla.worst_and_best[0] - sla.range_per_hour
 
 
 def test_failures_take_the_slowest_places_in_the_percentile():
     histogram = histogram_of(stats.expon(scale=0.07))  # 2.8 % are slower than the objective.
     sla = objective(20, "250ms")
-    assert Reading(100, 1, 0.07, 0.21, histogram).value_per_hour(sla) == pytest.approx(-0.2)
-    assert Reading(100, 3, 0.07, 0.21, histogram).value_per_hour(sla) == pytest.approx(-20.6)
+    assert RequestReading(100, 1, 0.07, 0.21, histogram).value_per_hour(sla) == pytest.approx(-0.2)
+    assert RequestReading(100, 3, 0.07, 0.21, histogram).value_per_hour(sla) == pytest.approx(-20.6)
 
 
 @pytest.mark.parametrize("true_p95", [0.03, 0.15, 0.449, 3.0])

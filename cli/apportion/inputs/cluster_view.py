@@ -15,7 +15,7 @@ from apportion_controller.kube.client import ApiError, Json, Kube, own_namespace
 from apportion_controller.kube.objects import Custom
 from apportion_controller.kube.targets import Targets
 from apportion_controller.prometheus.client import PrometheusClient
-from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.prometheus.credentials import Credentials
 from apportion_controller.scaling.observe import Observer, PoolView
 from apportion_models.domain.problems import Problem, invalid_spec
@@ -38,7 +38,7 @@ class PoolState:
     """No such pool is declared."""
 
 
-class Inventory:
+class ClusterView:
     def __init__(self, kube: Kube, manifests: Sequence[Declared], namespace: str | None, url: str | None) -> None:
         """With `url`, every pool reads that Prometheus, as through a port-forward."""
         self.kube, self._cache, self._url = kube, Cache(), url
@@ -46,7 +46,7 @@ class Inventory:
         self._assumed_pool = _assumed_pool(url) if url else None
         self._observed: dict[str, PoolState | Problem] = {}
         cache = self._cache
-        for table in (cache.pools, cache.curves, cache.apps):
+        for table in (cache.pools, cache.slas, cache.apps):
             self._load(table, "" if table is cache.pools else namespace or "", optional=bool(manifests or url))
         for found in manifests:
             self._lay_over(found, namespace)
@@ -74,7 +74,7 @@ class Inventory:
     def _lay_over(self, found: Declared, namespace: str | None) -> None:
         tables: dict[str, Table[Any]] = {
             "CapacityPool": self._cache.pools,
-            "SLACurve": self._cache.curves,
+            "SLACurve": self._cache.slas,
             "ManagedApp": self._cache.apps,
         }
         if (table := tables.get(found.kind)) and (not namespace or found.namespace in ("", namespace)):
@@ -128,19 +128,19 @@ class Inventory:
         except ApiError:
             return None
 
-    def link(self, source: PrometheusSpec) -> PrometheusLink:
+    def connection(self, source: PrometheusSpec) -> PrometheusConnection:
         if source.secret_ref:
             namespaces = [found["metadata"]["namespace"] for found in self.operators or ()]
-            return PrometheusLink(self.kube, namespaces[0] if namespaces else own_namespace(self.kube.kubeconfig))
+            return PrometheusConnection(self.kube, namespaces[0] if namespaces else own_namespace(self.kube.kubeconfig))
         token = os.environ.get(TOKEN_VARIABLE) if self._url else None
         login = Credentials.of(TOKEN_VARIABLE, {"token": token.encode()}) if token else Credentials()
         if isinstance(login, Problem):
             raise InputError(login.message)
-        return PrometheusLink(login=login)
+        return PrometheusConnection(login=login)
 
 
-def connected(link: PrometheusLink, source: PrometheusSpec, now: float) -> PrometheusClient | Problem:
-    client = link.connect(source)
+def connected(connection: PrometheusConnection, source: PrometheusSpec, now: float) -> PrometheusClient | Problem:
+    client = connection.connect(source)
     answer = client if isinstance(client, Problem) else client.query("vector(1)", now, 10)
     if not isinstance(answer, Problem):
         return client

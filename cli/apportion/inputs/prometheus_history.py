@@ -12,7 +12,7 @@ import numpy as np
 from apportion_controller.prometheus.client import PrometheusClient
 from apportion_models.arrays import Floats
 from apportion_models.backtest.history import History
-from apportion_models.domain.observation import App, Reading
+from apportion_models.domain.observation import App, RequestReading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import Sample, Unusable
 from apportion_models.domain.timing import timing_of
@@ -56,15 +56,15 @@ class Grid:
         return (self.part(first, PAGE_STEPS) for first in range(0, self.steps, PAGE_STEPS))
 
 
-class Past:
+class HistoryReader:
     def __init__(self, client: PrometheusClient, pool: CapacityPoolSpec) -> None:
         self._client, self._pool = client, pool
 
     def history(self, app: App, grid: Grid, stride: int) -> History:
         """With a reading at every `stride` steps. Raises `Unusable` if Prometheus will not answer."""
-        metrics, batch = app.spec.metrics, app.curve is None or app.curve.is_batch
+        metrics, batch = app.spec.metrics, app.sla is None or app.sla.is_batch
         source = source_of(app, metrics, self._pool.prometheus) if metrics and not batch else None
-        readings: list[Reading | None] = [None] * (grid.steps // stride)
+        readings: list[RequestReading | None] = [None] * (grid.steps // stride)
         load = np.full(grid.steps, np.nan)
         if source:
             with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
@@ -80,9 +80,9 @@ class Past:
         blank, readings = np.full(grid.steps, np.nan), [None] * (grid.steps // stride)
         return History(app, timing_of(self._pool), grid.start, blank, blank, blank, stride, readings)
 
-    def _readings(self, app: App, source: Source, page: Grid) -> list[Reading | None]:
+    def _readings(self, app: App, source: Source, page: Grid) -> list[RequestReading | None]:
         answers = {role: self._samples(query, page) for role, query in source.queries.items() if role in _READING_ROLES}
-        quantile = app.curve.quantile if app.curve else None
+        quantile = app.sla.quantile if app.sla else None
         return [
             _reading(source, quantile, {"scrapes": [], **dict(zip(answers, step, strict=True))})
             for step in zip(*answers.values(), strict=True)
@@ -128,7 +128,7 @@ def _newest_rate(source: Source) -> str:
     return f"sum({source.queries['latest']})" if source.family else source.queries["requests"]
 
 
-def _reading(source: Source, quantile: float | None, answers: Mapping[str, list[Sample]]) -> Reading | None:
+def _reading(source: Source, quantile: float | None, answers: Mapping[str, list[Sample]]) -> RequestReading | None:
     metrics, reading = source.metrics, None
     with suppress(Unusable):
         if source.family:
@@ -136,5 +136,5 @@ def _reading(source: Source, quantile: float | None, answers: Mapping[str, list[
         else:
             reading = interpret.from_queries(metrics, answers, source.queries)
         if reading is None and metrics.when_empty == "Idle":
-            return Reading(0.0)
+            return RequestReading(0.0)
     return None if reading is None or reading.flaw() else reading

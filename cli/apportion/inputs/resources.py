@@ -8,8 +8,8 @@ from typing import Generic
 
 from apportion_controller.kube.cache import api_path
 from apportion_controller.kube.client import ApiError, Json, Kube, unreadable
-from apportion_controller.kube.objects import Custom, model_entry, parse_model
-from apportion_models.domain.model_lifecycle import Entry, Model
+from apportion_controller.kube.objects import Custom, model_record, parse_model
+from apportion_models.domain.model_lifecycle import Model, ModelRecord
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.routing import RoutingModelSpec
@@ -72,7 +72,7 @@ def no_such_pool(name: str, pools: Iterable[str]) -> InputError:
 @dataclass(frozen=True)
 class StoredModel(Generic[Model]):
     resource: Custom[Model]
-    entry: Entry[Model]
+    entry: ModelRecord[Model]
     resource_version: str
 
     @property
@@ -89,7 +89,7 @@ def list_models(kube: Kube, namespace: str | None) -> ModelsByApp:
     """Without their weights, the oldest first. An app with none has an empty list."""
     by_app: defaultdict[str, list[StoredModel]] = defaultdict(list)
     for body in _items(kube, "scalingmodels", namespace):
-        if entry := model_entry(resource := parse_model(body)):
+        if entry := model_record(resource := parse_model(body)):
             model = StoredModel(resource, entry, body["metadata"]["resourceVersion"])
             insort(by_app[f"{resource.namespace}/{entry.spec.app_ref.name}"], model, key=lambda m: m.entry.trained)
     return by_app
@@ -100,7 +100,7 @@ def list_routers(kube: Kube) -> Mapping[str, list[StoredModel[RoutingModelSpec]]
     by_pool: defaultdict[str, list[StoredModel[RoutingModelSpec]]] = defaultdict(list)
     for body in _items(kube, "routingmodels", None, optional=True):
         if spec := (resource := Custom.parse(RoutingModelSpec, body)).spec:
-            model = StoredModel(resource, Entry(resource.name, spec), body["metadata"]["resourceVersion"])
+            model = StoredModel(resource, ModelRecord(resource.name, spec), body["metadata"]["resourceVersion"])
             insort(by_pool[spec.pool_ref.name], model, key=lambda m: m.entry.trained)
     return by_pool
 

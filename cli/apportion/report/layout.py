@@ -7,7 +7,7 @@ import numpy as np
 
 from apportion.report.charts import Axis, Line, chart
 from apportion_models.arrays import Floats
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.units import format_duration
 
 POINTS_PER_LINE = 720
@@ -52,9 +52,9 @@ class Timeline:
         top = 1.05 * max(line.y.max(initial=1) for line in lines)
         return chart(title, self._x, Axis(0, top, "{:,g}".format), lines, 150)
 
-    def latency(self, curve: Curve, lines: Sequence[Line], remark: str = "") -> str:
-        goal = float(np.median(curve.step_seconds))
+    def latency(self, sla: Sla, lines: Sequence[Line], remark: str = "") -> str:
+        goal = float(np.median(sla.step_seconds))
         objective = Line("goal", "objective", np.array([0, self._x.high]), np.array([goal, goal]))
         remark = remark or " (dashed: the objective; at the top edge: off the scale or failing)"
         y = Axis(goal / 5, goal * 12, format_duration, logarithmic=True)
-        return chart(f"{curve.statistic} latency{remark}", self._x, y, [*lines, objective], 170)
+        return chart(f"{sla.statistic} latency{remark}", self._x, y, [*lines, objective], 170)

@@ -17,7 +17,7 @@ from apportion_models.specs.status import Condition
 
 
 @dataclass(frozen=True)
-class Allotment:
+class PublishedDecision:
     """The last tick's decision."""
 
     generation: int
@@ -26,7 +26,7 @@ class Allotment:
 
 
 @dataclass(frozen=True)
-class Holdings:
+class JobHoldings:
     jobs: list[BatchJob]
     """Routed and unfinished."""
     pods: Mapping[Key, list[Pod]]
@@ -36,18 +36,18 @@ class Holdings:
     by_namespace: defaultdict[str, Counter[str]]
 
 
-class Books:
+class Reservations:
     def __init__(self, pool: str, cache: Cache) -> None:
         self.lock = threading.Lock()
         self._pool, self._cache = pool, cache
-        self.allotment: Allotment | None = None
+        self.published: PublishedDecision | None = None
         self.reserved: dict[str, BatchJob] = {}
         """Jobs whose release has been sent, or is about to be, and is not yet known to have landed or failed."""
         # For the pool's status, which the tick writes.
         self.store_failure: Problem | None = None
         self.model_condition: Condition | None = None
 
-    def holdings(self, spec: CapacityPoolSpec) -> Holdings:
+    def holdings(self, spec: CapacityPoolSpec) -> JobHoldings:
         """Call it with the lock held."""
         cache = self._cache
         routed = {job.uid: job for job in cache.jobs.snapshot().values() if job.pool == self._pool and job.holds_site}
@@ -67,4 +67,4 @@ class Books:
         by_namespace: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for (namespace, _), size in sizes.items():
             by_namespace[namespace].update(size)
-        return Holdings(jobs, dict(pods), outside, by_namespace)
+        return JobHoldings(jobs, dict(pods), outside, by_namespace)

@@ -112,7 +112,7 @@ class Cache:
         self.pools: Table[Custom[CapacityPoolSpec]] = Table(
             API_VERSION, "capacitypools", partial(Custom.parse, CapacityPoolSpec)
         )
-        self.curves: Table[Custom[SLACurveSpec]] = Table(API_VERSION, "slacurves", partial(Custom.parse, SLACurveSpec))
+        self.slas: Table[Custom[SLACurveSpec]] = Table(API_VERSION, "slacurves", partial(Custom.parse, SLACurveSpec))
         self.apps: Table[Custom[ManagedAppSpec]] = Table(
             API_VERSION, "managedapps", partial(Custom.parse, ManagedAppSpec)
         )
@@ -153,7 +153,7 @@ class Cache:
         others: list[Table[Any]] = [self.pods, self.nodes, self.namespace_labels, self.autoscalers]
         return [
             self.pools,
-            self.curves,
+            self.slas,
             self.apps,
             self.models,
             *others,

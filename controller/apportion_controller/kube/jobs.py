@@ -8,9 +8,9 @@ from pydantic import Field, ValidationError
 
 from apportion_controller.kube.client import Json
 from apportion_controller.kube.objects import pod_size, true_since
-from apportion_models.routing.fit import Demand
-from apportion_models.routing.node_constraints import Needs, Requirement, Tolerance
-from apportion_models.routing.records import Outcome
+from apportion_models.routing.fit import JobDemand
+from apportion_models.routing.node_constraints import NodeConstraints, Requirement, Tolerance
+from apportion_models.routing.records import JobOutcome
 from apportion_models.routing.router import Job
 from apportion_models.specs.model import Lenient, Moment
 from apportion_models.specs.routing import (
@@ -36,7 +36,7 @@ class Scored(Lenient):
     load_known: bool
 
 
-class Note(Lenient):
+class RoutingNote(Lenient):
     """The decision, kept on the Job. It is written along with the release, so no crash can part the two."""
 
     uid: str
@@ -67,7 +67,7 @@ class BatchJob:
     job_class: str | None
     origin: str | None
     created: float
-    demand: Demand
+    demand: JobDemand
     tolerations: list[Json]
     """As written, since a patch replaces the whole list."""
     manager: str | None
@@ -76,9 +76,9 @@ class BatchJob:
     started: bool
     deleting: bool
     site: str | None
-    note: Note | None
+    note: RoutingNote | None
     """Set together with `site`, once it has been routed."""
-    outcome: Outcome | None
+    outcome: JobOutcome | None
     ended: float | None
 
     @property
@@ -116,7 +116,7 @@ class BatchJob:
             job_class=class_name and f"{metadata['namespace']}/{class_name}",
             origin=annotations.get(ORIGIN_ANNOTATION, "")[:253] or None,
             created=seconds_of(metadata["creationTimestamp"]),
-            demand=Demand(_needs(pod), pod_size(pod), pods),
+            demand=JobDemand(_needs(pod), pod_size(pod), pods),
             tolerations=pod.get("tolerations") or [],
             manager=None if manager == _JOB_CONTROLLER else manager,
             suspended=bool(spec.get("suspend")),
@@ -128,7 +128,7 @@ class BatchJob:
             ended=finished or failed,
         )
 
-    def release(self, site: str, spec: PlacementSiteSpec, note: Note) -> Json:
+    def release(self, site: str, spec: PlacementSiteSpec, note: RoutingNote) -> Json:
         """One merge patch. The resourceVersion makes it fail if the Job has changed, or has been released already."""
         added = [toleration.model_dump(by_alias=True, exclude_none=True) for toleration in spec.tolerations or ()]
         added = [toleration for toleration in added if Tolerance.of(toleration) not in self.demand.needs.tolerances]
@@ -146,15 +146,15 @@ class BatchJob:
         }
 
 
-def _note(annotations: Json, uid: str) -> Note | None:
+def _note(annotations: Json, uid: str) -> RoutingNote | None:
     try:
-        note = Note.model_validate_json(annotations[DECISION_ANNOTATION])
+        note = RoutingNote.model_validate_json(annotations[DECISION_ANNOTATION])
     except (KeyError, ValidationError):
         return None
     return note if note.uid == uid and SITE_ANNOTATION in annotations else None
 
 
-def _needs(pod: Json) -> Needs:
+def _needs(pod: Json) -> NodeConstraints:
     selector = [Requirement(key, "In", (value,)) for key, value in (pod.get("nodeSelector") or {}).items()]
     if pod.get("nodeName"):
         selector.append(Requirement(None, "In", (pod["nodeName"],)))
@@ -162,7 +162,7 @@ def _needs(pod: Json) -> Needs:
         "requiredDuringSchedulingIgnoredDuringExecution"
     )
     terms = tuple(_term(term) for term in required["nodeSelectorTerms"]) if required else None
-    return Needs(tuple(selector), terms, tuple(map(Tolerance.of, pod.get("tolerations") or ())))
+    return NodeConstraints(tuple(selector), terms, tuple(map(Tolerance.of, pod.get("tolerations") or ())))
 
 
 def _term(term: Json) -> tuple[Requirement, ...]:

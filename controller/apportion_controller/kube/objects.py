@@ -12,7 +12,7 @@ from typing import ClassVar, Generic, Self, TypeVar
 from pydantic import ValidationError
 
 from apportion_controller.kube.client import FIELD_MANAGER, Json
-from apportion_models.domain.model_lifecycle import Entry
+from apportion_models.domain.model_lifecycle import ModelRecord
 from apportion_models.routing.node_constraints import Taint
 from apportion_models.specs import API_VERSION, GROUP
 from apportion_models.specs.base import Spec, describe_errors
@@ -227,12 +227,12 @@ def parse_model(body: Json) -> Custom[ScalingModelSpec]:
     return Custom.parse(ScalingModelSpec, body | {"spec": (body.get("spec") or {}) | {"weights": ""}})
 
 
-def model_entry(resource: Custom[ScalingModelSpec]) -> Entry | None:
+def model_record(resource: Custom[ScalingModelSpec]) -> ModelRecord | None:
     if resource.spec is None:
         return None
     demotion = resource.status.get("demotion")
     holds = demotion and demotion.get("promotedAt") == resource.spec.promoted_at
-    return Entry(resource.name, resource.spec, demotion["message"] if demotion and holds else None)
+    return ModelRecord(resource.name, resource.spec, demotion["message"] if demotion and holds else None)
 
 
 @lru_cache(maxsize=8192)  # Most events change only the status.

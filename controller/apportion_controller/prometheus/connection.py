@@ -19,7 +19,7 @@ PARALLEL_SUSPECTS = 32
 SERVER_REASONS = ("PrometheusUnreachable", "Unauthorized", "SecretInvalid", "SecretUnreadable")
 
 
-class PrometheusLink:
+class PrometheusConnection:
     def __init__(self, kube: Kube | None = None, namespace: str = "", login: Credentials | None = None) -> None:
         """`login` is for a pool that names no Secret."""
         self._kube, self._namespace, self._login = kube, namespace, login or Credentials()

@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 
 from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.store.jobs import Ending, JobLog
-from apportion_models.routing.records import Candidate, JobRecord
+from apportion_models.routing.records import JobRecord, SiteCandidate
 
 # What is kept while the store is away. Beyond it, only Jobs that still exist are logged when it returns.
 MAX_PENDING = 10_000
 
 
-def record_of(job: BatchJob, candidates: tuple[Candidate, ...] = ()) -> JobRecord:
+def record_of(job: BatchJob, candidates: tuple[SiteCandidate, ...] = ()) -> JobRecord:
     note = job.note
     assert note is not None
     assert job.site is not None
@@ -34,7 +34,7 @@ def record_of(job: BatchJob, candidates: tuple[Candidate, ...] = ()) -> JobRecor
     )
 
 
-class Journal:
+class PendingJobLog:
     def __init__(self, pool: str) -> None:
         self._pool, self._lock = pool, threading.Lock()
         self._records: dict[str, JobRecord] = {}

@@ -1,8 +1,8 @@
 """Keep the store up with a pool's journal, in a thread that nothing else waits for."""
 
-from apportion_controller.capacity.reservations import Books
+from apportion_controller.capacity.reservations import Reservations
 from apportion_controller.kube.objects import Custom
-from apportion_controller.routing.job_log import Journal
+from apportion_controller.routing.job_log import PendingJobLog
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.store.engines import StoreError
@@ -12,10 +12,10 @@ from apportion_models.specs.pool import CapacityPoolSpec
 LOG_SECONDS = 1.0
 
 
-class Recorder(Loop):
-    def __init__(self, pool: str, services: Services, books: Books, journal: Journal) -> None:
+class JobLogWriter(Loop):
+    def __init__(self, pool: str, services: Services, reservations: Reservations, job_log: PendingJobLog) -> None:
         super().__init__("recorder", pool, services)
-        self._books, self._journal = books, journal
+        self._reservations, self._job_log = reservations, job_log
 
     @property
     def stuck(self) -> bool:
@@ -35,8 +35,8 @@ class Recorder(Loop):
         services = self._services
         jobs = [job for job in services.cache.jobs.snapshot().values() if job.pool == self._pool]
         try:
-            self._journal.flush(services.store.jobs, jobs, set(self._books.reserved))
-            self._books.store_failure = None
+            self._job_log.flush(services.store.jobs, jobs, set(self._reservations.reserved))
+            self._reservations.store_failure = None
         except StoreError as error:
-            self._books.store_failure = Problem("StoreFailed", f"Routed Jobs are not being logged. {error}")
-        services.telemetry.lost_jobs.labels(self._pool).inc(self._journal.take_lost())
+            self._reservations.store_failure = Problem("StoreFailed", f"Routed Jobs are not being logged. {error}")
+        services.telemetry.lost_jobs.labels(self._pool).inc(self._job_log.take_lost())

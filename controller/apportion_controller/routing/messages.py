@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from apportion_controller.kube.jobs import BatchJob, Note
-from apportion_controller.routing.policy_selection import Turn
+from apportion_controller.kube.jobs import BatchJob, RoutingNote
+from apportion_controller.routing.policy_selection import ActivePolicy
 from apportion_models.routing.inputs import AWAY, RUNNING
-from apportion_models.routing.records import Candidate
+from apportion_models.routing.records import SiteCandidate
 from apportion_models.routing.router import Placement
 from apportion_models.specs.routing import HAND_INDEX
 from apportion_models.units import precise_timestamp
@@ -15,12 +15,12 @@ NOTED_CANDIDATES = 5
 
 def note_of(
     job: BatchJob,
-    turn: Turn,
+    turn: ActivePolicy,
     placement: Placement,
-    candidates: Sequence[Candidate],
+    candidates: Sequence[SiteCandidate],
     transfer_seconds: float,
     now: float,
-) -> Note:
+) -> RoutingNote:
     scored = [
         {
             "site": candidate.site,
@@ -31,7 +31,7 @@ def note_of(
         }
         for candidate in candidates[:NOTED_CANDIDATES]
     ]
-    return Note.model_validate(
+    return RoutingNote.model_validate(
         {
             "uid": job.uid,
             "time": precise_timestamp(now),
@@ -45,7 +45,7 @@ def note_of(
     )
 
 
-def _reason(job: BatchJob, placement: Placement, candidates: Sequence[Candidate]) -> str:
+def _reason(job: BatchJob, placement: Placement, candidates: Sequence[SiteCandidate]) -> str:
     chosen, fitted = candidates[0], len(placement.order)
     by = "the hand index" if placement.policy == HAND_INDEX else f"RoutingModel {placement.policy}"
     if fitted == 1:

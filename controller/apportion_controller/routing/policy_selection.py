@@ -6,7 +6,7 @@ from typing import NamedTuple
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.objects import Custom
 from apportion_controller.status.build import condition, readiness
-from apportion_models.domain.model_lifecycle import Entry, in_charge
+from apportion_models.domain.model_lifecycle import ModelRecord, in_charge
 from apportion_models.domain.problems import Problem
 from apportion_models.routing.codec import decode
 from apportion_models.routing.policy import HAND_POLICY, RoutingPolicy
@@ -16,27 +16,27 @@ from apportion_models.specs.routing import HAND_INDEX, RoutingModelSpec
 from apportion_models.specs.status import Condition, RoutingModelStatus
 
 
-class Turn(NamedTuple):
+class ActivePolicy(NamedTuple):
     policy: RoutingPolicy
     trial: str | None = None
     block: int | None = None
 
 
-class Lineup:
+class PolicySelector:
     def __init__(self, pool: str, cache: Cache) -> None:
         self._pool, self._cache = pool, cache
-        self._models: list[tuple[Custom[RoutingModelSpec], Entry[RoutingModelSpec]]] = []
+        self._models: list[tuple[Custom[RoutingModelSpec], ModelRecord[RoutingModelSpec]]] = []
         self._decoded: dict[str, RoutingPolicy | Problem] = {}
         self._found: dict[str, RoutingPolicy | Problem] = {}
-        self._leader: Entry[RoutingModelSpec] | None = None
-        self._candidate: Entry[RoutingModelSpec] | None = None
+        self._leader: ModelRecord[RoutingModelSpec] | None = None
+        self._candidate: ModelRecord[RoutingModelSpec] | None = None
         self.incumbent = HAND_POLICY
         self.condition: Condition | None = None
         """RoutingModelActive, for a pool that has a promoted model or a pin."""
 
     def refresh(self, spec: CapacityPoolSpec, now: float) -> None:
         resources = [model for model in self._cache.routing_models.snapshot().values() if model.pool == self._pool]
-        self._models = [(model, Entry(model.name, model.spec)) for model in resources if model.spec]
+        self._models = [(model, ModelRecord(model.name, model.spec)) for model in resources if model.spec]
         entries, pinned = [entry for _, entry in self._models], spec.pinned_routing_model
         self._leader = in_charge(entries, pinned)
         self._candidate = None if spec.routes_by_rule or pinned else on_trial(entries)
@@ -64,12 +64,14 @@ class Lineup:
             cause = Problem(found.reason, f"The hand index routes Jobs. {found.message}")
             self.condition = condition("RoutingModelActive", False, cause)
 
-    def turn(self, now: float) -> Turn:
+    def turn(self, now: float) -> ActivePolicy:
         if (entry := self._candidate) and isinstance(candidate := self._found[entry.name], RoutingPolicy):
             block = block_at(now, entry.spec.trial.start_seconds, entry.spec.trial.block_seconds)
             if block is not None:
-                return Turn(candidate if is_candidates_turn(entry.name, block) else self.incumbent, entry.name, block)
-        return Turn(self.incumbent)
+                return ActivePolicy(
+                    candidate if is_candidates_turn(entry.name, block) else self.incumbent, entry.name, block
+                )
+        return ActivePolicy(self.incumbent)
 
     def statuses(self, now: float) -> Iterator[tuple[Custom[RoutingModelSpec], RoutingModelStatus]]:
         for model, entry in self._models:
@@ -84,7 +86,7 @@ class Lineup:
                 yield model, resting_routing_status(entry, entry is self._leader)
 
 
-def resting_routing_status(entry: Entry[RoutingModelSpec], leads: bool = False) -> RoutingModelStatus:
+def resting_routing_status(entry: ModelRecord[RoutingModelSpec], leads: bool = False) -> RoutingModelStatus:
     """Of a model that routes nothing now."""
     spec = entry.spec
     if leads:
@@ -104,7 +106,7 @@ def _status(phase: str, message: str) -> RoutingModelStatus:
     return RoutingModelStatus(phase=phase, conditions=readiness(None, phase, message))
 
 
-def _stale(entry: Entry[RoutingModelSpec], spec: CapacityPoolSpec) -> Problem | None:
+def _stale(entry: ModelRecord[RoutingModelSpec], spec: CapacityPoolSpec) -> Problem | None:
     if entry.spec.trained_on.window_seconds == spec.prometheus.window_seconds:
         return None
     return Problem(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_controller.prometheus.connection import PrometheusLink
+from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import Answer, Unusable, single
 from apportion_models.routing.filters import MAX_LOAD, STALE_WINDOWS
@@ -17,7 +17,7 @@ from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import PlacementSiteSpec
 
 
-class Surveyed(NamedTuple):
+class MonitoredSite(NamedTuple):
     spec: PlacementSiteSpec
     nodes: Sequence[Sequence[str]]
     """Each node's name and addresses."""
@@ -30,7 +30,9 @@ class SiteLoad(NamedTuple):
     problem: Problem | None
 
 
-def read_loads(link: PrometheusLink, pool: CapacityPoolSpec, sites: Sequence[Surveyed], now: float) -> list[SiteLoad]:
+def read_loads(
+    connection: PrometheusConnection, pool: CapacityPoolSpec, sites: Sequence[MonitoredSite], now: float
+) -> list[SiteLoad]:
     window_seconds = pool.prometheus.window_seconds
     own = [site.spec.load.model_dump(exclude_none=True) if site.spec.load else {} for site in sites]
     shared = {
@@ -41,7 +43,7 @@ def read_loads(link: PrometheusLink, pool: CapacityPoolSpec, sites: Sequence[Sur
         *[SAMPLE_TIME] * bool(shared),
         *(query for by_load in own for query in by_load.values()),
     ]
-    answers = link.ask(pool, queries, now)
+    answers = connection.ask(pool, queries, now)
     by_node = {name: _by_node(answers[query]) for name, query in shared.items()}
     # Lookback goes on serving a dead exporter's last sample for five minutes.
     times = _by_node(answers.get(SAMPLE_TIME, []))
@@ -92,7 +94,7 @@ def _own_value(answer: Answer, query: str) -> float | Problem:
     return value
 
 
-def _why_unknown(site: Surveyed, answers: Sequence[Answer], times: Mapping[str, float]) -> Problem:
+def _why_unknown(site: MonitoredSite, answers: Sequence[Answer], times: Mapping[str, float]) -> Problem:
     if failure := next((answer for answer in answers if isinstance(answer, Problem)), None):
         return failure
     if any(name in times for names in site.nodes for name in names):

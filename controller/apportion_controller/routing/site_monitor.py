@@ -6,11 +6,11 @@ from collections import Counter
 
 import numpy as np
 
-from apportion_controller.capacity.reservations import Books
+from apportion_controller.capacity.reservations import Reservations
 from apportion_controller.kube.objects import Custom
-from apportion_controller.prometheus.connection import PrometheusLink
-from apportion_controller.routing.site_load import SiteLoad, Surveyed, read_loads
-from apportion_controller.routing.state import Desk
+from apportion_controller.prometheus.connection import PrometheusConnection
+from apportion_controller.routing.site_load import MonitoredSite, SiteLoad, read_loads
+from apportion_controller.routing.state import RoutingState
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.status.build import condition, readiness
@@ -29,45 +29,50 @@ INDEX_STEP = 0.05
 _ANY_JOB = Job("", None, None, ONE_CORE)
 
 
-class Surveyor(Loop):
+class SiteMonitor(Loop):
     def __init__(
-        self, pool: str, services: Services, books: Books, desk: Desk, link: PrometheusLink | None = None
+        self,
+        pool: str,
+        services: Services,
+        reservations: Reservations,
+        state: RoutingState,
+        connection: PrometheusConnection | None = None,
     ) -> None:
         super().__init__("surveyor", pool, services)
-        self._books, self._desk = books, desk
-        self._link = link or PrometheusLink(services.kube, services.namespace)
-        self._surveyed: dict[str, Surveyed] = {}
-        self._next_survey = 0.0
+        self._reservations, self._state = reservations, state
+        self._connection = connection or PrometheusConnection(services.kube, services.namespace)
+        self._monitored: dict[str, MonitoredSite] = {}
+        self._next_reading = 0.0
 
     def period_seconds(self, spec: CapacityPoolSpec) -> float:
         return LOOK_SECONDS
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
         self._services.telemetry.sites.pop(self._pool, None)
 
     def step(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
-        desk, cache = self._desk, self._services.cache
-        with desk.lock:
-            desk.refresh(spec, now)
-            site_map, models = desk.site_map, list(desk.lineup.statuses(now))
-            self._books.model_condition = desk.lineup.condition
+        state, cache = self._state, self._services.cache
+        with state.lock:
+            state.refresh(spec, now)
+            site_map, models = state.site_map, list(state.policies.statuses(now))
+            self._reservations.model_condition = state.policies.condition
         addresses = {name: node.addresses for (_, name), node in cache.nodes.snapshot().items()}
         sites = {
-            name: Surveyed(site, [(host.name, *addresses.get(host.name, ())) for host in hosts])
+            name: MonitoredSite(site, [(host.name, *addresses.get(host.name, ())) for host in hosts])
             for (name, site), hosts in zip(site_map.sites.items(), site_map.members, strict=True)
         }
-        if sites != self._surveyed or not LOOK_SECONDS / 2 < self._next_survey - now <= spec.interval_seconds:
-            self._surveyed, self._next_survey = sites, now + spec.interval_seconds
-            loads = read_loads(self._link, spec, list(sites.values()), now)
+        if sites != self._monitored or not LOOK_SECONDS / 2 < self._next_reading - now <= spec.interval_seconds:
+            self._monitored, self._next_reading = sites, now + spec.interval_seconds
+            loads = read_loads(self._connection, spec, list(sites.values()), now)
             self._report(dict(zip(sites, loads, strict=True)), spec, now)
         for model, status in models:
-            self._services.reporter.report(model, status, now)
+            self._services.status_writer.report(model, status, now)
 
     def _report(self, loads: dict[str, SiteLoad], spec: CapacityPoolSpec, now: float) -> None:
-        desk, services = self._desk, self._services
-        with desk.lock:
-            router, policy = desk.router, desk.lineup.incumbent
+        state, services = self._state, self._services
+        with state.lock:
+            router, policy = state.router, state.policies.incumbent
             if not loads or list(loads) != list(router.rows):
                 services.telemetry.sites.pop(self._pool, None)
                 return
@@ -75,32 +80,32 @@ class Surveyor(Loop):
             inputs, _ = router.inputs_for(_ANY_JOB, policy, now)
             indices = policy.index_of(inputs, policy.rows_of(list(loads)), policy.profile_of(None, {})).tolist()
             slots = [round(1 / site.share_of(ONE_CORE)) for site in router.sites]
-        desk.surveyed.set()
+        state.monitored.set()
         jobs = services.cache.jobs.snapshot().values()
         running = Counter(job.site for job in jobs if job.pool == self._pool and job.holds_site)
         services.telemetry.sites[self._pool] = {n: (index, running[n]) for n, index in zip(loads, indices, strict=True)}
 
         deadline = time.monotonic() + spec.interval_seconds / 2
         for (name, load), index, count in zip(loads.items(), indices, slots, strict=True):
-            resource, surveyed = services.cache.sites.get("", name), self._surveyed[name]
-            if resource is None or resource.spec != surveyed.spec or time.monotonic() > deadline:
+            resource, monitored = services.cache.sites.get("", name), self._monitored[name]
+            if resource is None or resource.spec != monitored.spec or time.monotonic() > deadline:
                 continue
             shown = resource.status.get("index", math.inf)
             known = {kind: round(value, 3) for kind, value in zip(LOADS, load.loads, strict=True) if value >= 0}
             fresh = load.problem or Problem("Measured", "Prometheus has recent samples of the site's load.")
             status = PlacementSiteStatus(
                 conditions=[
-                    *readiness(_unusable(surveyed.spec, len(surveyed.nodes)), *_state(surveyed.spec)),
+                    *readiness(_unusable(monitored.spec, len(monitored.nodes)), *_state(monitored.spec)),
                     condition("LoadFresh", load.problem is None, fresh),
                 ],
                 index=shown if abs(index - shown) < INDEX_STEP else round(index, 2),
                 model=policy.name,
                 running_jobs=running[name],
-                nodes=len(surveyed.nodes),
-                slots=count if surveyed.nodes or surveyed.spec.capacity else 0,
+                nodes=len(monitored.nodes),
+                slots=count if monitored.nodes or monitored.spec.capacity else 0,
                 readings=SiteReadings(time=timestamp(load.time), **known) if known else None,
             )
-            services.reporter.report(resource, status, now)
+            services.status_writer.report(resource, status, now)
 
 
 def _unusable(spec: PlacementSiteSpec, nodes: int) -> Problem | None:

@@ -3,22 +3,22 @@
 import threading
 
 from apportion_controller.kube.cache import Cache
-from apportion_controller.routing.job_log import Journal
-from apportion_controller.routing.policy_selection import Lineup
+from apportion_controller.routing.job_log import PendingJobLog
+from apportion_controller.routing.policy_selection import PolicySelector
 from apportion_models.routing.fit import SiteMap
 from apportion_models.routing.node_constraints import Host
 from apportion_models.routing.router import Router, Site
 from apportion_models.specs.pool import CapacityPoolSpec
 
 
-class Desk:
+class RoutingState:
     def __init__(self, pool: str, spec: CapacityPoolSpec, cache: Cache) -> None:
         self.lock = threading.Lock()
         """Guards all but the journal. Nothing waits for the network while it is held."""
         self._pool, self._cache = pool, cache
         self.router, self.site_map = Router(spec.prometheus.window_seconds), SiteMap({}, [])
-        self.lineup, self.journal = Lineup(pool, cache), Journal(pool)
-        self.surveyed = threading.Event()
+        self.policies, self.job_log = PolicySelector(pool, cache), PendingJobLog(pool)
+        self.monitored = threading.Event()
         """Set once the sites' load has been asked for, whatever the answer."""
 
     def refresh(self, spec: CapacityPoolSpec, now: float) -> None:
@@ -59,4 +59,4 @@ class Desk:
         for job in jobs.values():
             if job.holds_site and job.note and job.site in router.rows and job.uid not in router.ledger:
                 router.note_routed(job.for_router, job.site, job.note.seconds)
-        self.lineup.refresh(spec, now)
+        self.policies.refresh(spec, now)

@@ -6,8 +6,8 @@ from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.client import Kube
 from apportion_controller.kube.objects import Custom
 from apportion_controller.runtime.lease import Lease
-from apportion_controller.status.job_events import Notices
-from apportion_controller.status.writer import Reporter
+from apportion_controller.status.job_events import JobEvents
+from apportion_controller.status.writer import StatusWriter
 from apportion_controller.store.log import Store
 from apportion_controller.store.writer import TransitionWriter
 from apportion_controller.telemetry import Telemetry
@@ -19,8 +19,8 @@ from apportion_models.specs.pool import CapacityPoolSpec
 class Services:
     kube: Kube
     cache: Cache
-    reporter: Reporter
-    notices: Notices
+    status_writer: StatusWriter
+    job_events: JobEvents
     store: Store
     writer: TransitionWriter
     telemetry: Telemetry
@@ -32,8 +32,10 @@ class Services:
     @classmethod
     def of(cls, kube: Kube, store: Store, namespace: str, selector: LabelSelector, lease: Lease | None) -> "Services":
         cache, telemetry = Cache(), Telemetry(lambda: lease is None or lease.seconds_left() > 0)
-        reporter, writer = Reporter(kube, cache), TransitionWriter(store, telemetry)
-        return cls(kube, cache, reporter, Notices(reporter), store, writer, telemetry, namespace, selector, lease)
+        status_writer, writer = StatusWriter(kube, cache), TransitionWriter(store, telemetry)
+        return cls(
+            kube, cache, status_writer, JobEvents(status_writer), store, writer, telemetry, namespace, selector, lease
+        )
 
     @property
     def leading(self) -> bool:

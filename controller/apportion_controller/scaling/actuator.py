@@ -26,7 +26,7 @@ _REFUSALS = (400, 403, 422)
 Writes = dict[str, bool | Problem]
 
 
-class Scaler:
+class Actuator:
     def __init__(self, pool: str, services: Services, targets: Targets, stopping: Callable[[], bool]) -> None:
         self._pool, self._services, self._targets, self._stopping = pool, services, targets, stopping
         self._reverts: dict[str, RevertWatch] = {}
@@ -34,16 +34,16 @@ class Scaler:
         self.unreported: dict[str, ScaleChange] = {}
         """By uid: changes that status does not show yet."""
 
-    def with_objections(self, members: list[Member], spec: CapacityPoolSpec, now: float) -> list[Member]:
+    def hold_unwritable(self, members: list[Member], spec: CapacityPoolSpec, now: float) -> list[Member]:
         """An app whose count we cannot set is held where it is, so that no neighbour gives way to it in vain."""
         identities, uids = {member.app.identity for member in members}, {member.resource.uid for member in members}
         self._reverts = {key: watch for key, watch in self._reverts.items() if key in identities}
         self._refusals = {key: refusal for key, refusal in self._refusals.items() if key in identities}
         self.unreported = {uid: change for uid, change in self.unreported.items() if uid in uids}
         deadline = time.monotonic() + spec.interval_seconds / 4
-        return [self._with_objection(member, spec.prometheus.window_seconds, now, deadline) for member in members]
+        return [self._hold_if_unwritable(member, spec.prometheus.window_seconds, now, deadline) for member in members]
 
-    def _with_objection(self, member: Member, window_seconds: float, now: float, deadline: float) -> Member:
+    def _hold_if_unwritable(self, member: Member, window_seconds: float, now: float, deadline: float) -> Member:
         app, rival, contested = member.app, None, None
         if watch := self._reverts.get(app.identity):
             watch.observe(app.workload.replicas, member.writer, now, window_seconds)
@@ -106,7 +106,7 @@ class Scaler:
             return False
         if decision.granted == 0:
             # Noted first: after a crash between the two writes, our zero would look like someone else's.
-            services.reporter.set_field(resource, "/status/scaledToZero", True)
+            services.status_writer.set_field(resource, "/status/scaledToZero", True)
         target = decision.app.spec.scale_target_ref
         if not self._targets.scale(resource.namespace, target, decision.current, decision.granted):
             return False
@@ -114,7 +114,7 @@ class Scaler:
         change = self.unreported[resource.uid] = scale_change(decision, now)
         direction = "Up" if decision.granted > decision.current else "Down"
         services.telemetry.scale_changes.labels(self._pool, direction.lower()).inc()
-        services.reporter.event(resource, f"Scaled{direction}", change.reason, now)
+        services.status_writer.event(resource, f"Scaled{direction}", change.reason, now)
         return True
 
 

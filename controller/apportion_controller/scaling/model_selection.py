@@ -8,13 +8,13 @@ from functools import lru_cache
 
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.client import Kube
-from apportion_controller.kube.model_store import Registry
-from apportion_controller.kube.objects import Custom, model_entry
+from apportion_controller.kube.model_store import ModelStore
+from apportion_controller.kube.objects import Custom, model_record
 from apportion_controller.status.build import condition, readiness
 from apportion_models.curves.learned.hybrid import WARMUP_WINDOWS
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain import model_lifecycle
-from apportion_models.domain.model_lifecycle import Entry
+from apportion_models.domain.model_lifecycle import ModelRecord
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.timing import timing_of
@@ -28,32 +28,32 @@ from apportion_models.units import timestamp
 _PHASES = {"Demoted": "Demoted", "ModelCorrupt": "Invalid", "UnknownFormat": "Invalid"} | dict.fromkeys(
     ("ImageChanged", "CurveChanged", "TimingChanged", "NotAdaptive"), "Stale"
 )
-_curve_digest = lru_cache(maxsize=4096)(model_lifecycle.curve_digest)
+_sla_digest = lru_cache(maxsize=4096)(model_lifecycle.sla_digest)
 
 
 @dataclass(frozen=True)
-class _Standing:
+class _AppModels:
     """One app's models in one tick."""
 
-    models: Sequence[tuple[Custom[ScalingModelSpec], Entry]]
-    in_charge: Entry | None
+    models: Sequence[tuple[Custom[ScalingModelSpec], ModelRecord]]
+    in_charge: ModelRecord | None
     problem: Problem | None
     """Why no model drives, when one was meant to."""
 
 
-class Shelf:
+class ModelSelector:
     def __init__(self, kube: Kube, cache: Cache) -> None:
-        self._registry, self._cache = Registry(kube), cache
+        self._model_store, self._cache = ModelStore(kube), cache
         # A model stays the same object while it is served, since that is what keeps its live record.
         self._loaded: dict[tuple[object, ...], ServedModel | Problem] = {}
-        self._standings: dict[str, _Standing] = {}
+        self._by_app: dict[str, _AppModels] = {}
 
     def attach(self, pool: CapacityPoolSpec, apps: Sequence[App]) -> list[App]:
         by_app = defaultdict(list)
         for resource in self._cache.models.snapshot().values():
-            if entry := model_entry(resource):
+            if entry := model_record(resource):
                 by_app[f"{resource.namespace}/{entry.spec.app_ref.name}"].append((resource, entry))
-        self._standings, loaded, self._loaded = {}, self._loaded, {}
+        self._by_app, loaded, self._loaded = {}, self._loaded, {}
         # After a restart there may be many to fetch, and a tick does not wait for them all.
         deadline = time.monotonic() + pool.interval_seconds / 4
         attached = []
@@ -65,11 +65,11 @@ class Shelf:
             if entry := leader or model_lifecycle.awaiting_promotion(entries):
                 resource, drives = models[entries.index(entry)][0], entry is leader and pool.policy == "Hybrid"
                 key = (resource.uid, entry.spec.promoted_at, drives)
-                found = _unfit(app, entry, pool) or loaded.get(key) or self._fetch(resource, drives, deadline)
+                found = _staleness(app, entry, pool) or loaded.get(key) or self._fetch(resource, drives, deadline)
                 if isinstance(found, ServedModel) or _PHASES.get(found.reason) == "Invalid":
                     self._loaded[key] = found
             if models or pinned:
-                self._standings[app.key] = _Standing(models, leader, _hindrance(pool, pinned, leader, found))
+                self._by_app[app.key] = _AppModels(models, leader, _hindrance(pool, pinned, leader, found))
             attached.append(replace(app, model=found) if isinstance(found, ServedModel) else app)
         return attached
 
@@ -77,18 +77,18 @@ class Shelf:
         """The cache holds no weights, since most models are never served."""
         if time.monotonic() > deadline:
             return Problem("WarmingUp", f"ScalingModel {resource.name} is still to be loaded.")
-        model = self._registry.load(resource.namespace, resource.name)
+        model = self._model_store.load(resource.namespace, resource.name)
         return replace(model, drives=drives) if isinstance(model, ServedModel) else model
 
     def condition(self, decision: Decision) -> Condition | None:
         """ModelActive, for an app that has a promoted model or a pin."""
-        if (standing := self._standings.get(decision.app.key)) is None:
+        if (own_models := self._by_app.get(decision.app.key)) is None:
             return None
-        if problem := _problem_after(standing, decision):
+        if problem := _problem_after(own_models, decision):
             return condition("ModelActive", False, Problem(problem.reason, f"Queueing decides. {problem.message}"))
-        if standing.in_charge is None:
+        if own_models.in_charge is None:
             return None
-        name = standing.in_charge.name
+        name = own_models.in_charge.name
         if decision.policy != "Hybrid":
             message = f"Queueing decides until ScalingModel {name} has watched {WARMUP_WINDOWS} windows of traffic."
             return condition("ModelActive", False, Problem("WarmingUp", message))
@@ -96,13 +96,13 @@ class Shelf:
         return condition("ModelActive", True, Problem(reason, f"ScalingModel {name} decides."))
 
     def statuses(self, decision: Decision, now: float) -> Iterator[tuple[Custom[ScalingModelSpec], ScalingModelStatus]]:
-        standing = self._standings.get(decision.app.key)
-        for resource, entry in standing.models if standing else ():
-            assert standing is not None
-            if entry is not standing.in_charge:
+        own_models = self._by_app.get(decision.app.key)
+        for resource, entry in own_models.models if own_models else ():
+            assert own_models is not None
+            if entry is not own_models.in_charge:
                 yield resource, resting_status(entry)
                 continue
-            problem, demotion = _problem_after(standing, decision), None
+            problem, demotion = _problem_after(own_models, decision), None
             if decision.demotion and not entry.demotion:
                 demotion = Demotion(time=timestamp(now), promoted_at=entry.spec.promoted_at, message=decision.demotion)
             if problem and problem.reason in _PHASES:
@@ -113,7 +113,7 @@ class Shelf:
             yield resource, ScalingModelStatus(phase=phase, conditions=conditions, demotion=demotion)
 
 
-def resting_status(entry: Entry) -> ScalingModelStatus:
+def resting_status(entry: ModelRecord) -> ScalingModelStatus:
     """Of a model that is not in charge."""
     if entry.spec.rolled_back:
         phase, message = "RolledBack", "Its promotion was withdrawn."
@@ -128,17 +128,17 @@ def resting_status(entry: Entry) -> ScalingModelStatus:
     return ScalingModelStatus(phase=phase, conditions=readiness(None, phase, message))
 
 
-def _unfit(app: App, entry: Entry, pool: CapacityPoolSpec) -> Problem | None:
+def _staleness(app: App, entry: ModelRecord, pool: CapacityPoolSpec) -> Problem | None:
     if queueing_model_of(app) != "Adaptive":
         return Problem("NotAdaptive", f"ScalingModel {entry.name} builds on the Adaptive model, which this app lacks.")
     # While the curve or the pods cannot be seen the app is held anyway, and its model has not gone stale.
     trained_on = entry.spec.trained_on
-    curve = _curve_digest(app.curve) if app.curve else trained_on.curve
-    return model_lifecycle.unfit(entry, app.workload.revision or trained_on.revision, curve, timing_of(pool))
+    sla = _sla_digest(app.sla) if app.sla else trained_on.curve
+    return model_lifecycle.staleness(entry, app.workload.revision or trained_on.revision, sla, timing_of(pool))
 
 
 def _hindrance(
-    pool: CapacityPoolSpec, pinned: str | None, leader: Entry | None, found: ServedModel | Problem | None
+    pool: CapacityPoolSpec, pinned: str | None, leader: ModelRecord | None, found: ServedModel | Problem | None
 ) -> Problem | None:
     if pinned == NO_MODEL:
         return Problem("PinnedToQueueing", f"spec.pinnedModel is {NO_MODEL}.")
@@ -151,7 +151,7 @@ def _hindrance(
     return None
 
 
-def _problem_after(standing: _Standing, decision: Decision) -> Problem | None:
-    if decision.demotion and standing.in_charge:
-        return model_lifecycle.demoted(standing.in_charge.name, decision.demotion)
-    return standing.problem
+def _problem_after(own_models: _AppModels, decision: Decision) -> Problem | None:
+    if decision.demotion and own_models.in_charge:
+        return model_lifecycle.demoted(own_models.in_charge.name, decision.demotion)
+    return own_models.problem

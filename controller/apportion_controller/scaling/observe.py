@@ -15,7 +15,7 @@ from apportion_controller.kube.targets import Target, Targets
 from apportion_models.domain.model_lifecycle import digest
 from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload, misfit
 from apportion_models.domain.problems import Problem, invalid_spec, not_admitted
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION, ManagedAppSpec, Metrics
 from apportion_models.specs.base import MAX_REPLICAS
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -55,7 +55,7 @@ class Observer:
         self._last: dict[str, Member] = {}
         self._quotas = QuotaWatch()
         # Models notice a changed curve by identity, so an unchanged one must stay the same object.
-        self._curves: WeakValueDictionary[str, Curve] = WeakValueDictionary()
+        self._slas: WeakValueDictionary[str, Sla] = WeakValueDictionary()
 
     def observe(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec) -> PoolView:
         resources = sorted(self._cache.apps.snapshot().values(), key=lambda app: (app.created, app.name))
@@ -109,7 +109,7 @@ class Observer:
         else:
             pods = index.by_owner[namespace, name]
 
-        curve, problem = self._curve(namespace, spec)
+        sla, problem = self._sla(namespace, spec)
         if spec.has_raw_queries and not tenant.allow_raw_queries:
             problem = Problem(
                 "RawQueriesForbidden",
@@ -135,7 +135,7 @@ class Observer:
             spec,
             tenant,
             workload,
-            curve,
+            sla,
             None,
             misspelled or problem,
             rival,
@@ -146,17 +146,17 @@ class Observer:
         )
         return Member(resource, app, pods, target.template, target.writer)
 
-    def _curve(self, namespace: str, spec: ManagedAppSpec) -> tuple[Curve | None, Problem | None]:
+    def _sla(self, namespace: str, spec: ManagedAppSpec) -> tuple[Sla | None, Problem | None]:
         name = spec.sla_ref.name
-        found = self._cache.curves.get(namespace, name)
+        found = self._cache.slas.get(namespace, name)
         if found is None:
             return None, Problem("CurveNotFound", f"SLACurve {name} does not exist in namespace {namespace}.")
         if found.spec is None:
             return None, invalid_spec(found.kind, name, found.spec_error)
-        curve = self._curves.get(found.uid)
-        if curve is None or curve.spec is not found.spec:
-            curve = self._curves[found.uid] = Curve(found.spec)
-        return curve, misfit(spec, curve)
+        sla = self._slas.get(found.uid)
+        if sla is None or sla.spec is not found.spec:
+            sla = self._slas[found.uid] = Sla(found.spec)
+        return sla, misfit(spec, sla)
 
 
 class _Index:

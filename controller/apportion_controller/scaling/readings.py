@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from apportion_controller.prometheus.connection import SERVER_REASONS, PrometheusLink
+from apportion_controller.prometheus.connection import SERVER_REASONS, PrometheusConnection
 from apportion_controller.scaling.observe import Member
-from apportion_models.domain.observation import App, Reading
+from apportion_models.domain.observation import App, RequestReading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import (
     Answer,
@@ -51,8 +51,8 @@ class _Request:
 
 
 class MetricsReader:
-    def __init__(self, link: PrometheusLink) -> None:
-        self._link = link
+    def __init__(self, connection: PrometheusConnection) -> None:
+        self._connection = connection
         self._batch_limits: dict[str, int] = {}
         self._requests: dict[str, _Request] = {}
         self._cadences: dict[str, tuple[float, float | None]] = {}
@@ -82,7 +82,7 @@ class MetricsReader:
             for key in due[:MAX_CADENCES]
             if (family := requests[key].source.family)
         }
-        answers = self._link.ask(pool, [*promql, *cadences.values()], now)
+        answers = self._connection.ask(pool, [*promql, *cadences.values()], now)
 
         self._batch_limits = {}
         for family, batch, queries in batches:
@@ -120,9 +120,9 @@ class MetricsReader:
 
 def _request(pool: CapacityPoolSpec, member: Member, last: _Request | None) -> _Request | None:
     app, metrics = member.app, member.app.spec.metrics
-    if app.problem or metrics is None or app.curve is None or app.curve.is_batch:
+    if app.problem or metrics is None or app.sla is None or app.sla.is_batch:
         return None
-    made_from = (app.spec, app.curve, pool.prometheus)
+    made_from = (app.spec, app.sla, pool.prometheus)
     if last and all(new is old for new, old in zip(made_from, last.made_from, strict=True)):
         last.member = member
         return last
@@ -147,17 +147,17 @@ def _measured(request: _Request, now: float, window_seconds: float) -> App:
         return replace(app, problem=error.problem)
 
 
-def _reading(request: _Request, now: float, window_seconds: float) -> Reading:
+def _reading(request: _Request, now: float, window_seconds: float) -> RequestReading:
     metrics, queries = request.source.metrics, request.source.queries
-    answers, curve = request.answers, request.member.app.curve
+    answers, sla = request.answers, request.member.app.sla
     if metrics.histogram:
-        reading = interpret.from_histogram(metrics, curve.quantile if curve else None, answers, queries)
+        reading = interpret.from_histogram(metrics, sla.quantile if sla else None, answers, queries)
     else:
         interpret.require_fresh(answers, queries, now - window_seconds - RULE_SECONDS)
         reading = interpret.from_queries(metrics, answers, queries)
     if reading is None:
         if metrics.when_empty == "Idle" or single(answers, queries, "liveness"):
-            return Reading(0.0, 0.0 if "failures" in queries else None)
+            return RequestReading(0.0, 0.0 if "failures" in queries else None)
         raise interpret.no_data(queries["buckets" if metrics.histogram else "requests"])
     if metrics.histogram:
         reading = interpret.with_coverage(reading, answers, request.member.pods, now, window_seconds)

@@ -75,7 +75,7 @@ def app_status(
 def with_evidence(status: ManagedAppStatus, decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
     reason = f"Holding at {decision.current}. {write.message}" if isinstance(write, Problem) else describe(decision)
     evidence: dict[str, object] = {"reason": reason}
-    if decision.trust.problem is None:
+    if decision.quality.problem is None:
         evidence["decision"] = _decision_status(decision, now)
         if reading := decision.app.reading:
             evidence["readings"] = Readings(
@@ -105,7 +105,7 @@ def scale_change(decision: Decision, now: float) -> ScaleChange:
 def _app_conditions(decision: Decision, failure: Problem | None) -> list[Condition]:
     app, target = decision.app, decision.app.spec.scale_target_ref
     active = app.spec.mode == "Active"
-    problem = decision.trust.problem or (app.rival if active else None) or failure or decision.trust.partial
+    problem = decision.quality.problem or (app.rival if active else None) or failure or decision.quality.partial
     if decision.limit is Limit.SUSPENDED:
         conditions = readiness(problem, "Suspended", f"The pool is suspended, so {target} is not being scaled.")
     elif decision.limit is Limit.PAUSED:

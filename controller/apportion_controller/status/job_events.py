@@ -5,25 +5,25 @@ import time
 from collections import OrderedDict, deque
 
 from apportion_controller.kube.jobs import BatchJob
-from apportion_controller.status.writer import Reporter
+from apportion_controller.status.writer import StatusWriter
 from apportion_models.domain.problems import Problem
 
 # The API server drops an event after an hour, and a Job may wait longer.
 REPEAT_SECONDS = 1800
-MAX_NOTICES = 20_000
+MAX_EVENTS = 20_000
 
 
-class Notices:
-    def __init__(self, reporter: Reporter) -> None:
-        self._reporter, self._lock = reporter, threading.Lock()
+class JobEvents:
+    def __init__(self, status_writer: StatusWriter) -> None:
+        self._status_writer, self._lock = status_writer, threading.Lock()
         self._said: OrderedDict[tuple[str, Problem], float] = OrderedDict()
-        self._queue: deque[tuple[BatchJob, Problem, bool, float]] = deque(maxlen=MAX_NOTICES)
+        self._queue: deque[tuple[BatchJob, Problem, bool, float]] = deque(maxlen=MAX_EVENTS)
 
     def tell(self, job: BatchJob, news: Problem, now: float, *, warning: bool = True) -> None:
         with self._lock:
             while self._said and now - next(iter(self._said.values())) > REPEAT_SECONDS:
                 self._said.popitem(last=False)
-            if (job.uid, news) not in self._said and len(self._said) < 10 * MAX_NOTICES:
+            if (job.uid, news) not in self._said and len(self._said) < 10 * MAX_EVENTS:
                 self._said[job.uid, news] = now
                 self._queue.append((job, news, warning, now))
 
@@ -32,4 +32,4 @@ class Notices:
         deadline = time.monotonic() + seconds
         while self._queue and time.monotonic() < deadline:
             job, news, warning, now = self._queue.popleft()
-            self._reporter.event(job, news.reason, news.message, now, warning=warning)
+            self._status_writer.event(job, news.reason, news.message, now, warning=warning)

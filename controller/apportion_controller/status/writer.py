@@ -35,7 +35,7 @@ def differs(old: Json, new: Json) -> bool:
     return any(old.get(key) != new.get(key) for key in old.keys() | new.keys() if key not in _EVIDENCE)
 
 
-class Reporter:
+class StatusWriter:
     def __init__(self, kube: Kube, cache: Cache) -> None:
         self._kube, self._cache = kube, cache
         self._last_failure = ""

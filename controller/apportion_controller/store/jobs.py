@@ -9,14 +9,14 @@ import sqlalchemy as sa
 
 from apportion_controller.store.database import Database
 from apportion_controller.store.schema import jobs
-from apportion_models.routing.records import Candidate, JobRecord, Outcome
+from apportion_models.routing.records import JobOutcome, JobRecord, SiteCandidate
 
 _FIELDS = [field.name for field in fields(JobRecord)]
 _UIDS_AT_ONCE = 500
 
 
 class Ending(NamedTuple):
-    outcome: Outcome
+    outcome: JobOutcome
     ended: float | None
 
 
@@ -44,7 +44,9 @@ class JobLog:
         """In order of release."""
         for row in self._database.rows(jobs, _FIELDS, since, pool=pool, namespace=namespace):
             row["requests"] = json.loads(row["requests"])
-            row["candidates"] = tuple(Candidate._make([*c[:-1], tuple(c[-1])]) for c in json.loads(row["candidates"]))
+            row["candidates"] = tuple(
+                SiteCandidate._make([*c[:-1], tuple(c[-1])]) for c in json.loads(row["candidates"])
+            )
             yield JobRecord(**row)
 
 

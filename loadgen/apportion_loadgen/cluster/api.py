@@ -10,7 +10,7 @@ from typing import Any
 
 import aiohttp
 
-from apportion_loadgen.cluster.kubeconfig import Credentials
+from apportion_loadgen.cluster.kubeconfig import ClusterCredentials
 
 log = logging.getLogger(__name__)
 Json = dict[str, Any]
@@ -21,7 +21,7 @@ def timestamp() -> str:
 
 
 class Api:
-    def __init__(self, credentials: Credentials) -> None:
+    def __init__(self, credentials: ClusterCredentials) -> None:
         self.credentials = credentials
         self.session = aiohttp.ClientSession(
             credentials.server,

@@ -11,13 +11,13 @@ from typing import Any
 import requests
 import trustme
 
-from apportion_loadgen.cluster.kubeconfig import Credentials
+from apportion_loadgen.cluster.kubeconfig import ClusterCredentials
 from apportion_loadgen.cluster.processes import Server, reserve_port
 
 
 @dataclass(frozen=True)
 class ControlPlane:
-    admin: Credentials
+    admin: ClusterCredentials
     kubeconfig: Path
     session: requests.Session
     servers: dict[str, Server] = field(default_factory=dict)
@@ -39,7 +39,7 @@ def direct_session() -> requests.Session:
 def control_plane(tools: Path, folder: Path, controller_flags: Mapping[str, object]) -> Iterator[ControlPlane]:
     etcd_port, peer_port, api_port = reserve_port(), reserve_port(), reserve_port()
     etcd_url, peer_url = f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{peer_port}"
-    admin = Credentials(f"https://127.0.0.1:{api_port}", str(folder / "ca.crt"), secrets.token_hex(16))
+    admin = ClusterCredentials(f"https://127.0.0.1:{api_port}", str(folder / "ca.crt"), secrets.token_hex(16))
     kubeconfig = admin.write(folder / "kubeconfig")
     _write_keys(folder, admin)
 
@@ -113,7 +113,7 @@ def control_plane(tools: Path, folder: Path, controller_flags: Mapping[str, obje
         yield plane
 
 
-def _write_keys(folder: Path, admin: Credentials) -> None:
+def _write_keys(folder: Path, admin: ClusterCredentials) -> None:
     authority = trustme.CA()
     authority.cert_pem.write_to_path(admin.ca_file)
     serving = authority.issue_cert("127.0.0.1", "localhost")

@@ -7,7 +7,7 @@ from typing import Self
 
 
 @dataclass(frozen=True)
-class Credentials:
+class ClusterCredentials:
     server: str
     ca_file: str
     token: str

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from apportion_loadgen.cluster.api import Api, Json, timestamp
-from apportion_loadgen.cluster.kubeconfig import Credentials
+from apportion_loadgen.cluster.kubeconfig import ClusterCredentials
 from apportion_loadgen.cluster.pods import PodProcess
 from apportion_loadgen.cluster.volumes import provision
 from apportion_loadgen.workloads import condition_holds
@@ -67,7 +67,7 @@ async def run_pods(api: Api, nodes: Json, folder: Path, tasks: asyncio.TaskGroup
 
 
 async def serve(kubeconfig: Path, nodes: Json, cores: str) -> None:
-    api = Api(Credentials.read(kubeconfig))
+    api = Api(ClusterCredentials.read(kubeconfig))
     # asyncio cancels every task on SIGINT, and each pod's task then kills its processes.
     signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
     async with api.session, asyncio.TaskGroup() as tasks:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from apportion_loadgen.cluster.api import Json
 from apportion_loadgen.cluster.controlplane import direct_session
-from apportion_loadgen.cluster.kubeconfig import Credentials
+from apportion_loadgen.cluster.kubeconfig import ClusterCredentials
 from apportion_loadgen.cluster.processes import Server, reserve_port
 
 
-def pods_job(credentials: Credentials) -> Json:
+def pods_job(credentials: ClusterCredentials) -> Json:
     """Scrapes every pod's port named `metrics`, and adds the labels `namespace`, `pod` and `app`."""
     copied = {"namespace": "namespace", "pod": "pod_name", "app": "pod_label_app"}
     return {

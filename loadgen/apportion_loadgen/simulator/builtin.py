@@ -30,7 +30,7 @@ def builtin_scenario() -> Scenario:
         pod = {"workers": workers, "serviceTime": service, "serviceCV": cv, "startup": startup, "timeout": "2s"}
         wear = {"contention": 0.1, "drift": 0.05, "warmup": "45s", "coldSpeed": 0.8}
         workloads.append({"app": name, "trace": {"file": name}, "metricsLag": "15s", "pod": pod | wear})
-        curve = {"percentile": 95, "objective": {"latency": latency, "penaltyPerHour": penalty}}
+        sla = {"percentile": 95, "objective": {"latency": latency, "penaltyPerHour": penalty}}
         app = {
             "poolRef": {"name": "shared"},
             "slaRef": {"name": name},
@@ -41,7 +41,7 @@ def builtin_scenario() -> Scenario:
         }
         metadata = {"name": name, "namespace": "shop"}
         documents += [
-            {"kind": "SLACurve", "metadata": metadata, "spec": curve},
+            {"kind": "SLACurve", "metadata": metadata, "spec": sla},
             {"kind": "ManagedApp", "metadata": metadata, "spec": app},
         ]
     pool = {"capacity": {"cpu": 80}, "prometheus": {"url": "http://127.0.0.1:9090"}}

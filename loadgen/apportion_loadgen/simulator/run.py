@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from apportion_loadgen.simulator.policies.base import Policy
+from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.policies.hpa import Hpa
 from apportion_loadgen.simulator.policies.hpa_tuning import tuned_hpa, tuned_hpa_with_quotas
-from apportion_loadgen.simulator.policies.operator import Operator
+from apportion_loadgen.simulator.policies.operator import SimulatedOperator
 from apportion_loadgen.simulator.policies.schedules import Oracle, Static
 from apportion_loadgen.simulator.scenario import Scenario
-from apportion_loadgen.simulator.scoring import Outcome, score
+from apportion_loadgen.simulator.scoring import Score, score
 from apportion_loadgen.simulator.world import fluid, record, requests
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import new_fleet, resize
@@ -23,15 +23,15 @@ DEFAULT_CPU_TARGET = 0.7
 _PROGRESS_TICKS = 200
 
 
-def _learner(name: str, scenario: Scenario, conditions: Conditions) -> Policy:
-    from apportion_loadgen.simulator.policies.learning import Hybrid, Sarsa  # Only these need torch.
+def _learner(name: str, scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
+    from apportion_loadgen.simulator.policies.learning import SimulatedHybrid, SimulatedSarsa  # Only these need torch.
 
-    return {"hybrid": Hybrid, "sarsa": Sarsa}[name](scenario, conditions)
+    return {"hybrid": SimulatedHybrid, "sarsa": SimulatedSarsa}[name](scenario, conditions)
 
 
 @dataclass(frozen=True)
 class Contender:
-    build: Callable[[Scenario, Conditions], Policy]
+    build: Callable[[Scenario, Conditions], SimulatedPolicy]
     needs_training: bool = False
 
 
@@ -40,8 +40,8 @@ POLICIES = {
     "hpa": Contender(lambda _, conditions: Hpa(conditions, np.full(len(conditions.apps), DEFAULT_CPU_TARGET))),
     "hpa-tuned": Contender(lambda scenario, conditions: tuned_hpa(conditions, scenario.train_ticks), True),
     "hpa-quota": Contender(lambda scenario, conditions: tuned_hpa_with_quotas(conditions, scenario.train_ticks), True),
-    "mm1": Contender(partial(Operator, model="MM1")),
-    "queueing": Contender(Operator),
+    "mm1": Contender(partial(SimulatedOperator, model="MM1")),
+    "queueing": Contender(SimulatedOperator),
     "sarsa": Contender(partial(_learner, "sarsa"), True),
     "hybrid": Contender(partial(_learner, "hybrid"), True),
     "oracle": Contender(lambda scenario, conditions: Oracle(conditions, scenario.train_ticks or scenario.ticks)),
@@ -59,7 +59,7 @@ class Run:
     """A simulation under way. A deep copy of it carries on by itself."""
 
     def __init__(
-        self, scenario: Scenario, conditions: Conditions, policy: Policy, engine: str = "fluid", seed: int = 0
+        self, scenario: Scenario, conditions: Conditions, policy: SimulatedPolicy, engine: str = "fluid", seed: int = 0
     ) -> None:
         self.scenario, self.conditions, self.policy = scenario, conditions, policy
         self._fleet, self._ticks_done = new_fleet(conditions, policy.quota), 0
@@ -81,12 +81,12 @@ class Run:
                 progress(tick)
         return self
 
-    def finish(self, progress: Callable[[int], None] = lambda _: None) -> Outcome:
+    def finish(self, progress: Callable[[int], None] = lambda _: None) -> Score:
         self.until(self.scenario.ticks, progress)
         tested = self.rows[self.scenario.train_ticks :]
         requested = tested[..., record.SERVED] + tested[..., record.FAILED]
         return score(
-            curves=[app.curve for app in self.scenario.apps],
+            slas=[app.sla for app in self.scenario.apps],
             prices_per_hour=self.conditions.apps.price_per_hour,
             interval_seconds=self.conditions.interval_seconds,
             latency_seconds=tested[..., record.JUDGED_LATENCY],
@@ -99,9 +99,9 @@ class Run:
 def simulate(
     scenario: Scenario,
     conditions: Conditions,
-    policy: Policy,
+    policy: SimulatedPolicy,
     engine: str = "fluid",
     seed: int = 0,
     progress: Callable[[int], None] = lambda _: None,
-) -> Outcome:
+) -> Score:
     return Run(scenario, conditions, policy, engine, seed).finish(progress)

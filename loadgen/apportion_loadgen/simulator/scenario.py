@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
 from apportion_models.domain.observation import misfit
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.errors import InputError
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.base import Seconds, Spec, describe_errors
@@ -79,7 +79,7 @@ class ScenarioSpec(Spec):
 class SimulatedApp:
     key: str
     spec: ManagedAppSpec
-    curve: Curve
+    sla: Sla
     tenant: Tenant
     workload: WorkloadSpec
     load: Trace
@@ -131,7 +131,7 @@ def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], T
     pool_name, pool = _only(_specs(documents, CapacityPoolSpec), "CapacityPool")
     if list(pool.capacity or ()) != ["cpu"]:
         raise InputError("the pool's capacity must be cpu alone, since that is all that a simulated pod requests.")
-    curves, managed = _specs(documents, SLACurveSpec), _specs(documents, ManagedAppSpec)
+    slas, managed = _specs(documents, SLACurveSpec), _specs(documents, ManagedAppSpec)
     labels = {d["metadata"].get("name"): d["metadata"].get("labels") for d in documents if d["kind"] == "Namespace"}
 
     apps = []
@@ -145,7 +145,7 @@ def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], T
         if (tenant := pool.tenant_for(labels.get(namespace) or {})) is None:
             raise InputError(f"the pool does not admit namespace {namespace}. Add a Namespace with its labels.")
         load = _cut(load_trace(workload.trace), workload, spec.train_seconds + spec.test_seconds)
-        apps.append(SimulatedApp(keys[0], app, _curve(keys[0], app, curves), tenant, workload, load))
+        apps.append(SimulatedApp(keys[0], app, _sla(keys[0], app, slas), tenant, workload, load))
     if managed:
         raise InputError(f"ManagedApp {min(managed)} has no entry in spec.workloads.")
 
@@ -180,15 +180,15 @@ def _only(found: dict[str, SpecType], kind: str) -> tuple[str, SpecType]:
     return key.partition("/")[2], spec
 
 
-def _curve(key: str, app: ManagedAppSpec, curves: dict[str, SLACurveSpec]) -> Curve:
-    if (found := curves.get(f"{key.partition('/')[0]}/{app.sla_ref.name}")) is None:
+def _sla(key: str, app: ManagedAppSpec, slas: dict[str, SLACurveSpec]) -> Sla:
+    if (found := slas.get(f"{key.partition('/')[0]}/{app.sla_ref.name}")) is None:
         raise InputError(f"ManagedApp {key} names the SLACurve {app.sla_ref.name}, which is not in its namespace.")
-    curve = Curve(found)
-    if curve.is_batch or (app.queueing and app.queueing.model == "MVA"):
+    sla = Sla(found)
+    if sla.is_batch or (app.queueing and app.queueing.model == "MVA"):
         raise InputError(f"ManagedApp {key}: simulated traffic is open-loop, so batch curves and MVA do not apply.")
-    if problem := misfit(app, curve):
+    if problem := misfit(app, sla):
         raise InputError(f"ManagedApp {key}: {problem.message}")
-    return curve
+    return sla
 
 
 def _cut(trace: Trace, workload: WorkloadSpec, seconds: float) -> Trace:

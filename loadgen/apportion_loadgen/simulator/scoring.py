@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Score:
     """Arrays are [interval, app]."""
 
     latency_seconds: Floats
@@ -36,22 +36,22 @@ class Outcome:
 
 def score(
     *,
-    curves: Sequence[Curve],
+    slas: Sequence[Sla],
     prices_per_hour: Floats,
     interval_seconds: float,
     latency_seconds: Floats,
     failed_share: Floats,
     pods: Floats,
     replicas: Floats,
-) -> Outcome:
+) -> Score:
     """`pods` are those paid for, and `replicas` those asked for."""
-    values = [curve.with_failures(latency_seconds[:, app], failed_share[:, app]) for app, curve in enumerate(curves)]
-    penalties = np.array([curve.worst_and_best[1] for curve in curves]) - np.column_stack(values)
-    ranges = np.array([curve.range_per_hour for curve in curves])
+    values = [sla.with_failures(latency_seconds[:, app], failed_share[:, app]) for app, sla in enumerate(slas)]
+    penalties = np.array([sla.worst_and_best[1] for sla in slas]) - np.column_stack(values)
+    ranges = np.array([sla.range_per_hour for sla in slas])
     hours = interval_seconds / 3600
     changed = np.diff(replicas, axis=0, prepend=replicas[:1]) != 0
     # Under an objective, losing half of the range is the same as missing it.
-    return Outcome(
+    return Score(
         latency_seconds,
         pods,
         penalties >= ranges / 2,

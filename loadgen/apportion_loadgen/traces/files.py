@@ -4,7 +4,7 @@ from pathlib import Path
 
 from apportion_loadgen.traces.decoding import read_text
 from apportion_loadgen.traces.json_exports import json_samples, looks_like_json
-from apportion_loadgen.traces.steps import Reading, onto_steps
+from apportion_loadgen.traces.steps import TraceReading, onto_steps
 from apportion_loadgen.traces.tables import table_samples
 from apportion_loadgen.traces.trace import Trace
 from apportion_models.errors import InputError
@@ -14,7 +14,7 @@ def read_trace(path: Path, column: str | None = None) -> Trace:
     return inspect_trace(path, column).trace
 
 
-def inspect_trace(path: Path, column: str | None = None) -> Reading:
+def inspect_trace(path: Path, column: str | None = None) -> TraceReading:
     """The trace, with where its gaps are and what was assumed in reading it."""
     notes: list[str] = []
     try:

@@ -24,7 +24,7 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Reading:
+class TraceReading:
     name: str
     trace: Trace
     gaps: list[Gap]
@@ -32,7 +32,7 @@ class Reading:
     """What was assumed or left out."""
 
 
-def onto_steps(samples: Samples, notes: list[str]) -> Reading:
+def onto_steps(samples: Samples, notes: list[str]) -> TraceReading:
     # To the millisecond, below which a time since 1970 has the noise of floating point in it.
     seconds = np.round(samples.times_seconds - samples.times_seconds.min(), 3)
     moments, moment_of = np.unique(seconds, return_inverse=True)
@@ -61,7 +61,7 @@ def onto_steps(samples: Samples, notes: list[str]) -> Reading:
     values[positions - positions[0]] = samples.values[order]
     times = samples.written_times
     gaps = [Gap(times.texts[order[i]], times.place(order[i]), int(moves[i]) - 1) for i in np.flatnonzero(moves > 1)]
-    return Reading(samples.name, Trace(step_seconds, values), gaps, list(dict.fromkeys(notes)))
+    return TraceReading(samples.name, Trace(step_seconds, values), gaps, list(dict.fromkeys(notes)))
 
 
 def _step_seconds(moments: Floats) -> float:

@@ -15,7 +15,7 @@ _BISECTIONS = 12
 
 
 @dataclass(frozen=True)
-class Bid:
+class PlannedApp:
     key: str
     net_values_per_hour: Floats
     """By replica count."""
@@ -27,7 +27,7 @@ class Bid:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PlannedAllocation:
     capacity: Resources
     counts: Ints
     values_per_hour: Floats
@@ -35,8 +35,8 @@ class Outcome:
     overcommitted: bool
 
 
-class Market:
-    def __init__(self, bids: Sequence[Bid], capacity: Resources) -> None:
+class CapacityPlan:
+    def __init__(self, bids: Sequence[PlannedApp], capacity: Resources) -> None:
         self.bids, self._capacity = bids, capacity
         width = max(len(bid.net_values_per_hour) for bid in bids)
         self._values = np.array(
@@ -47,14 +47,14 @@ class Market:
         self._prices = np.array([bid.price_per_hour for bid in bids])
         self.now = self.with_change({}, 0)
 
-    def with_change(self, step: Resources, steps: float) -> Outcome:
+    def with_change(self, step: Resources, steps: float) -> PlannedAllocation:
         capacity = {name: max(round(amount + steps * step.get(name, 0)), 0) for name, amount in self._capacity.items()}
         room = np.array(list(capacity.values()), dtype=float)
         counts = allocate(self._values, self._fewest, self._most, self._sizes, room).counts
         values = self._values[np.arange(len(counts)), counts] + self._prices * counts
-        return Outcome(capacity, counts, values, bool((counts @ self._sizes > room).any()))
+        return PlannedAllocation(capacity, counts, values, bool((counts @ self._sizes > room).any()))
 
-    def first_to_hurt(self, step: Resources) -> tuple[Bid, float] | None:
+    def first_to_hurt(self, step: Resources) -> tuple[PlannedApp, float] | None:
         """And after how many steps less. None if every app is safe at its minimum."""
         ranges = np.array([bid.range_per_hour for bid in self.bids])
 

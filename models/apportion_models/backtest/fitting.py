@@ -9,10 +9,10 @@ import numpy as np
 
 from apportion_models.arrays import Flags, Floats
 from apportion_models.backtest.history import MIN_REQUESTS, History, Windows
-from apportion_models.backtest.pods import PERCENTILE_POWER, TOP_UTILISATION, Pods, over_window
+from apportion_models.backtest.pods import PERCENTILE_POWER, TOP_UTILISATION, PodQueues, over_window
 from apportion_models.curves.learned.twin import trailing_minima
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.units import format_duration
 
 WORKERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 40, 64, 128, 256, 1024)
@@ -41,10 +41,10 @@ _OFFERED = np.concatenate([np.geomspace(1e-9, 0.05, 100, endpoint=False), np.lin
 
 
 @dataclass(frozen=True)
-class Twin:
+class LatencyTwin:
     history: History
-    curve: Curve
-    pods: Pods
+    sla: Sla
+    pods: PodQueues
     service_seconds: Floats
     """Of an idle pod, at each tick."""
     steady: Flags
@@ -54,7 +54,7 @@ class Twin:
 
     @property
     def power(self) -> int:
-        return 1 if self.curve.quantile is None else PERCENTILE_POWER
+        return 1 if self.sla.quantile is None else PERCENTILE_POWER
 
     @cached_property
     def pods_seen(self) -> Floats:
@@ -102,7 +102,7 @@ class Twin:
             for ratio in ratios
         )
         # Failures at the usual latency, or with no reply at all, were not from a queue that overflowed.
-        unhurried = ~(actual.latency_seconds > 2 * own.latency_seconds) & ~own.late(self.curve)
+        unhurried = ~(actual.latency_seconds > 2 * own.latency_seconds) & ~own.late(self.sla)
         return Windows(mean, judged, np.where(self.history.known & (unhurried | incident), actual.failed_share, 0))
 
     @property
@@ -115,7 +115,7 @@ class Twin:
         """In fact, and in the twin. Failures that it does not model count for both."""
         failed = np.maximum(self.windows.failed_share, self.unexplained.failed_share)
         both = self.history.windows, self.windows._replace(failed_share=failed)
-        actual, own = (int((windows.late(self.curve) & self.history.known).sum()) for windows in both)
+        actual, own = (int((windows.late(self.sla) & self.history.known).sum()) for windows in both)
         return actual, own
 
     def doubt(self) -> Problem | None:
@@ -130,21 +130,21 @@ class Twin:
         if abs(actual - own) > max(MAX_LATE_GAP * known, max(actual, own) / 2):
             shares = f"It was over its SLO {actual / known:.1%} of the time, and the twin {own / known:.1%}"
             return Problem("PoorFit", f"{shares}. Something other than load decides when it is slow.")
-        if (idle := float(np.median(self.pods.spread * self.service_seconds))) > np.median(self.curve.step_seconds):
-            latency = f"{self.curve.statistic} of {format_duration(idle)}"
+        if (idle := float(np.median(self.pods.spread * self.service_seconds))) > np.median(self.sla.step_seconds):
+            latency = f"{self.sla.statistic} of {format_duration(idle)}"
             return Problem("ObjectiveOutOfReach", f"Even an idle pod has a {latency}. Loosen the objective.")
         return None
 
 
-def fit_twin(history: History) -> Twin | Problem:
-    curve, actual = history.app.curve, history.windows
-    assert curve is not None
+def fit_twin(history: History) -> LatencyTwin | Problem:
+    sla, actual = history.app.sla, history.windows
+    assert sla is not None
     rates = history.by_window(history.requests_per_second)
     # As the average request met it, which in a window with a burst is well above the average over time.
     load = (rates**2).sum(axis=1) / (rates.sum(axis=1) + 1e-12)
     ready, steady = history.by_window(history.ready)[:, -1], _unchanged(history)
     # A backlog's latency tells of the load that built it, not of the present one.
-    swamped = actual.latency_seconds > SWAMPED * max(curve.step_seconds[-1], _fastest(actual.latency_seconds))
+    swamped = actual.latency_seconds > SWAMPED * max(sla.step_seconds[-1], _fastest(actual.latency_seconds))
     steady &= ~swamped & ~np.roll(swamped, 1)
     if steady.sum() < MIN_STEADY_WINDOWS:
         return Problem(
@@ -156,16 +156,17 @@ def fit_twin(history: History) -> Twin | Problem:
     per_pod, mean = load[steady] / ready[steady], actual.mean_seconds[steady]
     positions = np.flatnonzero(steady).astype(float)
     fits = [
-        _fit_speed(Pods(*shape), per_pod, mean, positions) for shape in product(WORKERS, VARIABILITIES, CONTENTIONS)
+        _fit_speed(PodQueues(*shape), per_pod, mean, positions)
+        for shape in product(WORKERS, VARIABILITIES, CONTENTIONS)
     ]
     best = min(loss for loss, *_ in fits)
     tied = [fit for fit in fits if fit[0] <= best + TIE_LOSS]
     _, pods, service = min(tied, key=lambda fit: fit[1].workers / (1 + fit[1].contention) / np.median(fit[2]))
 
-    timeout = _timeout_seconds(history, curve)
+    timeout = _timeout_seconds(history, sla)
     pods = _with_percentile(pods._replace(timeout_seconds=timeout), per_pod, service, actual.latency_seconds[steady])
     ticks = np.arange(len(history.ready))
-    twin = Twin(history, curve, pods, np.interp(ticks, (positions + 0.5) * history.stride, service), steady)
+    twin = LatencyTwin(history, sla, pods, np.interp(ticks, (positions + 0.5) * history.stride, service), steady)
     options = [
         replace(twin, lag_ticks=lag, pods=pods._replace(cold_loss=cold))
         for lag, cold in product(LAG_TICKS, COLD_LOSSES)
@@ -184,9 +185,9 @@ def _later(series: Floats, ticks: int) -> Floats:
     return np.concatenate([np.repeat(series[:1], ticks), series[: len(series) - ticks]])
 
 
-def _timeout_seconds(history: History, curve: Curve) -> float:
+def _timeout_seconds(history: History, sla: Sla) -> float:
     """Where a backlog stops growing: at the latency of overloads that failed requests, or else at the worst seen."""
-    actual, slowest = history.windows, float(curve.step_seconds[-1])
+    actual, slowest = history.windows, float(sla.step_seconds[-1])
     shedding = history.busy & (actual.failed_share > SHEDDING_SHARE) & (actual.mean_seconds > slowest)
     if shedding.any():
         return float(np.median(actual.mean_seconds[shedding]))
@@ -201,7 +202,9 @@ def _loss(errors: Floats) -> float:
     return float(np.log1p((errors / ERROR_SCALE) ** 2).sum())
 
 
-def _fit_speed(pods: Pods, load_per_pod: Floats, mean_seconds: Floats, positions: Floats) -> tuple[float, Pods, Floats]:
+def _fit_speed(
+    pods: PodQueues, load_per_pod: Floats, mean_seconds: Floats, positions: Floats
+) -> tuple[float, PodQueues, Floats]:
     """The loss of this shape of pod, and its service time in each window.
 
     By Little's law, load times latency is the number of requests in a pod, which for a given shape fixes its speed.
@@ -220,7 +223,7 @@ def _fit_speed(pods: Pods, load_per_pod: Floats, mean_seconds: Floats, positions
     return _loss(np.log(mean_seconds / (service + pods.wait_seconds(utilisation, service)))), pods, idle_service
 
 
-def _with_percentile(pods: Pods, load_per_pod: Floats, idle_service: Floats, latency_seconds: Floats) -> Pods:
+def _with_percentile(pods: PodQueues, load_per_pod: Floats, idle_service: Floats, latency_seconds: Floats) -> PodQueues:
     utilisation, service = pods.utilisation(load_per_pod, idle_service)
     parts = np.column_stack([service, pods.wait_seconds(utilisation, service)]) / latency_seconds[:, None]
     parts = parts[utilisation < TOP_UTILISATION] if (utilisation < TOP_UTILISATION).any() else parts

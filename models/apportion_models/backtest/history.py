@@ -10,8 +10,8 @@ import numpy as np
 
 from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.learned.twin import trailing_minima
-from apportion_models.domain.observation import App, Reading
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.observation import App, RequestReading
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.requests.data_quality import startup_seconds
 from apportion_models.scaling.transitions import Transition
@@ -29,10 +29,10 @@ class Windows(NamedTuple):
     latency_seconds: Floats
     failed_share: Floats
 
-    def late(self, curve: Curve) -> Flags:
+    def late(self, sla: Sla) -> Flags:
         """Under an objective, losing half of the curve's range is the same as missing it."""
-        value = curve.with_failures(np.nan_to_num(self.latency_seconds), np.nan_to_num(self.failed_share))
-        return np.asarray(curve.worst_and_best[1] - value >= curve.range_per_hour / 2)
+        value = sla.with_failures(np.nan_to_num(self.latency_seconds), np.nan_to_num(self.failed_share))
+        return np.asarray(sla.worst_and_best[1] - value >= sla.range_per_hour / 2)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class History:
     replicas: Floats
     ready: Floats
     stride: int
-    readings: Sequence[Reading | None]
+    readings: Sequence[RequestReading | None]
     """One at the last of every `stride` ticks."""
 
     @cached_property
@@ -114,7 +114,7 @@ class History:
     def transitions(self, price_per_hour: float) -> Iterator[Transition]:
         """As the operator would have logged them in Shadow mode. `stride` must be 1."""
         app, timing = self.app, self.timing
-        assert app.curve is not None
+        assert app.sla is not None
         for tick in np.flatnonzero(self.known[:-1] & self.known[1:]).tolist():
             reading, after = self.readings[tick : tick + 2]
             assert reading is not None
@@ -134,7 +134,7 @@ class History:
                 failures_per_second=reading.failures_per_second,
                 mean_latency_seconds=reading.mean_latency_seconds,
                 latency_seconds=reading.latency_seconds,
-                percentile=app.curve.spec.percentile,
+                percentile=app.sla.spec.percentile,
                 histogram=reading.histogram,
                 customers=None,
                 replicas=replicas,
@@ -151,5 +151,5 @@ class History:
                 desired_replicas=action,
                 action_replicas=action,
                 limit=None,
-                reward_per_hour=after.value_per_hour(app.curve) - price_per_hour * action,
+                reward_per_hour=after.value_per_hour(app.sla) - price_per_hour * action,
             )

@@ -18,7 +18,7 @@ PERCENTILE_POWER = 4
 Numbers = Floats | float
 
 
-class Pods(NamedTuple):
+class PodQueues(NamedTuple):
     """Numbers for one app, or arrays for several."""
 
     workers: Numbers

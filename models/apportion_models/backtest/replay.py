@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Floats
-from apportion_models.backtest.fitting import Twin
+from apportion_models.backtest.fitting import LatencyTwin
 from apportion_models.backtest.history import History, Windows
-from apportion_models.backtest.pods import Pods, over_window
-from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.backtest.pods import PodQueues, over_window
+from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
@@ -41,7 +41,7 @@ class Replayed(NamedTuple):
 def replay(
     pool: CapacityPoolSpec,
     capacity: Resources,
-    twins: Sequence[Twin],
+    twins: Sequence[LatencyTwin],
     others: Sequence[History],
     ticks: range,
     progress: Callable[[float], None] = lambda _: None,
@@ -72,9 +72,9 @@ def replay(
                 if not counted[index]:
                     rate, newest = rate * (1 - failed), newest * (1 - failed)
                 failures = rate * failed if counted[index] else None
-                reading = Reading(rate, failures, mean, judged, None, newest, reporting_pods=pods)
+                reading = RequestReading(rate, failures, mean, judged, None, newest, reporting_pods=pods)
             problem = None if reading else _GAP
-            seen.append(App(app.key, app.key, app.spec, app.tenant, workload, app.curve, reading, problem))
+            seen.append(App(app.key, app.key, app.spec, app.tenant, workload, app.sla, reading, problem))
         room = {name: int(amounts[tick]) for name, amounts in left.items()}
         decisions = decider.decide(pool, room, seen, tick * pool.interval_seconds).decisions
         world.scale(tick, [decision.granted for decision in decisions])
@@ -92,10 +92,10 @@ def _active(app: App) -> App:
 class _World:
     """Arrays are [tick, app], in the time of the readings: a lag delays what the counts do, not the load."""
 
-    def __init__(self, twins: Sequence[Twin], first_tick: int) -> None:
+    def __init__(self, twins: Sequence[LatencyTwin], first_tick: int) -> None:
         histories = [twin.history for twin in twins]
         self._stride, self._seconds = histories[0].stride, histories[0].timing.interval_seconds
-        self._pods = Pods(*np.array([twin.pods for twin in twins]).T)
+        self._pods = PodQueues(*np.array([twin.pods for twin in twins]).T)
         self._power = np.array([twin.power for twin in twins])
         self._service = np.column_stack([twin.service_seconds for twin in twins])
         self._noise = np.array([twin.unexplained for twin in twins]).transpose(2, 1, 0)
@@ -141,7 +141,7 @@ class _World:
     def scale(self, tick: int, counts: Sequence[int]) -> None:
         self._counts[tick + self._reach] = counts
 
-    def result(self, index: int, twin: Twin) -> Replayed:
+    def result(self, index: int, twin: LatencyTwin) -> Replayed:
         load, by_window = self.load[:, index], twin.history.by_window
         mean, judged, failed, serving = self._outcomes[:, :, index]
         windows = over_window(by_window(load), by_window(mean), by_window(judged), by_window(failed), twin.power, 1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Floats
-from apportion_models.backtest.fitting import Twin, fit_twin
+from apportion_models.backtest.fitting import LatencyTwin, fit_twin
 from apportion_models.backtest.history import History, Windows
 from apportion_models.backtest.replay import Replayed, replay
 from apportion_models.domain.problems import Problem
@@ -34,26 +34,26 @@ class Totals(NamedTuple):
 class Declined:
     history: History
     problem: Problem
-    twin: Twin | None = None
+    twin: LatencyTwin | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
-    twin: Twin
+    twin: LatencyTwin
     replayed: Replayed
 
     def totals(self, pool: CapacityPoolSpec) -> tuple[Totals, Totals]:
         """Actual and replayed, over the same windows."""
-        history, curve, known = self.twin.history, self.twin.curve, self.twin.history.known
+        history, sla, known = self.twin.history, self.twin.sla, self.twin.history.known
         hours = history.stride * history.timing.interval_seconds / 3600
         price = price_of(history.app.workload.size, pool.price_per_hour)
 
         def total(windows: Windows, pods: Floats) -> Totals:
             replica_hours = float(history.by_window(pods)[known].mean(axis=1).sum() * hours)
-            values = curve.with_failures(np.nan_to_num(windows.latency_seconds[known]), windows.failed_share[known])
-            lost = float((curve.worst_and_best[1] - values).sum() * hours)
+            values = sla.with_failures(np.nan_to_num(windows.latency_seconds[known]), windows.failed_share[known])
+            lost = float((sla.worst_and_best[1] - values).sum() * hours)
             return Totals(
-                float(windows.late(curve)[known].sum() * hours * 60), replica_hours, price * replica_hours + lost
+                float(windows.late(sla)[known].sum() * hours * 60), replica_hours, price * replica_hours + lost
             )
 
         return total(history.windows, history.paid_pods), total(self.replayed.windows, self.replayed.replicas)
@@ -67,7 +67,7 @@ class Comparison:
         return float((loads > np.percentile(carried, SEEN_PERCENTILE)).mean())
 
 
-def fitted(history: History) -> Twin | Declined:
+def fitted(history: History) -> LatencyTwin | Declined:
     twin = history.app.problem or fit_twin(history)
     if isinstance(twin, Problem):
         return Declined(history, twin)
@@ -77,12 +77,12 @@ def fitted(history: History) -> Twin | Declined:
 def compare(
     pool: CapacityPoolSpec,
     capacity: Resources,
-    fits: Sequence[Twin | Declined],
+    fits: Sequence[LatencyTwin | Declined],
     progress: Callable[[float], None],
     helper: Executor,
 ) -> list[Comparison]:
     """A long history is replayed in two halves at once, the second by `helper`."""
-    twins = sorted((fit for fit in fits if isinstance(fit, Twin)), key=lambda twin: twin.history.app.key)
+    twins = sorted((fit for fit in fits if isinstance(fit, LatencyTwin)), key=lambda twin: twin.history.app.key)
     if not twins:
         return []
     run = partial(replay, pool, capacity, twins, [fit.history for fit in fits if isinstance(fit, Declined)])

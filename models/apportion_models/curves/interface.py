@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats, Ints
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Signals:
     """The share of pods that became Ready so lately that the readings may show them warming up."""
     ready_pods: Floats
     startup_seconds: Floats
-    standing_replicas: Ints
+    baseline_replicas: Ints
     """The count that stands unless this tick changes it."""
     price_per_hour: Floats
     """Of one replica."""
@@ -42,7 +42,7 @@ class Signals:
 
         Nothing is then known of what a pod can do, so an app with traffic is best left as it is.
         """
-        given_up = np.maximum(1 - np.arange(width) / np.maximum(self.standing_replicas, 1)[:, None], 0)
+        given_up = np.maximum(1 - np.arange(width) / np.maximum(self.baseline_replicas, 1)[:, None], 0)
         return np.asarray((self.requests_per_second > 0)[:, None] * given_up)
 
     def rows(self, chosen: Ints | int) -> "Signals":
@@ -55,7 +55,7 @@ class Appraisal:
     """[app, replicas], before the price of the replicas."""
     knee_requests_per_second: Floats
     """The load per replica at which half of the value is lost, or NaN if the model does not say."""
-    futile: Flags
+    replicas_do_not_help: Flags
     """Apps that are late, and that more replicas were found not to help."""
 
 
@@ -77,7 +77,7 @@ class Basis(NamedTuple):
 
 
 class CurveModel(Protocol):
-    def set_apps(self, curves: Sequence[Curve], old_rows: Ints) -> None:
+    def set_apps(self, slas: Sequence[Sla], old_rows: Ints) -> None:
         """Take a new list of apps. `old_rows` says where each was in the last list, or is -1."""
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:

@@ -10,7 +10,7 @@ from typing import Generic
 from typing_extensions import TypeVar
 
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.specs.base import Spec
 from apportion_models.specs.model import ScalingModelSpec
@@ -21,7 +21,7 @@ Model = TypeVar("Model", ScalingModelSpec, RoutingModelSpec, default=ScalingMode
 
 
 @dataclass(frozen=True)
-class Entry(Generic[Model]):
+class ModelRecord(Generic[Model]):
     name: str
     spec: Model
     demotion: str | None = None
@@ -38,29 +38,29 @@ def digest(*parts: Spec | str | None) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def promoted(entries: Sequence[Entry[Model]]) -> list[Entry[Model]]:
+def promoted(entries: Sequence[ModelRecord[Model]]) -> list[ModelRecord[Model]]:
     """The latest promotion first."""
-    standing = [(datetime.fromisoformat(e.spec.promoted_at), e.name, e) for e in entries if e.spec.promoted_at]
-    return [entry for *_, entry in sorted(standing, reverse=True) if not entry.spec.rolled_back]
+    promotions = [(datetime.fromisoformat(e.spec.promoted_at), e.name, e) for e in entries if e.spec.promoted_at]
+    return [entry for *_, entry in sorted(promotions, reverse=True) if not entry.spec.rolled_back]
 
 
-def in_charge(entries: Sequence[Entry[Model]], pinned: str | None) -> Entry[Model] | None:
+def in_charge(entries: Sequence[ModelRecord[Model]], pinned: str | None) -> ModelRecord[Model] | None:
     """When this one cannot be served, the untrained policy takes over. An older model would be no safer."""
     return next((entry for entry in (entries if pinned else promoted(entries)) if pinned in (None, entry.name)), None)
 
 
-def awaiting_promotion(entries: Sequence[Entry[Model]]) -> Entry[Model] | None:
+def awaiting_promotion(entries: Sequence[ModelRecord[Model]]) -> ModelRecord[Model] | None:
     waiting = [e for e in entries if e.spec.passed and not e.spec.promoted_at and not e.spec.rolled_back]
     return max(waiting, key=lambda entry: entry.trained, default=None)
 
 
-def unfit(entry: Entry, revision: str, curve_digest: str, timing: Timing) -> Problem | None:
+def staleness(entry: ModelRecord, revision: str, sla_digest: str, timing: Timing) -> Problem | None:
     name, trained_on = entry.name, entry.spec.trained_on
     if entry.demotion:
         return demoted(name, entry.demotion)
     if trained_on.revision != revision:
         cause = "ImageChanged", "the pods' images or the app's metrics"
-    elif trained_on.curve != curve_digest:
+    elif trained_on.curve != sla_digest:
         cause = "CurveChanged", "the SLACurve"
     elif Timing(trained_on.interval_seconds, trained_on.window_seconds) != timing:
         cause = "TimingChanged", "the pool's interval or window"
@@ -73,11 +73,11 @@ def demoted(name: str, why: str) -> Problem:
     return Problem("Demoted", f"ScalingModel {name} was demoted: {why}. Train again, or promote it anew.")
 
 
-def curve_digest(curve: Curve) -> str:
-    return digest(curve.spec)
+def sla_digest(sla: Sla) -> str:
+    return digest(sla.spec)
 
 
-def expendable(entries: Sequence[Entry[Model]], pinned: str | None) -> list[Entry[Model]]:
+def expendable(entries: Sequence[ModelRecord[Model]], pinned: str | None) -> list[ModelRecord[Model]]:
     """All but the newest few, the one in charge, the one that a rollback would bring back, and a pinned one."""
     kept = {pinned, *(name for _, name in sorted(entry.trained for entry in entries)[-KEPT_NEWEST:])}
     kept.update(entry.name for entry in promoted(entries)[:2])

@@ -7,7 +7,7 @@ from typing import Protocol
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import Tenant
 from apportion_models.units import Resources, format_duration
@@ -31,7 +31,7 @@ _UNTOUCHABLE = (
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class RequestReading:
     """Traffic over the last window. Latencies are of successful requests, and None when there were none."""
 
     requests_per_second: float
@@ -74,19 +74,19 @@ class Reading:
             return "requests succeed, yet they have no latency"
         return None
 
-    def value_per_hour(self, curve: Curve) -> float:
+    def value_per_hour(self, sla: Sla) -> float:
         """What this window was worth, before the price of the replicas."""
         latency, failed = self.latency_seconds or 0.0, self.failed_share
         if not failed:
-            return float(curve.at_latency(latency))
-        if self.histogram and curve.quantile is not None and curve.quantile < 1 - failed:
+            return float(sla.at_latency(latency))
+        if self.histogram and sla.quantile is not None and sla.quantile < 1 - failed:
             # Failures fill the slowest places, which moves the percentile up among the successes.
-            latency = self.histogram.quantile(curve.quantile / (1 - failed))
-        return float(curve.with_failures(latency, failed))
+            latency = self.histogram.quantile(sla.quantile / (1 - failed))
+        return float(sla.with_failures(latency, failed))
 
-    def loss_share(self, curve: Curve) -> float:
+    def loss_share(self, sla: Sla) -> float:
         """How much of the curve's range this window lost. Failures can take it above 1."""
-        return (curve.worst_and_best[1] - self.value_per_hour(curve)) / curve.range_per_hour
+        return (sla.worst_and_best[1] - self.value_per_hour(sla)) / sla.range_per_hour
 
 
 class PodStatus(Protocol):
@@ -142,8 +142,8 @@ class App:
     spec: ManagedAppSpec
     tenant: Tenant
     workload: Workload
-    curve: Curve | None
-    reading: Reading | None = None
+    sla: Sla | None
+    reading: RequestReading | None = None
     """None for a batch app, and when there is a problem."""
     problem: Problem | None = None
     """Anything that rules out a decision."""
@@ -173,33 +173,33 @@ class App:
         return self.key.partition("/")[2]
 
 
-def misfit(spec: ManagedAppSpec, curve: Curve) -> Problem | None:
+def misfit(spec: ManagedAppSpec, sla: Sla) -> Problem | None:
     """What the app lacks for its curve. The API server cannot check this, since it spans two resources."""
-    if curve.is_batch:
+    if sla.is_batch:
         return None
     name = spec.sla_ref.name
     if spec.metrics is None:
         return Problem("CurveMismatch", f"SLACurve {name} judges latency, so spec.metrics must be set.")
     queries = spec.metrics.queries
-    if queries and curve.quantile is not None and queries.percentile_latency is None:
+    if queries and sla.quantile is not None and queries.percentile_latency is None:
         return Problem(
             "CurveMismatch",
-            f"SLACurve {name} judges {curve.statistic}, so spec.metrics.queries.percentileLatency must be set.",
+            f"SLACurve {name} judges {sla.statistic}, so spec.metrics.queries.percentileLatency must be set.",
         )
     return None
 
 
 def bucket_problem(app: App) -> Problem | None:
     """A warning when the histogram is too coarse, where it matters, for the percentile to be more than an estimate."""
-    if not (app.reading and app.reading.histogram and app.curve and app.curve.quantile):
+    if not (app.reading and app.reading.histogram and app.sla and app.sla.quantile):
         return None
     if app.spec.metrics and app.spec.metrics.native:  # Its buckets are fine, and it shows only those in use.
         return None
-    edges, steps = app.reading.histogram.edges_seconds, app.curve.step_seconds
+    edges, steps = app.reading.histogram.edges_seconds, app.sla.step_seconds
     latency = float(steps[len(steps) // 2])
     position = bisect_left(edges, latency * (1 - 1e-6))
     lower = edges[position - 1] if position else 0.0
-    mend = f"so {app.curve.statistic} near it is an estimate. Add a bucket at {format_duration(latency)}."
+    mend = f"so {app.sla.statistic} near it is an estimate. Add a bucket at {format_duration(latency)}."
     if position == len(edges):
         return Problem(
             "AboveLastEdge", f"The objective is above the last bucket edge, {format_duration(lower)}, {mend}"

@@ -16,7 +16,7 @@ SMOOTH_STEPS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class Sla:
     spec: SLACurveSpec
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats, Ints
-from apportion_models.routing.node_constraints import Host, Needs, Tolerance
+from apportion_models.routing.node_constraints import Host, NodeConstraints, Tolerance
 from apportion_models.specs.routing import PlacementSiteSpec
 from apportion_models.units import Resources
 
@@ -38,8 +38,8 @@ _WORDS = {
 }
 
 
-class Demand(NamedTuple):
-    needs: Needs
+class JobDemand(NamedTuple):
+    needs: NodeConstraints
     pod_size: Resources
     pods: int
     """How many run at once."""
@@ -81,7 +81,7 @@ class SiteMap:
         self.max_jobs = np.array([np.inf if spec.max_jobs is None else spec.max_jobs for spec in sites.values()])
         self.grows = np.array([spec.capacity is not None for spec in sites.values()], dtype=bool)
         self.limits = self._table([spec.capacity or {} for spec in sites.values()], np.inf)
-        self._allowed: dict[Needs, Flags] = {}
+        self._allowed: dict[NodeConstraints, Flags] = {}
 
     def _table(self, rows: Sequence[Resources], missing: float = 0) -> Floats:
         amounts = [[row.get(name, missing) for name in self.resources] for row in rows]
@@ -96,7 +96,7 @@ class SiteMap:
             total.update(host.allocatable)
         return {**total, **(list(self.sites.values())[row].capacity or {})}
 
-    def allowed(self, needs: Needs) -> Flags:
+    def allowed(self, needs: NodeConstraints) -> Flags:
         """[seat]"""
         if needs not in self._allowed:
             if len(self._allowed) >= MAX_REMEMBERED_NEEDS:
@@ -117,7 +117,7 @@ def _to_come(name: str, spec: PlacementSiteSpec) -> list[Host]:
     return [Host(f"/{name}", {"kubernetes.io/os": "linux", **(spec.node_labels or {})}, (), unlimited | spec.capacity)]
 
 
-class Room:
+class FreeCapacity:
     """What is free at this moment. Each Job that is routed is taken off before the next is tried."""
 
     def __init__(self, site_map: SiteMap, used: Mapping[str, Resources]) -> None:
@@ -128,7 +128,7 @@ class Room:
                 self._free[row] -= site_map.vector(size)
         self._jobs, self._taken = np.zeros(len(site_map.sites)), np.zeros(site_map.limits.shape)
 
-    def obstacles(self, demand: Demand) -> Ints:
+    def obstacles(self, demand: JobDemand) -> Ints:
         """[site]"""
         site_map, size = self._map, self._map.vector(demand.size)
         allowed = site_map.allowed(demand.needs)
@@ -146,7 +146,7 @@ class Room:
         }
         return np.select(list(causes.values()), list(causes), Obstacle.NONE)
 
-    def take(self, row: int, demand: Demand, unbound_pods: int) -> None:
+    def take(self, row: int, demand: JobDemand, unbound_pods: int) -> None:
         """Pods that the scheduler has not bound yet are put on the emptiest nodes, as it would put them."""
         site_map = self._map
         self._jobs[row] += 1
@@ -161,7 +161,7 @@ class Room:
             counts[seat] -= 1
             self._free[hosts[seat]] -= pod
 
-    def _pods_by_seat(self, free: Floats, demand: Demand) -> Floats:
+    def _pods_by_seat(self, free: Floats, demand: JobDemand) -> Floats:
         site_map = self._map
         pod = site_map.vector({**demand.pod_size, "pods": 1})
         offered = all(name in site_map.resources for name, amount in demand.pod_size.items() if amount)

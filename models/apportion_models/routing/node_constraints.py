@@ -54,7 +54,7 @@ class Requirement(NamedTuple):
         return present == (self.operator in ("In", "Exists"))
 
 
-class Needs(NamedTuple):
+class NodeConstraints(NamedTuple):
     selector: tuple[Requirement, ...] = ()
     """All must hold."""
     affinity: tuple[tuple[Requirement, ...], ...] | None = None

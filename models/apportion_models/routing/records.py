@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 from apportion_models.routing.router import Job, Placement, Router
 from apportion_models.units import Resources
 
-Outcome = Literal["Finished", "Failed", "Deleted"]
+JobOutcome = Literal["Finished", "Failed", "Deleted"]
 # The rest had no chance, and a hundred of them would make each row 20 kB.
 LOGGED_CANDIDATES = 8
 
 
-class Candidate(NamedTuple):
+class SiteCandidate(NamedTuple):
     site: str
     score: float
     load_index: float
@@ -37,9 +37,9 @@ class JobRecord:
     trial: str | None
     """The RoutingModel that was on trial, whichever decided."""
     block: int | None
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[SiteCandidate, ...]
     """The chosen site first. Empty if the operator stopped before it could log them."""
-    outcome: Outcome | None = None
+    outcome: JobOutcome | None = None
     ended: float | None = None
 
     @property
@@ -50,7 +50,7 @@ class JobRecord:
         return max(whole - self.transfer_seconds, whole / 10)
 
 
-def candidates_of(router: Router, job: Job, placement: Placement) -> tuple[Candidate, ...]:
+def candidates_of(router: Router, job: Job, placement: Placement) -> tuple[SiteCandidate, ...]:
     """The origin is kept whenever it fitted, since speed-up is measured against it."""
     rows = placement.order[:LOGGED_CANDIDATES].tolist()
     origin = router.rows.get(job.origin or "")
@@ -65,6 +65,6 @@ def candidates_of(router: Router, job: Job, placement: Placement) -> tuple[Candi
         strict=True,
     )
     return tuple(
-        Candidate(router.sites[row].name, score, index, time if time > -float("inf") else None, tuple(inputs))
+        SiteCandidate(router.sites[row].name, score, index, time if time > -float("inf") else None, tuple(inputs))
         for row, score, index, time, inputs in facts
     )

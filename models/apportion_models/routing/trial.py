@@ -7,7 +7,7 @@ prefers selfish policies.
 import hashlib
 from collections.abc import Sequence
 
-from apportion_models.domain.model_lifecycle import Entry
+from apportion_models.domain.model_lifecycle import ModelRecord
 from apportion_models.specs.routing import RoutingModelSpec
 
 # Blocks come in pairs, of which each policy has one.
@@ -15,7 +15,7 @@ TRIAL_BLOCKS = 48
 DEFAULT_BLOCK_WINDOWS = 60
 
 
-def on_trial(entries: Sequence[Entry[RoutingModelSpec]]) -> Entry[RoutingModelSpec] | None:
+def on_trial(entries: Sequence[ModelRecord[RoutingModelSpec]]) -> ModelRecord[RoutingModelSpec] | None:
     unjudged = [e for e in entries if not (e.spec.verdict or e.spec.promoted_at or e.spec.rolled_back)]
     return max(unjudged, key=lambda entry: (entry.spec.trial.start_seconds, entry.name), default=None)
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from apportion_models.allocation.arbiter import best_counts
 from apportion_models.arrays import Ints
-from apportion_models.curves.learned.demotion import ModelWatch
+from apportion_models.curves.learned.demotion import DemotionWatch
 from apportion_models.domain.observation import App
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.requests.data_quality import AppIntake, Trust, gather_signals
+from apportion_models.kinds.requests.data_quality import DataQuality, TrafficHistory, gather_signals
 from apportion_models.kinds.requests.valuation import Valuation, queueing_model_of
 from apportion_models.scaling.decision import Alternative, Decision, Limit, PoolDecision, Share
 from apportion_models.scaling.guards.budget import Budget, value_scales
@@ -30,43 +30,43 @@ _NOT_THE_MODELS_DOING = (Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP, Limit.P
 
 @dataclass(slots=True)
 class _AppMemory:
-    intake: AppIntake
+    traffic: TrafficHistory
     history: ScaleHistory = field(default_factory=ScaleHistory)
     collapse: CollapseWatch = field(default_factory=CollapseWatch)
     recommended: int | None = None
     paid: tuple[Share, ...] = ()
     """Who made room for growth that is still to be granted."""
-    watch: ModelWatch | None = None
+    watch: DemotionWatch | None = None
 
     def lets_drive(self, app: App) -> bool:
         if app.model is None or not app.model.drives:
             return False
         if self.watch is None or self.watch.model is not app.model:
-            self.watch = ModelWatch(app.model)
+            self.watch = DemotionWatch(app.model)
         return self.watch.demotion is None
 
     def judge_model(self, decision: Decision, now: float) -> None:
-        app, timing = decision.app, self.intake.timing
+        app, timing = decision.app, self.traffic.timing
         if self.watch is None or app.model is None or not app.model.bounded:
             return
         hindered = decision.granted < decision.wanted or decision.limit in _NOT_THE_MODELS_DOING
         if decision.policy != "Hybrid" or not decision.controlled or hindered:
             self.watch.excuse(now, decision.startup_seconds, timing)
-        elif decision.trust.settled and app.reading and app.curve:
-            self.watch.observe(app.reading.loss_share(app.curve), now, timing)
+        elif decision.quality.settled and app.reading and app.sla:
+            self.watch.observe(app.reading.loss_share(app.sla), now, timing)
 
     def demotion(self, app: App) -> str | None:
         return self.watch.demotion if self.watch and self.watch.model is app.model else None
 
-    def standing(self, app: App) -> int:
+    def baseline(self, app: App) -> int:
         """In Shadow mode our own last advice stands, not the count that someone else has set."""
         return app.workload.replicas if self.recommended is None or app.spec.mode == "Active" else self.recommended
 
-    def kept(self, app: App, trust: Trust, now: float) -> int:
-        if app.spec.collapse_guard is None or app.reading is None or trust.problem:
+    def collapse_floor(self, app: App, quality: DataQuality, now: float) -> int:
+        if app.spec.collapse_guard is None or app.reading is None or quality.problem:
             return 0
-        rate, window_seconds = app.reading.requests_per_second, self.intake.timing.window_seconds
-        return self.collapse.floor(app.spec.collapse_guard, now, rate, self.standing(app), window_seconds)
+        rate, window_seconds = app.reading.requests_per_second, self.traffic.timing.window_seconds
+        return self.collapse.floor(app.spec.collapse_guard, now, rate, self.baseline(app), window_seconds)
 
 
 class Decider:
@@ -90,35 +90,40 @@ class Decider:
         held = {name: sum(size.get(name, 0) for size in jobs.values()) for name in capacity}
         # Sorted, so that the order in which apps arrived cannot break a tie.
         apps = sorted(apps, key=lambda app: app.key)
-        known = [(app, self._memories.get(app.identity) or _AppMemory(AppIntake(self.timing))) for app in apps]
+        known = [(app, self._memories.get(app.identity) or _AppMemory(TrafficHistory(self.timing))) for app in apps]
         self._memories = {app.identity: memory for app, memory in known}
         if not apps:
             return PoolDecision([], capacity, held)
 
-        trusts = [memory.intake.assess(app, now) for app, memory in known]
+        qualities = [memory.traffic.assess(app, now) for app, memory in known]
         rows, facts = [], []
         forced: dict[int, int] = {}
-        for row, ((app, memory), trust) in enumerate(zip(known, trusts, strict=True)):
-            rows.append(memory.intake.signals_row(app, trust))
+        for row, ((app, memory), quality) in enumerate(zip(known, qualities, strict=True)):
+            rows.append(memory.traffic.signals_row(app, quality))
             spec, replicas = app.spec, app.workload.replicas
-            least, most, decidable, sure = spec.min_replicas, spec.max_replicas, trust.problem is None, trust.settled
-            if (count := app.forced_replicas(trust.problem)) is not None:
+            least, most, decidable, sure = (
+                spec.min_replicas,
+                spec.max_replicas,
+                quality.problem is None,
+                quality.settled,
+            )
+            if (count := app.forced_replicas(quality.problem)) is not None:
                 forced[row] = least = most = count
                 decidable = sure = True
             elif app.workload.refusal:  # More would not start either, and would take a neighbour's share.
                 most = min(most, max(replicas, least))
             flags = (spec.mode == "Active" and not app.paused, app.rival is None, decidable, sure)
-            facts.append((replicas, memory.standing(app), memory.kept(app, trust, now), least, most, *flags))
-        current, standing, kept, minimum, maximum, *flags_by_kind = np.array(facts).T
+            facts.append(
+                (replicas, memory.baseline(app), memory.collapse_floor(app, quality, now), least, most, *flags)
+            )
+        current, baseline, collapse_floor, minimum, maximum, *flags_by_kind = np.array(facts).T
         active, unrivalled, usable, settled = np.array(flags_by_kind, dtype=bool)
 
         prices = [price_of(app.workload.size, pool.price_per_hour) for app in apps]
         scales = value_scales(apps)
-        charged = np.maximum(
-            prices, scales * [MIN_PRICE_SHARE * a.curve.range_per_hour if a.curve else 0 for a in apps]
-        )
+        charged = np.maximum(prices, scales * [MIN_PRICE_SHARE * a.sla.range_per_hour if a.sla else 0 for a in apps])
         # Models work in the app's own values, in which a capped tenant's replicas are dearer.
-        signals = gather_signals(rows, standing, charged / np.maximum(scales, 1e-12))
+        signals = gather_signals(rows, baseline, charged / np.maximum(scales, 1e-12))
         # One past the maximum shows whether the maximum binds.
         width = max(int(maximum.max()), *(app.spec.max_replicas for app in apps)) + 2
         appraisal, learned_rows, learned = self._valuation.appraise(apps, signals, width, now)
@@ -139,10 +144,10 @@ class Decider:
             controlled=usable & active & unrivalled,
             shadowed=usable & ~active,
             settled=settled,
-            kept=kept,
-            futile=appraisal.futile,
+            collapse_floor=collapse_floor,
+            replicas_do_not_help=appraisal.replicas_do_not_help,
         )
-        reach = np.maximum(np.maximum(minimum, kept), np.minimum(net_values.argmax(axis=1), maximum))
+        reach = np.maximum(np.maximum(minimum, collapse_floor), np.minimum(net_values.argmax(axis=1), maximum))
         shares = share_pool(bids, Budget.of(capacity, apps, jobs, reach), partial(_rate_limits, known, forced, now))
         squeezed, growth = (
             (np.minimum(current, shares.wanted) - shares.desired).tolist(),
@@ -162,7 +167,7 @@ class Decider:
             decisions.append(
                 Decision(
                     app=app,
-                    trust=trusts[row],
+                    quality=qualities[row],
                     controlled=bool(controlled) and not suspended,
                     wanted=wanted,
                     recommended=recommended,

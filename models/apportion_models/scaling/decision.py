@@ -12,7 +12,7 @@ import numpy as np
 from apportion_models.allocation.clearing_prices import clearing_prices
 from apportion_models.arrays import Floats
 from apportion_models.domain.observation import App
-from apportion_models.kinds.requests.data_quality import Trust
+from apportion_models.kinds.requests.data_quality import DataQuality
 from apportion_models.units import Resources
 
 
@@ -59,7 +59,7 @@ class Alternative(NamedTuple):
 
 class Decision(NamedTuple):
     app: App
-    trust: Trust
+    quality: DataQuality
     controlled: bool
     """The count is ours to set: the app is Active, has no rival, and has good data or a count that needs none."""
     wanted: int
@@ -144,7 +144,7 @@ class PoolDecision:
         short = [d for d in self.decisions if d.recommended < d.wanted and d.limit not in FIXED_LIMITS]
         if not short:
             return dict.fromkeys(self.capacity, 0.0)
-        moving = [d for d in self.decisions if d.trust.problem is None and d.limit not in FIXED_LIMITS]
+        moving = [d for d in self.decisions if d.quality.problem is None and d.limit not in FIXED_LIMITS]
         taken = self._total([d.recommended for d in self.decisions])
         floors = [min(d.app.spec.min_replicas, d.recommended) for d in moving]
         sizes = np.array([[d.app.workload.size.get(name, 0) for name in self.capacity] for d in moving], dtype=float)

@@ -9,7 +9,7 @@ from apportion_models.units import format_duration
 
 def describe(decision: Decision) -> str:
     """What was decided, on what evidence, and what stood in the way."""
-    if (problem := decision.trust.problem) and not decision.controlled:
+    if (problem := decision.quality.problem) and not decision.controlled:
         return f"Holding at {decision.current}. {problem.message}"
     if decision.app.spec.mode == "Shadow":
         action = f"Shadow: would run {decision.recommended}"
@@ -33,19 +33,19 @@ def describe(decision: Decision) -> str:
 
 
 def _evidence(decision: Decision) -> str:
-    reading, curve = decision.app.reading, decision.app.curve
+    reading, sla = decision.app.reading, decision.app.sla
     if decision.app.pinned_replicas is not None:
         return "" if decision.limit is Limit.PINNED else f"it is pinned to {decision.app.pinned_replicas}"
-    if decision.trust.problem:
+    if decision.quality.problem:
         return "nothing can be decided from its metrics"
-    if reading is None or curve is None:
+    if reading is None or sla is None:
         return f"its batch curve could use {decision.wanted}"
     if reading.requests_per_second == 0:
         return "no traffic"
     rate = reading.requests_per_second
     seen = f"{rate:.3g} requests/s" if rate < 100 else f"{rate:.0f} requests/s"
     if reading.latency_seconds is not None:
-        seen += f" at {curve.statistic} {format_duration(reading.latency_seconds)}"
+        seen += f" at {sla.statistic} {format_duration(reading.latency_seconds)}"
     if reading.failed_share >= 0.005:
         seen += f", {reading.failed_share:.0%} failing,"
     return f"{seen} calls for {decision.wanted}"

@@ -22,9 +22,9 @@ class Bids(NamedTuple):
     shadowed: Flags
     """In Shadow mode, with good data."""
     settled: Flags
-    kept: Ints
+    collapse_floor: Ints
     """What the collapse guard holds."""
-    futile: Flags
+    replicas_do_not_help: Flags
 
 
 class Shares(NamedTuple):
@@ -40,7 +40,7 @@ class Shares(NamedTuple):
 def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[Ints, Ints]]) -> Shares:
     """`rate_limits` takes the proposed counts, and gives the fewest and most that each app may move to."""
     current, controlled = bids.current, bids.controlled
-    least = np.minimum(np.maximum(bids.minimum, bids.kept), bids.maximum)
+    least = np.minimum(np.maximum(bids.minimum, bids.collapse_floor), bids.maximum)
     movable = controlled | bids.shadowed
     unbounded = bids.net_values.argmax(axis=1)
     too_few, too_many = unbounded < bids.minimum, unbounded > bids.maximum
@@ -77,9 +77,9 @@ def share_pool(bids: Bids, budget: Budget, rate_limits: Callable[[Ints], tuple[I
         (Limit.AWAITING_RELEASE, granted < desired),
         (Limit.SCALE_UP_BEHAVIOR, controlled & (desired < solved)),
         (Limit.SETTLING, ~bids.settled & (result > wanted)),
-        (Limit.COLLAPSE_GUARD, (result > wanted) & (result == bids.kept)),
+        (Limit.COLLAPSE_GUARD, (result > wanted) & (result == bids.collapse_floor)),
         (Limit.SCALE_DOWN_BEHAVIOR, (result > wanted) | (controlled & (solved > proposed))),
-        (Limit.REPLICAS_DO_NOT_HELP, bids.futile),
+        (Limit.REPLICAS_DO_NOT_HELP, bids.replicas_do_not_help),
         (Limit.RESOURCE_QUOTA, by_quota),
         (Limit.TENANT_CAP, (result < wanted) & (columns > 0)),
         (Limit.POOL_CAPACITY, result < wanted),

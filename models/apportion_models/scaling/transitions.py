@@ -76,7 +76,7 @@ class TransitionTracker:
             boundary = self._boundaries.get(app.key, "restart")
             before = self._open.get(app.identity)
             # Unsettled data is bad, follows a missed tick, or may be the half-filled window after an outage.
-            good = decision.trust.settled
+            good = decision.quality.settled
             if good and before and now > before.time:
                 closed.append(self._close(before, decision, boundary, now, timing))
                 boundaries[app.key] = None
@@ -92,11 +92,11 @@ class TransitionTracker:
     ) -> Transition:
         decision = before.decision
         app, reading, workload = decision.app, decision.app.reading, decision.app.workload
-        assert app.curve is not None  # An app with no curve has a problem, and is never settled.
+        assert app.sla is not None  # An app with no curve has a problem, and is never settled.
         if after.app.reading is None:
-            value = float(app.curve.at_replicas(after.app.workload.ready))
+            value = float(app.sla.at_replicas(after.app.workload.ready))
         else:
-            value = after.app.reading.value_per_hour(app.curve)
+            value = after.app.reading.value_per_hour(app.sla)
         return Transition(
             time=before.time,
             pool=self._pool,
@@ -111,7 +111,7 @@ class TransitionTracker:
             failures_per_second=reading.failures_per_second if reading else None,
             mean_latency_seconds=reading.mean_latency_seconds if reading else None,
             latency_seconds=reading.latency_seconds if reading else None,
-            percentile=app.curve.spec.percentile,
+            percentile=app.sla.spec.percentile,
             histogram=reading.histogram if reading else None,
             customers=reading.customers if reading else None,
             replicas=workload.replicas,

@@ -11,14 +11,14 @@ from apportion_models.arrays import Floats, map_arrays
 from apportion_models.curves.interface import Basis, Signals
 from apportion_models.curves.learned.delay_aware import forecast_inputs
 from apportion_models.curves.learned.load_features import FEATURES, LoadHistory
-from apportion_models.curves.learned.twin import Twin
+from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.curves.queueing.adaptive import Adaptive
 from apportion_models.kinds.requests.data_quality import gather_signals
 from apportion_models.training.logs import AppLog
 
 
 @dataclass(frozen=True)
-class Survey:
+class BeliefReplay:
     log: AppLog
     basis: Basis
     """With a row for each tick."""
@@ -26,11 +26,11 @@ class Survey:
     @property
     def price_per_hour(self) -> float:
         """A replica that costs nothing is still charged a trace, as the operator does."""
-        return max(float(self.log.prices[-1]), 1e-6 * self.log.subject.curve.range_per_hour)
+        return max(float(self.log.prices[-1]), 1e-6 * self.log.subject.sla.range_per_hour)
 
     @property
     def range_in_prices(self) -> float:
-        return self.log.subject.curve.range_per_hour / self.price_per_hour
+        return self.log.subject.sla.range_per_hour / self.price_per_hour
 
 
 def width_of(log: AppLog) -> int:
@@ -56,10 +56,10 @@ def signals_by_tick(logs: Sequence[AppLog], starts: Sequence[int]) -> Signals:
     return signals
 
 
-def survey_logs(logs: Sequence[AppLog]) -> list[Survey]:
+def replay_beliefs(logs: Sequence[AppLog]) -> list[BeliefReplay]:
     """The logs share one timing."""
     model, signals = Adaptive(logs[0].subject.timing), signals_by_tick(logs, [0] * len(logs))
-    model.set_apps([log.subject.curve for log in logs], np.full(len(logs), -1))
+    model.set_apps([log.subject.sla for log in logs], np.full(len(logs), -1))
     ticks, width, bases = len(signals.usable), max(map(width_of, logs)), None
     for tick in range(ticks):
         model.expect(signals.rows(tick), width)
@@ -68,7 +68,7 @@ def survey_logs(logs: Sequence[AppLog]) -> list[Survey]:
         for series, now in zip(bases, basis, strict=True):
             series[:, tick] = now
     assert bases is not None
-    return [Survey(log, map_arrays(itemgetter((app, slice(len(log)))), bases)) for app, log in enumerate(logs)]
+    return [BeliefReplay(log, map_arrays(itemgetter((app, slice(len(log)))), bases)) for app, log in enumerate(logs)]
 
 
 @dataclass(frozen=True)
@@ -80,14 +80,16 @@ class Inputs:
     at_end: LoadHistory
 
 
-def survey_inputs(surveys: Sequence[Survey], twins: Sequence[Twin], log_floors: Sequence[float]) -> list[Inputs]:
-    logs, timing = [survey.log for survey in surveys], surveys[0].log.subject.timing
-    loads = [np.maximum(survey.basis.log_load, floor) for survey, floor in zip(surveys, log_floors, strict=True)]
+def replay_forecast_inputs(
+    all_beliefs: Sequence[BeliefReplay], twins: Sequence[CostTwin], log_floors: Sequence[float]
+) -> list[Inputs]:
+    logs, timing = [beliefs.log for beliefs in all_beliefs], all_beliefs[0].log.subject.timing
+    loads = [np.maximum(beliefs.basis.log_load, floor) for beliefs, floor in zip(all_beliefs, log_floors, strict=True)]
     log_load, time = side_by_side(loads), side_by_side([log.time for log in logs])
     valid = side_by_side([log.valid.astype(float) for log in logs]) > 0
     twin, history = map_arrays(lambda *rows: np.concatenate(rows), *twins), LoadHistory.at(log_load[0])
     features = np.zeros((len(logs), len(time), FEATURES))
-    moments = {ticks for survey in surveys for ticks in (survey.log.split, len(survey.log))}
+    moments = {ticks for beliefs in all_beliefs for ticks in (beliefs.log.split, len(beliefs.log))}
     snapshots = {}
     for tick in range(len(time)):
         features[:, tick] = forecast_inputs(history, twin, log_load[tick], valid[tick], time[tick], timing)
@@ -98,6 +100,6 @@ def survey_inputs(surveys: Sequence[Survey], twins: Sequence[Twin], log_floors: 
         return LoadHistory(*(array[app : app + 1].copy() for array in snapshots[ticks]))
 
     return [
-        Inputs(loads[app], features[app, : len(log)], own(app, survey.log.split), own(app, len(log)))
-        for app, (survey, log) in enumerate(zip(surveys, logs, strict=True))
+        Inputs(loads[app], features[app, : len(log)], own(app, beliefs.log.split), own(app, len(log)))
+        for app, (beliefs, log) in enumerate(zip(all_beliefs, logs, strict=True))
     ]

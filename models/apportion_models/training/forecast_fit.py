@@ -11,8 +11,8 @@ from apportion_models.curves.learned.delay_aware import horizon_ticks
 from apportion_models.curves.learned.marginal_value import LOG_SCALE_PRIORS, LOG_SCALE_RANGE
 from apportion_models.curves.learned.model import COMPONENTS, HORIZONS
 from apportion_models.curves.learned.network import MEMBERS, Ensemble
-from apportion_models.curves.learned.twin import Twin
-from apportion_models.training.belief_replay import Inputs, Survey
+from apportion_models.curves.learned.twin import CostTwin
+from apportion_models.training.belief_replay import BeliefReplay, Inputs
 from apportion_models.training.fitting import Examples, Recipe, fit_ensembles
 
 # The log is cut into this many stretches, and each member is kept from every third.
@@ -42,24 +42,26 @@ def _unseen_by(ticks: int) -> Ints:
 
 
 def fit_forecasts(
-    surveys: Sequence[Survey], twins: Sequence[Twin], inputs: Sequence[Inputs], seed: int
+    all_beliefs: Sequence[BeliefReplay], twins: Sequence[CostTwin], inputs: Sequence[Inputs], seed: int
 ) -> list[Ensemble]:
     random = np.random.default_rng(seed)
-    return fit_ensembles([_examples(*own, random) for own in zip(surveys, twins, inputs, strict=True)], RECIPE, seed)
+    return fit_ensembles(
+        [_examples(*own, random) for own in zip(all_beliefs, twins, inputs, strict=True)], RECIPE, seed
+    )
 
 
-def _examples(survey: Survey, twin: Twin, inputs: Inputs, random: np.random.Generator) -> Examples:
-    ticks, ahead = np.arange(survey.log.split), round(horizon_ticks(twin).item())
+def _examples(beliefs: BeliefReplay, twin: CostTwin, inputs: Inputs, random: np.random.Generator) -> Examples:
+    ticks, ahead = np.arange(beliefs.log.split), round(horizon_ticks(twin).item())
     soonest, furthest = 1 + round(twin.lag_ticks.item()), 3 * ahead
     # Drawn afresh for each tick, so that a horizon's distribution is that of load at any time within it.
     meanwhile = random.integers(soonest, max(ahead, soonest + 1), len(ticks))
     distances = np.column_stack([meanwhile, np.full(len(ticks), ahead), random.integers(ahead, furthest, len(ticks))])
-    later = np.minimum(ticks[:, None] + distances, survey.log.split - 1)
+    later = np.minimum(ticks[:, None] + distances, beliefs.log.split - 1)
     growth = np.maximum(inputs.log_load[later] - inputs.log_load[ticks, None], DEEPEST_FALL)
-    valid = survey.log.valid[: survey.log.split] & (ticks < survey.log.split - ahead)
-    unbroken = valid & survey.log.valid[later].all(axis=1)
-    shown = unbroken & (_unseen_by(survey.log.split) != np.arange(MEMBERS)[:, None])
-    return Examples(inputs.features[: survey.log.split], growth, shown)
+    valid = beliefs.log.valid[: beliefs.log.split] & (ticks < beliefs.log.split - ahead)
+    unbroken = valid & beliefs.log.valid[later].all(axis=1)
+    shown = unbroken & (_unseen_by(beliefs.log.split) != np.arange(MEMBERS)[:, None])
+    return Examples(inputs.features[: beliefs.log.split], growth, shown)
 
 
 def unseen_outputs(forecast: Ensemble, features: Floats) -> Floats:

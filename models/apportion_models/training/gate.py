@@ -15,11 +15,11 @@ from apportion_models.arrays import Floats, map_arrays
 from apportion_models.curves.interface import Basis
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.learned.model import ServedModel
-from apportion_models.curves.learned.twin import Twin, trailing_minima
+from apportion_models.curves.learned.twin import CostTwin, trailing_minima
 from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.kinds.requests.data_quality import UNSETTLED_WINDOWS
-from apportion_models.training.belief_replay import Survey, side_by_side, signals_by_tick
-from apportion_models.training.replay import Demand, loss_shares, next_counts
+from apportion_models.training.belief_replay import BeliefReplay, side_by_side, signals_by_tick
+from apportion_models.training.replay import LoggedDemand, loss_shares, next_counts
 
 # Held-out time is cut into this many stretches, whose costs are taken to be independent.
 STRETCHES = 24
@@ -30,8 +30,8 @@ MIN_GAIN_SHARE = 0.01
 
 
 class Contender(NamedTuple):
-    survey: Survey
-    twin: Twin
+    beliefs: BeliefReplay
+    twin: CostTwin
     model: ServedModel | None
     """None for the queueing model."""
 
@@ -68,14 +68,14 @@ def replay_held_out(contenders: Sequence[Contender]) -> list[Replay]:
 
 def _schedules(contenders: Sequence[Contender]) -> Floats:
     """[contender, tick]"""
-    surveys = [contender.survey for contender in contenders]
-    logs, timing = [survey.log for survey in surveys], surveys[0].log.subject.timing
-    logged = signals_by_tick(logs, [survey.log.split for survey in surveys])
-    time = side_by_side([survey.log.time[survey.log.split :] for survey in surveys])
-    held_out = [map_arrays(lambda series, at=survey.log.split: series[at:], survey.basis) for survey in surveys]
+    all_beliefs = [contender.beliefs for contender in contenders]
+    logs, timing = [beliefs.log for beliefs in all_beliefs], all_beliefs[0].log.subject.timing
+    logged = signals_by_tick(logs, [beliefs.log.split for beliefs in all_beliefs])
+    time = side_by_side([beliefs.log.time[beliefs.log.split :] for beliefs in all_beliefs])
+    held_out = [map_arrays(lambda series, at=beliefs.log.split: series[at:], beliefs.basis) for beliefs in all_beliefs]
     bases: Basis = map_arrays(lambda *series: side_by_side(series), *held_out)
-    prices = np.array([survey.price_per_hour for survey in surveys])
-    ranges = np.array([log.subject.curve.range_per_hour for log in logs])
+    prices = np.array([beliefs.price_per_hour for beliefs in all_beliefs])
+    ranges = np.array([log.subject.sla.range_per_hour for log in logs])
     least, most = np.array([(log.subject.spec.min_replicas, log.subject.spec.max_replicas) for log in logs]).T
     every_count = np.arange(bases.lost.shape[2])
     charges = np.where(
@@ -88,17 +88,17 @@ def _schedules(contenders: Sequence[Contender]) -> Floats:
     delays = np.array([contender.twin.delays() for contender in contenders]).T[:, :, None]
     past = int(delays.max()) + 1
     pending = np.arange(past)[::-1] > delays
-    schedules = np.repeat(np.clip(logged.standing_replicas[0], least, most)[:, None], past + len(time), axis=1)
+    schedules = np.repeat(np.clip(logged.baseline_replicas[0], least, most)[:, None], past + len(time), axis=1)
     added: deque[Floats] = deque(maxlen=int(UNSETTLED_WINDOWS * timing.ticks_per_window))
     was_ready = schedules[:, 0]
     for tick in range(len(time)):
         recent, basis = schedules[:, tick : tick + past], Basis(*(series[tick] for series in bases))
-        ready, standing = np.where(pending, most[:, None], recent).min(axis=2).mean(axis=0), recent[:, -1]
+        ready, baseline = np.where(pending, most[:, None], recent).min(axis=2).mean(axis=0), recent[:, -1]
         added.append(np.maximum(ready - was_ready, 0))
         was_ready, cold_share = ready, sum(added) / np.maximum(ready, 1)
         signals = replace(
             logged.rows(tick),
-            standing_replicas=standing,
+            baseline_replicas=baseline,
             ready_pods=ready,
             cold_share=cold_share,
             price_per_hour=prices,
@@ -107,18 +107,18 @@ def _schedules(contenders: Sequence[Contender]) -> Floats:
         own = Basis(*(array[learned] for array in basis))
         advice = hybrid.advise(signals.rows(learned), own, values[learned], ranges[learned], time[tick, learned])
         values[learned] = advice.values_per_hour
-        wanted = np.where(signals.usable, (values - charges).argmax(axis=1), standing)
-        schedules[:, past + tick] = next_counts(standing, wanted, wanted)
+        wanted = np.where(signals.usable, (values - charges).argmax(axis=1), baseline)
+        schedules[:, past + tick] = next_counts(baseline, wanted, wanted)
     return schedules[:, past:].astype(float)
 
 
 def _priced(contender: Contender, schedule: Floats) -> Replay:
-    survey, twin, _ = contender
-    demand, ticks = Demand.of(survey, twin), np.arange(survey.log.split, len(survey.log))
+    beliefs, twin, _ = contender
+    demand, ticks = LoggedDemand.of(beliefs, twin), np.arange(beliefs.log.split, len(beliefs.log))
     schedule, known = schedule[: len(ticks)], demand.known[ticks] > 0
     lost = loss_shares(twin, demand, schedule, ticks)
-    costs = survey.price_per_hour * (schedule + survey.range_in_prices * lost)[known]
-    worst_in_window = -trailing_minima(-lost, [round(survey.log.subject.timing.ticks_per_window) - 1])[0]
+    costs = beliefs.price_per_hour * (schedule + beliefs.range_in_prices * lost)[known]
+    worst_in_window = -trailing_minima(-lost, [round(beliefs.log.subject.timing.ticks_per_window) - 1])[0]
     return Replay(
         np.array([stretch.mean() for stretch in np.array_split(costs, STRETCHES)]),
         float(schedule[known].mean()),

@@ -10,11 +10,11 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.learned.model import ServedModel
-from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.requests.data_quality import AppIntake, Trust, gather_signals
+from apportion_models.kinds.requests.data_quality import DataQuality, TrafficHistory, gather_signals
 from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import UNCAPPED
@@ -25,7 +25,7 @@ MAX_GAP_TICKS = 40
 INTERVAL_TOLERANCE = 1.5
 # The newest part of a log, which is kept for the gate.
 HELD_OUT_SHARE = 1 / 3
-_UNKNOWN = Trust(Problem("Gap", ""))
+_UNKNOWN = DataQuality(Problem("Gap", ""))
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Subject:
 
     key: str
     spec: ManagedAppSpec
-    curve: Curve
+    sla: Sla
     timing: Timing
     incumbent: ServedModel | None = None
 
@@ -75,7 +75,7 @@ class AppLog:
 
 def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
     """`transitions` are in order of time. Those made with another interval or window are left out."""
-    timing, intake = subject.timing, AppIntake(subject.timing)
+    timing, traffic = subject.timing, TrafficHistory(subject.timing)
     ticks: list[tuple[float, ...]] = []
     revisions: dict[str, int] = {}
     revision, last_time = "", math.nan
@@ -83,41 +83,41 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
         slowness = row.interval_seconds / timing.interval_seconds
         if row.window_seconds != timing.window_seconds or abs(math.log(slowness)) > math.log(INTERVAL_TOLERANCE):
             continue
-        reading, measured = _reading(row, subject.curve)
+        reading, measured = _reading(row, subject.sla)
         if reading is None or reading.flaw():
             continue
         workload = Workload(row.replicas, row.ready_pods, row.replicas, 0, {}, {}, row.startup_seconds)
-        app = App(subject.key, subject.key, subject.spec, UNCAPPED, workload, subject.curve, reading)
+        app = App(subject.key, subject.key, subject.spec, UNCAPPED, workload, subject.sla, reading)
         pods = (row.replicas, row.action_replicas, row.price_per_replica_hour)
         missed = (row.time - last_time) / timing.interval_seconds - 1
         if ticks and (row.boundary or missed > INTERVAL_TOLERANCE - 1):
-            intake.assess(app, -math.inf)  # Forget the pods from before the break.
+            traffic.assess(app, -math.inf)  # Forget the pods from before the break.
             for back in range(min(max(round(missed), 1), MAX_GAP_TICKS), 0, -1):
                 moment = row.time - back * timing.interval_seconds
-                ticks.append((moment, *pods, 0.0, -1, *intake.signals_row(app, _UNKNOWN)))
+                ticks.append((moment, *pods, 0.0, -1, *traffic.signals_row(app, _UNKNOWN)))
         revision, last_time = row.revision, row.time
         number = revisions.setdefault(revision, len(revisions)) if measured else -1
-        seen = intake.signals_row(app, intake.assess(app, row.time))
-        ticks.append((row.time, *pods, reading.loss_share(subject.curve), number, *seen))
+        seen = traffic.signals_row(app, traffic.assess(app, row.time))
+        ticks.append((row.time, *pods, reading.loss_share(subject.sla), number, *seen))
     columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 6))
     time, replicas, actions, prices, loss_shares, numbers = columns[:, :6].T
     current = numbers == revisions.get(revision, len(revisions))
     return AppLog(subject, revision, time, columns[:, 6:], replicas, actions, prices, loss_shares, current)
 
 
-def _reading(row: Transition, curve: Curve) -> tuple[Reading | None, bool]:
+def _reading(row: Transition, sla: Sla) -> tuple[RequestReading | None, bool]:
     """And whether its latency is at the curve's percentile, which may have been another when it was logged."""
     if row.requests_per_second is None:
         return None, False
     latency, measured = row.latency_seconds, True
-    if row.percentile != curve.spec.percentile and latency is not None:
-        if curve.quantile is None:
+    if row.percentile != sla.spec.percentile and latency is not None:
+        if sla.quantile is None:
             latency = row.mean_latency_seconds
         elif row.histogram:
-            latency = row.histogram.quantile(curve.quantile)
+            latency = row.histogram.quantile(sla.quantile)
         else:
             measured = False
-    return Reading(
+    return RequestReading(
         row.requests_per_second,
         row.failures_per_second,
         row.mean_latency_seconds,

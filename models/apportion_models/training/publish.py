@@ -1,10 +1,10 @@
 """A candidate as a ScalingModel's spec."""
 
 from apportion_models.curves.learned.codec import FORMAT_VERSION, encode
-from apportion_models.domain.model_lifecycle import curve_digest
+from apportion_models.domain.model_lifecycle import sla_digest
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.training.gate import Replay, lower_bound
-from apportion_models.training.trainer import Candidate
+from apportion_models.training.trainer import ModelCandidate
 from apportion_models.units import timestamp
 
 
@@ -21,7 +21,7 @@ def _result(replay: Replay) -> dict[str, float]:
     return {name: _short(value) for name, value in figures.items()}
 
 
-def spec_of(candidate: Candidate) -> ScalingModelSpec:
+def spec_of(candidate: ModelCandidate) -> ScalingModelSpec:
     subject, model = candidate.subject, candidate.model
     weights, checksum = encode(model.weights)
     return ScalingModelSpec.model_validate(
@@ -36,7 +36,7 @@ def spec_of(candidate: Candidate) -> ScalingModelSpec:
                 "end": timestamp(candidate.last_time),
                 "transitions": candidate.transitions,
                 "revision": candidate.revision,
-                "curve": curve_digest(subject.curve),
+                "curve": sla_digest(subject.sla),
                 "intervalSeconds": subject.timing.interval_seconds,
                 "windowSeconds": subject.timing.window_seconds,
                 "coveredRequestsPerSecond": _short(model.covered_load),

@@ -6,12 +6,12 @@ import numpy as np
 
 from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.learned.marginal_value import blur_at
-from apportion_models.curves.learned.twin import Twin, cold_shift, sigmoid
+from apportion_models.curves.learned.twin import CostTwin, cold_shift, sigmoid
 from apportion_models.scaling.guards.rate_limits import most_by_default
-from apportion_models.training.belief_replay import Survey
+from apportion_models.training.belief_replay import BeliefReplay
 
 
-class Demand(NamedTuple):
+class LoggedDemand(NamedTuple):
     """Entry t is the interval after tick t."""
 
     log_need: Floats
@@ -25,8 +25,8 @@ class Demand(NamedTuple):
     """1 where the log shows the interval, else 0."""
 
     @classmethod
-    def of(cls, survey: Survey, twin: Twin) -> Self:
-        log, basis, ahead = survey.log, survey.basis, 1 + round(twin.lag_ticks.item())
+    def of(cls, beliefs: BeliefReplay, twin: CostTwin) -> Self:
+        log, basis, ahead = beliefs.log, beliefs.basis, 1 + round(twin.lag_ticks.item())
         # As offered, with its counting noise, and with what full pods hid.
         rate = np.maximum(log.signals.latest_requests_per_second, 1e-9)
         hidden = basis.log_load - np.log(np.maximum(rate, log.signals.requests_per_second))
@@ -45,7 +45,7 @@ class Demand(NamedTuple):
         return cls._make(np.asarray(field, np.float32) for field in fields)
 
 
-def loss_shares(twin: Twin, demand: Demand, schedules: Floats, ticks: Ints) -> Floats:
+def loss_shares(twin: CostTwin, demand: LoggedDemand, schedules: Floats, ticks: Ints) -> Floats:
     """The share of the curve's range that is lost after each of `ticks`, which the schedules' last entries are for."""
     ready, cold_share = (series[..., -ticks.shape[-1] :] for series in twin.pods(schedules))
     ready = np.maximum(ready, 1e-9)

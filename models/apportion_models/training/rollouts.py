@@ -12,11 +12,11 @@ from torch import Tensor
 from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.learned import marginal_value
 from apportion_models.curves.learned.network import MEMBERS, Ensemble
-from apportion_models.curves.learned.twin import Twin
+from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.kinds.requests.data_quality import UNSETTLED_WINDOWS
-from apportion_models.training.belief_replay import Survey
+from apportion_models.training.belief_replay import BeliefReplay
 from apportion_models.training.fitting import Examples, Recipe, fit_ensembles
-from apportion_models.training.replay import Demand, loss_shares, next_counts
+from apportion_models.training.replay import LoggedDemand, loss_shares, next_counts
 from apportion_models.training.tuning import BasePolicy, schedules_between
 
 # A rollout lasts this many times the time to start and warm a replica, and by then counts this much.
@@ -42,8 +42,10 @@ def fit_advantages(sets: Sequence[Examples], seed: int) -> list[Ensemble]:
     return fit_ensembles(sets, RECIPE, seed)
 
 
-def paired_rollouts(survey: Survey, twin: Twin, demand: Demand, base: BasePolicy, seed: int) -> Examples:
-    random, ticks, spec = np.random.default_rng(seed), len(base.fewest), survey.log.subject.spec
+def paired_rollouts(
+    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, base: BasePolicy, seed: int
+) -> Examples:
+    random, ticks, spec = np.random.default_rng(seed), len(base.fewest), beliefs.log.subject.spec
     explores = random.random(ticks) < EXPLORATION
     knocks = random.uniform(-2, 2, ticks) * marginal_value.stride_of(base.fewest)
     knocked = np.maximum(np.round(base.fewest + knocks), spec.min_replicas)
@@ -54,8 +56,8 @@ def paired_rollouts(survey: Survey, twin: Twin, demand: Demand, base: BasePolicy
     length = min(round(ROLLOUT_MEMORIES * past), ticks // 4)
     states = np.flatnonzero(demand.known[: ticks - length])
     states = np.sort(random.permutation(states[states > 0])[:MAX_STATES])
-    pods = _pods_at(twin, schedule, states, survey.log.subject.timing.ticks_per_window)
-    worths = marginal_value.base_worth(base.start[states], base.hold[states], pods.standing, base.tuning)
+    pods = _pods_at(twin, schedule, states, beliefs.log.subject.timing.ticks_per_window)
+    worths = marginal_value.base_worth(base.start[states], base.hold[states], pods.baseline, base.tuning)
     actions = marginal_value.actions_around(marginal_value.best_count(worths), worths.shape[1] + 1)
 
     counts: Floats = np.empty((past + length, *actions.shape), np.float32)
@@ -67,7 +69,7 @@ def paired_rollouts(survey: Survey, twin: Twin, demand: Demand, base: BasePolicy
         counts[past + step] = next_counts(counts[past + step - 1], base.fewest[now], base.most[now])
     counts = np.moveaxis(counts, 0, -1)
     lost = loss_shares(twin, demand, counts, states[:, None, None] + np.arange(length))
-    returns = -(counts[..., past:] + survey.range_in_prices * lost) @ FINAL_DISCOUNT ** (np.arange(length) / length)
+    returns = -(counts[..., past:] + beliefs.range_in_prices * lost) @ FINAL_DISCOUNT ** (np.arange(length) / length)
     advantages = (returns[:, 1:] - returns[:, :1]) / marginal_value.stride_of(actions[:, :1]) / TARGET_SCALE
 
     # Each member sees its own half of the stretches, so their disagreement shows what is only chance.
@@ -76,11 +78,11 @@ def paired_rollouts(survey: Survey, twin: Twin, demand: Demand, base: BasePolicy
     return Examples(marginal_value.action_features(actions, pods, base.costs[states], worths, twin), advantages, shown)
 
 
-def _pods_at(twin: Twin, schedule: Floats, states: Ints, ticks_per_window: float) -> marginal_value.Pods:
+def _pods_at(twin: CostTwin, schedule: Floats, states: Ints, ticks_per_window: float) -> marginal_value.PodCounts:
     """As the operator would see them at each of these ticks."""
     ready = twin.pods(schedule)[0]
     added = np.maximum(np.diff(ready, prepend=ready[0]), 0).cumsum()
     lately = added[states - 1] - added[np.maximum(states - 1 - int(UNSETTLED_WINDOWS * ticks_per_window), 0)]
-    return marginal_value.Pods(
+    return marginal_value.PodCounts(
         schedule[states - 1].astype(np.int64), ready[states - 1], lately / np.maximum(ready[states - 1], 1)
     )

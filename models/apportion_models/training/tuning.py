@@ -8,9 +8,9 @@ from apportion_models.arrays import Floats, map_arrays
 from apportion_models.curves.interface import Basis
 from apportion_models.curves.learned import marginal_value
 from apportion_models.curves.learned.model import Tuning
-from apportion_models.curves.learned.twin import Twin
-from apportion_models.training.belief_replay import Survey
-from apportion_models.training.replay import Demand, loss_shares, next_counts
+from apportion_models.curves.learned.twin import CostTwin
+from apportion_models.training.belief_replay import BeliefReplay
+from apportion_models.training.replay import LoggedDemand, loss_shares, next_counts
 
 START_PRICE_SHARES = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0)
 KEEP_PRICE_SHARES = (0.08, 0.16, 0.3, 0.5, 0.75, 1.0)
@@ -29,16 +29,18 @@ class BasePolicy(NamedTuple):
     most: Floats
 
 
-def tune(survey: Survey, twin: Twin, demand: Demand, losses: Floats, queueing_share: float) -> BasePolicy:
+def tune(
+    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_share: float
+) -> BasePolicy:
     """`losses` are the forecast's for the training ticks."""
-    basis: Basis = map_arrays(lambda series: series[: len(losses)], survey.basis)
-    spec, ticks = survey.log.subject.spec, np.arange(len(losses))
+    basis: Basis = map_arrays(lambda series: series[: len(losses)], beliefs.basis)
+    spec, ticks = beliefs.log.subject.spec, np.arange(len(losses))
 
     def counts(worths: Floats, price_shares: tuple[float, ...]) -> Floats:
         best = [marginal_value.best_count(worths - (share - 1)) for share in price_shares]
         return np.clip(best, spec.min_replicas, spec.max_replicas).astype(np.float32)
 
-    costs = marginal_value.blended_costs(losses, basis, np.array([survey.range_in_prices]), np.array([queueing_share]))
+    costs = marginal_value.blended_costs(losses, basis, np.array([beliefs.range_in_prices]), np.array([queueing_share]))
     start, hold = marginal_value.worth_to_start_and_hold(costs)
     memories = np.maximum(np.array(MEMORIES) * twin.memory_ticks(), 1)
     holds = np.maximum(hold, _averages(hold, memories))
@@ -46,7 +48,7 @@ def tune(survey: Survey, twin: Twin, demand: Demand, losses: Floats, queueing_sh
     most = np.array([counts(own, KEEP_PRICE_SHARES) for own in holds])
     schedules = schedules_between(fewest[:, None, None], most[None])
     totals = np.array(
-        [(own + survey.range_in_prices * loss_shares(twin, demand, own, ticks)).sum(axis=-1) for own in schedules]
+        [(own + beliefs.range_in_prices * loss_shares(twin, demand, own, ticks)).sum(axis=-1) for own in schedules]
     )
     up, memory, down = np.unravel_index(_with_neighbours(totals).argmin(), totals.shape)
     chosen = np.array([queueing_share, START_PRICE_SHARES[up], KEEP_PRICE_SHARES[down], memories[memory]])

@@ -9,8 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from apportion_models.arrays import Floats
-from apportion_models.curves.learned.twin import COLD_SHARE_NOTICED, Twin, trailing_minima
-from apportion_models.training.belief_replay import Survey
+from apportion_models.curves.learned.twin import COLD_SHARE_NOTICED, CostTwin, trailing_minima
+from apportion_models.training.belief_replay import BeliefReplay
 
 # The knee's offset, the log of the blur, and the square roots of the cold drag and step: means, then deviations.
 PRIORS = ((0.0, -3.7, 0.4, 0.2), (0.1, 0.4, 0.3, 0.2))
@@ -29,7 +29,7 @@ COVERED_PERCENTILE = 99
 
 
 class TwinFit(NamedTuple):
-    twin: Twin
+    twin: CostTwin
     windows_near_knee: int
     closest_to_knee: float
     """The highest load per pod in the log, as a share of the knee."""
@@ -44,21 +44,21 @@ class _Windows(NamedTuple):
     late: Floats
 
 
-def fit_twin(survey: Survey) -> TwinFit:
-    signals, timing = survey.log.signals, survey.log.subject.timing
-    startup_ticks = float(np.median(signals.startup_seconds[survey.log.measured])) / timing.interval_seconds
+def fit_twin(beliefs: BeliefReplay) -> TwinFit:
+    signals, timing = beliefs.log.signals, beliefs.log.subject.timing
+    startup_ticks = float(np.median(signals.startup_seconds[beliefs.log.measured])) / timing.interval_seconds
     warmups = [max(round(windows * timing.ticks_per_window), 1) for windows in WARMUP_WINDOWS]
 
     def trial(lag: int, warmup: int) -> tuple[float, int, int, list[float]]:
-        error, parameters = _fit(_windows(survey, lag, warmup, startup_ticks))
+        error, parameters = _fit(_windows(beliefs, lag, warmup, startup_ticks))
         return error, lag, warmup, parameters
 
     best = min(trial(lag, warmups[0]) for lag in LAGS)
     _, lag, warmup, (offset, log_blur, drag, step) = min(best, *(trial(best[1], ticks) for ticks in warmups[1:]))
-    twin = Twin(*np.array([offset, math.exp(log_blur), drag**2, step**2, startup_ticks, warmup, lag])[:, None])
+    twin = CostTwin(*np.array([offset, math.exp(log_blur), drag**2, step**2, startup_ticks, warmup, lag])[:, None])
 
-    over_knee = _windows(survey, lag, warmup, startup_ticks).over_knee.mean(axis=1) - offset
-    met = signals.successes_per_pod[survey.log.measured & (survey.log.loss_shares < 0.5)]
+    over_knee = _windows(beliefs, lag, warmup, startup_ticks).over_knee.mean(axis=1) - offset
+    met = signals.successes_per_pod[beliefs.log.measured & (beliefs.log.loss_shares < 0.5)]
     return TwinFit(
         twin,
         int((over_knee > -NEAR).sum()),
@@ -67,9 +67,9 @@ def fit_twin(survey: Survey) -> TwinFit:
     )
 
 
-def _windows(survey: Survey, lag: int, warmup: int, startup_ticks: float) -> _Windows:
+def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float) -> _Windows:
     """Readings that do not overlap, each with the intervals that it covered."""
-    log, basis, signals = survey.log, survey.basis, survey.log.signals
+    log, basis, signals = beliefs.log, beliefs.basis, beliefs.log.signals
     span = max(round(log.subject.timing.ticks_per_window), 1)
     # Entry t is the interval after tick t. Pods go at once, and come at some time within it.
     kept = np.minimum(signals.ready_pods, log.actions)
@@ -82,7 +82,7 @@ def _windows(survey: Survey, lag: int, warmup: int, startup_ticks: float) -> _Wi
     ends = np.arange(reach, len(log), span)
     ends = ends[(trailing_minima((log.measured & basis.known).astype(float), [reach])[0] > 0)[ends]]
     ends = ends[signals.requests_per_second[ends] > 0]
-    step_seconds = log.subject.curve.step_seconds
+    step_seconds = log.subject.sla.step_seconds
     ratio = np.maximum(signals.latency_seconds[ends], 1e-9) / step_seconds[len(step_seconds) // 2]
     late = np.where(signals.failed_share[ends] > 0.5, 1, 0.5 + 0.5 * np.tanh(LABEL_SHARPNESS / 2 * np.log(ratio)))
     # Every lag is judged on the same windows.

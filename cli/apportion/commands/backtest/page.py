@@ -45,10 +45,10 @@ def _section(comparison: Comparison) -> str:
         time.line("apportion", "Apportion", replayed.replicas),
     ]
     return (
-        f"<section><h2>{escape(history.app.key)}</h2><p>{escape(twin.curve.summary())}</p>"
+        f"<section><h2>{escape(history.app.key)}</h2><p>{escape(twin.sla.summary())}</p>"
         + time.from_zero("Requests per second", [time.line("plain", "load", history.requests_per_second)])
         + time.from_zero("Replicas", replicas)
-        + time.latency(twin.curve, [actual, time.line("apportion", "Apportion", ours)])
-        + time.latency(twin.curve, [actual, time.line("twin", "twin", own)], ", against the twin's")
+        + time.latency(twin.sla, [actual, time.line("apportion", "Apportion", ours)])
+        + time.latency(twin.sla, [actual, time.line("twin", "twin", own)], ", against the twin's")
         + "</section>"
     )

@@ -15,9 +15,9 @@ import numpy as np
 
 from apportion.commands.backtest.page import backtest_page
 from apportion.commands.backtest.summary import PoolResult, describe, show_summary
-from apportion.inputs.cluster_view import Inventory, PoolState, connected
+from apportion.inputs.cluster_view import ClusterView, PoolState, connected
 from apportion.inputs.manifests import read_documents
-from apportion.inputs.prometheus_history import Grid, Past
+from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion.inputs.validation import declared
 from apportion.terminal import console, print_json
 from apportion_controller.kube.client import Kube, own_namespace
@@ -48,11 +48,11 @@ def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, as_
     manifests, faults = declared(documents, scope.namespace or own_namespace(kubeconfig))
     if faults:
         raise InputError("\n".join(f"{where}: {fault}" for where, fault in faults))
-    inventory, results = Inventory(kube, manifests, scope.namespace, scope.prometheus_url), []
-    for _, pool in inventory.pools(scope.pool):
+    cluster, results = ClusterView(kube, manifests, scope.namespace, scope.prometheus_url), []
+    for _, pool in cluster.pools(scope.pool):
         if isinstance(pool, Problem):
             raise InputError(pool.message)
-        results.append(_backtest(inventory, pool, scope))
+        results.append(_backtest(cluster, pool, scope))
 
     starts = [comparison.twin.history.start for result in results for comparison in result.comparisons]
     summary = describe(results, min(starts, default=scope.end - scope.seconds), scope.end)
@@ -69,21 +69,21 @@ def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, as_
             raise InputError(f"--report: cannot write {report}: {error.strerror}.") from None
 
 
-def _backtest(inventory: Inventory, pool: PoolState, scope: Scope) -> PoolResult:
+def _backtest(cluster: ClusterView, pool: PoolState, scope: Scope) -> PoolResult:
     spec, say = pool.spec, console(stderr=True).print
     stride = max(round(spec.prometheus.window_seconds / spec.interval_seconds), 1)
     grid = Grid.until(scope.end, scope.seconds, spec.interval_seconds, stride)
     unread = {resource.key: problem for resource, problem in pool.view.refused}
     histories = []
-    with closing(inventory.link(spec.prometheus)) as link:
-        if isinstance(client := connected(link, spec.prometheus, scope.end), Problem):
+    with closing(cluster.connection(spec.prometheus)) as connection:
+        if isinstance(client := connected(connection, spec.prometheus, scope.end), Problem):
             raise InputError(client.message)
         for app in (member.app for member in pool.view.members):
             say(f"Reading the history of {app.key}.")
             try:
-                history = Past(client, spec).history(app, grid, stride)
+                history = HistoryReader(client, spec).history(app, grid, stride)
             except Unusable as error:
-                history = Past(client, spec).unknown(replace(app, problem=error.problem), grid, stride)
+                history = HistoryReader(client, spec).unknown(replace(app, problem=error.problem), grid, stride)
             histories.append(replace(history, app=replace(history.app, problem=history.app.problem or _lack(history))))
 
     fits = [fitted(history) for history in _trimmed(histories)]
@@ -106,7 +106,7 @@ def end_with_parent() -> None:
 
 def _lack(history: History) -> Problem | None:
     app = history.app
-    if app.curve and app.curve.is_batch:
+    if app.sla and app.sla.is_batch:
         return Problem("Batch", "A batch app has no traffic to replay.")
     if not any(history.readings):
         return Problem("NoData", "Prometheus has no request metrics for it in this period.")

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from apportion.inputs.cluster_view import PoolState
 from apportion.terminal import show, table
 from apportion_controller.kube.client import Json
-from apportion_models.backtest.fitting import Twin
+from apportion_models.backtest.fitting import LatencyTwin
 from apportion_models.backtest.verdict import Comparison, Declined, Totals
 from apportion_models.domain.problems import Problem
 from apportion_models.units import format_resources, timestamp
@@ -52,7 +52,7 @@ def _pool(result: PoolResult) -> Json:
 _NOT_REPLAYED: Json = {"actual": None, "apportion": None, "replicaHoursChange": None}
 
 
-def _app(key: str, twin: Twin | None, declined: Problem | None) -> Json:
+def _app(key: str, twin: LatencyTwin | None, declined: Problem | None) -> Json:
     namespace, _, name = key.partition("/")
     return {
         "namespace": namespace,
@@ -64,7 +64,7 @@ def _app(key: str, twin: Twin | None, declined: Problem | None) -> Json:
     }
 
 
-def _fit(twin: Twin) -> Json:
+def _fit(twin: LatencyTwin) -> Json:
     minutes, (actual, own) = twin.history.stride * twin.history.timing.interval_seconds / 60, twin.late_windows()
     return {
         "hours": round(int(twin.history.known.sum()) * minutes / 60, 3),

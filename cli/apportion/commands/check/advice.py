@@ -19,22 +19,22 @@ SUGGESTED_PENALTY_FACTOR = 20
 
 def low_penalty(history: History, price_per_hour: float) -> Problem | None:
     app = history.app
-    assert app.curve is not None
+    assert app.sla is not None
     peak = int(np.nanmax([*history.ready, app.workload.replicas]))
-    if peak <= app.spec.min_replicas or app.curve.range_per_hour >= MIN_PENALTY_FACTOR * peak * price_per_hour:
+    if peak <= app.spec.min_replicas or app.sla.range_per_hour >= MIN_PENALTY_FACTOR * peak * price_per_hour:
         return None
     return Problem(
         "PenaltyTooLow",
         f"Its peak of {peak} replicas costs {peak * price_per_hour:.3g}/h, and being slow only "
-        f"{app.curve.range_per_hour:.3g}/h, so at the peak it would be left slow. Raise the penalty to about "
+        f"{app.sla.range_per_hour:.3g}/h, so at the peak it would be left slow. Raise the penalty to about "
         f"{SUGGESTED_PENALTY_FACTOR * peak * price_per_hour:.3g}.",
     )
 
 
 def suggested_objective(history: History) -> tuple[Problem, bool] | None:
     """And whether the present objective is usually missed."""
-    curve, latencies = history.app.curve, history.windows.latency_seconds
-    if curve is None or not np.isfinite(latencies).any():
+    sla, latencies = history.app.sla, history.windows.latency_seconds
+    if sla is None or not np.isfinite(latencies).any():
         return None
     usual = float(np.nanmedian(latencies))
     newest = next(reading for reading in reversed(history.readings) if reading and reading.latency_seconds)
@@ -42,7 +42,7 @@ def suggested_objective(history: History) -> tuple[Problem, bool] | None:
     unit = 10 ** (math.floor(math.log10(wanted)) - 1)
     rounded = math.ceil(wanted / unit) * unit
     objective = next((edge for edge in edges if wanted <= edge <= MAX_EDGE_FACTOR * wanted), rounded)
-    missed = usual > float(np.median(curve.step_seconds))
-    message = f"Its {curve.statistic} is usually {format_duration(usual)}{', which misses its objective' * missed}."
+    missed = usual > float(np.median(sla.step_seconds))
+    message = f"Its {sla.statistic} is usually {format_duration(usual)}{', which misses its objective' * missed}."
     reason = "ObjectiveMissed" if missed else "SuggestedObjective"
     return Problem(reason, f"{message} An objective of {format_duration(objective)} would suit it."), missed

@@ -15,7 +15,7 @@ class Finding(NamedTuple):
 
 
 @dataclass
-class Subject:
+class CheckedResource:
     """A resource, or a place in a file."""
 
     name: str

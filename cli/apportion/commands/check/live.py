@@ -5,10 +5,10 @@ from contextlib import closing
 
 from apportion.commands.check.advice import low_penalty, suggested_objective
 from apportion.commands.check.discovery import TIMEOUT_SECONDS, Search
-from apportion.commands.check.findings import Finding, Subject
+from apportion.commands.check.findings import CheckedResource, Finding
 from apportion.commands.check.permissions import missing_permission
-from apportion.inputs.cluster_view import Inventory, PoolState, connected
-from apportion.inputs.prometheus_history import Grid, Past
+from apportion.inputs.cluster_view import ClusterView, PoolState, connected
+from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_controller.prometheus.client import PrometheusClient
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_controller.status.build import hidden_failures
@@ -22,8 +22,8 @@ LOOK_BACK_SECONDS, LOOK_BACK_STEPS = 24 * 3600, 288
 SCRAPES_PER_WINDOW = 4
 
 
-def check_pool(inventory: Inventory, pool: PoolState, now: float) -> Iterator[Subject]:
-    spec, view, subject = pool.spec, pool.view, Subject(f"CapacityPool {pool.name}")
+def check_pool(cluster: ClusterView, pool: PoolState, now: float) -> Iterator[CheckedResource]:
+    spec, view, subject = pool.spec, pool.view, CheckedResource(f"CapacityPool {pool.name}")
     subject.add("error", view.problem)
     if pool.assumed:
         subject.add("note", Problem("PoolNotFound", "It is not declared yet. The operator needs it."))
@@ -31,46 +31,48 @@ def check_pool(inventory: Inventory, pool: PoolState, now: float) -> Iterator[Su
         if sum(m.app.spec.min_replicas * m.app.workload.size.get(name, 0) for m in view.members) > capacity:
             message = f"The apps' minReplicas alone need more {name} than the pool has."
             subject.add("warning", Problem("FloorsExceedCapacity", message))
-    if not inventory.operators:
-        cause = "No operator is installed" if inventory.operators == [] else "You may not look for the operator"
+    if not cluster.operators:
+        cause = "No operator is installed" if cluster.operators == [] else "You may not look for the operator"
         subject.add("note", Problem("PermissionsUnknown", f"{cause}, so its permissions were not checked."))
 
-    with closing(inventory.link(spec.prometheus)) as link:
-        members = [member for member in view.members if inventory.was_asked_about(member.app.key)]
-        client, apps = connected(link, spec.prometheus, now), [member.app for member in members]
+    with closing(cluster.connection(spec.prometheus)) as connection:
+        members = [member for member in view.members if cluster.was_asked_about(member.app.key)]
+        client, apps = connected(connection, spec.prometheus, now), [member.app for member in members]
         if isinstance(client, Problem):
             subject.add("error", client)
         else:
             patient = spec.prometheus.model_copy(update={"timeout_seconds": TIMEOUT_SECONDS})
-            apps = MetricsReader(link).read(spec.model_copy(update={"prometheus": patient}), members, now)
+            apps = MetricsReader(connection).read(spec.model_copy(update={"prometheus": patient}), members, now)
         yield subject
         for resource, problem in view.refused:
-            if inventory.was_asked_about(resource.key):
-                yield Subject(f"ManagedApp {resource.key}", [Finding("error", problem.reason, problem.message)])
+            if cluster.was_asked_about(resource.key):
+                yield CheckedResource(f"ManagedApp {resource.key}", [Finding("error", problem.reason, problem.message)])
         for app in apps:
-            yield _check_app(inventory, pool, None if isinstance(client, Problem) else client, app, now)
+            yield _check_app(cluster, pool, None if isinstance(client, Problem) else client, app, now)
 
 
-def _check_app(inventory: Inventory, pool: PoolState, client: PrometheusClient | None, app: App, now: float) -> Subject:
-    subject, active = Subject(f"ManagedApp {app.key}"), app.spec.mode == "Active"
-    if app.spec.metrics and app.curve and not app.curve.is_batch:
+def _check_app(
+    cluster: ClusterView, pool: PoolState, client: PrometheusClient | None, app: App, now: float
+) -> CheckedResource:
+    subject, active = CheckedResource(f"ManagedApp {app.key}"), app.spec.mode == "Active"
+    if app.spec.metrics and app.sla and not app.sla.is_batch:
         source = source_of(app, app.spec.metrics, pool.spec.prometheus)
         subject.queries = source.queries
         if client:
             _check_metrics(subject, Search(client, pool.spec.prometheus, app, now), source)
         if client and app.reading:
-            _check_curve(subject, client, pool, app, now)
+            _check_sla(subject, client, pool, app, now)
     if not any(finding.level == "error" for finding in subject.findings):
         subject.add("error", app.problem)
     if app.rival:
         later = Problem(app.rival.reason, f"{app.rival.message} In Shadow mode it can stay.")
         subject.add("error" if active else "warning", app.rival if active else later)
-    if problem := inventory.operators and missing_permission(inventory, inventory.operators, app):
+    if problem := cluster.operators and missing_permission(cluster, cluster.operators, app):
         subject.add("error" if active and problem.reason == "MissingPermission" else "warning", problem)
     return subject
 
 
-def _check_metrics(subject: Subject, search: Search, source: Source) -> None:
+def _check_metrics(subject: CheckedResource, search: Search, source: Source) -> None:
     app, window, scrape = search.app, search.prometheus.window_seconds, None
     if source.family:
         scrape = scrape_seconds(search.client.query(source.family.cadence(source.labels), search.now, TIMEOUT_SECONDS))
@@ -89,18 +91,16 @@ def _check_metrics(subject: Subject, search: Search, source: Source) -> None:
             subject.add("error", Problem("NoData", f"No series match. {mend}"))
             return
     if reading := app.reading:
-        assert app.curve is not None
-        latency = (
-            f", {app.curve.statistic} {format_duration(reading.latency_seconds)}" if reading.latency_seconds else ""
-        )
+        assert app.sla is not None
+        latency = f", {app.sla.statistic} {format_duration(reading.latency_seconds)}" if reading.latency_seconds else ""
         subject.add("note", Problem("Reading", f"{reading.requests_per_second:,.1f} requests/s{latency}."))
         subject.add("warning", bucket_problem(app))
         subject.add("warning", hidden_failures(app))
 
 
-def _check_curve(subject: Subject, client: PrometheusClient, pool: PoolState, app: App, now: float) -> None:
+def _check_sla(subject: CheckedResource, client: PrometheusClient, pool: PoolState, app: App, now: float) -> None:
     try:
-        history = Past(client, pool.spec).history(
+        history = HistoryReader(client, pool.spec).history(
             app, Grid.until(now, LOOK_BACK_SECONDS, LOOK_BACK_SECONDS / LOOK_BACK_STEPS), 1
         )
     except Unusable as error:

@@ -2,28 +2,28 @@
 
 from collections.abc import Sequence
 
-from apportion.commands.check.findings import Subject
+from apportion.commands.check.findings import CheckedResource
 from apportion.inputs.validation import Declared
 from apportion_models.domain.observation import misfit
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 
 
-def check_offline(manifests: Sequence[Declared]) -> list[Subject]:
-    curves = {found.key: Curve(found.spec) for found in manifests if isinstance(found.spec, SLACurveSpec)}
+def check_offline(manifests: Sequence[Declared]) -> list[CheckedResource]:
+    slas = {found.key: Sla(found.spec) for found in manifests if isinstance(found.spec, SLACurveSpec)}
     owners: dict[tuple[str, str], str] = {}
     subjects = []
     for found in manifests:
-        subjects.append(subject := Subject(f"{found.kind} {found.key}"))
+        subjects.append(subject := CheckedResource(f"{found.kind} {found.key}"))
         if not isinstance(spec := found.spec, ManagedAppSpec):
             continue
         target = spec.scale_target_ref
         if (owner := owners.setdefault((found.namespace, str(target)), found.name)) != found.name:
             subject.add("error", Problem("DuplicateTarget", f"ManagedApp {owner} scales {target} too. Keep one."))
-        if curve := curves.get(f"{found.namespace}/{spec.sla_ref.name}"):
-            subject.add("error", misfit(spec, curve))
+        if sla := slas.get(f"{found.namespace}/{spec.sla_ref.name}"):
+            subject.add("error", misfit(spec, sla))
         else:
             message = f"SLACurve {spec.sla_ref.name} is not in these files, so it must be in the cluster."
             subject.add("warning", Problem("CurveNotFound", message))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from apportion.inputs.cluster_view import Inventory
+from apportion.inputs.cluster_view import ClusterView
 from apportion_controller.kube.client import ApiError, Json
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
@@ -10,20 +10,20 @@ from apportion_models.domain.problems import Problem
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
-def missing_permission(inventory: Inventory, operators: Sequence[Json], app: App) -> Problem | None:
+def missing_permission(cluster: ClusterView, operators: Sequence[Json], app: App) -> Problem | None:
     """A review is a question to the API server, and stores nothing."""
     ref = app.spec.scale_target_ref
     scale = {"group": ref.api_version.rpartition("/")[0], "subresource": "scale", "verb": "patch"}
     scale |= {"namespace": app.namespace, "name": ref.name}
     try:
-        scale["resource"] = inventory.targets.plural(ref)
+        scale["resource"] = cluster.targets.plural(ref)
         for operator in operators:
             namespace, pod = operator["metadata"]["namespace"], operator["spec"]["template"]["spec"]
             account = {
                 "user": f"system:serviceaccount:{namespace}:{pod.get('serviceAccountName', 'default')}",
                 "groups": ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{namespace}"],
             }
-            if inventory.kube.create(_REVIEWS, {"spec": account | {"resourceAttributes": scale}})["status"]["allowed"]:
+            if cluster.kube.create(_REVIEWS, {"spec": account | {"resourceAttributes": scale}})["status"]["allowed"]:
                 return None
     except ApiError as error:
         return Problem("PermissionsUnknown", f"Cannot tell whether the operator may scale {ref}: {error}.")

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from apportion.commands.check.findings import Finding, Subject
+from apportion.commands.check.findings import CheckedResource, Finding
 from apportion.commands.check.live import check_pool
 from apportion.commands.check.offline import check_offline
-from apportion.inputs.cluster_view import Inventory
+from apportion.inputs.cluster_view import ClusterView
 from apportion.inputs.manifests import read_documents
 from apportion.inputs.validation import declared
 from apportion.terminal import console, print_json
@@ -33,21 +33,21 @@ def run_check(
     if files and not (manifests or faults):
         raise InputError("The files hold none of Apportion's resources. `apportion import` converts HPAs to them.")
 
-    subjects = [Subject(where, [Finding("error", "InvalidSpec", fault)]) for where, fault in faults]
+    subjects = [CheckedResource(where, [Finding("error", "InvalidSpec", fault)]) for where, fault in faults]
     # The cluster's copy of a faulty resource would be checked in its place, and might pass.
     if kube is None or faults or (files and not any(found.kind == "ManagedApp" for found in manifests)):
         subjects += check_offline(manifests)
     else:
-        inventory, now = Inventory(kube, manifests, namespace, url), time.time()
-        for name, pool in inventory.pools():
+        cluster, now = ClusterView(kube, manifests, namespace, url), time.time()
+        for name, pool in cluster.pools():
             if isinstance(pool, Problem):
-                subjects.append(Subject(f"CapacityPool {name}", [Finding("error", pool.reason, pool.message)]))
+                subjects.append(CheckedResource(f"CapacityPool {name}", [Finding("error", pool.reason, pool.message)]))
             else:
-                subjects += check_pool(inventory, pool, now)
+                subjects += check_pool(cluster, pool, now)
     _report(subjects, as_json)
 
 
-def _report(subjects: Sequence[Subject], as_json: bool) -> None:
+def _report(subjects: Sequence[CheckedResource], as_json: bool) -> None:
     counts = Counter(finding.level for subject in subjects for finding in subject.findings)
     tally = " and ".join(f"{counts[level]} {level}{'s' * (counts[level] != 1)}" for level in ("error", "warning"))
     if as_json:

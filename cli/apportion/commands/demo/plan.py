@@ -83,14 +83,14 @@ def resource(kind: str, name: str, spec: Json) -> Json:
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def _managed(name: str, curve: Json, spec: Json) -> list[Json]:
+def _managed(name: str, sla: Json, spec: Json) -> list[Json]:
     references = {
         "poolRef": {"name": POOL},
         "slaRef": {"name": name},
         "scaleTargetRef": {"kind": "Deployment", "name": name},
         "mode": "Active",
     }
-    return [resource("SLACurve", name, curve), resource("ManagedApp", name, references | spec)]
+    return [resource("SLACurve", name, sla), resource("ManagedApp", name, references | spec)]
 
 
 def manifests(apps: Sequence[WebApp], prometheus_url: str) -> list[Json]:

@@ -23,7 +23,7 @@ from apportion_controller.store.log import Store
 from apportion_loadgen.cluster.local import LocalCluster, local_cluster
 from apportion_loadgen.cluster.processes import Server, reserve_port
 from apportion_loadgen.endpoints import job_creator, ready_pods
-from apportion_loadgen.generator import Results, Targets, open_loop
+from apportion_loadgen.generator import LoadResults, Targets, open_loop
 from apportion_loadgen.jobs.submit import submit
 from apportion_loadgen.workloads import PORT
 from apportion_models.specs import API_VERSION
@@ -64,7 +64,7 @@ class _Demo:
     cluster: LocalCluster
     apps: Sequence[plan.WebApp]
     out: Console
-    results: dict[str, Results] = field(default_factory=dict)
+    results: dict[str, LoadResults] = field(default_factory=dict)
     moves: dict[str, Json] = field(default_factory=dict)
 
     def run(self) -> Json:
@@ -133,7 +133,7 @@ class _Demo:
         self.out.print("\n".join(lines), soft_wrap=True)
 
     async def _play(self, targets: Mapping[str, Targets], operator: Server) -> None:
-        self.results = {app.name: Results() for app in self.apps}
+        self.results = {app.name: LoadResults() for app in self.apps}
         traffic = asyncio.gather(
             *(
                 open_loop(app.load, targets[app.name], self.results[app.name], seed)

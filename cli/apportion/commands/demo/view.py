@@ -9,7 +9,7 @@ from rich.text import Text
 from apportion.commands.demo.plan import BATCH_APP, WebApp
 from apportion.terminal import table
 from apportion_controller.kube.client import Json
-from apportion_loadgen.generator import Results
+from apportion_loadgen.generator import LoadResults
 from apportion_models.units import format_duration
 
 RECENT_SECONDS = 4
@@ -18,7 +18,11 @@ _SPARK_WIDTH = 16
 
 
 def picture(
-    apps: Sequence[WebApp], results: Mapping[str, Results], deployments: Mapping[str, Json], pool: Json, elapsed: float
+    apps: Sequence[WebApp],
+    results: Mapping[str, LoadResults],
+    deployments: Mapping[str, Json],
+    pool: Json,
+    elapsed: float,
 ) -> Group:
     rows = table("App", "Traffic", ">Req/s", ">p95", ">Goal", "Replicas (□ starting)")
     for app in apps:

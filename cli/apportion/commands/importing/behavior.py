@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from apportion.commands.importing.foreign import Behavior, Rules
+from apportion.commands.importing.foreign import ForeignBehavior, Rules
 from apportion.commands.importing.notes import Notes, Topic
 
 HPA_SCALE_DOWN_WINDOW_SECONDS = 300
@@ -14,7 +14,7 @@ MAX_POLICY_VALUE = 1_000_000
 MAX_POLICIES = 8
 
 
-def convert_behavior(behavior: Behavior | None, notes: Notes) -> dict[str, Any]:
+def convert_behavior(behavior: ForeignBehavior | None, notes: Notes) -> dict[str, Any]:
     # An HPA's default policy for shrinking allows all of it at once, as having no policy does here.
     down = _rules("scaleDown", behavior.scale_down if behavior else Rules(), notes)
     if "stabilizationWindowSeconds" not in down:

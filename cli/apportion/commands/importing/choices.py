@@ -62,7 +62,7 @@ class Choices:
             notes.add(Topic.ASSUMED, f"The pool is called {DEFAULT_POOL}. Name another with --pool.")
         return self.pool or DEFAULT_POOL
 
-    def curve(self, notes: Notes) -> dict[str, Any]:
+    def sla(self, notes: Notes) -> dict[str, Any]:
         defaults = {
             f"--latency {DEFAULT_LATENCY}": self.latency,
             f"--percentile {DEFAULT_PERCENTILE}": self.percentile,

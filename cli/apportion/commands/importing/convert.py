@@ -8,7 +8,7 @@ from typing import Any
 
 from apportion.commands.importing.behavior import convert_behavior
 from apportion.commands.importing.choices import Choices
-from apportion.commands.importing.foreign import Autoscaler, Foreign, Metadata, Target, parse
+from apportion.commands.importing.foreign import Foreign, ForeignAutoscaler, ForeignTarget, Metadata, parse
 from apportion.commands.importing.hpa import is_owned_by_keda, read_hpa
 from apportion.commands.importing.keda import read_scaled_object
 from apportion.commands.importing.notes import Notes, Topic
@@ -34,7 +34,7 @@ class Imported:
 
 
 class _ExistingApp(Foreign):
-    scale_target_ref: Target
+    scale_target_ref: ForeignTarget
 
 
 def convert(documents: Sequence[Document], choices: Choices, general: Notes) -> list[Imported]:
@@ -141,13 +141,13 @@ class _Conversion:
         return name
 
     def _resources(
-        self, name: str, namespace: str | None, autoscaler: Autoscaler, target: ScaleTargetRef, notes: Notes
+        self, name: str, namespace: str | None, autoscaler: ForeignAutoscaler, target: ScaleTargetRef, notes: Notes
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         if autoscaler.min_replicas == 0:
             notes.add(
                 Topic.CHANGED, "A minimum of 0 became minReplicas: 1. With no pods, an app's traffic cannot be seen."
             )
-        curve = self._choices.curve(self._notes)
+        sla = self._choices.sla(self._notes)
         app = {
             "poolRef": {"name": self._choices.pool_name(self._notes)},
             "slaRef": {"name": name},
@@ -158,13 +158,13 @@ class _Conversion:
             "metrics": self._choices.metrics(target.name, autoscaler.signals, notes),
             "behavior": convert_behavior(autoscaler.behavior, notes),
         }
-        parse(SLACurveSpec, curve, "the SLACurve's spec")
+        parse(SLACurveSpec, sla, "the SLACurve's spec")
         parse(ManagedAppSpec, app, "the ManagedApp's spec")
         # Labels and other annotations stay behind: they would hand the new resources to a Helm release or Argo CD.
         metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
         annotations = {"annotations": autoscaler.annotations} if autoscaler.annotations else {}
         return (
-            {"apiVersion": API_VERSION, "kind": "SLACurve", "metadata": metadata, "spec": curve},
+            {"apiVersion": API_VERSION, "kind": "SLACurve", "metadata": metadata, "spec": sla},
             {"apiVersion": API_VERSION, "kind": "ManagedApp", "metadata": metadata | annotations, "spec": app},
         )
 

@@ -61,13 +61,13 @@ class Metadata(Foreign):
     owner_references: list[Owner] = Field(default_factory=list)
 
 
-class Target(Foreign):
+class ForeignTarget(Foreign):
     api_version: str | None = None
     kind: str | None = None
     name: ObjectName = Field(validation_alias=AliasChoices("name", "deploymentName"))  # The second is KEDA 1's.
 
 
-class Policy(Foreign):
+class ForeignPolicy(Foreign):
     type: Literal["Pods", "Percent"]
     value: Positive
     period_seconds: Positive
@@ -76,23 +76,23 @@ class Policy(Foreign):
 class Rules(Foreign):
     stabilization_window_seconds: Count | None = None
     select_policy: Literal["Max", "Min", "Disabled"] | None = None
-    policies: list[Policy] = Field(default_factory=list)
+    policies: list[ForeignPolicy] = Field(default_factory=list)
     tolerance: str | None = None
 
 
-class Behavior(Foreign):
+class ForeignBehavior(Foreign):
     scale_up: Rules = Field(default_factory=Rules)
     scale_down: Rules = Field(default_factory=Rules)
 
 
 @dataclass(frozen=True)
-class Autoscaler:
+class ForeignAutoscaler:
     """Either kind, with its own defaults filled in."""
 
-    target: Target
+    target: ForeignTarget
     min_replicas: int
     max_replicas: int
-    behavior: Behavior | None
+    behavior: ForeignBehavior | None
     signals: list[str]
     """The metric names and queries that it scales on."""
     annotations: dict[str, str] = field(default_factory=dict)

@@ -5,7 +5,16 @@ from typing import Any
 
 from pydantic import Field
 
-from apportion.commands.importing.foreign import Autoscaler, Behavior, Count, Foreign, Metadata, Positive, Target, parse
+from apportion.commands.importing.foreign import (
+    Count,
+    Foreign,
+    ForeignAutoscaler,
+    ForeignBehavior,
+    ForeignTarget,
+    Metadata,
+    Positive,
+    parse,
+)
 from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.presets import metric_names
 from apportion_models.errors import InputError
@@ -27,13 +36,13 @@ class _Source(Foreign):
     metric: _Name = Field(default_factory=_Name)
 
 
-class _Spec(Foreign):
-    scale_target_ref: Target
+class _HpaSpec(Foreign):
+    scale_target_ref: ForeignTarget
     min_replicas: Count = 1
     max_replicas: Positive
     cpu_percent: Any = Field(None, alias="targetCPUUtilizationPercentage")
     metrics: list[dict[str, Any]] = Field(default_factory=list)
-    behavior: Behavior | None = None
+    behavior: ForeignBehavior | None = None
 
 
 def is_owned_by_keda(metadata: Metadata) -> bool:
@@ -43,15 +52,15 @@ def is_owned_by_keda(metadata: Metadata) -> bool:
     )
 
 
-def read_hpa(body: dict[str, Any], metadata: Metadata, notes: Notes) -> Autoscaler:
-    spec = parse(_Spec, body.get("spec"), "spec")
+def read_hpa(body: dict[str, Any], metadata: Metadata, notes: Notes) -> ForeignAutoscaler:
+    spec = parse(_HpaSpec, body.get("spec"), "spec")
     spec.note_unknown_fields("spec", notes)
     if spec.min_replicas > spec.max_replicas:
         raise InputError(f"spec.minReplicas, {spec.min_replicas}, is above maxReplicas, {spec.max_replicas}.")
     behavior, metrics = spec.behavior, spec.metrics
     version = str(body.get("apiVersion")).rpartition("/")[2]
     if version in ("v1", "v2beta1") and behavior is None and (given := _annotation(metadata, _BEHAVIOR, dict)):
-        behavior = parse(Behavior, given, _BEHAVIOR)
+        behavior = parse(ForeignBehavior, given, _BEHAVIOR)
         behavior.note_unknown_fields(_BEHAVIOR, notes)
     if version == "v1":
         metrics = metrics + (_annotation(metadata, _METRICS, list) or [])
@@ -64,7 +73,7 @@ def read_hpa(body: dict[str, Any], metadata: Metadata, notes: Notes) -> Autoscal
             note_signal(f"The target on {signal}", signal, notes)
         else:
             note_signal("A target on a custom metric", signal, notes, signal)
-    return Autoscaler(spec.scale_target_ref, spec.min_replicas, spec.max_replicas, behavior, signals)
+    return ForeignAutoscaler(spec.scale_target_ref, spec.min_replicas, spec.max_replicas, behavior, signals)
 
 
 def note_signal(title: str, signal: str, notes: Notes, *details: str) -> None:

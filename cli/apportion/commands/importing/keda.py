@@ -4,7 +4,16 @@ from typing import Any
 
 from pydantic import Field
 
-from apportion.commands.importing.foreign import Autoscaler, Behavior, Count, Foreign, Metadata, Positive, Target, parse
+from apportion.commands.importing.foreign import (
+    Count,
+    Foreign,
+    ForeignAutoscaler,
+    ForeignBehavior,
+    ForeignTarget,
+    Metadata,
+    Positive,
+    parse,
+)
 from apportion.commands.importing.hpa import note_signal
 from apportion.commands.importing.notes import Notes, Topic
 from apportion_models.errors import InputError
@@ -23,13 +32,13 @@ _NO_COUNTERPART = {
 }
 
 
-class _Target(Target):
+class _Target(ForeignTarget):
     env_source_container_name: Any = None
 
 
 class _HpaConfig(Foreign):
     name: Any = None
-    behavior: Behavior | None = None
+    behavior: ForeignBehavior | None = None
 
 
 class _Advanced(Foreign):
@@ -47,7 +56,7 @@ class _Trigger(Foreign):
     use_cached_metrics: Any = None
 
 
-class _Spec(Foreign):
+class _ScaledObjectSpec(Foreign):
     scale_target_ref: _Target
     min_replica_count: Count = 0
     max_replica_count: Positive = 100
@@ -60,8 +69,8 @@ class _Spec(Foreign):
     fallback: Any = None
 
 
-def read_scaled_object(body: dict[str, Any], metadata: Metadata, notes: Notes) -> Autoscaler:
-    spec = parse(_Spec, body.get("spec"), "spec")
+def read_scaled_object(body: dict[str, Any], metadata: Metadata, notes: Notes) -> ForeignAutoscaler:
+    spec = parse(_ScaledObjectSpec, body.get("spec"), "spec")
     spec.note_unknown_fields("spec", notes)
     fewest, most = spec.min_replica_count, spec.max_replica_count
     if fewest > most:
@@ -84,7 +93,7 @@ def read_scaled_object(body: dict[str, Any], metadata: Metadata, notes: Notes) -
     if target.kind == "Deployment" and target.api_version is None:  # KEDA's default, so not a guess of ours.
         target = target.model_copy(update={"api_version": "apps/v1"})
     behavior = _with_paused_directions(spec.advanced.horizontal_pod_autoscaler_config.behavior, metadata, notes)
-    return Autoscaler(target, fewest, most, behavior, signals, _pause(metadata, notes))
+    return ForeignAutoscaler(target, fewest, most, behavior, signals, _pause(metadata, notes))
 
 
 def _read_trigger(trigger: _Trigger, notes: Notes) -> str:
@@ -115,10 +124,12 @@ def _pause(metadata: Metadata, notes: Notes) -> dict[str, str]:
     return {}
 
 
-def _with_paused_directions(behavior: Behavior | None, metadata: Metadata, notes: Notes) -> Behavior | None:
+def _with_paused_directions(
+    behavior: ForeignBehavior | None, metadata: Metadata, notes: Notes
+) -> ForeignBehavior | None:
     for suffix, direction in (("scale-in", "scale_down"), ("scale-out", "scale_up")):
         if _is_on(metadata, key := f"{_PAUSED}-{suffix}"):
-            behavior = (behavior or Behavior()).model_copy(deep=True)
+            behavior = (behavior or ForeignBehavior()).model_copy(deep=True)
             getattr(behavior, direction).select_policy = "Disabled"
             notes.add(Topic.CHANGED, f"{key} became selectPolicy: Disabled in behavior. Remove that to resume.")
     return behavior

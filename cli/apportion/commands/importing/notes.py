@@ -13,7 +13,7 @@ class Topic(StrEnum):
 
 
 @dataclass(frozen=True)
-class Note:
+class ImportNote:
     topic: Topic
     text: str
 
@@ -22,14 +22,14 @@ class Notes:
     """The notes about one autoscaler, or about the import as a whole."""
 
     def __init__(self) -> None:
-        self._notes: dict[Note, list[str]] = {}
+        self._notes: dict[ImportNote, list[str]] = {}
 
-    def __iter__(self) -> Iterator[tuple[Note, list[str]]]:
+    def __iter__(self) -> Iterator[tuple[ImportNote, list[str]]]:
         return iter(self._notes.items())
 
     def add(self, topic: Topic, text: str, *details: str) -> None:
         """What is likely to differ for every app goes in `details`, so that the text can be shared."""
-        self._notes.setdefault(Note(topic, text), []).extend(details)
+        self._notes.setdefault(ImportNote(topic, text), []).extend(details)
 
     def at_most(self, limit: int, field: str, value: int) -> int:
         if value > limit:
@@ -39,7 +39,7 @@ class Notes:
 
 def grouped(general: Notes, by_app: Sequence[tuple[str, Notes]]) -> list[str]:
     """Lines under a heading for each topic."""
-    apps_by_note: dict[Note, dict[str, list[str]]] = {note: {} for note, _ in general}
+    apps_by_note: dict[ImportNote, dict[str, list[str]]] = {note: {} for note, _ in general}
     for app, notes in by_app:
         for note, details in notes:
             apps_by_note.setdefault(note, {})[app] = details

@@ -1,13 +1,13 @@
 """The workload that an autoscaler names, as today's API server knows it."""
 
-from apportion.commands.importing.foreign import Target, parse
+from apportion.commands.importing.foreign import ForeignTarget, parse
 from apportion.commands.importing.notes import Notes, Topic
 from apportion_models.specs.app import ScaleTargetRef
 
 _BUILT_IN = {"Deployment": "apps/v1", "StatefulSet": "apps/v1", "ReplicaSet": "apps/v1", "ReplicationController": "v1"}
 
 
-def convert_target(target: Target, notes: Notes) -> ScaleTargetRef:
+def convert_target(target: ForeignTarget, notes: Notes) -> ScaleTargetRef:
     given = target.api_version
     kind = next((kind for kind in _BUILT_IN if kind.lower() == str(target.kind).lower()), target.kind)
     # A group with a dot is a custom resource's, even where its kind is called StatefulSet.

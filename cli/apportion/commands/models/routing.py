@@ -7,14 +7,14 @@ from rich.table import Table
 from apportion.inputs.resources import StoredModel, find_pool, list_resources, list_routers
 from apportion.terminal import print_json, show, table
 from apportion_controller.kube.client import Json, Kube
-from apportion_controller.kube.model_store import ROUTERS, Registry
+from apportion_controller.kube.model_store import ROUTING_MODELS, ModelStore
 from apportion_controller.routing.policy_selection import resting_routing_status
-from apportion_models.domain.model_lifecycle import Entry, in_charge
+from apportion_models.domain.model_lifecycle import ModelRecord, in_charge
 from apportion_models.errors import InputError
 from apportion_models.routing.trial import on_trial
 from apportion_models.specs.routing import HAND_INDEX, RoutingModelSpec
 
-PIN = ROUTERS.pin_field
+PIN = ROUTING_MODELS.pin_field
 
 
 def router_summaries(kube: Kube, pool: str | None) -> list[Json]:
@@ -52,12 +52,12 @@ def router_table(summaries: list[Json]) -> Table:
     return rows
 
 
-def promote(kube: Kube, entry: Entry[RoutingModelSpec], force: bool, as_json: bool) -> None:
+def promote(kube: Kube, entry: ModelRecord[RoutingModelSpec], force: bool, as_json: bool) -> None:
     pool = find_pool(kube, entry.spec.pool_ref.name)
     if not force and not entry.spec.passed:
         why = "did not win its trial" if entry.spec.verdict else "has not finished its trial"
         raise InputError(f"RoutingModel {entry.name} {why}. To promote it all the same, add --force.")
-    Registry(kube, ROUTERS).promote("", entry.name, _entries(kube, pool))
+    ModelStore(kube, ROUTING_MODELS).promote("", entry.name, _entries(kube, pool))
     _report(kube, pool, f"Promoted {entry.name}.", as_json)
 
 
@@ -71,7 +71,7 @@ def roll_back(kubeconfig: Path | None, name: str, as_json: bool) -> None:
     if not (withdrawn := [entry.name for entry in (in_charge(entries, None), on_trial(entries)) if entry]):
         raise InputError(f"{name} has no RoutingModel to roll back. The hand index routes its Jobs.")
     for model in withdrawn:
-        Registry(kube, ROUTERS).roll_back("", model)
+        ModelStore(kube, ROUTING_MODELS).roll_back("", model)
     _report(
         kube,
         pool,
@@ -86,12 +86,12 @@ def pin(kubeconfig: Path | None, name: str, model: str | None, as_json: bool) ->
     names = [*(entry.name for entry in _entries(kube, pool)), HAND_INDEX]
     if model and model not in names:
         raise InputError(f"{name} has no RoutingModel {model}. Name one of: {', '.join(names)}.")
-    Registry(kube, ROUTERS).pin("", name, model)
+    ModelStore(kube, ROUTING_MODELS).pin("", name, model)
     pool["spec"][PIN] = model
     _report(kube, pool, f"Pinned {name} to {model}." if model else f"Unpinned {name}.", as_json)
 
 
-def _entries(kube: Kube, pool: Json) -> list[Entry[RoutingModelSpec]]:
+def _entries(kube: Kube, pool: Json) -> list[ModelRecord[RoutingModelSpec]]:
     return [model.entry for model in list_routers(kube)[pool["metadata"]["name"]]]
 
 

@@ -6,9 +6,9 @@ from apportion.commands.models import routing
 from apportion.inputs.resources import StoredModel, find_resource, key_of, list_models, list_resources, list_routers
 from apportion.terminal import print_json, show, table
 from apportion_controller.kube.client import Json, Kube
-from apportion_controller.kube.model_store import Registry
+from apportion_controller.kube.model_store import ModelStore
 from apportion_controller.scaling.model_selection import resting_status
-from apportion_models.domain.model_lifecycle import Entry, in_charge
+from apportion_models.domain.model_lifecycle import ModelRecord, in_charge
 from apportion_models.errors import InputError
 from apportion_models.specs.model import NO_MODEL, Evidence
 
@@ -80,7 +80,7 @@ def promote(kubeconfig: Path | None, namespace: str | None, name: str, force: bo
     if not force and (entry.demotion or not entry.spec.evidence.passed):
         why = f"was demoted: {entry.demotion}" if entry.demotion else "did not pass the gate"
         raise InputError(f"ScalingModel {name} {why}. To promote it all the same, add --force.")
-    Registry(kube).promote(namespace, name, entries)
+    ModelStore(kube).promote(namespace, name, entries)
     return _report(kube, app, f"Promoted {name}.", as_json)
 
 
@@ -91,7 +91,7 @@ def roll_back(kubeconfig: Path | None, namespace: str | None, app_name: str, as_
         raise InputError(f"{key_of(app)} is pinned to {pinned}. First run: apportion models unpin {key_of(app)}")
     if (leader := in_charge(_entries(kube, app), None)) is None:
         raise InputError(f"{key_of(app)} has no promoted model to roll back. Queueing decides for it.")
-    Registry(kube).roll_back(app["metadata"]["namespace"], leader.name)
+    ModelStore(kube).roll_back(app["metadata"]["namespace"], leader.name)
     _report(kube, app, f"Rolled back {leader.name}. A later training may promote another, unless you pin one.", as_json)
 
 
@@ -100,16 +100,16 @@ def pin(kubeconfig: Path | None, namespace: str | None, app_name: str, name: str
     app = find_resource(kube, "ManagedApp", app_name, namespace)
     if name not in (None, NO_MODEL):
         _named(_entries(kube, app), name or "", app)
-    Registry(kube).pin(app["metadata"]["namespace"], app["metadata"]["name"], name)
+    ModelStore(kube).pin(app["metadata"]["namespace"], app["metadata"]["name"], name)
     app["spec"]["pinnedModel"] = name
     _report(kube, app, f"Pinned {key_of(app)} to {name}." if name else f"Unpinned {key_of(app)}.", as_json)
 
 
-def _entries(kube: Kube, app: Json) -> list[Entry]:
+def _entries(kube: Kube, app: Json) -> list[ModelRecord]:
     return [model.entry for model in list_models(kube, app["metadata"]["namespace"])[key_of(app)]]
 
 
-def _named(entries: list[Entry], name: str, app: Json) -> Entry:
+def _named(entries: list[ModelRecord], name: str, app: Json) -> ModelRecord:
     if found := next((entry for entry in entries if entry.name == name), None):
         return found
     names = ", ".join([*(entry.name for entry in entries), NO_MODEL])

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from apportion.inputs.cluster_view import Inventory, PoolState
+from apportion.inputs.cluster_view import ClusterView, PoolState
 from apportion.inputs.resources import find_pool, key_of, list_resources, ready_condition
 from apportion.terminal import print_json, show, table
 from apportion_controller.kube.client import Json, Kube
-from apportion_models.allocation.capacity_plan import Bid, Market
+from apportion_models.allocation.capacity_plan import CapacityPlan, PlannedApp
 from apportion_models.domain.observation import App
 from apportion_models.errors import InputError
 from apportion_models.scaling.decision import FIXED_LIMITS
@@ -24,7 +24,7 @@ MAX_NAMED_APPS = 4
 def show_plan(kubeconfig: Path | None, only: str | None, node: str | None, as_json: bool) -> None:
     step, kube = _amounts(node) if node else None, Kube(kubeconfig)
     bodies, plans = {key_of(app): app for app in list_resources(kube, "managedapps")}, []
-    for name, pool in Inventory(kube, [], None, None).pools(only):
+    for name, pool in ClusterView(kube, [], None, None).pools(only):
         if isinstance(pool, PoolState):
             jobs = parse_resources(find_pool(kube, name).get("status", {}).get("heldByJobs") or {})
             plans.append(_plan(pool, bodies, jobs, step))
@@ -50,19 +50,21 @@ def _amounts(text: str) -> Resources:
     return amounts
 
 
-def _bid(app: App, body: Json | None) -> tuple[Bid, bool]:
+def _bid(app: App, body: Json | None) -> tuple[PlannedApp, bool]:
     """And whether it has a curve. An app without one keeps what it has."""
     status = body.get("status", {}) if body else {}
     decision, size = status.get("decision"), app.workload.size
-    if not (body and decision and app.curve and ready_condition(body)["reason"] != "Pending"):
-        return Bid(app.key, np.zeros(app.workload.replicas + 1), 0, 1, size, *(app.workload.replicas,) * 2), False
+    if not (body and decision and app.sla and ready_condition(body)["reason"] != "Pending"):
+        return PlannedApp(
+            app.key, np.zeros(app.workload.replicas + 1), 0, 1, size, *(app.workload.replicas,) * 2
+        ), False
     counts, values = np.array([(point["replicas"], point["valuePerHour"]) for point in decision["curve"]]).T
     fewest, most = app.spec.min_replicas, int(counts[-1])
     if decision.get("limit") in FIXED_LIMITS:
         fewest = most = status["recommendedReplicas"]
-    curve = np.interp(np.arange(max(most, fewest) + 1), counts, values)
+    sla = np.interp(np.arange(max(most, fewest) + 1), counts, values)
     price = decision["pricePerReplicaHour"]
-    return Bid(app.key, curve, price, app.curve.range_per_hour, size, fewest, max(most, fewest)), True
+    return PlannedApp(app.key, sla, price, app.sla.range_per_hour, size, fewest, max(most, fewest)), True
 
 
 def _plan(pool: PoolState, bodies: Mapping[str, Json], jobs: Resources, node: Resources | None) -> Json:
@@ -80,7 +82,9 @@ def _plan(pool: PoolState, bodies: Mapping[str, Json], jobs: Resources, node: Re
     }
     if len(plan["held"]) == len(bids) or not any(step.values()):
         return plan
-    market = Market([bid for bid, _ in bids], {name: amount - jobs.get(name, 0) for name, amount in capacity.items()})
+    market = CapacityPlan(
+        [bid for bid, _ in bids], {name: amount - jobs.get(name, 0) for name, amount in capacity.items()}
+    )
     for steps in STEPS:
         if all(capacity[name] + steps * step[name] >= 0 for name in capacity):
             outcome = market.with_change(step, steps)

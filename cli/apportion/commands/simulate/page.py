@@ -9,7 +9,7 @@ import numpy as np
 from apportion.report.charts import Axis, Line, chart
 from apportion.report.layout import Timeline, page
 from apportion_loadgen.simulator.scenario import Scenario
-from apportion_loadgen.simulator.scoring import Outcome
+from apportion_loadgen.simulator.scoring import Score
 from apportion_models.arrays import Floats
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -29,18 +29,18 @@ _SHOWN_FIRST = ("queueing", "hpa-tuned")
 
 
 @dataclass(frozen=True)
-class Results:
+class SimulationResults:
     scenario: Scenario
     requests_per_second: Floats
     """[interval, app], over the test period."""
-    outcomes: Mapping[str, Outcome]
-    frontiers: Mapping[str, Sequence[Outcome]]
+    outcomes: Mapping[str, Score]
+    frontiers: Mapping[str, Sequence[Score]]
     """Each policy with cheaper replicas, as it is, and with dearer ones."""
     engine: str
     seed: int
 
 
-def report_page(results: Results) -> str:
+def report_page(results: SimulationResults) -> str:
     scenario, names = results.scenario, list(results.outcomes)
     shown = [name for name in names if name in _SHOWN_FIRST] if len(names) > 3 else []
     shown = shown or names
@@ -69,7 +69,7 @@ times cheaper or dearer.</p>
     return page(scenario.name, style, body)
 
 
-def _table(outcomes: Mapping[str, Outcome], apps: slice) -> str:
+def _table(outcomes: Mapping[str, Score], apps: slice) -> str:
     rows = []
     for name, outcome in outcomes.items():
         summary = outcome.summary(apps)
@@ -79,7 +79,7 @@ def _table(outcomes: Mapping[str, Outcome], apps: slice) -> str:
     return f"<table><thead><tr>{headers}</thead><tbody>{''.join(rows)}</tbody></table>"
 
 
-def _frontier(frontiers: Mapping[str, Sequence[Outcome]]) -> str:
+def _frontier(frontiers: Mapping[str, Sequence[Score]]) -> str:
     lines = []
     for name, outcomes in frontiers.items():
         hours, shares = (np.array([o.summary()[key] for o in outcomes]) for key in ("replicaHours", "violationShare"))
@@ -90,14 +90,14 @@ def _frontier(frontiers: Mapping[str, Sequence[Outcome]]) -> str:
     return chart("Violations", x, y, lines, height=380, x_title="Replica-hours")
 
 
-def _app_section(results: Results, index: int) -> str:
+def _app_section(results: SimulationResults, index: int) -> str:
     app, outcomes = results.scenario.apps[index], results.outcomes.items()
     time = Timeline(len(results.requests_per_second) * results.scenario.pool.interval_seconds)
     return (
-        f"<section><h2>{escape(app.key)}</h2><p>{escape(app.curve.summary())}</p>"
+        f"<section><h2>{escape(app.key)}</h2><p>{escape(app.sla.summary())}</p>"
         + _table(results.outcomes, slice(index, index + 1))
         + time.from_zero("Requests per second", [time.line("plain", "load", results.requests_per_second[:, index])])
         + time.from_zero("Replicas", [time.line(name, name, o.pods[:, index]) for name, o in outcomes])
-        + time.latency(app.curve, [time.line(name, name, o.latency_seconds[:, index]) for name, o in outcomes])
+        + time.latency(app.sla, [time.line(name, name, o.latency_seconds[:, index]) for name, o in outcomes])
         + "</section>"
     )

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from apportion.commands.simulate.page import Results, report_page
+from apportion.commands.simulate.page import SimulationResults, report_page
 from apportion.terminal import console, print_json, show, table
 from apportion_loadgen.simulator.builtin import builtin_scenario
 from apportion_loadgen.simulator.run import POLICIES, check_policy, simulate
 from apportion_loadgen.simulator.scenario import Scenario, read_scenario
-from apportion_loadgen.simulator.scoring import Outcome
+from apportion_loadgen.simulator.scoring import Score
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.errors import InputError
 
@@ -35,9 +35,9 @@ def run_simulation(
         if app.load.gaps:
             errors.print(f"The trace of {app.key} has {app.load.gaps} gaps; each holds the value before it.")
 
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, Score] = {}
     settings: dict[str, dict[str, list[float]]] = {}
-    frontiers: dict[str, list[Outcome]] = {name: [] for name in names}
+    frontiers: dict[str, list[Score]] = {name: [] for name in names}
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
         for factor in (1 / FRONTIER_PRICE_FACTOR, 1, FRONTIER_PRICE_FACTOR) if report else (1,):
@@ -61,7 +61,9 @@ def run_simulation(
                         errors.print(f"{name}: {note}")
 
     if report:
-        results = Results(scenario, conditions.rate[scenario.train_ticks :], outcomes, frontiers, engine, seed)
+        results = SimulationResults(
+            scenario, conditions.rate[scenario.train_ticks :], outcomes, frontiers, engine, seed
+        )
         try:
             report.write_text(report_page(results), encoding="utf-8")
         except OSError as error:
@@ -74,7 +76,7 @@ def run_simulation(
         _show(scenario, outcomes)
 
 
-def _described(scenario: Scenario, outcome: Outcome, settings: dict[str, list[float]]) -> dict[str, object]:
+def _described(scenario: Scenario, outcome: Score, settings: dict[str, list[float]]) -> dict[str, object]:
     apps = {
         app.key: outcome.summary(slice(index, index + 1)) | {name: values[index] for name, values in settings.items()}
         for index, app in enumerate(scenario.apps)
@@ -82,7 +84,7 @@ def _described(scenario: Scenario, outcome: Outcome, settings: dict[str, list[fl
     return {**outcome.summary(), "apps": apps}
 
 
-def _show(scenario: Scenario, outcomes: dict[str, Outcome]) -> None:
+def _show(scenario: Scenario, outcomes: dict[str, Score]) -> None:
     reference = outcomes["hpa-tuned"].summary()["cost"] if "hpa-tuned" in outcomes else 0
     rows = table("Policy", ">Cost", *[">Of hpa-tuned"] * bool(reference), ">Replica-hours", ">Violations", ">Changes")
     for name, outcome in outcomes.items():

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from apportion.inputs.cluster_view import Inventory, connected
-from apportion.inputs.prometheus_history import Grid, Past
+from apportion.inputs.cluster_view import ClusterView, connected
+from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_controller.scaling.observe import PoolView
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
@@ -22,19 +22,19 @@ class Origin(NamedTuple):
     prometheus_url: str | None
 
 
-def past_transitions(inventory: Inventory, seconds: float, subject: Subject) -> Iterator[Transition]:
+def past_transitions(cluster: ClusterView, seconds: float, subject: Subject) -> Iterator[Transition]:
     """History does not say which images ran, so all of it is taken to be of today's.
 
     Raises `Unusable` for what concerns this app alone.
     """
-    ((_, pool),) = inventory.pools(subject.spec.pool_ref.name)
+    ((_, pool),) = cluster.pools(subject.spec.pool_ref.name)
     if isinstance(pool, Problem):
         raise InputError(pool.message)
     app = _readable(pool.view, subject.key)
-    with closing(inventory.link(pool.spec.prometheus)) as link:
-        if isinstance(client := connected(link, pool.spec.prometheus, now := time.time()), Problem):
+    with closing(cluster.connection(pool.spec.prometheus)) as connection:
+        if isinstance(client := connected(connection, pool.spec.prometheus, now := time.time()), Problem):
             raise InputError(client.message)
-        history = Past(client, pool.spec).history(app, Grid.until(now, seconds, pool.spec.interval_seconds), 1)
+        history = HistoryReader(client, pool.spec).history(app, Grid.until(now, seconds, pool.spec.interval_seconds), 1)
     return history.transitions(price_of(app.workload.size, pool.spec.price_per_hour))
 
 

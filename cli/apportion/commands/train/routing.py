@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from apportion.inputs.resources import StoredModel, list_resources, list_routers
 from apportion_controller.kube.client import Json, Kube
-from apportion_controller.kube.model_store import ROUTERS, Registry
+from apportion_controller.kube.model_store import ROUTING_MODELS, ModelStore
 from apportion_controller.store.log import Store
-from apportion_models.domain.model_lifecycle import Entry, expendable
+from apportion_models.domain.model_lifecycle import ModelRecord, expendable
 from apportion_models.routing.records import JobRecord
 from apportion_models.routing.trial import DEFAULT_BLOCK_WINDOWS, TRIAL_BLOCKS, on_trial
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -42,7 +42,7 @@ def train_routers(
         doomed = expendable([model.entry for model in own], pools[name].pinned_routing_model) if name in pools else []
         for model in own:
             if model.entry in doomed:
-                Registry(kube, ROUTERS).delete("", model.entry.name, model.resource_version)
+                ModelStore(kube, ROUTING_MODELS).delete("", model.entry.name, model.resource_version)
     return outcomes
 
 
@@ -65,7 +65,7 @@ class _PoolTraining:
     def _outcome(self, outcome: str, message: str, model: str | None = None, verdict: Json | None = None) -> Json:
         return {"pool": self.name, "outcome": outcome, "model": model, "message": message, "verdict": verdict}
 
-    def _judge(self, candidate: Entry[RoutingModelSpec], records: Sequence[JobRecord]) -> Json:
+    def _judge(self, candidate: ModelRecord[RoutingModelSpec], records: Sequence[JobRecord]) -> Json:
         trial, now = candidate.spec.trial, time.time()
         over = min(max(int((now - trial.start_seconds) // trial.block_seconds), 0), TRIAL_BLOCKS)
         if (verdict := judge(candidate.name, records, over, now)) is None:
@@ -74,7 +74,7 @@ class _PoolTraining:
         promote = verdict.passed and self.pool.promotion == "Automatic" and not self.options.dry_run
         if not self.options.dry_run:
             entries = [model.entry for model in self.models]
-            Registry(self.kube, ROUTERS).record_verdict(candidate.name, verdict, entries, promote=promote)
+            ModelStore(self.kube, ROUTING_MODELS).record_verdict(candidate.name, verdict, entries, promote=promote)
         if verdict.pairs < MIN_PAIRS:
             message = f"Only {verdict.pairs} pairs of blocks held Jobs, of {MIN_PAIRS} needed. Lengthen --trial-block."
         else:
@@ -99,7 +99,7 @@ class _PoolTraining:
         block_seconds = options.block_seconds or DEFAULT_BLOCK_WINDOWS * window_seconds
         trial = Trial.model_validate({"start": timestamp(math.ceil(time.time())), "blockSeconds": block_seconds})
         spec = routing_spec(self.name, options.learner, policy, runs, window_seconds, trial)
-        name = None if options.dry_run else Registry(self.kube, ROUTERS).create("", self.name, spec, []).name
+        name = None if options.dry_run else ModelStore(self.kube, ROUTING_MODELS).create("", self.name, spec, []).name
         return self._outcome(
             "Trial",
             f"Trained on {len(records)} Jobs. It {'would take' if options.dry_run else 'now takes'} turns of "

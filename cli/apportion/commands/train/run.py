@@ -11,7 +11,7 @@ from pathlib import Path
 from apportion.commands.models.scaling import gain_share
 from apportion.commands.train.history import Origin, past_transitions
 from apportion.commands.train.routing import RoutingOptions, train_routers
-from apportion.inputs.cluster_view import Inventory
+from apportion.inputs.cluster_view import ClusterView
 from apportion.inputs.resources import (
     ModelsByApp,
     StoredModel,
@@ -23,14 +23,14 @@ from apportion.inputs.resources import (
 )
 from apportion.terminal import console, print_json, show, table
 from apportion_controller.kube.client import Json, Kube
-from apportion_controller.kube.model_store import Registry
+from apportion_controller.kube.model_store import ModelStore
 from apportion_controller.kube.objects import Custom
 from apportion_controller.runtime.lease import pool_selector
 from apportion_controller.store.log import Store
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain import model_lifecycle
 from apportion_models.domain.samples import Unusable
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
 from apportion_models.scaling.transitions import Transition
@@ -39,7 +39,7 @@ from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.training.logs import AppLog, Subject, read_log
 from apportion_models.training.publish import spec_of
-from apportion_models.training.trainer import Candidate, Options, Refusal, train_pool
+from apportion_models.training.trainer import ModelCandidate, Options, Refusal, train_pool
 
 Reader = Callable[[Subject], Iterable[Transition]]
 # An app may be missing for a while, as during a restore. Its models are deleted once they are this old.
@@ -78,8 +78,8 @@ def run_training(
         }
         subjects, outcomes = _subjects(kube, selection, pools)
         if isinstance(origin, Origin):
-            inventory = Inventory(kube, [], selection.namespace, origin.prometheus_url)
-            read: Reader = partial(past_transitions, inventory, origin.seconds)
+            cluster = ClusterView(kube, [], selection.namespace, origin.prometheus_url)
+            read: Reader = partial(past_transitions, cluster, origin.seconds)
         else:
             assert store is not None
             read = partial(_stored_transitions, store)
@@ -134,7 +134,7 @@ def _subjects(
     else:
         bodies = list_resources(kube, "managedapps", selection.namespace)
     found = [Custom.parse(SLACurveSpec, body) for body in list_resources(kube, "slacurves", selection.namespace)]
-    curves = {curve.key: Curve(curve.spec) for curve in found if curve.spec}
+    slas = {sla.key: Sla(sla.spec) for sla in found if sla.spec}
     subjects, skipped = defaultdict(list), []
     for app in (Custom.parse(ManagedAppSpec, body) for body in bodies):
         if selection.pool not in (None, app.pool) or (selection.pool_selector and app.pool not in pools):
@@ -143,14 +143,14 @@ def _subjects(
             cause = f"Its spec is invalid: {app.spec_error}."
         elif (pool := pools.get(app.spec.pool_ref.name)) is None:
             cause = f"CapacityPool {app.pool} does not exist."
-        elif (curve := curves.get(f"{app.namespace}/{app.spec.sla_ref.name}")) is None:
+        elif (sla := slas.get(f"{app.namespace}/{app.spec.sla_ref.name}")) is None:
             cause = f"SLACurve {app.spec.sla_ref.name} does not exist."
-        elif curve.is_batch or app.spec.metrics is None:
+        elif sla.is_batch or app.spec.metrics is None:
             cause = "A batch curve leaves nothing to learn."
         elif app.spec.queueing and app.spec.queueing.model != "Adaptive":
             cause = "Models build on the Adaptive queueing model. Remove spec.queueing to use it."
         else:
-            subjects[app.spec.pool_ref.name].append(Subject(app.key, app.spec, curve, timing_of(pool)))
+            subjects[app.spec.pool_ref.name].append(Subject(app.key, app.spec, sla, timing_of(pool)))
             continue
         skipped.append(_outcome(app.key, "Skipped", cause))
     return subjects, skipped
@@ -176,16 +176,16 @@ def _logs(
 def _incumbent(kube: Kube, models: list[StoredModel], log: AppLog) -> ServedModel | None:
     subject = log.subject
     leader = model_lifecycle.in_charge([model.entry for model in models], subject.spec.pinned_model)
-    if leader is None or model_lifecycle.unfit(
-        leader, log.revision, model_lifecycle.curve_digest(subject.curve), subject.timing
+    if leader is None or model_lifecycle.staleness(
+        leader, log.revision, model_lifecycle.sla_digest(subject.sla), subject.timing
     ):
         return None
-    served = Registry(kube).load(subject.key.partition("/")[0], leader.name)
+    served = ModelStore(kube).load(subject.key.partition("/")[0], leader.name)
     return served if isinstance(served, ServedModel) else None
 
 
 def _stored(
-    kube: Kube | None, namespace: str | None, results: list[Candidate | Refusal], automatic: bool
+    kube: Kube | None, namespace: str | None, results: list[ModelCandidate | Refusal], automatic: bool
 ) -> Iterator[Json]:
     """With no `kube`, nothing is written."""
     models = list_models(kube, namespace) if kube else {}
@@ -197,7 +197,7 @@ def _stored(
         spec, name, promote = spec_of(result), None, result.passed and automatic and kube is not None
         if kube:
             others = [model.entry for model in models[key]]
-            name = Registry(kube).create(key.partition("/")[0], spec.app_ref.name, spec, others, promote=promote).name
+            name = ModelStore(kube).create(key.partition("/")[0], spec.app_ref.name, spec, others, promote=promote).name
         gain = gain_share(spec.evidence)
         message = f"In the twin it costs {abs(gain):.1%} {'less' if gain > 0 else 'more'} than {result.incumbent}"
         yield _outcome(
@@ -210,7 +210,7 @@ def _stored(
 
 
 def _prune(kube: Kube, selection: Selection) -> None:
-    by_app, registry = list_models(kube, selection.namespace), Registry(kube)
+    by_app, model_store = list_models(kube, selection.namespace), ModelStore(kube)
     apps = {key_of(app): app["spec"] for app in list_resources(kube, "managedapps", selection.namespace)}
     for key, models in by_app.items():
         entries = [model.entry for model in models]
@@ -220,4 +220,4 @@ def _prune(kube: Kube, selection: Selection) -> None:
             doomed = [entry for entry in entries if entry.trained[0] < datetime.now(UTC) - ORPHAN_AGE]
         for model in models:
             if model.entry in doomed:
-                registry.delete(model.resource.namespace, model.resource.name, model.resource_version)
+                model_store.delete(model.resource.namespace, model.resource.name, model.resource_version)

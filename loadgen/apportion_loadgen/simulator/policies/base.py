@@ -9,7 +9,7 @@ from apportion_loadgen.simulator.world.fleet import Fleet
 from apportion_models.arrays import Floats, Ints
 
 
-class Policy(ABC):
+class SimulatedPolicy(ABC):
     def __init__(self, conditions: Conditions) -> None:
         self.conditions = conditions
         self.quota: Ints = np.zeros(len(conditions.apps), dtype=np.int64)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from apportion_loadgen.simulator.policies.base import Policy
+from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.world import fluid, record
 from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import Conditions
@@ -68,7 +68,7 @@ def trial(conditions: Conditions, ticks: int, targets: Floats, quota: Ints) -> t
     return cost / ticks, rows
 
 
-class Hpa(Policy):
+class Hpa(SimulatedPolicy):
     def __init__(self, conditions: Conditions, targets: Floats, quota: Ints | None = None) -> None:
         super().__init__(conditions)
         self._targets = targets

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from apportion_loadgen.simulator.policies.operator import Operator
+from apportion_loadgen.simulator.policies.operator import SimulatedOperator
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet
@@ -18,10 +18,10 @@ from apportion_models.scaling.transitions import Transition, TransitionTracker
 from apportion_models.training.logs import Subject, read_log
 from apportion_models.training.publish import spec_of
 from apportion_models.training.sarsa import train_sarsa
-from apportion_models.training.trainer import Candidate, Options, Refusal, train_pool
+from apportion_models.training.trainer import ModelCandidate, Options, Refusal, train_pool
 
 
-class Logging(Operator):
+class Logging(SimulatedOperator):
     def __init__(self, scenario: Scenario, conditions: Conditions) -> None:
         super().__init__(scenario, conditions)
         self._tracker = TransitionTracker(scenario.name)
@@ -37,7 +37,7 @@ class Logging(Operator):
         return outcome
 
 
-class Hybrid(Logging):
+class SimulatedHybrid(Logging):
     """As in production: train on the log, pass the gate, go through the resource's format, and serve."""
 
     def __init__(self, scenario: Scenario, conditions: Conditions, options: Options | None = None) -> None:
@@ -55,10 +55,10 @@ class Hybrid(Logging):
         return outcome
 
     def train(self) -> None:
-        subjects = [Subject(app.key, app.spec, app.curve, self.decider.timing) for app in self._apps]
+        subjects = [Subject(app.key, app.spec, app.sla, self.decider.timing) for app in self._apps]
         for result in train_pool((read_log(s, self.log.pop(s.key, [])) for s in subjects), self.options):
             key = result.subject.key
-            if isinstance(result, Candidate) and result.passed:
+            if isinstance(result, ModelCandidate) and result.passed:
                 served = decode(key, spec_of(result))
                 assert isinstance(served, ServedModel), served
                 self.models[key] = served
@@ -67,7 +67,7 @@ class Hybrid(Logging):
                 self.notes.append(f"{key} stays on queueing. {why}")
 
 
-class Sarsa(Hybrid):
+class SimulatedSarsa(SimulatedHybrid):
     """The paper's network as it is: trained on the whole log, with no gate and no bounds."""
 
     def train(self) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from apportion_loadgen.simulator.policies.base import Policy
+from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.compiled import compiled
@@ -13,7 +13,7 @@ from apportion_loadgen.simulator.world.fleet import Fleet, ready_by
 from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import STARTUP_SAMPLE, App, Reading, Workload
+from apportion_models.domain.observation import STARTUP_SAMPLE, App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
@@ -50,7 +50,7 @@ def _visible(conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int
     return visible
 
 
-class Operator(Policy):
+class SimulatedOperator(SimulatedPolicy):
     def __init__(self, scenario: Scenario, conditions: Conditions, model: str | None = None) -> None:
         """`model` replaces each app's own queueing model."""
         super().__init__(conditions)
@@ -76,11 +76,11 @@ class Operator(Policy):
             workload = Workload(replicas, int(seen[_READY]), replicas, 0, size, occupied, seen[_STARTUP])
             reading, problem = (self._reading(index, seen), None) if seen[_SEEN] else (None, _NOT_SCRAPED_YET)
             model = self.models.get(app.key)
-            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, app.curve, reading, problem, None, model))
+            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, app.sla, reading, problem, None, model))
         now = ticks_done * self.conditions.interval_seconds
         return self.decider.decide(self.pool, self.pool.capacity or {}, apps, now)
 
-    def _reading(self, index: int, seen: list[float]) -> Reading:
+    def _reading(self, index: int, seen: list[float]) -> RequestReading:
         app, means, interval = self._apps[index], seen[_RATES:], self.conditions.interval_seconds
         counted, served = self._counted[index], means[record.SERVED]
         failures = means[record.FAILED] / interval if counted else None
@@ -89,8 +89,8 @@ class Operator(Policy):
             mean_seconds, edges = means[record.LATENCY_SUM] / served, app.workload.buckets
             shares = means[record.BUCKETS : record.BUCKETS + len(edges)]
             histogram = Histogram(edges, tuple(shares), mean_seconds)
-            latency = mean_seconds if app.curve.quantile is None else histogram.quantile(app.curve.quantile)
-        return Reading(
+            latency = mean_seconds if app.sla.quantile is None else histogram.quantile(app.sla.quantile)
+        return RequestReading(
             served / interval + (failures or 0.0),
             failures,
             mean_seconds,

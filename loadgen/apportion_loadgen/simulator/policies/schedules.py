@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from apportion_loadgen.simulator.policies.base import Policy
+from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.world import fluid, record, tables
 from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import STARTUP_JITTER, Conditions, alone
@@ -35,7 +35,7 @@ def _best_split(conditions: Conditions, values: Floats, most: Ints) -> Ints:
     return allocate(values, apps.min_replicas, most, sizes, np.array([float(conditions.millicores)])).counts
 
 
-class Static(Policy):
+class Static(SimulatedPolicy):
     """The fixed split of the pool that was best over the training period."""
 
     def __init__(self, conditions: Conditions, ticks: int) -> None:
@@ -53,7 +53,7 @@ class Static(Policy):
         return self._counts
 
 
-class Oracle(Policy):
+class Oracle(SimulatedPolicy):
     """Knows the coming load and the pods' true limits. A strong reference, not a proven optimum."""
 
     def __init__(self, conditions: Conditions, ticks: int) -> None:

@@ -47,8 +47,8 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
             "max_replicas": app.spec.max_replicas,
             "lag_ticks": scenario.ticks_in(app.workload.lag_seconds),
             "scrape_ticks": max(scenario.ticks_in(scenario.spec.scrape_seconds), 1),
-            "quantile": app.curve.quantile or 0.0,  # 0 stands for the mean.
-            "range_per_hour": app.curve.range_per_hour,
+            "quantile": app.sla.quantile or 0.0,  # 0 stands for the mean.
+            "range_per_hour": app.sla.range_per_hour,
             "price_per_hour": float(price_of({"cpu": app.workload.pod.millicores}, scenario.pool.price_per_hour)),
         }
         for app in apps
@@ -61,7 +61,7 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
         wander[tick] = memory * wander[tick - 1] + math.sqrt(1 - memory**2) * wander[tick]
     pods = [app.workload.pod for app in apps]
     buckets = max(len(app.workload.buckets) for app in apps)
-    steps = max(len(app.curve.step_seconds) for app in apps)
+    steps = max(len(app.sla.step_seconds) for app in apps)
     return Conditions(
         interval_seconds=interval,
         millicores=scenario.millicores,
@@ -75,7 +75,7 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
         edges=np.array(
             [np.pad(a.workload.buckets, (0, buckets - len(a.workload.buckets)), "edge") for a in apps], float
         ),
-        steps=np.array([np.resize(app.curve.step_seconds, steps) for app in apps]),
+        steps=np.array([np.resize(app.sla.step_seconds, steps) for app in apps]),
     )
 
 

@@ -9,17 +9,17 @@ from apportion_models.curves.interface import Basis, Signals
 from apportion_models.curves.learned import marginal_value
 from apportion_models.curves.learned.load_features import LoadHistory
 from apportion_models.curves.learned.model import DelayAware
-from apportion_models.curves.learned.twin import Twin
+from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.domain.timing import Timing
 
 
-def horizon_ticks(twin: Twin) -> Floats:
+def horizon_ticks(twin: CostTwin) -> Floats:
     """From the newest reading to the first interval that a replica asked for now would carry."""
     return np.asarray(np.ceil(twin.startup_ticks) + twin.lag_ticks + 1)
 
 
 def forecast_inputs(
-    history: LoadHistory, twin: Twin, log_load: Floats, valid: Flags, now: Floats, timing: Timing
+    history: LoadHistory, twin: CostTwin, log_load: Floats, valid: Flags, now: Floats, timing: Timing
 ) -> Floats:
     interval = timing.interval_seconds
     return history.observe(log_load, valid, now, horizon_ticks(twin) * interval, interval)
@@ -56,10 +56,10 @@ class DelayAwareServer:
         if self._recent.shape != hold.shape:
             self._recent = hold.copy()
         self._recent += (signals.usable / model.tuning.memory_ticks)[:, None] * (hold - self._recent)
-        base = marginal_value.base_worth(start, np.maximum(hold, self._recent), signals.standing_replicas, model.tuning)
+        base = marginal_value.base_worth(start, np.maximum(hold, self._recent), signals.baseline_replicas, model.tuning)
 
         actions = marginal_value.actions_around(marginal_value.best_count(base), width)
-        pods = marginal_value.Pods(signals.standing_replicas, signals.ready_pods, signals.cold_share)
+        pods = marginal_value.PodCounts(signals.baseline_replicas, signals.ready_pods, signals.cold_share)
         values = model.advantage.outputs(marginal_value.action_features(actions, pods, costs, base, model.twin))
         chosen = marginal_value.chosen_action(actions, values[..., 0])
         return np.where((chosen == actions[:, 0])[:, None], base, marginal_value.steered(base, chosen, chosen))

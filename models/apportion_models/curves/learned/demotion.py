@@ -14,7 +14,7 @@ DEMOTION_WINDOWS = 20
 
 
 @dataclass(slots=True)
-class ModelWatch:
+class DemotionWatch:
     """A cumulative sum, so one bad burst is forgiven and a lasting shortfall is not."""
 
     model: ServedModel

@@ -68,7 +68,7 @@ class Hybrid:
         values = np.zeros(queueing_values.shape)
         np.cumsum(worth * price[:, None], axis=1, out=values[:, 1:])
         # Only differences are learned. The level is the queueing model's, at the standing count.
-        anchor = np.arange(len(values)), np.minimum(signals.standing_replicas, worth.shape[1])
+        anchor = np.arange(len(values)), np.minimum(signals.baseline_replicas, worth.shape[1])
         return Advice(values + (queueing_values[anchor] - values[anchor])[:, None], ready)
 
     def _worth(self, signals: Signals, basis: Basis, range_in_prices: Floats, now: Floats) -> Floats:
@@ -81,7 +81,7 @@ class Hybrid:
             worth[rows] = self._server.worth(signals.rows(rows), own, range_in_prices[rows], now[rows])
         for row, model in enumerate(self._models):
             if isinstance(model.weights, ValueNetwork):
-                demand, previous = signals.requests_per_second[row], signals.standing_replicas[row]
+                demand, previous = signals.requests_per_second[row], signals.baseline_replicas[row]
                 net_values = model.weights.values(demand, previous, np.arange(width, dtype=float))
                 # Its rewards had already paid the price.
                 worth[row] = np.diff(net_values) / max(signals.price_per_hour[row], 1e-12) + 1

@@ -11,7 +11,7 @@ import numpy as np
 from apportion_models.arrays import Floats, Ints, interpolate_rows
 from apportion_models.curves.interface import Basis
 from apportion_models.curves.learned.model import AHEAD, COMPONENTS, HORIZONS, LATER, MEANWHILE, Tuning
-from apportion_models.curves.learned.twin import Twin, cold_shift, sigmoid
+from apportion_models.curves.learned.twin import CostTwin, cold_shift, sigmoid
 from apportion_models.curves.queueing.forecast import COUNTING_BLUR
 
 # A network that has learned nothing gives these log scales: calm, restless and bursting.
@@ -25,13 +25,13 @@ PESSIMISM = 2.0
 _LOGISTIC_VARIANCE = np.pi**2 / 3
 
 
-def blur_at(twin: Twin, log_load: Floats, interval_seconds: float) -> Floats:
+def blur_at(twin: CostTwin, log_load: Floats, interval_seconds: float) -> Floats:
     """One interval holds fewer requests than the windows that the twin was fitted on, so more is left to chance."""
     requests = np.maximum(np.exp(log_load) * interval_seconds, 10)
     return np.asarray(np.sqrt(twin.blur**2 + COUNTING_BLUR / _LOGISTIC_VARIANCE / requests))
 
 
-def expected_losses(outputs: Floats, log_load: Floats, basis: Basis, twin: Twin, interval_seconds: float) -> Floats:
+def expected_losses(outputs: Floats, log_load: Floats, basis: Basis, twin: CostTwin, interval_seconds: float) -> Floats:
     """[row, horizon, count]: the share of the curve's range. `outputs` are the forecast's, as [row, member, output]."""
     rows, width = basis.lost.shape
     parts = outputs.reshape(rows, -1, HORIZONS, 3, COMPONENTS).transpose(3, 0, 2, 1, 4)
@@ -79,9 +79,9 @@ def worth_to_start_and_hold(costs: Floats) -> tuple[Floats, Floats]:
     return worth[:, AHEAD], np.maximum(worth[:, MEANWHILE], worth[:, AHEAD])
 
 
-def base_worth(start: Floats, hold: Floats, standing: Ints, tuning: Tuning) -> Floats:
+def base_worth(start: Floats, hold: Floats, baseline: Ints, tuning: Tuning) -> Floats:
     """The thresholds move the price and leave the worth alone, so that apps compare fairly in a short pool."""
-    running = np.arange(start.shape[1]) < standing[:, None]
+    running = np.arange(start.shape[1]) < baseline[:, None]
     return np.where(
         running, hold + (1 - tuning.keep_price_share)[:, None], start - (tuning.start_price_share - 1)[:, None]
     )
@@ -100,8 +100,8 @@ def steered(worth: Floats, fewest: Ints, most: Ints) -> Floats:
     return np.where(replica >= most[:, None], np.minimum(worth, 0.99), worth)
 
 
-class Pods(NamedTuple):
-    standing: Ints
+class PodCounts(NamedTuple):
+    baseline: Ints
     ready: Floats
     cold_share: Floats
 
@@ -116,11 +116,11 @@ def actions_around(base: Ints, width: int) -> Ints:
     return np.asarray(np.clip(base[:, None] + moves, np.minimum(base, 1)[:, None], width - 1))
 
 
-def action_features(actions: Ints, pods: Pods, costs: Floats, worth: Floats, twin: Twin) -> Floats:
+def action_features(actions: Ints, pods: PodCounts, costs: Floats, worth: Floats, twin: CostTwin) -> Floats:
     """[row, action, feature]: the advantage network's inputs. Amounts are per stride, so that sizes compare."""
     rows, base = np.arange(len(actions))[:, None], actions[:, :1]
-    stride, standing = stride_of(base), pods.standing[:, None]
-    ready = np.minimum(pods.ready[:, None], standing)
+    stride, baseline = stride_of(base), pods.baseline[:, None]
+    ready = np.minimum(pods.ready[:, None], baseline)
     new_share = np.maximum(actions - ready, 0) / np.maximum(actions, 1)
     while_cold: Floats = actions.astype(float) * np.exp(
         -cold_shift(twin.cold_drag[:, None], twin.cold_step[:, None], new_share)
@@ -138,10 +138,10 @@ def action_features(actions: Ints, pods: Pods, costs: Floats, worth: Floats, twi
         against_base(costs[rows, LATER, actions]),
         against_base(interpolate_rows(costs[:, AHEAD].copy(), while_cold, rows)),
         against_base(np.maximum(ready - actions, 0)),
-        against_base(np.maximum(actions - standing, 0)),
+        against_base(np.maximum(actions - baseline, 0)),
         new_share,
-        np.arcsinh((base - standing) / stride),
-        (standing - ready) / np.maximum(standing, 1),
+        np.arcsinh((base - baseline) / stride),
+        (baseline - ready) / np.maximum(baseline, 1),
         pods.cold_share[:, None],
     ]
     return np.stack(np.broadcast_arrays(*features), axis=2)

@@ -9,7 +9,7 @@ from apportion_models.arrays import Floats
 from apportion_models.curves.learned.load_features import FEATURES, LoadHistory
 from apportion_models.curves.learned.network import Ensemble
 from apportion_models.curves.learned.sarsa import ValueNetwork
-from apportion_models.curves.learned.twin import Twin
+from apportion_models.curves.learned.twin import CostTwin
 
 # The forecast is of load at three distances: until a new replica would be Ready, just then, and after that.
 MEANWHILE, AHEAD, LATER = range(3)
@@ -34,7 +34,7 @@ class Tuning(NamedTuple):
 class DelayAware(NamedTuple):
     """The first axis of every array is the app. A single model has one row."""
 
-    twin: Twin
+    twin: CostTwin
     log_floor: Floats
     """Load below this is taken to be this. Its swings are large in ratio, and mean nothing for the count."""
     history: LoadHistory
@@ -47,7 +47,7 @@ class DelayAware(NamedTuple):
     def blank(cls) -> "DelayAware":
         """It has the shapes of a trained model."""
         return cls(
-            Twin(*np.zeros((len(Twin._fields), 1))),
+            CostTwin(*np.zeros((len(CostTwin._fields), 1))),
             np.zeros(1),
             LoadHistory.at(np.zeros(1)),
             Ensemble.blank(FEATURES, HORIZONS * COMPONENTS * 3),

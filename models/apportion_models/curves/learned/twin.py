@@ -20,7 +20,7 @@ _LATE_SHARE = 0.25
 COLD_SHARE_NOTICED = 0.08
 
 
-class Twin(NamedTuple):
+class CostTwin(NamedTuple):
     """Each field is [app]."""
 
     knee_offset: Floats

@@ -12,7 +12,7 @@ from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.curves.queueing.pod_model import ONE_WORKER, PodModel
 from apportion_models.curves.queueing.probe import Probe
 from apportion_models.curves.queueing.shedding import Shedding
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 
 # Doubt about the knee is carried as these quantiles of belief, each with a weight. Most lie on the side
@@ -46,8 +46,8 @@ class Adaptive:
         self._pods, self._shedding, self._probe = PodModel.unknown(0), Shedding.unknown(0), Probe.unknown(0)
         self._forecast, self._hysteresis = LoadForecast.unknown(0), Hysteresis.unknown(0)
 
-    def set_apps(self, curves: Sequence[Curve], old_rows: Ints) -> None:
-        apps = len(curves)
+    def set_apps(self, slas: Sequence[Sla], old_rows: Ints) -> None:
+        apps = len(slas)
         self._pods = carry_over(self._pods, PodModel.unknown(apps), old_rows)
         self._shedding = carry_over(self._shedding, Shedding.unknown(apps), old_rows)
         self._probe = carry_over(self._probe, Probe.unknown(apps), old_rows)
@@ -55,18 +55,18 @@ class Adaptive:
         blank = Hysteresis.unknown(apps, self._hysteresis.recent_worth.shape[1])
         self._hysteresis = carry_over(self._hysteresis, blank, old_rows)
 
-        steps = max((len(curve.step_seconds) for curve in curves), default=1)
-        self._step_seconds = np.array([np.resize(curve.step_seconds, steps) for curve in curves]).reshape(apps, steps)
+        steps = max((len(sla.step_seconds) for sla in slas), default=1)
+        self._step_seconds = np.array([np.resize(sla.step_seconds, steps) for sla in slas]).reshape(apps, steps)
         self._weights = np.tile(_WEIGHTS, steps) / steps
-        self._tail_factor = np.array([curve.tail_factor for curve in curves])
-        self._best = np.array([curve.worst_and_best[1] for curve in curves])
-        self._range = np.array([curve.range_per_hour for curve in curves])
+        self._tail_factor = np.array([sla.tail_factor for sla in slas])
+        self._best = np.array([sla.worst_and_best[1] for sla in slas])
+        self._range = np.array([sla.range_per_hour for sla in slas])
         self._read_beliefs()
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:
         lost, log_knee = self.expect(signals, width)
         values = self._hysteresis.adjust(self._best[:, None] - self._range[:, None] * lost, signals, self._timing)
-        return Appraisal(values, np.where(self._pods.known, np.exp(log_knee), np.nan), self._probe.futile)
+        return Appraisal(values, np.where(self._pods.known, np.exp(log_knee), np.nan), self._probe.replicas_do_not_help)
 
     def expect(self, signals: Signals, width: int) -> tuple[Floats, Floats]:
         """Learn from one tick. Gives the share of the range that each count would lose, and the log of the knee."""
@@ -142,7 +142,9 @@ class Adaptive:
         urgent = late | (self._pods.windows_seen < 10)
         windows = np.where(urgent, 1, period * (self._tick % period == 0)) / per_window
         if (windows * signals.successes_per_pod).any():
-            swamped = (signals.latency_seconds > SWAMPED * self._step_seconds[:, -1]) & ~self._probe.futile
+            swamped = (
+                signals.latency_seconds > SWAMPED * self._step_seconds[:, -1]
+            ) & ~self._probe.replicas_do_not_help
             self._pods.learn(signals, windows, swamped, self._tail_factor, self._timing)
             self._read_beliefs()
 

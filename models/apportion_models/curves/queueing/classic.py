@@ -7,7 +7,7 @@ import numpy as np
 
 from apportion_models.arrays import Flags, Floats, Ints, carry_over
 from apportion_models.curves.interface import Appraisal, Signals
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 
 SMOOTHING = 0.1
 # Past this many customers per replica, the saturated asymptote stands in for the exact recursion.
@@ -29,12 +29,12 @@ class ParallelMM1:
 
     def __init__(self, smoothing: float = SMOOTHING) -> None:
         self._smoothing = smoothing
-        self._curves: Sequence[Curve] = ()
+        self._slas: Sequence[Sla] = ()
         self._estimates = _Estimates(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, dtype=bool))
 
-    def set_apps(self, curves: Sequence[Curve], old_rows: Ints) -> None:
-        self._curves = curves
-        apps = len(curves)
+    def set_apps(self, slas: Sequence[Sla], old_rows: Ints) -> None:
+        self._slas = slas
+        apps = len(slas)
         unknown = _Estimates(np.full(apps, np.nan), np.full(apps, np.nan), np.zeros(apps), np.zeros(apps, dtype=bool))
         self._estimates = carry_over(self._estimates, unknown, old_rows)
 
@@ -42,12 +42,12 @@ class ParallelMM1:
         measured = signals.usable & (signals.mean_latency_seconds > 0) & (signals.successes_per_pod > 0)
         self._learn(signals, measured)
         self._estimates.settled |= measured & signals.complete
-        values = -np.array([[curve.range_per_hour] for curve in self._curves]) * signals.lost_if_unmeasured(width)
+        values = -np.array([[sla.range_per_hour] for sla in self._slas]) * signals.lost_if_unmeasured(width)
         for row in np.flatnonzero(signals.usable & ~np.isnan(self._estimates.service_rate)).tolist():
-            curve = self._curves[row]
+            sla = self._slas[row]
             mean_seconds, failed_share = self._predict(row, signals, np.arange(1.0, width))
-            values[row, 0] = curve.with_failures(np.inf, 1.0)
-            values[row, 1:] = curve.with_failures(mean_seconds * curve.tail_factor, failed_share)
+            values[row, 0] = sla.with_failures(np.inf, 1.0)
+            values[row, 1:] = sla.with_failures(mean_seconds * sla.tail_factor, failed_share)
         return Appraisal(values, np.full(len(values), np.nan), np.zeros(len(values), dtype=bool))
 
     def _learn(self, signals: Signals, measured: Flags) -> None:

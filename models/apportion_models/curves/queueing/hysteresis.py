@@ -50,19 +50,19 @@ class Hysteresis:
         self.recent_load += (
             signals.usable / (2 * timing.ticks_per_window) * (signals.requests_per_second - self.recent_load)
         )
-        grew = signals.standing_replicas > self.replicas
-        self.replicas = signals.standing_replicas.astype(float)
+        grew = signals.baseline_replicas > self.replicas
+        self.replicas = signals.baseline_replicas.astype(float)
         self.load_at_growth = np.where(grew, self.recent_load, self.load_at_growth)
         self.ticks_since_growth = ~grew * (self.ticks_since_growth + 1)
         same_load = np.abs(self.recent_load - self.load_at_growth) < SAME_LOAD * self.recent_load
         same_load &= self.ticks_since_growth < SAME_LOAD_WINDOWS * timing.ticks_per_window
         keep_share = np.where(same_load, SAME_LOAD_PRICE_SHARE, KEEP_AT_PRICE_SHARE)
 
-        price, standing = signals.price_per_hour, signals.standing_replicas
+        price, baseline = signals.price_per_hour, signals.baseline_replicas
         kept = RUNNING_BONUS * np.maximum(worth, self.recent_worth) + ((1 - keep_share) * price)[:, None]
         started = worth - ((START_AT_PRICE_SHARE - 1) * price)[:, None]
         adjusted = np.zeros(values.shape)
-        np.where(np.arange(worth.shape[1]) < standing[:, None], kept, started).cumsum(axis=1, out=adjusted[:, 1:])
+        np.where(np.arange(worth.shape[1]) < baseline[:, None], kept, started).cumsum(axis=1, out=adjusted[:, 1:])
         # The value at the standing count stays as it is, and moving either way from it is worth less.
-        anchor = np.arange(len(values)), np.minimum(standing, worth.shape[1])
+        anchor = np.arange(len(values)), np.minimum(baseline, worth.shape[1])
         return np.asarray(adjusted + (values[anchor] - adjusted[anchor])[:, None])

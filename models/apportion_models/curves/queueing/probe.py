@@ -36,15 +36,15 @@ class Probe:
     """Successes per pod where the present step began. 0 while there is no probe."""
     excess_seconds: Floats
     relieved_ticks: Floats
-    futile_ticks: Floats
+    unhelped_ticks: Floats
 
     @classmethod
     def unknown(cls, apps: int) -> Self:
         return cls(np.zeros(apps), np.full(apps, np.inf), *np.zeros((4, apps)))
 
     @property
-    def futile(self) -> Flags:
-        return self.futile_ticks > 0
+    def replicas_do_not_help(self) -> Flags:
+        return self.unhelped_ticks > 0
 
     def log_floor(self, signals: Signals, excess_seconds: Floats, log_knee: Floats, timing: Timing) -> Floats | None:
         """Learn from this tick, and give the lowest knee that may be believed, if there is one."""
@@ -61,23 +61,25 @@ class Probe:
         # once it has lasted a window.
         lighter = signals.successes_per_pod <= STEP * self.load
         self.relieved_ticks = late * lighter * (self.relieved_ticks + 1)
-        relieved = steady & ~self.futile & (self.relieved_ticks > timing.ticks_per_window)
+        relieved = steady & ~self.replicas_do_not_help & (self.relieved_ticks > timing.ticks_per_window)
         unhelped = relieved & (excess_seconds > UNIMPROVED * self.excess_seconds)
-        expired = self.futile_ticks > RETRY_WINDOWS * timing.ticks_per_window
+        expired = self.unhelped_ticks > RETRY_WINDOWS * timing.ticks_per_window
         begins = late & (self.load == 0)
-        begins |= ~self.futile & late & (self.late_ticks <= timing.ticks_per_window + 1)
+        begins |= ~self.replicas_do_not_help & late & (self.late_ticks <= timing.ticks_per_window + 1)
         begins |= steady & ((relieved & ~unhelped) | expired | (excess_seconds > WORSENED * self.excess_seconds))
         self.load = np.where(begins, signals.successes_per_pod, self.load) * ~calm
         self.relieved_ticks *= ~begins
         self.excess_seconds = np.where(begins, excess_seconds, self.excess_seconds)
-        self.futile_ticks = (self.futile | unhelped) * ~begins * ~calm * (self.futile_ticks + 1)
+        self.unhelped_ticks = (self.replicas_do_not_help | unhelped) * ~begins * ~calm * (self.unhelped_ticks + 1)
 
         log_load = np.log(np.maximum(self.load, 1e-30))
         probing = np.minimum(log_load + np.log(STEP), self.healthy_log_knee)
-        return np.asarray(np.where(self.futile, log_load + np.log(HEADROOM), probing))
+        return np.asarray(np.where(self.replicas_do_not_help, log_load + np.log(HEADROOM), probing))
 
     def log_ceiling(self, signals: Signals, timing: Timing) -> Floats:
         """The highest knee that may be believed. An app that stays late is past its knee, until a step says not."""
         passing_ticks = signals.startup_seconds / timing.interval_seconds + LASTING_WINDOWS * timing.ticks_per_window
         log_load = np.log(np.maximum(np.maximum(self.load, signals.successes_per_pod), 1e-30))
-        return np.where((self.late_ticks > passing_ticks) & (self.load > 0) & ~self.futile, log_load, np.inf)
+        return np.where(
+            (self.late_ticks > passing_ticks) & (self.load > 0) & ~self.replicas_do_not_help, log_load, np.inf
+        )

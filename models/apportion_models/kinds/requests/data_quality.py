@@ -11,7 +11,7 @@ import numpy as np
 
 from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.interface import Signals
-from apportion_models.domain.observation import App, Reading, Workload
+from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.timing import Timing
 
@@ -20,10 +20,10 @@ GAP_INTERVALS = 3
 DEFAULT_STARTUP_INTERVALS = 4
 # A change of pods shows in the readings for this long: one window to warm up, and one to leave the window.
 UNSETTLED_WINDOWS = 2
-_NO_TRAFFIC = Reading(0.0)
+_NO_TRAFFIC = RequestReading(0.0)
 
 
-class Trust(NamedTuple):
+class DataQuality(NamedTuple):
     problem: Problem | None = None
     """Nothing can be decided."""
     partial: Problem | None = None
@@ -33,7 +33,7 @@ class Trust(NamedTuple):
 
 
 @dataclass(slots=True)
-class AppIntake:
+class TrafficHistory:
     """One app's recent data quality."""
 
     timing: Timing
@@ -42,7 +42,7 @@ class AppIntake:
     _complete_since: float = math.inf
     _last_tick: float = -math.inf
 
-    def assess(self, app: App, now: float) -> Trust:
+    def assess(self, app: App, now: float) -> DataQuality:
         if not 0 <= now - self._last_tick <= GAP_INTERVALS * self.timing.interval_seconds:
             self._complete_since = math.inf
             self._ready.clear()
@@ -56,9 +56,9 @@ class AppIntake:
             problem = Problem("InvalidData", f"The metrics cannot be right: {flaw}.")
         partial = self._shortfall(app.reading, app.workload) if app.reading and not problem else None
         self._complete_since = math.inf if problem or partial else min(self._complete_since, now)
-        return Trust(problem, partial, now - self._complete_since >= self.timing.window_seconds)
+        return DataQuality(problem, partial, now - self._complete_since >= self.timing.window_seconds)
 
-    def _shortfall(self, reading: Reading, workload: Workload) -> Problem | None:
+    def _shortfall(self, reading: RequestReading, workload: Workload) -> Problem | None:
         if workload.replicas and not workload.ready:
             # A Service then sends them nothing, so an outage would read as an idle app.
             return Problem("NoReadyPods", "No pod is Ready, so its traffic says nothing about its demand.")
@@ -72,8 +72,8 @@ class AppIntake:
             return Problem("PartialData", "Some Ready pods have no series. Check Prometheus' targets.")
         return None
 
-    def signals_row(self, app: App, trust: Trust) -> tuple[float, ...]:
-        reading = app.reading if app.reading and not trust.problem else _NO_TRAFFIC
+    def signals_row(self, app: App, quality: DataQuality) -> tuple[float, ...]:
+        reading = app.reading if app.reading and not quality.problem else _NO_TRAFFIC
         ready, serving = app.workload.ready, reading.reporting_pods
         if serving is None:
             in_window = list(self._ready)[-round(self.timing.ticks_per_window) - 1 :]
@@ -85,8 +85,8 @@ class AppIntake:
         change = max(self._ready) - min(self._ready)
         added = change and sum(max(later - earlier, 0) for earlier, later in pairwise(self._ready))
         return (
-            trust.problem is None,
-            trust.problem is None and trust.partial is None,
+            quality.problem is None,
+            quality.problem is None and quality.partial is None,
             reading.requests_per_second * unseen,
             (reading.requests_per_second if latest is None else latest) * unseen,
             reading.failed_share,
@@ -107,8 +107,8 @@ def startup_seconds(app: App, timing: Timing) -> float:
     return DEFAULT_STARTUP_INTERVALS * timing.interval_seconds if known is None else known
 
 
-def gather_signals(rows: Sequence[tuple[float, ...]] | Floats, standing: Ints, prices: Floats) -> Signals:
+def gather_signals(rows: Sequence[tuple[float, ...]] | Floats, baseline: Ints, prices: Floats) -> Signals:
     """Stack the apps' `signals_row`s, which follow the order of the fields of `Signals`."""
     usable, complete, *measures = np.array(rows, dtype=float).T
-    columns: list[Any] = [usable > 0, complete > 0, *measures, standing, prices]
+    columns: list[Any] = [usable > 0, complete > 0, *measures, baseline, prices]
     return Signals(*columns)

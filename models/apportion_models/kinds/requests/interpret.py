@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import PodStatus, Reading
+from apportion_models.domain.observation import PodStatus, RequestReading
 from apportion_models.domain.samples import (
     Answers,
     Sample,
@@ -35,7 +35,7 @@ def _seconds_per_unit(metrics: Metrics) -> float:
     return 0.001 if metrics.unit == "milliseconds" else 1.0
 
 
-def from_queries(metrics: Metrics, answers: Answers, queries: Mapping[str, str]) -> Reading | None:
+def from_queries(metrics: Metrics, answers: Answers, queries: Mapping[str, str]) -> RequestReading | None:
     """None when there are no series at all."""
     rate = single(answers, queries, "requests")
     if rate is None:
@@ -43,18 +43,18 @@ def from_queries(metrics: Metrics, answers: Answers, queries: Mapping[str, str])
     # A failure counter has no series until the first failure.
     failures = min(single(answers, queries, "failures") or 0.0, rate) if "failures" in queries else None
     if rate == (failures or 0):
-        return Reading(rate, failures)  # With no successes, latency is NaN or absent, and that is no fault.
+        return RequestReading(rate, failures)  # With no successes, latency is NaN or absent, and that is no fault.
     latencies = []
     for role in ("mean", "percentile" if "percentile" in queries else "mean"):
         if (latency := single(answers, queries, role)) is None:
             raise Unusable("NoData", f"No series for {queries[role]}, although there is traffic.")
         latencies.append(latency * _seconds_per_unit(metrics))
-    return Reading(rate, failures, latencies[0], latencies[1])
+    return RequestReading(rate, failures, latencies[0], latencies[1])
 
 
 def from_histogram(
     metrics: Metrics, quantile: float | None, answers: Answers, queries: Mapping[str, str]
-) -> Reading | None:
+) -> RequestReading | None:
     """None when there are no series at all."""
     failed = answers.get("failures", ())
     if not answers["buckets"] and not failed:
@@ -91,14 +91,14 @@ def from_histogram(
         failures = sum(sample.value for sample in failed)
         total = max(successes, failures)
     if successes == 0:
-        return Reading(total, failures)
+        return RequestReading(total, failures)
 
     mean_seconds = sum(sample.value for sample in answers["seconds"]) * _seconds_per_unit(metrics) / successes
     edges = sorted(edge for edge in rates if edge > 0)
     shares = accumulate((min(rates[edge] / successes, 1.0) for edge in edges), max)
     histogram = Histogram(tuple(edges), tuple(round(share, 9) for share in shares), mean_seconds)
     latency = mean_seconds if quantile is None else histogram.quantile(quantile)
-    return Reading(total, failures, mean_seconds, latency, histogram)
+    return RequestReading(total, failures, mean_seconds, latency, histogram)
 
 
 def _edge(sample: Sample, query: str) -> float:
@@ -109,8 +109,8 @@ def _edge(sample: Sample, query: str) -> float:
 
 
 def with_coverage(
-    reading: Reading, answers: Answers, pods: Sequence[PodStatus], now: float, window_seconds: float
-) -> Reading:
+    reading: RequestReading, answers: Answers, pods: Sequence[PodStatus], now: float, window_seconds: float
+) -> RequestReading:
     """Add how much of the window and of the pods the rates cover, and the newest rate."""
     scrapes = {sample.labels.get(POD_LABEL, ""): sample.value for sample in answers["scrapes"]}
     self_reporting = any(pod.name in scrapes for pod in pods)

@@ -63,7 +63,7 @@ def _own_queries(app: App, metrics: Metrics) -> dict[str, str]:
             "requests": given.requests_per_second,
             "failures": given.failures_per_second,
             "mean": given.mean_latency,
-            "percentile": given.percentile_latency if app.curve and app.curve.quantile else None,
+            "percentile": given.percentile_latency if app.sla and app.sla.quantile else None,
         }
     if _SELECTOR.fullmatch(rate := queries.get("requests") or ""):
         queries["sampled"] = f"timestamp({rate})"

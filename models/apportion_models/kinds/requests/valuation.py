@@ -12,7 +12,7 @@ from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.queueing.adaptive import Adaptive
 from apportion_models.curves.queueing.classic import MeanValueAnalysis, ParallelMM1
 from apportion_models.domain.observation import App
-from apportion_models.domain.sla import Curve
+from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 
 # A group's arrays are as wide as its largest app needs, so one with thousands of replicas must not share a group
@@ -20,7 +20,7 @@ from apportion_models.domain.timing import Timing
 WIDTH_CLASSES = (128, 1024)
 
 
-class Curves(NamedTuple):
+class ValueCurves(NamedTuple):
     queueing: Appraisal
     learned_rows: Ints
     """The apps whose trained model is ready to decide."""
@@ -29,7 +29,7 @@ class Curves(NamedTuple):
 
 
 def queueing_model_of(app: App) -> str:
-    if app.spec.metrics is None or (app.curve and app.curve.is_batch):
+    if app.spec.metrics is None or (app.sla and app.sla.is_batch):
         return "Batch"
     return app.spec.queueing.model if app.spec.queueing else "Adaptive"
 
@@ -41,14 +41,14 @@ class _Group:
         self._adaptive, self._hybrid = Adaptive(timing), Hybrid(timing)
         classic: dict[str, CurveModel] = {"MM1": ParallelMM1(), "MVA": MeanValueAnalysis()}
         self._model = classic.get(name, self._adaptive)
-        self._members: list[tuple[str, Curve]] = []
+        self._members: list[tuple[str, Sla]] = []
 
-    def appraise(self, apps: Sequence[App], signals: Signals, width: int, now: float) -> Curves:
-        members = [(app.identity, app.curve) for app in apps if app.curve]
+    def appraise(self, apps: Sequence[App], signals: Signals, width: int, now: float) -> ValueCurves:
+        members = [(app.identity, app.sla) for app in apps if app.sla]
         if members != self._members:
-            was_at = {(identity, curve.statistic): row for row, (identity, curve) in enumerate(self._members)}
-            old_rows = np.array([was_at.get((identity, curve.statistic), -1) for identity, curve in members])
-            self._model.set_apps([curve for _, curve in members], old_rows)
+            was_at = {(identity, sla.statistic): row for row, (identity, sla) in enumerate(self._members)}
+            old_rows = np.array([was_at.get((identity, sla.statistic), -1) for identity, sla in members])
+            self._model.set_apps([sla for _, sla in members], old_rows)
             self._members = members
         appraisal = self._model.appraise(signals, width)
 
@@ -57,13 +57,13 @@ class _Group:
         self._hybrid.set_models(list(served.values()))
         rows = np.array(list(served), dtype=np.int64)
         if not served:
-            return Curves(appraisal, rows, np.zeros((0, width)))
+            return ValueCurves(appraisal, rows, np.zeros((0, width)))
         basis = self._adaptive.basis()
         if len(rows) < len(apps):
             signals, basis = signals.rows(rows), map_arrays(lambda array: array[rows], basis)
         ranges = np.array([members[row][1].range_per_hour for row in served])
         advice = self._hybrid.advise(signals, basis, appraisal.values_per_hour[rows], ranges, np.full(len(rows), now))
-        return Curves(appraisal, rows[advice.ready], advice.values_per_hour[advice.ready])
+        return ValueCurves(appraisal, rows[advice.ready], advice.values_per_hour[advice.ready])
 
 
 class Valuation:
@@ -71,18 +71,18 @@ class Valuation:
         self._timing = timing
         self._groups: dict[tuple[str, bool, int], _Group] = {}
 
-    def appraise(self, apps: Sequence[App], signals: Signals, width: int, now: float) -> Curves:
+    def appraise(self, apps: Sequence[App], signals: Signals, width: int, now: float) -> ValueCurves:
         values, knees = np.zeros((len(apps), width)), np.full(len(apps), np.nan)
-        futile = np.zeros(len(apps), dtype=bool)
+        replicas_do_not_help = np.zeros(len(apps), dtype=bool)
         by_group: defaultdict[tuple[str, bool, int], list[int]] = defaultdict(list)
         for row, app in enumerate(apps):
-            if app.curve is None:
+            if app.sla is None:
                 continue
-            if app.curve.is_batch:
-                values[row] = app.curve.at_replicas(np.arange(width))
+            if app.sla.is_batch:
+                values[row] = app.sla.at_replicas(np.arange(width))
             elif (name := queueing_model_of(app)) != "Batch":
                 most = app.spec.max_replicas
-                by_group[name, app.curve.is_step, (most > WIDTH_CLASSES[0]) + (most > WIDTH_CLASSES[1])].append(row)
+                by_group[name, app.sla.is_step, (most > WIDTH_CLASSES[0]) + (most > WIDTH_CLASSES[1])].append(row)
         self._groups = {key: self._groups.get(key) or _Group(key[0], self._timing) for key in by_group}
 
         learned_rows, learned = [np.zeros(0, np.int64)], [np.zeros((0, width))]
@@ -92,10 +92,12 @@ class Valuation:
             own_signals = signals if len(rows) == len(apps) else signals.rows(rows)
             appraisal, ready, curves = self._groups[key].appraise(own, own_signals, own_width, now)
             values[rows] = _widened(appraisal.values_per_hour, width)
-            knees[rows], futile[rows] = appraisal.knee_requests_per_second, appraisal.futile
+            knees[rows], replicas_do_not_help[rows] = appraisal.knee_requests_per_second, appraisal.replicas_do_not_help
             learned_rows.append(rows[ready])
             learned.append(_widened(curves, width))
-        return Curves(Appraisal(values, knees, futile), np.concatenate(learned_rows), np.concatenate(learned))
+        return ValueCurves(
+            Appraisal(values, knees, replicas_do_not_help), np.concatenate(learned_rows), np.concatenate(learned)
+        )
 
 
 def _widened(values: Floats, width: int) -> Floats:

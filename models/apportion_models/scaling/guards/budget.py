@@ -133,8 +133,8 @@ def value_scales(apps: Sequence[App]) -> Floats:
     """The factor on each app's values that keeps its namespace's ranges within the tenant's cap."""
     claimed: defaultdict[str, float] = defaultdict(float)
     for app in apps:
-        if app.curve and app.tenant.max_value_per_hour is not None:
-            claimed[app.namespace] += app.curve.range_per_hour
+        if app.sla and app.tenant.max_value_per_hour is not None:
+            claimed[app.namespace] += app.sla.range_per_hour
     scales = np.ones(len(apps))
     for row, app in enumerate(apps):
         if (cap := app.tenant.max_value_per_hour) is not None and claimed[app.namespace] > cap:
