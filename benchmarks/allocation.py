@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from apportion.terminal import show, table
-from apportion_loadgen.simulator.run import POLICIES, Run, check_policy, simulate
+from apportion_loadgen.simulator.policies.registry import build_policy, check_policy, simulator_entries
+from apportion_loadgen.simulator.run import Run, simulate
 from apportion_loadgen.simulator.scenario import Scenario, read_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.training.trainer import Options
@@ -39,7 +40,7 @@ def run_scenario(path: Path, names: list[str], seed: int, extras: bool) -> dict[
         if name == "hybrid":
             found = hybrids(scenario, seed, results["hpa-tuned"] if extras else None)
         else:
-            outcome = simulate(scenario, conditions, POLICIES[name].build(scenario, conditions), seed=seed)
+            outcome = simulate(scenario, conditions, build_policy(name, scenario, conditions), seed=seed)
             # As if it ran alone: reading the traces and tuning are included.
             found = {name: outcome.summary() | {"cpuSeconds": round(setup_seconds + time.process_time() - started, 1)}}
         print(path.stem, json.dumps(found), file=sys.stderr, flush=True)
@@ -86,10 +87,10 @@ def saved_at_equal_violations(trained: Run, own: dict[str, float], reference: di
 
 def main() -> None:
     parser = scenario_parser(__doc__)
-    parser.add_argument("--policy", action="append", choices=POLICIES, help="the default is all")
+    parser.add_argument("--policy", action="append", choices=simulator_entries(), help="the default is all")
     parser.add_argument("--quick", action="store_true", help="leave out the ablation and the frontier of hybrid")
     options = parser.parse_args()
-    asked = list(dict.fromkeys([*REFERENCES, *(options.policy or POLICIES)]))
+    asked = list(dict.fromkeys([*REFERENCES, *(options.policy or simulator_entries())]))
     scenarios = for_each_scenario(
         parser, options, partial(run_scenario, names=asked, seed=options.seed, extras=not options.quick)
     )

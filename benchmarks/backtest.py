@@ -13,7 +13,7 @@ import yaml
 from apportion_loadgen.cluster.controlplane import control_plane
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.tools import cluster_tools
-from apportion_loadgen.simulator.run import POLICIES
+from apportion_loadgen.simulator.policies.registry import build_policy
 from apportion_loadgen.simulator.scenario import Scenario, build_scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.conditions import build_conditions
@@ -126,7 +126,7 @@ def main() -> None:
 
     def run(policy: str) -> Recording:
         say(f"Simulating {policy}.")
-        return Recording(scenario, conditions, POLICIES[policy].build(scenario, conditions), scenario.ticks)
+        return Recording(scenario, conditions, build_policy(policy, scenario, conditions), scenario.ticks)
 
     truth, tools = run("queueing"), cluster_tools(say)
     with tempfile.TemporaryDirectory(prefix="apportion-") as folder, control_plane(tools, Path(folder), {}) as api:

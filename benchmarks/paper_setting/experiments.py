@@ -7,10 +7,11 @@ import numpy as np
 
 from apportion_models.curves.learned.sarsa import ValueNetwork
 from apportion_models.curves.queueing.classic import MeanValueAnalysis, ParallelMM1
+from apportion_models.domain.timing import Timing
 from apportion_models.training.sarsa import Optimizer
 from paper_setting.episode import Log, learn, run_episode
 from paper_setting.policies import Policy, learned_policy, queueing_policy, random_policy
-from paper_setting.world import Cell
+from paper_setting.world import INTERVAL_SECONDS, Cell
 
 CELLS = [Cell("open", 0), Cell("open", 4.5), Cell("closed", 0), Cell("closed", 4.5)]
 # The easiest cell and the hardest. A second round costs nearly as much as the first.
@@ -33,7 +34,8 @@ class Trial:
         model = ParallelMM1 if self.cell.loop == "open" or weakness == "M/M/1" else MeanValueAnalysis
         if weakness == "random":
             return random_policy(np.random.default_rng((self.seed, RANDOM_POLICY)))
-        return queueing_policy(model(smoothing=1.0) if weakness == "no smoothing" else model())
+        timing = Timing(INTERVAL_SECONDS, INTERVAL_SECONDS)
+        return queueing_policy(model(timing, smoothing=1.0) if weakness == "no smoothing" else model(timing))
 
     def log(self, policy: Policy, stream: int = TRAINING) -> Log:
         return run_episode(self.cell, policy, self.train_intervals, (self.seed, stream))

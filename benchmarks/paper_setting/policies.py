@@ -47,7 +47,7 @@ def _arbitrate(web_values: Floats | list[Floats]) -> Ints:
 
 
 def queueing_policy(model: ParallelMM1) -> Policy:
-    model.set_apps([WEB_CURVE] * WEB_APPS, np.full(WEB_APPS, -1))
+    model.set_rows([WEB_CURVE] * WEB_APPS, np.full(WEB_APPS, -1))
     always = np.ones(WEB_APPS, dtype=bool)
     fixed: dict[str, Any] = {field.name: np.zeros(WEB_APPS) for field in fields(Signals)}
     fixed |= {"usable": always, "complete": always}
@@ -59,7 +59,7 @@ def queueing_policy(model: ParallelMM1) -> Policy:
             "mean_latency_seconds": reading.mean_latency_seconds,
             "customers": reading.customers,
             "serving_pods": reading.serving_servers,
-            "standing_replicas": previous,
+            "baseline_replicas": previous,
         }
         return _arbitrate(model.appraise(Signals(**(fixed | measured)), len(COUNTS)).values_per_hour)
 

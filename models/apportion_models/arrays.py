@@ -1,6 +1,6 @@
 """Array types, and per-app state that is kept as one row per app."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar, cast
 
@@ -11,6 +11,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
+NamedArrays = Mapping[str, NDArray[Any]]
+
 State = TypeVar("State", bound=Any)
 
 
@@ -20,6 +22,17 @@ def carry_over(old: State, fresh: State, old_rows: Ints) -> State:
     for field in fields(fresh):
         getattr(fresh, field.name)[survives] = getattr(old, field.name)[old_rows[survives]]
     return fresh
+
+
+def copy_row(state: Any, row: int, prefix: str) -> NamedArrays:
+    """One app's part of a dataclass of arrays, with each field's name after `prefix`."""
+    return {prefix + field.name: np.array(getattr(state, field.name)[row]) for field in fields(state)}
+
+
+def set_row(state: Any, row: int, prefix: str, saved: NamedArrays) -> None:
+    """Undo `copy_row`."""
+    for field in fields(state):
+        getattr(state, field.name)[row] = saved[prefix + field.name]
 
 
 def map_arrays(change: Callable[..., Any], *trees: State) -> State:

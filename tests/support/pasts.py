@@ -1,6 +1,6 @@
 """Small simulated pools with bursty traffic, whose true future under any policy can be had."""
 
-from apportion_loadgen.simulator.run import POLICIES
+from apportion_loadgen.simulator.policies.registry import build_policy
 from apportion_loadgen.simulator.scenario import build_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.traces.bursty import bursty_trace
@@ -38,6 +38,6 @@ def simulated(namespace, names, seconds, step):
     conditions = build_conditions(scenario, 0)
 
     def run(policy):
-        return Recording(scenario, conditions, POLICIES[policy].build(scenario, conditions), scenario.ticks)
+        return Recording(scenario, conditions, build_policy(policy, scenario, conditions), scenario.ticks)
 
     return documents, scenario, run

@@ -6,10 +6,12 @@ import pytest
 
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.queueing.classic import MeanValueAnalysis, ParallelMM1, closed_latency_seconds
+from apportion_models.domain.timing import Timing
 from support.specs import points
 from support.world import Service, World, counts, missed_share, objective, sla
 
 # Under this curve, the value is minus the mean latency.
+TIMING = Timing(15, 60)
 LATENCY_ITSELF = sla(**points(("0.000001ms", 0), ("100s", -100)))
 
 
@@ -19,8 +21,8 @@ def appraise(model, **given):
 
 
 def test_mm1_follows_the_papers_formulas():
-    model = ParallelMM1()
-    model.set_apps([LATENCY_ITSELF], np.array([-1]))
+    model = ParallelMM1(TIMING)
+    model.set_rows([LATENCY_ITSELF], np.array([-1]))
     values = appraise(model, requests_per_second=200, successes_per_pod=100, mean_latency_seconds=0.05)
     assert values[2:5] == pytest.approx([-1 / (120 - 200 / n) for n in (2, 3, 4)])
     assert values[0] < values[1] < -100  # Deep overload is worse than slight.
@@ -38,17 +40,17 @@ def test_the_closed_form_equals_the_mva_recursion():
 
 
 def test_mva_derives_think_time_and_service_rate_from_the_readings():
-    model = MeanValueAnalysis()
-    model.set_apps([LATENCY_ITSELF], np.array([-1]))
+    model = MeanValueAnalysis(TIMING)
+    model.set_rows([LATENCY_ITSELF], np.array([-1]))
     values = appraise(model, requests_per_second=200, successes_per_pod=100, mean_latency_seconds=0.05, customers=44)
     assert values[1:] == pytest.approx(-closed_latency_seconds(44 / np.arange(1.0, 9), 120, 0.17), abs=1e-8)
 
 
 @pytest.mark.parametrize("kind", [ParallelMM1, MeanValueAnalysis])
 def test_a_reading_of_part_of_a_window_stands_in_only_until_the_first_whole_one(kind):
-    misled, fresh = kind(), kind()
+    misled, fresh = kind(TIMING), kind(TIMING)
     for model in (misled, fresh):
-        model.set_apps([LATENCY_ITSELF], np.array([-1]))
+        model.set_rows([LATENCY_ITSELF], np.array([-1]))
     sliver = {"requests_per_second": 0.2, "successes_per_pod": 0.1, "mean_latency_seconds": 0.01, "customers": 44}
     whole = {"requests_per_second": 200, "successes_per_pod": 100, "mean_latency_seconds": 0.05, "customers": 44}
     assert appraise(misled, **sliver, complete=False)[1] == pytest.approx(-0.01, rel=0.01)
@@ -63,9 +65,9 @@ def test_a_whole_window_with_hardly_a_request_does_not_hide_the_load_from_mva(re
     def reading(rate, latency_seconds):
         return {"requests_per_second": rate, "successes_per_pod": rate, "mean_latency_seconds": latency_seconds}
 
-    misled, fresh = MeanValueAnalysis(), MeanValueAnalysis()
+    misled, fresh = MeanValueAnalysis(TIMING), MeanValueAnalysis(TIMING)
     for model in (misled, fresh):
-        model.set_apps([LATENCY_ITSELF], np.array([-1]))
+        model.set_rows([LATENCY_ITSELF], np.array([-1]))
     saturated = reading(24, 0.25)
     for _ in range(readings_before):
         appraise(misled, **saturated, customers=20)
@@ -77,8 +79,8 @@ def test_a_whole_window_with_hardly_a_request_does_not_hide_the_load_from_mva(re
 
 
 def test_mva_follows_a_lasting_change_of_think_time():
-    model = MeanValueAnalysis()
-    model.set_apps([LATENCY_ITSELF], np.array([-1]))
+    model = MeanValueAnalysis(TIMING)
+    model.set_rows([LATENCY_ITSELF], np.array([-1]))
     pod = {"successes_per_pod": 100, "mean_latency_seconds": 0.05, "customers": 44}
     for rate in [200] * 60 + [100] * 60:
         values = appraise(model, requests_per_second=rate, **pod)

@@ -9,7 +9,8 @@ import yaml
 from apportion_loadgen.simulator.builtin import builtin_scenario
 from apportion_loadgen.simulator.policies import hpa
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
-from apportion_loadgen.simulator.run import POLICIES, simulate
+from apportion_loadgen.simulator.policies.registry import build_policy
+from apportion_loadgen.simulator.run import simulate
 from apportion_loadgen.simulator.scenario import read_scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.conditions import build_conditions
@@ -56,7 +57,7 @@ class Fixed(SimulatedPolicy):
 
 def run(scenario, name, engine="fluid", seed=0):
     conditions = build_conditions(scenario, seed)
-    return simulate(scenario, conditions, POLICIES[name].build(scenario, conditions), engine, seed)
+    return simulate(scenario, conditions, build_policy(name, scenario, conditions), engine, seed)
 
 
 @pytest.mark.parametrize("engine", ["fluid", "request"])
@@ -170,7 +171,7 @@ def test_hybrid_is_queueing_where_nothing_can_be_trained_and_says_why(write):
 def test_sarsa_logs_under_the_queueing_policy_and_then_decides(write):
     scenario = read_scenario(write([100, 130, 160, 130] * 15, train="50m", test="10m"))
     conditions = build_conditions(scenario, 0)
-    policy = POLICIES["sarsa"].build(scenario, conditions)
+    policy = build_policy("sarsa", scenario, conditions)
     outcome = simulate(scenario, conditions, policy)
     assert set(policy.models) == {"shop/a", "shop/b"}
     assert (outcome.pods != run(scenario, "queueing").pods).any()

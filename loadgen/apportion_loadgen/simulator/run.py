@@ -1,58 +1,19 @@
 """Run one policy through a scenario, and score its test period."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 import numpy as np
 
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
-from apportion_loadgen.simulator.policies.hpa import Hpa
-from apportion_loadgen.simulator.policies.hpa_tuning import tuned_hpa, tuned_hpa_with_quotas
-from apportion_loadgen.simulator.policies.operator import SimulatedOperator
-from apportion_loadgen.simulator.policies.schedules import Oracle, Static
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.scoring import Score, score
 from apportion_loadgen.simulator.world import fluid, record, requests
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import new_fleet, resize
-from apportion_models.errors import InputError
 
-DEFAULT_CPU_TARGET = 0.7
 _PROGRESS_TICKS = 200
-
-
-def _learner(name: str, scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
-    from apportion_loadgen.simulator.policies.learning import SimulatedHybrid, SimulatedSarsa  # Only these need torch.
-
-    return {"hybrid": SimulatedHybrid, "sarsa": SimulatedSarsa}[name](scenario, conditions)
-
-
-@dataclass(frozen=True)
-class Contender:
-    build: Callable[[Scenario, Conditions], SimulatedPolicy]
-    needs_training: bool = False
-
-
-POLICIES = {
-    "static": Contender(lambda scenario, conditions: Static(conditions, scenario.train_ticks), True),
-    "hpa": Contender(lambda _, conditions: Hpa(conditions, np.full(len(conditions.apps), DEFAULT_CPU_TARGET))),
-    "hpa-tuned": Contender(lambda scenario, conditions: tuned_hpa(conditions, scenario.train_ticks), True),
-    "hpa-quota": Contender(lambda scenario, conditions: tuned_hpa_with_quotas(conditions, scenario.train_ticks), True),
-    "mm1": Contender(partial(SimulatedOperator, model="MM1")),
-    "queueing": Contender(SimulatedOperator),
-    "sarsa": Contender(partial(_learner, "sarsa"), True),
-    "hybrid": Contender(partial(_learner, "hybrid"), True),
-    "oracle": Contender(lambda scenario, conditions: Oracle(conditions, scenario.train_ticks or scenario.ticks)),
-}
-
-
-def check_policy(name: str, scenario: Scenario) -> None:
-    if name not in POLICIES:
-        raise InputError(f"--policy: there is no policy {name}. The policies are: {', '.join(POLICIES)}.")
-    if POLICIES[name].needs_training and not scenario.train_ticks:
-        raise InputError(f"The policy {name} needs a training period. Set the scenario's spec.train.")
 
 
 class Run:

@@ -1,17 +1,23 @@
-"""What a curve model is given and what it answers, with one row per app."""
+"""What a policy is given and what it answers. A row is one objective of one app."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, Ints
+from apportion_models.arrays import Flags, Floats, Ints, NamedArrays
 from apportion_models.domain.sla import Sla
+from apportion_models.domain.timing import Timing
+from apportion_models.policies import registered_policy
 
 
 @dataclass(frozen=True)
 class Signals:
+    """One tick's traffic and pods, as arrays with one entry for each row."""
+
     usable: Flags
     """The reading can be believed. Other rows hold placeholders, and their curves are ignored."""
     complete: Flags
@@ -51,6 +57,8 @@ class Signals:
 
 @dataclass(frozen=True)
 class Appraisal:
+    """A policy's answer for one tick."""
+
     values_per_hour: Floats
     """[app, replicas], before the price of the replicas."""
     knee_requests_per_second: Floats
@@ -76,9 +84,36 @@ class Basis(NamedTuple):
         return self.log_knees[..., self.log_knees.shape[-1] // 2]
 
 
-class CurveModel(Protocol):
-    def set_apps(self, slas: Sequence[Sla], old_rows: Ints) -> None:
-        """Take a new list of apps. `old_rows` says where each was in the last list, or is -1."""
+class CurvePolicy(ABC):
+    """A policy turns traffic into value curves. It works on many rows at once, one for each objective of each app.
 
+    A policy that remembers nothing needs only `appraise`. Register a new one in `apportion_models/policies.py`.
+    """
+
+    def __init__(self, timing: Timing) -> None:
+        self.timing = timing
+        self.slas: Sequence[Sla] = ()
+
+    def set_rows(self, slas: Sequence[Sla], old_rows: Ints) -> None:
+        """Take a new list of rows. `old_rows` says where each was in the last list, and is -1 for a new one."""
+        self.slas = slas
+
+    @abstractmethod
     def appraise(self, signals: Signals, width: int) -> Appraisal:
         """Learn from one tick's signals, and value the counts from 0 to `width` - 1."""
+
+    def basis(self) -> Basis | None:
+        """What it believed in the last tick, if trained models can build on this policy."""
+        return None
+
+    def save(self, row: int) -> NamedArrays:
+        """A copy of what has been learned about this row."""
+        return {}
+
+    def restore(self, saved: Mapping[int, NamedArrays]) -> None:  # noqa: B027
+        """Give these rows what `save` returned, perhaps for another row or in another process."""
+
+
+def new_policy(name: str, timing: Timing) -> CurvePolicy:
+    policy: CurvePolicy = resolve_name(registered_policy(name).location)(timing)
+    return policy

@@ -3,8 +3,9 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from apportion_models.policies import DEFAULT_POLICY, POLICIES, registered_policy
 from apportion_models.specs import GROUP
 from apportion_models.specs.base import (
     MAX_REPLICAS,
@@ -116,8 +117,18 @@ class Metrics(Spec):
     )
 
 
+def _registered(name: str) -> str:
+    registered_policy(name)
+    return name
+
+
+PolicyName = Annotated[
+    str, AfterValidator(_registered), Field(json_schema_extra=lambda schema: schema.update(enum=list(POLICIES)))
+]
+
+
 class Queueing(Spec):
-    model: Literal["Adaptive", "MM1", "MVA"] = "Adaptive"
+    model: PolicyName = DEFAULT_POLICY
     """Adaptive learns each pod's limit from live data. MM1 and MVA assume one worker per pod."""
     customers_query: Query | None = None
     """For MVA: PromQL that returns the number of customers, thinking or waiting."""

@@ -59,7 +59,7 @@ def signals_by_tick(logs: Sequence[AppLog], starts: Sequence[int]) -> Signals:
 def replay_beliefs(logs: Sequence[AppLog]) -> list[BeliefReplay]:
     """The logs share one timing."""
     model, signals = Adaptive(logs[0].subject.timing), signals_by_tick(logs, [0] * len(logs))
-    model.set_apps([log.subject.sla for log in logs], np.full(len(logs), -1))
+    model.set_rows([log.subject.sla for log in logs], np.full(len(logs), -1))
     ticks, width, bases = len(signals.usable), max(map(width_of, logs)), None
     for tick in range(ticks):
         model.expect(signals.rows(tick), width)

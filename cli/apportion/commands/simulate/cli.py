@@ -9,11 +9,18 @@ import typer
 from apportion.options import (
     AsJson,
 )
+from apportion_loadgen.simulator.policies.registry import simulator_entries
 
 
 class Engine(StrEnum):
     FLUID = "fluid"
     REQUEST = "request"
+
+
+def _policy_help() -> str:
+    entries = simulator_entries()
+    left_out = [name for name, entry in entries.items() if not entry.by_default]
+    return f"One of {', '.join(entries)}; repeat it to compare. The default is all but {', '.join(left_out)}."
 
 
 def simulate(
@@ -22,11 +29,7 @@ def simulate(
     ] = None,
     policy: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="static, hpa, hpa-tuned, hpa-quota, mm1, queueing, sarsa, hybrid or oracle; repeat it to compare. "
-            "The default is all but mm1, sarsa and hybrid.",
-        ),
+        typer.Option(metavar="NAME", help=_policy_help()),
     ] = None,
     engine: Annotated[
         Engine, typer.Option(help="request is the reference; fluid is for days of traffic.")

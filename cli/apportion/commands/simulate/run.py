@@ -9,13 +9,13 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from apportion.commands.simulate.page import SimulationResults, report_page
 from apportion.terminal import console, print_json, show, table
 from apportion_loadgen.simulator.builtin import builtin_scenario
-from apportion_loadgen.simulator.run import POLICIES, check_policy, simulate
+from apportion_loadgen.simulator.policies.registry import build_policy, check_policy, default_policies
+from apportion_loadgen.simulator.run import simulate
 from apportion_loadgen.simulator.scenario import Scenario, read_scenario
 from apportion_loadgen.simulator.scoring import Score
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.errors import InputError
 
-DEFAULT_POLICIES = ("static", "hpa", "hpa-tuned", "hpa-quota", "queueing", "oracle")
 # A frontier is traced by running again with replicas this much dearer, and this much cheaper.
 FRONTIER_PRICE_FACTOR = 4
 
@@ -24,8 +24,7 @@ def run_simulation(
     path: Path | None, names: Sequence[str], engine: str, seed: int, report: Path | None, as_json: bool
 ) -> None:
     scenario = read_scenario(path) if path else builtin_scenario()
-    usable = [name for name in DEFAULT_POLICIES if scenario.train_ticks or not POLICIES[name].needs_training]
-    names = list(dict.fromkeys(names or usable))
+    names = list(dict.fromkeys(names or default_policies(scenario)))
     for name in names:
         check_policy(name, scenario)
     if report and (report.is_dir() or not report.parent.is_dir()):
@@ -48,7 +47,7 @@ def run_simulation(
                 if not errors.is_terminal:
                     errors.print(f"Running {title}.")
                 task = progress.add_task(title, total=None)
-                policy = POLICIES[name].build(priced, conditions)
+                policy = build_policy(name, priced, conditions)
 
                 def advance(tick: int, task: TaskID = task) -> None:
                     progress.update(task, completed=tick, total=scenario.ticks)

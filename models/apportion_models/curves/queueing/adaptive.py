@@ -1,14 +1,13 @@
 """The default model: a learned knee, and the expectation over load one start-up time ahead."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, Ints, carry_over
-from apportion_models.curves.interface import Appraisal, Basis, Signals
+from apportion_models.arrays import Flags, Floats, Ints, NamedArrays, carry_over, copy_row, set_row
+from apportion_models.curves.interface import Appraisal, Basis, CurvePolicy, Signals
 from apportion_models.curves.queueing.forecast import LoadForecast
-from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.curves.queueing.pod_model import ONE_WORKER, PodModel
 from apportion_models.curves.queueing.probe import Probe
 from apportion_models.curves.queueing.shedding import Shedding
@@ -40,20 +39,20 @@ def _log_counts(width: int) -> Floats:
     return np.asarray(np.log(np.maximum(np.arange(width), 1e-30)))
 
 
-class Adaptive:
+class Adaptive(CurvePolicy):
     def __init__(self, timing: Timing) -> None:
-        self._timing, self._tick = timing, 0
+        super().__init__(timing)
+        self._tick = 0
         self._pods, self._shedding, self._probe = PodModel.unknown(0), Shedding.unknown(0), Probe.unknown(0)
-        self._forecast, self._hysteresis = LoadForecast.unknown(0), Hysteresis.unknown(0)
+        self._forecast = LoadForecast.unknown(0)
 
-    def set_apps(self, slas: Sequence[Sla], old_rows: Ints) -> None:
+    def set_rows(self, slas: Sequence[Sla], old_rows: Ints) -> None:
+        super().set_rows(slas, old_rows)
         apps = len(slas)
         self._pods = carry_over(self._pods, PodModel.unknown(apps), old_rows)
         self._shedding = carry_over(self._shedding, Shedding.unknown(apps), old_rows)
         self._probe = carry_over(self._probe, Probe.unknown(apps), old_rows)
         self._forecast = carry_over(self._forecast, LoadForecast.unknown(apps), old_rows)
-        blank = Hysteresis.unknown(apps, self._hysteresis.recent_worth.shape[1])
-        self._hysteresis = carry_over(self._hysteresis, blank, old_rows)
 
         steps = max((len(sla.step_seconds) for sla in slas), default=1)
         self._step_seconds = np.array([np.resize(sla.step_seconds, steps) for sla in slas]).reshape(apps, steps)
@@ -65,7 +64,7 @@ class Adaptive:
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:
         lost, log_knee = self.expect(signals, width)
-        values = self._hysteresis.adjust(self._best[:, None] - self._range[:, None] * lost, signals, self._timing)
+        values = self._best[:, None] - self._range[:, None] * lost
         return Appraisal(values, np.where(self._pods.known, np.exp(log_knee), np.nan), self._probe.replicas_do_not_help)
 
     def expect(self, signals: Signals, width: int) -> tuple[Floats, Floats]:
@@ -76,15 +75,15 @@ class Adaptive:
         late = excess_seconds > 0
         self._learn_pods(signals, late)
         log_capacity, log_knees = self._log_capacity, self._log_knees
-        log_floor = self._probe.log_floor(signals, excess_seconds, log_knees[:, middle, 0], self._timing)
+        log_floor = self._probe.log_floor(signals, excess_seconds, log_knees[:, middle, 0], self.timing)
         if log_floor is not None:
-            log_knees = np.minimum(log_knees, self._probe.log_ceiling(signals, self._timing)[:, None, None])
+            log_knees = np.minimum(log_knees, self._probe.log_ceiling(signals, self.timing)[:, None, None])
             lift = np.maximum(log_floor[:, None] - log_knees[:, middle], 0)
             log_capacity, log_knees = np.maximum(log_capacity, log_floor), log_knees + lift[:, None, :]
         # A nearly idle pod has no queue, so however slow it is, it is not past its knee.
         log_idle = self._log_idle_load(signals)
         log_capacity, log_knees = np.maximum(log_capacity, log_idle), np.maximum(log_knees, log_idle[:, None, None])
-        if self._shedding.learn(signals, late, self._timing):
+        if self._shedding.learn(signals, late, self.timing):
             log_capacity = np.minimum(log_capacity, self._shedding.log_ceiling)
             log_knees = np.minimum(log_knees, self._shedding.log_ceiling[:, None, None])
         log_knee = log_knees[:, middle, _CENTRAL]
@@ -95,7 +94,7 @@ class Adaptive:
         # Probes and scrapes grow with the pods, so load that leaves every pod nearly idle is negligible too.
         log_negligible = np.maximum(log_negligible, log_idle + np.log(np.maximum(signals.serving_pods, 1)))
         outlook = self._forecast.learn(
-            self._tick, log_load, log_negligible, signals.complete & known, signals.startup_seconds, self._timing
+            self._tick, log_load, log_negligible, signals.complete & known, signals.startup_seconds, self.timing
         )
         full = late & (signals.successes_per_pod > 0.9 * np.exp(log_capacity))
         log_hidden = np.log(np.maximum(HIDDEN_DEMAND * (1 - signals.failed_share), 1))
@@ -118,13 +117,28 @@ class Adaptive:
         log_load, log_hidden, log_knees, log_capacity, lost = self._last
         return Basis(self._pods.known.copy(), log_load + log_hidden, log_knees @ _WEIGHTS, log_capacity, lost)
 
+    def save(self, row: int) -> NamedArrays:
+        parts = self._parts().items()
+        saved = {name: array for prefix, part in parts for name, array in copy_row(part, row, prefix).items()}
+        return saved | {"tick": np.array(self._tick)}
+
+    def restore(self, saved: Mapping[int, NamedArrays]) -> None:
+        for row, arrays in saved.items():
+            for prefix, part in self._parts().items():
+                set_row(part, row, prefix, arrays)
+            self._forecast.renumber_ticks(row, self._tick - int(arrays["tick"]))
+        self._read_beliefs()
+
+    def _parts(self) -> dict[str, object]:
+        return {"pods.": self._pods, "shedding.": self._shedding, "probe.": self._probe, "forecast.": self._forecast}
+
     def _log_idle_load(self, signals: Signals) -> Floats:
         """The load per pod up to which an app's pods stay nearly idle, or minus infinity if they are not now.
 
         By Little's law, a pod's occupancy is its load times the mean latency.
         """
         by_occupancy = IDLE_OCCUPANCY / np.maximum(signals.mean_latency_seconds, 1e-9)
-        load = np.minimum(by_occupancy, IDLE_REQUESTS / self._timing.interval_seconds)
+        load = np.minimum(by_occupancy, IDLE_REQUESTS / self.timing.interval_seconds)
         # With no success there is no latency, and the pods may be anything but idle.
         idle = (signals.mean_latency_seconds > 0) & (signals.requests_per_second < load * signals.serving_pods)
         return np.where(idle, np.log(load), -np.inf)
@@ -132,12 +146,12 @@ class Adaptive:
     def _present_load(self, signals: Signals) -> Floats:
         """The newest rate, as far as it differs from the window's by more than counting explains."""
         change = signals.latest_requests_per_second - signals.requests_per_second
-        chance = 4 * signals.requests_per_second / self._timing.interval_seconds
+        chance = 4 * signals.requests_per_second / self.timing.interval_seconds
         return np.asarray(signals.requests_per_second + change**3 / (change**2 + chance + 1e-12))
 
     def _learn_pods(self, signals: Signals, late: Flags) -> None:
         """Windows overlap, so one in each window's length holds all the news, unless news is urgent."""
-        per_window = self._timing.ticks_per_window
+        per_window = self.timing.ticks_per_window
         period = max(int(per_window), 1)
         urgent = late | (self._pods.windows_seen < 10)
         windows = np.where(urgent, 1, period * (self._tick % period == 0)) / per_window
@@ -145,7 +159,7 @@ class Adaptive:
             swamped = (
                 signals.latency_seconds > SWAMPED * self._step_seconds[:, -1]
             ) & ~self._probe.replicas_do_not_help
-            self._pods.learn(signals, windows, swamped, self._tail_factor, self._timing)
+            self._pods.learn(signals, windows, swamped, self._tail_factor, self.timing)
             self._read_beliefs()
 
     def _read_beliefs(self) -> None:

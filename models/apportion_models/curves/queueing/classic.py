@@ -1,13 +1,14 @@
 """The two models of Tesauro, Jong, Das and Bennani (2006): parallel M/M/1, and mean value analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, Ints, carry_over
-from apportion_models.curves.interface import Appraisal, Signals
+from apportion_models.arrays import Flags, Floats, Ints, NamedArrays, carry_over, copy_row, set_row
+from apportion_models.curves.interface import Appraisal, CurvePolicy, Signals
 from apportion_models.domain.sla import Sla
+from apportion_models.domain.timing import Timing
 
 SMOOTHING = 0.1
 # Past this many customers per replica, the saturated asymptote stands in for the exact recursion.
@@ -20,20 +21,19 @@ class _Estimates:
     think_seconds: Floats
     think_weight: Floats
     """The throughput of the readings behind the think time, summed, with the older ones fading."""
-    settled: Flags
-    """A complete reading has gone into them."""
+    had_complete_reading: Flags
 
 
-class ParallelMM1:
+class ParallelMM1(CurvePolicy):
     """Each replica is an M/M/1 queue: R(n) = 1 / (mu - lambda / n), with mu = 1 / R + lambda / n."""
 
-    def __init__(self, smoothing: float = SMOOTHING) -> None:
+    def __init__(self, timing: Timing, smoothing: float = SMOOTHING) -> None:
+        super().__init__(timing)
         self._smoothing = smoothing
-        self._slas: Sequence[Sla] = ()
         self._estimates = _Estimates(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, dtype=bool))
 
-    def set_apps(self, slas: Sequence[Sla], old_rows: Ints) -> None:
-        self._slas = slas
+    def set_rows(self, slas: Sequence[Sla], old_rows: Ints) -> None:
+        super().set_rows(slas, old_rows)
         apps = len(slas)
         unknown = _Estimates(np.full(apps, np.nan), np.full(apps, np.nan), np.zeros(apps), np.zeros(apps, dtype=bool))
         self._estimates = carry_over(self._estimates, unknown, old_rows)
@@ -41,14 +41,21 @@ class ParallelMM1:
     def appraise(self, signals: Signals, width: int) -> Appraisal:
         measured = signals.usable & (signals.mean_latency_seconds > 0) & (signals.successes_per_pod > 0)
         self._learn(signals, measured)
-        self._estimates.settled |= measured & signals.complete
-        values = -np.array([[sla.range_per_hour] for sla in self._slas]) * signals.lost_if_unmeasured(width)
+        self._estimates.had_complete_reading |= measured & signals.complete
+        values = -np.array([[sla.range_per_hour] for sla in self.slas]) * signals.lost_if_unmeasured(width)
         for row in np.flatnonzero(signals.usable & ~np.isnan(self._estimates.service_rate)).tolist():
-            sla = self._slas[row]
+            sla = self.slas[row]
             mean_seconds, failed_share = self._predict(row, signals, np.arange(1.0, width))
             values[row, 0] = sla.with_failures(np.inf, 1.0)
             values[row, 1:] = sla.with_failures(mean_seconds * sla.tail_factor, failed_share)
         return Appraisal(values, np.full(len(values), np.nan), np.zeros(len(values), dtype=bool))
+
+    def save(self, row: int) -> NamedArrays:
+        return copy_row(self._estimates, row, "")
+
+    def restore(self, saved: Mapping[int, NamedArrays]) -> None:
+        for row, arrays in saved.items():
+            set_row(self._estimates, row, "", arrays)
 
     def _learn(self, signals: Signals, measured: Flags) -> None:
         observed = 1 / np.maximum(signals.mean_latency_seconds, 1e-9) + signals.successes_per_pod
@@ -56,7 +63,7 @@ class ParallelMM1:
 
     def _smooth(self, estimate: Floats, observed: Floats, gain: Floats | float, measured: Flags, whole: Flags) -> None:
         # Part of a window understates the load, so it only stands in until there is a whole one.
-        np.copyto(estimate, observed, where=measured & (np.isnan(estimate) | ~self._estimates.settled))
+        np.copyto(estimate, observed, where=measured & (np.isnan(estimate) | ~self._estimates.had_complete_reading))
         np.copyto(estimate, estimate + gain * (observed - estimate), where=measured & whole)
 
     def _predict(self, row: int, signals: Signals, replicas: Floats) -> tuple[Floats, Floats]:

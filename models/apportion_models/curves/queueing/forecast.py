@@ -158,6 +158,10 @@ class LoadForecast:
         own = _refined(overall, self.counts[apps, cell], forgiven, CELL_PRIOR_WINDOWS * per_window)
         return Outlook(log_load + expected_move, own)
 
+    def renumber_ticks(self, row: int, later_by: int) -> None:
+        """The ring buffer is indexed by tick, so a row from a forecast that counted differently must be turned."""
+        self.past[row] = np.roll(self.past[row], later_by, axis=0)
+
     def _follow(self, log_load: Floats, log_floor: Floats, valid: Flags) -> Floats:
         """The course with this tick's move.
 

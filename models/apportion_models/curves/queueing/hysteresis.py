@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from apportion_models.arrays import Floats
+from apportion_models.arrays import Floats, Ints, carry_over
 from apportion_models.curves.interface import Signals
 from apportion_models.domain.timing import Timing
 
@@ -39,6 +39,10 @@ class Hysteresis:
     @classmethod
     def unknown(cls, apps: int, replicas: int = 0) -> Self:
         return cls(np.zeros((apps, replicas)), *np.zeros((4, apps)))
+
+    def for_rows(self, old_rows: Ints) -> Self:
+        """Follow a new list of apps. `old_rows` says where each was in the last list, and is -1 for a new one."""
+        return carry_over(self, self.unknown(len(old_rows), self.recent_worth.shape[1]), old_rows)
 
     def adjust(self, values: Floats, signals: Signals, timing: Timing) -> Floats:
         worth = values[:, 1:] - values[:, :-1]

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from apportion_models.arrays import Floats, Ints, map_arrays
-from apportion_models.curves.interface import Appraisal, CurveModel, Signals
+from apportion_models.curves.interface import Appraisal, Signals, new_policy
 from apportion_models.curves.learned.hybrid import Hybrid
-from apportion_models.curves.queueing.adaptive import Adaptive
-from apportion_models.curves.queueing.classic import MeanValueAnalysis, ParallelMM1
+from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.domain.observation import App
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
+from apportion_models.policies import registered_policy
 
 # A group's arrays are as wide as its largest app needs, so one with thousands of replicas must not share a group
 # with the rest.
@@ -38,9 +39,8 @@ class _Group:
     """Apps that are valued together. It keeps its models' rows lined up with them as they come and go."""
 
     def __init__(self, name: str, timing: Timing) -> None:
-        self._adaptive, self._hybrid = Adaptive(timing), Hybrid(timing)
-        classic: dict[str, CurveModel] = {"MM1": ParallelMM1(), "MVA": MeanValueAnalysis()}
-        self._model = classic.get(name, self._adaptive)
+        self._model, self._hybrid = new_policy(name, timing), Hybrid(timing)
+        self._hysteresis = Hysteresis.unknown(0) if registered_policy(name).hysteresis else None
         self._members: list[tuple[str, Sla]] = []
 
     def appraise(self, apps: Sequence[App], signals: Signals, width: int, now: float) -> ValueCurves:
@@ -48,17 +48,20 @@ class _Group:
         if members != self._members:
             was_at = {(identity, sla.statistic): row for row, (identity, sla) in enumerate(self._members)}
             old_rows = np.array([was_at.get((identity, sla.statistic), -1) for identity, sla in members])
-            self._model.set_apps([sla for _, sla in members], old_rows)
+            self._model.set_rows([sla for _, sla in members], old_rows)
             self._members = members
+            self._hysteresis = self._hysteresis and self._hysteresis.for_rows(old_rows)
         appraisal = self._model.appraise(signals, width)
+        if self._hysteresis:
+            values = self._hysteresis.adjust(appraisal.values_per_hour, signals, self._model.timing)
+            appraisal = replace(appraisal, values_per_hour=values)
 
         # Trained models build on Adaptive, which goes on refitting the knee beneath them.
-        served = {row: app.model for row, app in enumerate(apps) if app.model and self._model is self._adaptive}
+        served = {row: app.model for row, app in enumerate(apps) if app.model}
         self._hybrid.set_models(list(served.values()))
         rows = np.array(list(served), dtype=np.int64)
-        if not served:
-            return ValueCurves(appraisal, rows, np.zeros((0, width)))
-        basis = self._adaptive.basis()
+        if not served or (basis := self._model.basis()) is None:
+            return ValueCurves(appraisal, rows[:0], np.zeros((0, width)))
         if len(rows) < len(apps):
             signals, basis = signals.rows(rows), map_arrays(lambda array: array[rows], basis)
         ranges = np.array([members[row][1].range_per_hour for row in served])

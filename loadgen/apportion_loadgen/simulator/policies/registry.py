@@ -1,0 +1,70 @@
+"""Every name that `apportion simulate --policy` takes: the operator's registered policies, and their rivals.
+
+Classes are named and not imported, so that --help waits for neither numba nor torch.
+"""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from apportion_models.errors import InputError
+from apportion_models.policies import POLICIES
+
+if TYPE_CHECKING:
+    from apportion_loadgen.simulator.policies.base import SimulatedPolicy
+    from apportion_loadgen.simulator.scenario import Scenario
+    from apportion_loadgen.simulator.world.conditions import Conditions
+
+
+@dataclass(frozen=True)
+class SimulatorEntry:
+    """How to build one of the simulator's policies."""
+
+    builder: str
+    """As module:name within this package. It is called with the scenario, the conditions and `arguments`."""
+    arguments: tuple[str, ...] = ()
+    needs_training: bool = False
+    by_default: bool = True
+    """Whether it runs when no --policy is given."""
+
+
+def simulator_entries() -> dict[str, SimulatorEntry]:
+    registered = {
+        policy.simulator_name: SimulatorEntry("operator:SimulatedOperator", (name,), by_default=False)
+        for name, policy in POLICIES.items()
+        if policy.simulator_name
+    }
+    return {
+        "static": SimulatorEntry("rivals:static", needs_training=True),
+        "hpa": SimulatorEntry("rivals:hpa"),
+        "hpa-tuned": SimulatorEntry("rivals:hpa_tuned", needs_training=True),
+        "hpa-quota": SimulatorEntry("rivals:hpa_quota", needs_training=True),
+        **registered,
+        "queueing": SimulatorEntry("operator:SimulatedOperator"),
+        "sarsa": SimulatorEntry("learning:SimulatedSarsa", needs_training=True, by_default=False),
+        "hybrid": SimulatorEntry("learning:SimulatedHybrid", needs_training=True, by_default=False),
+        "oracle": SimulatorEntry("rivals:oracle"),
+    }
+
+
+def default_policies(scenario: "Scenario") -> list[str]:
+    return [
+        name
+        for name, entry in simulator_entries().items()
+        if entry.by_default and (scenario.train_ticks or not entry.needs_training)
+    ]
+
+
+def check_policy(name: str, scenario: "Scenario") -> None:
+    entries = simulator_entries()
+    if name not in entries:
+        raise InputError(f"--policy: there is no policy {name}. The policies are: {', '.join(entries)}.")
+    if entries[name].needs_training and not scenario.train_ticks:
+        raise InputError(f"The policy {name} needs a training period. Set the scenario's spec.train.")
+
+
+def build_policy(name: str, scenario: "Scenario", conditions: "Conditions") -> "SimulatedPolicy":
+    check_policy(name, scenario)
+    entry = simulator_entries()[name]
+    policy: SimulatedPolicy = resolve_name(f"{__package__}.{entry.builder}")(scenario, conditions, *entry.arguments)
+    return policy
