@@ -5,8 +5,11 @@ from typing import Any
 from apportion_controller.kube.objects import Custom, model_record
 from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.model_selection import resting_status
-from apportion_controller.status.build import readiness, refused_status
+from apportion_controller.status.build import not_ready, readiness, refused_status
 from apportion_models.domain.problems import Problem, invalid_spec
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.sla import Sla
 from apportion_models.specs.status import RoutingModelStatus, ScalingModelStatus, SLACurveStatus, Status
 
@@ -17,34 +20,34 @@ def report_orphans(services: Services, now: float) -> None:
 
     def without_pool(name: str | None) -> Problem | None:
         if name not in pools:
-            return Problem("PoolNotFound", f"CapacityPool {name} does not exist.")
+            return Problem(Reason.POOL_NOT_FOUND, f"CapacityPool {name} does not exist.")
         return _invalid(pools[name])
 
     for pool in pools.values():
         if services.owns(pool) and (problem := _invalid(pool)):
-            status_writer.report(pool, Status(conditions=readiness(problem)), now)
+            status_writer.report(pool, Status(conditions=not_ready(problem)), now)
     for app in cache.apps.snapshot().values():
         if problem := without_pool(app.pool):
             status_writer.report(app, refused_status(problem), now)
     for site in cache.sites.snapshot().values():
         if problem := _invalid(site) or without_pool(site.pool):
-            status_writer.report(site, Status(conditions=readiness(problem)), now)
+            status_writer.report(site, Status(conditions=not_ready(problem)), now)
     for router in cache.routing_models.snapshot().values():
         if problem := _invalid(router) or without_pool(router.pool):
-            phase = None if router.spec else "Invalid"
-            status_writer.report(router, RoutingModelStatus(phase=phase, conditions=readiness(problem)), now)
+            phase = None if router.spec else Reason.INVALID
+            status_writer.report(router, RoutingModelStatus(phase=phase, conditions=not_ready(problem)), now)
     for job in cache.jobs.snapshot().values():
         if job.awaits_routing and not job.manager and (problem := without_pool(job.pool)):
             services.job_events.tell(job, problem, now)
     for model in cache.models.snapshot().values():
-        if model.spec is None:
-            status_writer.report(model, ScalingModelStatus(phase="Invalid", conditions=readiness(_invalid(model))), now)
-        elif cache.apps.get(model.namespace, model.spec.app_ref.name) is None and (entry := model_record(model)):
+        if problem := _invalid(model):
+            status_writer.report(model, ScalingModelStatus(phase=Reason.INVALID, conditions=not_ready(problem)), now)
+        elif (entry := model_record(model)) and cache.apps.get(model.namespace, entry.spec.app_ref.name) is None:
             status_writer.report(model, resting_status(entry), now)
     for sla in cache.slas.snapshot().values():
         if sla.status.get("observedGeneration") != sla.generation:
             summary = Sla(sla.spec).summary() if sla.spec else None
-            conditions = readiness(_invalid(sla), "Valid", "ManagedApps in this namespace can use the curve.")
+            conditions = readiness(_invalid(sla), Reason.VALID, "ManagedApps in this namespace can use the curve.")
             status_writer.report(sla, SLACurveStatus(conditions=conditions, summary=summary), now)
 
 

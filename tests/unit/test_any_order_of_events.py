@@ -8,6 +8,9 @@ from apportion_controller.kube.client import ApiError
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import Sample
 from support.seeds import seeds
 from support.specs import batch
@@ -16,8 +19,8 @@ from support.virtual_cluster import POOL, new_cluster
 WINDOW_SECONDS = 60
 FAULTS = [
     [],
-    Problem("PrometheusUnreachable", "down"),
-    Problem("QueryTimedOut", "slow"),
+    Problem(Reason.PROMETHEUS_UNREACHABLE, "down"),
+    Problem(Reason.QUERY_TIMED_OUT, "slow"),
     *([Sample({}, number)] for number in (math.nan, math.inf, -1, 1e308)),
     [Sample({"zone": "a"}, 1), Sample({"zone": "b"}, 1)],
 ]

@@ -15,6 +15,9 @@ from apportion_models.backtest.history import History
 from apportion_models.backtest.verdict import Declined, compare, fitted
 from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.specs.app import ManagedAppSpec
@@ -110,7 +113,7 @@ def test_a_gap_counts_for_neither_side():
 
 def test_a_declined_app_keeps_its_share_of_the_pool():
     other = history("other", pods=30)
-    other = replace(other, app=replace(other.app, problem=Problem("NoData", "")))
+    other = replace(other, app=replace(other.app, problem=Problem(Reason.NO_DATA, "")))
     comparison = replayed(history(), other, cores=39)
     assert comparison.replayed.replicas[20:].max() == 9
     assert comparison.totals(SPEC)[1].minutes_over_slo > 30

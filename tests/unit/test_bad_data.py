@@ -7,6 +7,9 @@ import pytest
 
 from apportion_models.domain.observation import RequestReading
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.scaling.decision import Limit
 from apportion_models.scaling.messages import describe
 from support.world import Service, World, batch, counts, objective
@@ -89,7 +92,7 @@ def test_nothing_shrinks_until_a_whole_window_has_been_seen(interruption):
     world = World(web)
     world.run(0.75)
     if interruption == "outage":
-        web.override = {"reading": None, "problem": Problem("PrometheusUnreachable", "")}
+        web.override = {"reading": None, "problem": Problem(Reason.PROMETHEUS_UNREACHABLE, "")}
         world.run(5)
         web.override = {}
     elif interruption == "restart":
@@ -120,7 +123,7 @@ def test_partial_data_never_shrinks_an_app_or_becomes_a_row(flaw):
 
 
 def test_one_apps_bad_data_does_not_stop_its_neighbour():
-    blind = Service("shop/blind", replicas=5, override={"reading": None, "problem": Problem("NoData", "")})
+    blind = Service("shop/blind", replicas=5, override={"reading": None, "problem": Problem(Reason.NO_DATA, "")})
     web = Service("shop/web", rate=400, replicas=2)
     World(blind, web, cpu=30).run(10)
     assert (blind.replicas, web.replicas) == (5, 25)

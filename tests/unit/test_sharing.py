@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.scaling.decision import Limit, Share
 from apportion_models.scaling.messages import describe
 from support.seeds import seeds
@@ -93,7 +96,7 @@ def test_a_shadow_app_is_advised_but_held_at_its_actual_use():
 
 
 def test_an_app_with_a_rival_is_not_scaled_but_counts():
-    owned = Service("a/owned", replicas=6, sla=batch(5), override={"rival": Problem("RivalAutoscaler", "HPA x.")})
+    owned = Service("a/owned", replicas=6, sla=batch(5), override={"rival": Problem(Reason.RIVAL_AUTOSCALER, "HPA x.")})
     other = Service("a/other", replicas=1, sla=batch(9))
     World(owned, other, cpu=10).run(3)
     assert (owned.replicas, other.replicas) == (6, 4)

@@ -10,6 +10,9 @@ import pytest
 
 from apportion_controller.store.log import Store
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from support.command import apportion
 from support.world import Service, World, batch
 
@@ -49,7 +52,7 @@ def test_every_break_in_an_apps_rows_is_marked_with_its_cause():
     web = Service("shop/web", rate=30)
     world = World(web)
     world.run(3)
-    web.override = {"reading": None, "problem": Problem("NoData", "")}
+    web.override = {"reading": None, "problem": Problem(Reason.NO_DATA, "")}
     world.run(0.25)
     web.override = {}
     world.run(3)

@@ -19,6 +19,9 @@ from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.prometheus.credentials import Credentials
 from apportion_controller.scaling.observe import Observer, PoolView
 from apportion_models.domain.problems import Problem, invalid_spec
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.errors import InputError
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import CapacityPoolSpec, PrometheusSpec
@@ -102,7 +105,7 @@ class ClusterView:
         pool = known = self._cache.pools.get("", name)
         if pool is None and self._assumed_pool is None:
             return Problem(
-                "PoolNotFound",
+                Reason.POOL_NOT_FOUND,
                 f"CapacityPool {name} is neither in the files nor to be seen in the cluster. Add it, or name a "
                 "Prometheus with --prometheus.",
             )

@@ -14,6 +14,9 @@ from apportion_models.arrays import Floats
 from apportion_models.backtest.history import History
 from apportion_models.domain.observation import App, RequestReading
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import Sample, Unusable
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
@@ -117,7 +120,9 @@ class HistoryReader:
         answer = self._client.query_range(query, page.start, page.step_seconds, page.steps, TIMEOUT_SECONDS)
         if not isinstance(answer, Problem):
             return answer
-        too_much = answer.reason in ("ReplyTooLarge", "QueryTimedOut") or "too many samples" in answer.message
+        too_much = (
+            answer.reason in (Reason.REPLY_TOO_LARGE, Reason.QUERY_TIMED_OUT) or "too many samples" in answer.message
+        )
         if not too_much or page.steps <= MIN_PAGE_STEPS:
             raise Unusable(answer.reason, f"{answer.message} The query: {query}")
         half = page.steps // 2

@@ -6,6 +6,9 @@ from collections.abc import Collection, Mapping
 from apportion_controller.kube.cache import Cache, Key
 from apportion_controller.kube.objects import Custom, Node, Pod
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 
@@ -21,13 +24,13 @@ def node_problem(cache: Cache, pool: Custom[CapacityPoolSpec]) -> Problem | None
         return None
     nodes = cache.nodes.snapshot()
     if not (own := _selected(pool.spec, nodes)):
-        return Problem("NoNodes", f"No node matches the nodeSelector of CapacityPool {pool.name}.")
+        return Problem(Reason.NO_NODES, f"No node matches the nodeSelector of CapacityPool {pool.name}.")
     for other in cache.pools.snapshot().values():
         # The older pool goes on, so that a mistake in a new one cannot stop it.
         older = (other.created, other.name) < (pool.created, pool.name)
         if older and (shared := own.keys() & _selected(other.spec, nodes).keys()):
             return Problem(
-                "PoolsOverlap",
+                Reason.POOLS_OVERLAP,
                 f"CapacityPool {pool.name} selects node {min(shared)}, which belongs to the older CapacityPool "
                 f"{other.name}. Change a nodeSelector, so that no capacity is counted twice.",
             )

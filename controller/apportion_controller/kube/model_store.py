@@ -13,6 +13,9 @@ from apportion_models.curves.learned.codec import decode
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.model_lifecycle import Model, ModelRecord
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION, GROUP
 from apportion_models.specs.model import ScalingModelSpec
@@ -59,7 +62,7 @@ class ModelStore:
             body = self._kube.get(api_path(API_VERSION, "scalingmodels", namespace, name))
             return decode(name, ScalingModelSpec.model_validate(body["spec"]))
         except (ApiError, ValidationError) as error:
-            return Problem("ModelUnreadable", f"Cannot read ScalingModel {name}: {error}.")
+            return Problem(Reason.MODEL_UNREADABLE, f"Cannot read ScalingModel {name}: {error}.")
 
     def create(
         self, namespace: str, owner: str, spec: Model, others: Sequence[ModelRecord[Model]], *, promote: bool = False

@@ -7,6 +7,9 @@ from apportion_controller.kube.client import ApiError, Kube
 from apportion_controller.kube.objects import Pod, replicas_writer
 from apportion_controller.kube.selectors import parse_selector
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.specs.app import ScaleTargetRef
 from apportion_models.specs.base import LabelSelector
 
@@ -31,7 +34,9 @@ class Targets:
         self._plurals = {kind: table.plural for kind, table in cache.workloads.items()}
 
     def read(self, namespace: str, ref: ScaleTargetRef) -> Target | Problem:
-        missing = Problem("TargetNotFound", f"{ref} ({ref.api_version}) does not exist in namespace {namespace}.")
+        missing = Problem(
+            Reason.TARGET_NOT_FOUND, f"{ref} ({ref.api_version}) does not exist in namespace {namespace}."
+        )
         if table := self._cache.workloads.get((ref.api_version, ref.kind)):
             if (found := table.get(namespace, ref.name)) is None:
                 return missing
@@ -40,12 +45,20 @@ class Targets:
             scale = self._kube.get(self._scale_path(namespace, ref))
             selector = parse_selector(scale.get("status", {}).get("selector", ""))
         except LookupError:
-            return Problem("TargetNotScalable", f"{ref.api_version} has no kind {ref.kind} with a scale subresource.")
+            return Problem(
+                Reason.TARGET_NOT_SCALABLE, f"{ref.api_version} has no kind {ref.kind} with a scale subresource."
+            )
         except ValueError:
-            return Problem("TargetNotScalable", f"The scale subresource of {ref} gives no selector for its pods.")
+            return Problem(
+                Reason.TARGET_NOT_SCALABLE, f"The scale subresource of {ref} gives no selector for its pods."
+            )
         except ApiError as error:
             mend = " Add the kind to the chart's scaleTargets." if error.status == 403 else ""
-            return missing if error.status == 404 else Problem("TargetUnreadable", f"Cannot read {ref}: {error}.{mend}")
+            return (
+                missing
+                if error.status == 404
+                else Problem(Reason.TARGET_UNREADABLE, f"Cannot read {ref}: {error}.{mend}")
+            )
         # At zero, the field is left out.
         return Target(scale["spec"].get("replicas", 0), None, replicas_writer(scale), selector=selector)
 

@@ -16,6 +16,9 @@ from requests.adapters import HTTPAdapter
 from apportion_controller.kube.client import root_cause
 from apportion_controller.prometheus.credentials import Credentials
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import Answer, Sample
 
 PARALLEL_QUERIES = 96
@@ -28,7 +31,7 @@ _Result = TypeVar("_Result")
 
 
 class _Refused(Exception):
-    def __init__(self, what: str, reason: str = "QueryFailed") -> None:
+    def __init__(self, what: str, reason: Reason = Reason.QUERY_FAILED) -> None:
         super().__init__(what)
         self.reason = reason
 
@@ -56,7 +59,9 @@ def _download(reply: requests.Response, timeout_seconds: float) -> None:
         while chunk := reply.raw.read1(2**16, decode_content=True):
             content += chunk
             if len(content) > MAX_REPLY_BYTES:
-                raise _Refused(f"with more than {MAX_REPLY_BYTES // 10**6} MB. Select fewer series", "ReplyTooLarge")
+                raise _Refused(
+                    f"with more than {MAX_REPLY_BYTES // 10**6} MB. Select fewer series", Reason.REPLY_TOO_LARGE
+                )
             if time.monotonic() > deadline:
                 raise requests.ReadTimeout
     except BaseException:
@@ -90,7 +95,9 @@ class PrometheusClient:
         self._api.close()
 
     def timed_out(self, timeout_seconds: float) -> Problem:
-        return Problem("QueryTimedOut", f"Prometheus at {self.url} did not answer within {timeout_seconds:.3g}s.")
+        return Problem(
+            Reason.QUERY_TIMED_OUT, f"Prometheus at {self.url} did not answer within {timeout_seconds:.3g}s."
+        )
 
     def query(self, promql: str, now: float, timeout_seconds: float) -> Answer:
         options = {"time": f"{now:.3f}", **_options(timeout_seconds)}
@@ -129,10 +136,12 @@ class PrometheusClient:
         except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
             return self.timed_out(timeout_seconds)
         except (KeyError, IndexError, TypeError, ValueError):
-            return Problem("QueryFailed", f"The answer from {self.url} is not a Prometheus number or instant vector.")
+            return Problem(
+                Reason.QUERY_FAILED, f"The answer from {self.url} is not a Prometheus number or instant vector."
+            )
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             cause = self._credentials.redacted(root_cause(error))[:MAX_ERROR_CHARACTERS]
-            return Problem("PrometheusUnreachable", f"Prometheus at {self.url} cannot be reached: {cause}.")
+            return Problem(Reason.PROMETHEUS_UNREACHABLE, f"Prometheus at {self.url} cannot be reached: {cause}.")
 
     def _inspect(self, reply: requests.Response, timeout: float, **_: object) -> None:
         """The library drops warnings, so a partial answer would look complete, and garbles the error text."""
@@ -144,7 +153,7 @@ class PrometheusClient:
             return
         if reply.status_code in (401, 403):
             # Not its text, which may quote the credentials in some form that we would not recognise.
-            raise _Refused(f"HTTP {reply.status_code}. Check the pool's prometheus.secretRef", "Unauthorized")
+            raise _Refused(f"HTTP {reply.status_code}. Check the pool's prometheus.secretRef", Reason.UNAUTHORIZED)
         if reply.ok and b'"warnings"' not in reply.content:
             return
         try:

@@ -9,14 +9,15 @@ from apportion_controller.kube.client import ApiError, Kube
 from apportion_controller.prometheus.client import PARALLEL_QUERIES, PrometheusClient
 from apportion_controller.prometheus.credentials import Credentials
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import Answer
 from apportion_models.specs.pool import CapacityPoolSpec, PrometheusSpec
 
 # A query that hung last time gets this share of the time-out before the tick goes on without it.
 SUSPECT_SHARE = 0.1
 PARALLEL_SUSPECTS = 32
-# The fault of the server or of our login, never of a query.
-SERVER_REASONS = ("PrometheusUnreachable", "Unauthorized", "SecretInvalid", "SecretUnreadable")
 
 
 class PrometheusConnection:
@@ -24,7 +25,7 @@ class PrometheusConnection:
         """`login` is for a pool that names no Secret."""
         self._kube, self._namespace, self._login = kube, namespace, login or Credentials()
         self._source: tuple[PrometheusSpec, dict[str, str] | None] | None = None
-        self._client: PrometheusClient | Problem = Problem("PrometheusUnreachable", "")
+        self._client: PrometheusClient | Problem = Problem(Reason.PROMETHEUS_UNREACHABLE, "")
         # Apart, so that queries that hang cannot take every thread.
         self._threads = ThreadPoolExecutor(PARALLEL_QUERIES, "query")
         self._spare_threads = ThreadPoolExecutor(PARALLEL_SUSPECTS, "suspect")
@@ -77,7 +78,7 @@ class PrometheusConnection:
             except ApiError as error:
                 if error.status in (403, 404) or self._source is None or self._source[0] != spec:
                     cause = "It must be in the operator's namespace" if error.status == 404 else error
-                    return Problem("SecretUnreadable", f"Cannot read {title}. {cause}.")
+                    return Problem(Reason.SECRET_UNREADABLE, f"Cannot read {title}. {cause}.")
                 data = self._source[1]
         if (spec, data) != self._source:
             if isinstance(self._client, PrometheusClient):
@@ -96,4 +97,4 @@ def _answered(future: Future[Answer]) -> bool:
     if not future.done() or future.cancelled():
         return False
     answer = future.result()
-    return not (isinstance(answer, Problem) and answer.reason == "QueryTimedOut")
+    return not (isinstance(answer, Problem) and answer.reason == Reason.QUERY_TIMED_OUT)

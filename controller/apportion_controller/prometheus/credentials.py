@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 
 HEADER_PREFIX = "header."
 KEYS = ("token", "username", "password", "ca.crt", "tls.crt", "tls.key")
@@ -39,7 +42,7 @@ class Credentials:
             _check(text, headers)
             tls = _context(text) if text.keys() & {"ca.crt", "tls.crt"} else None
         except ValueError as error:
-            return Problem("SecretInvalid", f"{title} {error}.")
+            return Problem(Reason.SECRET_INVALID, f"{title} {error}.")
         return cls(headers, tls, tuple(sorted(filter(None, hidden), key=len, reverse=True)))
 
     def redacted(self, message: str) -> str:

@@ -17,7 +17,10 @@ from apportion_controller.routing.state import RoutingState
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_models.arrays import Ints
-from apportion_models.domain.problems import Problem, not_admitted
+from apportion_models.domain.problems import Explanation, Problem, not_admitted
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.routing.fit import FreeCapacity, Obstacle, describe_obstacles
 from apportion_models.routing.records import SiteCandidate, candidates_of
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -72,11 +75,14 @@ class Dispatcher(Loop):
                 continue
             if job.manager:
                 job_events.tell(
-                    job, Problem("LeftAlone", f"{job.manager} decides when this Job starts."), now, warning=False
+                    job,
+                    Explanation(Reason.LEFT_ALONE, f"{job.manager} decides when this Job starts."),
+                    now,
+                    warning=False,
                 )
             elif not job.awaits_routing:
                 message = "Only a Job that is created with suspend: true can be routed."
-                job_events.tell(job, Problem("NotSuspended", message), now)
+                job_events.tell(job, Problem(Reason.NOT_SUSPENDED, message), now)
             elif spec.tenant_for(cache.namespace_labels.get("", job.namespace) or {}) is None:
                 job_events.tell(job, not_admitted(job.namespace, self._pool), now)
             else:
@@ -99,9 +105,9 @@ class Dispatcher(Loop):
             room = self._room(holdings)
         standstill = reservations.published.problem
         if spec.suspend:
-            standstill = Problem("PoolSuspended", f"CapacityPool {pool.name} is suspended.")
+            standstill = Problem(Reason.POOL_SUSPENDED, f"CapacityPool {pool.name} is suspended.")
         elif not site_map.sites:
-            standstill = Problem("NoSites", f"No PlacementSite names CapacityPool {pool.name}.")
+            standstill = Problem(Reason.NO_SITES, f"No PlacementSite names CapacityPool {pool.name}.")
 
         names, confirmed, deadline = list(site_map.sites), False, time.monotonic() + ROUND_SECONDS
         inside = np.array([name not in holdings.outside for name in names], dtype=bool)
@@ -122,7 +128,7 @@ class Dispatcher(Loop):
                 obstacles = room.obstacles(job.demand)
                 obstacles[inside & (obstacles == Obstacle.NONE)] = self._shortage(spec, job, holdings)
                 if obstacles.all():
-                    blocked[shape] = Problem("NoSiteFits", describe_obstacles(names, obstacles))
+                    blocked[shape] = Problem(Reason.NO_SITE_FITS, describe_obstacles(names, obstacles))
                     services.job_events.tell(job, blocked[shape], now)
                     continue
                 routed, note, candidates = self._decide(job, obstacles, now + time.monotonic() - started)
@@ -137,7 +143,7 @@ class Dispatcher(Loop):
             if self._release(job, site, site_map.sites[site], note, now):
                 state.job_log.decided(record_of(routed, candidates))
                 services.telemetry.routed_jobs.labels(self._pool, site).inc()
-                services.job_events.tell(job, Problem("Routed", note.reason), now, warning=False)
+                services.job_events.tell(job, Explanation(Reason.ROUTED, note.reason), now, warning=False)
             self._settle(job)
 
     def _room(self, holdings: JobHoldings) -> FreeCapacity:
@@ -199,7 +205,7 @@ class Dispatcher(Loop):
                 if error.status not in (404, 409):
                     self._refused_until[job.uid] = now + self._state.router.window_seconds
                     self._services.job_events.tell(
-                        job, Problem("ReleaseFailed", f"Cannot release the Job: {error}."), now
+                        job, Problem(Reason.RELEASE_FAILED, f"Cannot release the Job: {error}."), now
                     )
                     return False
             # The Job controller writes a new Job's status at about this time, which is no reason to decide again.

@@ -7,6 +7,9 @@ from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.store.engines import StoreError
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.specs.pool import CapacityPoolSpec
 
 LOG_SECONDS = 1.0
@@ -38,5 +41,7 @@ class JobLogWriter(Loop):
             self._job_log.flush(services.store.jobs, jobs, set(self._reservations.reserved))
             self._reservations.store_failure = None
         except StoreError as error:
-            self._reservations.store_failure = Problem("StoreFailed", f"Routed Jobs are not being logged. {error}")
+            self._reservations.store_failure = Problem(
+                Reason.STORE_FAILED, f"Routed Jobs are not being logged. {error}"
+            )
         services.telemetry.lost_jobs.labels(self._pool).inc(self._job_log.take_lost())

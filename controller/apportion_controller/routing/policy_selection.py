@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.objects import Custom
-from apportion_controller.status.build import condition, readiness
+from apportion_controller.status.build import condition, not_ready, readiness
 from apportion_models.domain.model_lifecycle import ModelRecord, in_charge
-from apportion_models.domain.problems import Problem
+from apportion_models.domain.problems import Explanation, Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.routing.codec import decode
 from apportion_models.routing.policy import HAND_POLICY, RoutingPolicy
 from apportion_models.routing.trial import block_at, is_candidates_turn, on_trial
@@ -47,18 +50,18 @@ class PolicySelector:
         found = self._found[self._leader.name] if self._leader else None
         if pinned and not self._leader:
             missing = Problem(
-                "ModelNotFound", f"spec.pinnedRoutingModel names {pinned}, which is no model of this pool."
+                Reason.MODEL_NOT_FOUND, f"spec.pinnedRoutingModel names {pinned}, which is no model of this pool."
             )
             found = (
-                Problem("PinnedToHandIndex", f"spec.pinnedRoutingModel is {pinned}.")
+                Problem(Reason.PINNED_TO_HAND_INDEX, f"spec.pinnedRoutingModel is {pinned}.")
                 if pinned == HAND_INDEX
                 else missing
             )
         elif found and spec.routes_by_rule:
-            found = Problem("PolicyQueueing", "The pool's policy is Queueing, which uses no trained model.")
+            found = Problem(Reason.POLICY_QUEUEING, "The pool's policy is Queueing, which uses no trained model.")
         self.incumbent, self.condition = HAND_POLICY, None
         if isinstance(found, RoutingPolicy):
-            cause = Problem("Pinned" if pinned else "Promoted", f"RoutingModel {found.name} routes Jobs.")
+            cause = Explanation(Reason.PINNED if pinned else Reason.PROMOTED, f"RoutingModel {found.name} routes Jobs.")
             self.incumbent, self.condition = found, condition("RoutingModelActive", True, cause)
         elif found:
             cause = Problem(found.reason, f"The hand index routes Jobs. {found.message}")
@@ -76,12 +79,15 @@ class PolicySelector:
     def statuses(self, now: float) -> Iterator[tuple[Custom[RoutingModelSpec], RoutingModelStatus]]:
         for model, entry in self._models:
             if isinstance(problem := self._found.get(entry.name), Problem):
-                phase = "Stale" if problem.reason == "TimingChanged" else "Invalid"
-                yield model, RoutingModelStatus(phase=phase, conditions=readiness(problem))
+                phase = Reason.STALE if problem.reason == Reason.TIMING_CHANGED else Reason.INVALID
+                yield model, RoutingModelStatus(phase=phase, conditions=not_ready(problem))
             elif entry.name == self.incumbent.name:
-                yield model, _status("Active", f"It routes the Jobs of CapacityPool {self._pool}.")
+                yield model, _status(Reason.ACTIVE, f"It routes the Jobs of CapacityPool {self._pool}.")
             elif entry.name == self.turn(now).trial:
-                yield model, _status("Trial", f"It takes turns with {self.incumbent.name}, until a training judges it.")
+                yield (
+                    model,
+                    _status(Reason.TRIAL, f"It takes turns with {self.incumbent.name}, until a training judges it."),
+                )
             else:
                 yield model, resting_routing_status(entry, entry is self._leader)
 
@@ -90,19 +96,19 @@ def resting_routing_status(entry: ModelRecord[RoutingModelSpec], leads: bool = F
     """Of a model that routes nothing now."""
     spec = entry.spec
     if leads:
-        return _status("Promoted", "It is in charge, where the pool's policy allows.")
+        return _status(Reason.PROMOTED, "It is in charge, where the pool's policy allows.")
     if spec.rolled_back:
-        return _status("RolledBack", "Its promotion or its trial was withdrawn.")
+        return _status(Reason.ROLLED_BACK, "Its promotion or its trial was withdrawn.")
     if spec.promoted_at:
-        return _status("Superseded", "It was promoted, but is not in charge now.")
+        return _status(Reason.SUPERSEDED, "It was promoted, but is not in charge now.")
     if spec.verdict is None:
-        return _status("AwaitingVerdict", "It takes no turns now. A later training judges it.")
+        return _status(Reason.AWAITING_VERDICT, "It takes no turns now. A later training judges it.")
     if spec.verdict.passed:
-        return _status("Candidate", f"It won its trial. To use it: apportion models promote {entry.name}")
-    return _status("Rejected", "Its trial showed no confident gain.")
+        return _status(Reason.CANDIDATE, f"It won its trial. To use it: apportion models promote {entry.name}")
+    return _status(Reason.REJECTED, "Its trial showed no confident gain.")
 
 
-def _status(phase: str, message: str) -> RoutingModelStatus:
+def _status(phase: Reason, message: str) -> RoutingModelStatus:
     return RoutingModelStatus(phase=phase, conditions=readiness(None, phase, message))
 
 
@@ -110,5 +116,5 @@ def _stale(entry: ModelRecord[RoutingModelSpec], spec: CapacityPoolSpec) -> Prob
     if entry.spec.trained_on.window_seconds == spec.prometheus.window_seconds:
         return None
     return Problem(
-        "TimingChanged", f"RoutingModel {entry.name} was trained before the pool's window changed. Train again."
+        Reason.TIMING_CHANGED, f"RoutingModel {entry.name} was trained before the pool's window changed. Train again."
     )

@@ -9,6 +9,9 @@ import numpy as np
 
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import Answer, Unusable, single
 from apportion_models.routing.filters import MAX_LOAD, STALE_WINDOWS
 from apportion_models.routing.inputs import LOADS
@@ -86,10 +89,11 @@ def _own_value(answer: Answer, query: str) -> float | Problem:
     except Unusable as error:
         return error.problem
     if value is None:
-        return Problem("NoData", f"No series for {query}.")
+        return Problem(Reason.NO_DATA, f"No series for {query}.")
     if value > MAX_LOAD:
         return Problem(
-            "InvalidData", f"{query} returns more than {MAX_LOAD:g}. 1 is fully busy, so divide a percentage by 100."
+            Reason.INVALID_DATA,
+            f"{query} returns more than {MAX_LOAD:g}. 1 is fully busy, so divide a percentage by 100.",
         )
     return value
 
@@ -98,9 +102,9 @@ def _why_unknown(site: MonitoredSite, answers: Sequence[Answer], times: Mapping[
     if failure := next((answer for answer in answers if isinstance(answer, Problem)), None):
         return failure
     if any(name in times for names in site.nodes for name in names):
-        return Problem("StaleData", f"node-exporter's samples are more than {STALE_WINDOWS} windows old.")
+        return Problem(Reason.STALE_DATA, f"node-exporter's samples are more than {STALE_WINDOWS} windows old.")
     return Problem(
-        "NoData",
+        Reason.NO_DATA,
         "No node-exporter series has the name or address of one of the site's nodes as its node or instance label. "
         "Install node-exporter, or set spec.load.",
     )

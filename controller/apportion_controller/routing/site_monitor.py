@@ -14,7 +14,10 @@ from apportion_controller.routing.state import RoutingState
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.status.build import condition, readiness
-from apportion_models.domain.problems import Problem
+from apportion_models.domain.problems import Explanation, Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.routing.inputs import LOADS
 from apportion_models.routing.router import ONE_CORE, Job
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -92,7 +95,7 @@ class SiteMonitor(Loop):
                 continue
             shown = resource.status.get("index", math.inf)
             known = {kind: round(value, 3) for kind, value in zip(LOADS, load.loads, strict=True) if value >= 0}
-            fresh = load.problem or Problem("Measured", "Prometheus has recent samples of the site's load.")
+            fresh = load.problem or Explanation(Reason.MEASURED, "Prometheus has recent samples of the site's load.")
             status = PlacementSiteStatus(
                 conditions=[
                     *readiness(_unusable(monitored.spec, len(monitored.nodes)), *_state(monitored.spec)),
@@ -112,11 +115,11 @@ def _unusable(spec: PlacementSiteSpec, nodes: int) -> Problem | None:
     if nodes or spec.capacity:
         return None
     return Problem(
-        "NoNodes", "No node with spec.nodeLabels is Ready and schedulable. If they autoscale, set spec.capacity."
+        Reason.NO_NODES, "No node with spec.nodeLabels is Ready and schedulable. If they autoscale, set spec.capacity."
     )
 
 
-def _state(spec: PlacementSiteSpec) -> tuple[str, str]:
+def _state(spec: PlacementSiteSpec) -> tuple[Reason, str]:
     if spec.max_jobs == 0:
-        return "Draining", "spec.maxJobs is 0, so no Job is routed here."
-    return "Routing", "Jobs can be routed here."
+        return Reason.DRAINING, "spec.maxJobs is 0, so no Job is routed here."
+    return Reason.ROUTING, "Jobs can be routed here."

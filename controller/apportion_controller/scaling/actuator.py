@@ -11,6 +11,9 @@ from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.observe import Member
 from apportion_controller.status.build import scale_change
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.scaling.decision import Decision, PoolDecision
 from apportion_models.scaling.guards.reverts import BACK_OFF_WINDOWS, RevertWatch
 from apportion_models.specs.app import ManagedAppSpec
@@ -92,7 +95,7 @@ class Actuator:
                 writes[app.key] = self._scale(resources[app.key], decision, now)
             except ApiError as error:
                 problem = writes[app.key] = Problem(
-                    "ScaleFailed", f"Cannot scale {app.spec.scale_target_ref}: {error}."
+                    Reason.SCALE_FAILED, f"Cannot scale {app.spec.scale_target_ref}: {error}."
                 )
                 if error.status in _REFUSALS:
                     self._refusals[app.identity] = problem, now
@@ -112,15 +115,15 @@ class Actuator:
             return False
         self._reverts.setdefault(decision.app.identity, RevertWatch()).wrote(decision.granted)
         change = self.unreported[resource.uid] = scale_change(decision, now)
-        direction = "Up" if decision.granted > decision.current else "Down"
-        services.telemetry.scale_changes.labels(self._pool, direction.lower()).inc()
-        services.status_writer.event(resource, f"Scaled{direction}", change.reason, now)
+        grew = decision.granted > decision.current
+        services.telemetry.scale_changes.labels(self._pool, "up" if grew else "down").inc()
+        services.status_writer.event(resource, Reason.SCALED_UP if grew else Reason.SCALED_DOWN, change.reason, now)
         return True
 
 
 def _contested(spec: ManagedAppSpec, writer: str) -> Problem:
     return Problem(
-        "ReplicasReverted",
+        Reason.REPLICAS_REVERTED,
         f"{writer or 'Another writer'} keeps resetting the replicas of {spec.scale_target_ref}, so Apportion sets them "
         f"only once in {BACK_OFF_WINDOWS} windows. Remove spec.replicas from the manifest, "
         "or have the tool ignore that field.",

@@ -10,13 +10,16 @@ from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.client import Kube
 from apportion_controller.kube.model_store import ModelStore
 from apportion_controller.kube.objects import Custom, model_record
-from apportion_controller.status.build import condition, readiness
+from apportion_controller.status.build import condition, not_ready, readiness
 from apportion_models.curves.learned.hybrid import WARMUP_WINDOWS
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain import model_lifecycle
 from apportion_models.domain.model_lifecycle import ModelRecord
 from apportion_models.domain.observation import App
-from apportion_models.domain.problems import Problem
+from apportion_models.domain.problems import Explanation, Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.valuation import queueing_model_of
 from apportion_models.scaling.decision import Decision
@@ -25,8 +28,12 @@ from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.status import Condition, Demotion, ScalingModelStatus
 from apportion_models.units import timestamp
 
-_PHASES = {"Demoted": "Demoted", "ModelCorrupt": "Invalid", "UnknownFormat": "Invalid"} | dict.fromkeys(
-    ("ImageChanged", "CurveChanged", "TimingChanged", "NotAdaptive"), "Stale"
+_PHASES = {
+    Reason.DEMOTED: Reason.DEMOTED,
+    Reason.MODEL_CORRUPT: Reason.INVALID,
+    Reason.UNKNOWN_FORMAT: Reason.INVALID,
+} | dict.fromkeys(
+    (Reason.IMAGE_CHANGED, Reason.CURVE_CHANGED, Reason.TIMING_CHANGED, Reason.NOT_ADAPTIVE), Reason.STALE
 )
 _sla_digest = lru_cache(maxsize=4096)(model_lifecycle.sla_digest)
 
@@ -66,7 +73,7 @@ class ModelSelector:
                 resource, drives = models[entries.index(entry)][0], entry is leader and pool.policy == "Hybrid"
                 key = (resource.uid, entry.spec.promoted_at, drives)
                 found = _staleness(app, entry, pool) or loaded.get(key) or self._fetch(resource, drives, deadline)
-                if isinstance(found, ServedModel) or _PHASES.get(found.reason) == "Invalid":
+                if isinstance(found, ServedModel) or _PHASES.get(found.reason) == Reason.INVALID:
                     self._loaded[key] = found
             if models or pinned:
                 self._by_app[app.key] = _AppModels(models, leader, _hindrance(pool, pinned, leader, found))
@@ -76,7 +83,7 @@ class ModelSelector:
     def _fetch(self, resource: Custom[ScalingModelSpec], drives: bool, deadline: float) -> ServedModel | Problem:
         """The cache holds no weights, since most models are never served."""
         if time.monotonic() > deadline:
-            return Problem("WarmingUp", f"ScalingModel {resource.name} is still to be loaded.")
+            return Problem(Reason.WARMING_UP, f"ScalingModel {resource.name} is still to be loaded.")
         model = self._model_store.load(resource.namespace, resource.name)
         return replace(model, drives=drives) if isinstance(model, ServedModel) else model
 
@@ -91,9 +98,9 @@ class ModelSelector:
         name = own_models.in_charge.name
         if decision.policy != "Hybrid":
             message = f"Queueing decides until ScalingModel {name} has watched {WARMUP_WINDOWS} windows of traffic."
-            return condition("ModelActive", False, Problem("WarmingUp", message))
-        reason = "Pinned" if decision.app.spec.pinned_model else "Promoted"
-        return condition("ModelActive", True, Problem(reason, f"ScalingModel {name} decides."))
+            return condition("ModelActive", False, Problem(Reason.WARMING_UP, message))
+        reason = Reason.PINNED if decision.app.spec.pinned_model else Reason.PROMOTED
+        return condition("ModelActive", True, Explanation(reason, f"ScalingModel {name} decides."))
 
     def statuses(self, decision: Decision, now: float) -> Iterator[tuple[Custom[ScalingModelSpec], ScalingModelStatus]]:
         own_models = self._by_app.get(decision.app.key)
@@ -106,9 +113,9 @@ class ModelSelector:
             if decision.demotion and not entry.demotion:
                 demotion = Demotion(time=timestamp(now), promoted_at=entry.spec.promoted_at, message=decision.demotion)
             if problem and problem.reason in _PHASES:
-                phase, conditions = _PHASES[problem.reason], readiness(problem)
+                phase, conditions = _PHASES[problem.reason], not_ready(problem)
             else:
-                phase = "Active" if decision.policy == "Hybrid" else "Promoted"
+                phase = Reason.ACTIVE if decision.policy == "Hybrid" else Reason.PROMOTED
                 conditions = readiness(None, phase, f"It is in charge of ManagedApp {decision.app.name}.")
             yield resource, ScalingModelStatus(phase=phase, conditions=conditions, demotion=demotion)
 
@@ -116,21 +123,23 @@ class ModelSelector:
 def resting_status(entry: ModelRecord) -> ScalingModelStatus:
     """Of a model that is not in charge."""
     if entry.spec.rolled_back:
-        phase, message = "RolledBack", "Its promotion was withdrawn."
+        phase, message = Reason.ROLLED_BACK, "Its promotion was withdrawn."
     elif entry.demotion:
-        phase, message = "Demoted", model_lifecycle.demoted(entry.name, entry.demotion).message
+        phase, message = Reason.DEMOTED, model_lifecycle.demoted(entry.name, entry.demotion).message
     elif entry.spec.promoted_at:
-        phase, message = "Superseded", "It was promoted, but is not in charge now."
+        phase, message = Reason.SUPERSEDED, "It was promoted, but is not in charge now."
     elif entry.spec.evidence.passed:
-        phase, message = "Candidate", f"It passed the gate. To use it: apportion models promote {entry.name}"
+        phase, message = Reason.CANDIDATE, f"It passed the gate. To use it: apportion models promote {entry.name}"
     else:
-        phase, message = "Rejected", f"It showed no confident gain over {entry.spec.evidence.incumbent_name}."
+        phase, message = Reason.REJECTED, f"It showed no confident gain over {entry.spec.evidence.incumbent_name}."
     return ScalingModelStatus(phase=phase, conditions=readiness(None, phase, message))
 
 
 def _staleness(app: App, entry: ModelRecord, pool: CapacityPoolSpec) -> Problem | None:
     if queueing_model_of(app) != "Adaptive":
-        return Problem("NotAdaptive", f"ScalingModel {entry.name} builds on the Adaptive model, which this app lacks.")
+        return Problem(
+            Reason.NOT_ADAPTIVE, f"ScalingModel {entry.name} builds on the Adaptive model, which this app lacks."
+        )
     # While the curve or the pods cannot be seen the app is held anyway, and its model has not gone stale.
     trained_on = entry.spec.trained_on
     sla = _sla_digest(app.sla) if app.sla else trained_on.curve
@@ -141,13 +150,17 @@ def _hindrance(
     pool: CapacityPoolSpec, pinned: str | None, leader: ModelRecord | None, found: ServedModel | Problem | None
 ) -> Problem | None:
     if pinned == NO_MODEL:
-        return Problem("PinnedToQueueing", f"spec.pinnedModel is {NO_MODEL}.")
+        return Problem(Reason.PINNED_TO_QUEUEING, f"spec.pinnedModel is {NO_MODEL}.")
     if pinned and not leader:
-        return Problem("ModelNotFound", f"spec.pinnedModel names {pinned}, which is no ScalingModel of this app.")
+        return Problem(
+            Reason.MODEL_NOT_FOUND, f"spec.pinnedModel names {pinned}, which is no ScalingModel of this app."
+        )
     if leader and isinstance(found, Problem):
         return found
     if leader and pool.policy != "Hybrid":
-        return Problem("PolicyQueueing", f"The pool's policy is Queueing, so ScalingModel {leader.name} only advises.")
+        return Problem(
+            Reason.POLICY_QUEUEING, f"The pool's policy is Queueing, so ScalingModel {leader.name} only advises."
+        )
     return None
 
 

@@ -15,6 +15,9 @@ from apportion_controller.kube.targets import Target, Targets
 from apportion_models.domain.model_lifecycle import digest
 from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload, misfit
 from apportion_models.domain.problems import Problem, invalid_spec, not_admitted
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.sla import Sla
 from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION, ManagedAppSpec, Metrics
 from apportion_models.specs.base import MAX_REPLICAS
@@ -63,7 +66,7 @@ class Observer:
         index = _Index(self._cache, resources, pods)
         named = [resource for resource in resources if resource.pool == pool.name]
         joined = [(resource, self._join(resource, spec, index)) for resource in named[:MAX_APPS]]
-        full = Problem("PoolTooLarge", f"CapacityPool {pool.name} already has {MAX_APPS:,} apps. Split it.")
+        full = Problem(Reason.POOL_TOO_LARGE, f"CapacityPool {pool.name} already has {MAX_APPS:,} apps. Split it.")
         joined += [(resource, full) for resource in named[MAX_APPS:]]
         members = [outcome for _, outcome in joined if isinstance(outcome, Member)]
         refused = [(resource, outcome) for resource, outcome in joined if isinstance(outcome, Problem)]
@@ -94,14 +97,16 @@ class Observer:
         ref = spec.scale_target_ref
         name = (ref.kind, ref.name)
         if (owner := index.owners[namespace, name]) != resource.name:
-            return Problem("DuplicateTarget", f"{ref} belongs to the older ManagedApp {owner}. Delete one of the two.")
+            return Problem(
+                Reason.DUPLICATE_TARGET, f"{ref} belongs to the older ManagedApp {owner}. Delete one of the two."
+            )
 
         last = self._last.get(resource.uid)
         if last and last.app.spec.scale_target_ref != ref:
             last = None
         target = self._targets.read(namespace, ref)
         if isinstance(target, Problem):
-            if last and target.reason == "TargetUnreadable":  # Its pods still run, so its share is not free.
+            if last and target.reason == Reason.TARGET_UNREADABLE:  # Its pods still run, so its share is not free.
                 return replace(last, resource=resource, app=replace(last.app, problem=target))
             return target
         if target.selector:
@@ -112,18 +117,18 @@ class Observer:
         sla, problem = self._sla(namespace, spec)
         if spec.has_raw_queries and not tenant.allow_raw_queries:
             problem = Problem(
-                "RawQueriesForbidden",
+                Reason.RAW_QUERIES_FORBIDDEN,
                 f"CapacityPool {spec.pool_ref.name} allows namespace {namespace} no PromQL of its own. Use "
                 "spec.metrics.preset or histogram, without livenessQuery or customersQuery.",
             )
         if target.replicas == 0 and not resource.status.get("scaledToZero"):
-            problem = Problem("ScaledToZero", f"{ref} was scaled to 0 by someone else. Scale it to 1 to resume.")
+            problem = Problem(Reason.SCALED_TO_ZERO, f"{ref} was scaled to 0 by someone else. Scale it to 1 to resume.")
         paused, pinned, misspelled = _overrides(resource.annotations)
         rival = None
         if revision := target.knative_revision:
-            rival = Problem("RivalAutoscaler", f"Knative scales {ref}, for Revision {revision}. Use Shadow mode.")
+            rival = Problem(Reason.RIVAL_AUTOSCALER, f"Knative scales {ref}, for Revision {revision}. Use Shadow mode.")
         elif title := index.autoscalers.get((namespace, name)):
-            rival = Problem("RivalAutoscaler", f"{title} scales {ref}. Delete it to let Apportion take over.")
+            rival = Problem(Reason.RIVAL_AUTOSCALER, f"{title} scales {ref}. Delete it to let Apportion take over.")
         workload = _workload(target, pods, spec.metrics, last)
         if last and last.app.spec is spec:
             identity = last.app.identity
@@ -150,7 +155,7 @@ class Observer:
         name = spec.sla_ref.name
         found = self._cache.slas.get(namespace, name)
         if found is None:
-            return None, Problem("CurveNotFound", f"SLACurve {name} does not exist in namespace {namespace}.")
+            return None, Problem(Reason.CURVE_NOT_FOUND, f"SLACurve {name} does not exist in namespace {namespace}.")
         if found.spec is None:
             return None, invalid_spec(found.kind, name, found.spec_error)
         sla = self._slas.get(found.uid)
@@ -179,12 +184,12 @@ def _overrides(annotations: Mapping[str, str]) -> tuple[bool, int | None, Proble
     """Whoever misspells one meant to take the app out of our hands, so it is held."""
     paused, pinned = annotations.get(PAUSED_ANNOTATION, "false").lower(), annotations.get(REPLICAS_ANNOTATION)
     if paused not in ("true", "false"):
-        return False, None, Problem("InvalidAnnotation", f"{PAUSED_ANNOTATION} must be true or false.")
+        return False, None, Problem(Reason.INVALID_ANNOTATION, f"{PAUSED_ANNOTATION} must be true or false.")
     if pinned is not None and not (pinned.isdecimal() and len(pinned) < 10 and int(pinned) <= MAX_REPLICAS):
         return (
             False,
             None,
-            Problem("InvalidAnnotation", f"{REPLICAS_ANNOTATION} must be a number from 0 to {MAX_REPLICAS}."),
+            Problem(Reason.INVALID_ANNOTATION, f"{REPLICAS_ANNOTATION} must be a number from 0 to {MAX_REPLICAS}."),
         )
     return paused == "true", None if pinned is None else int(pinned), None
 
@@ -197,7 +202,7 @@ def _within_limits(app: App, apps: int) -> App:
         f"In a pool of this many apps, maxReplicas and a pin may be at most {most}. Lower them, or split the pool."
     )
     spec = app.spec.model_copy(update={"min_replicas": 0, "max_replicas": most})
-    return replace(app, spec=spec, pinned_replicas=None, problem=Problem("PoolTooLarge", message))
+    return replace(app, spec=spec, pinned_replicas=None, problem=Problem(Reason.POOL_TOO_LARGE, message))
 
 
 def _newest(pods: Sequence[Pod]) -> Pod | None:
@@ -239,7 +244,7 @@ def _unsized(app: App, capacity: Resources) -> Problem | None:
     if any(app.workload.size.get(resource) for resource in capacity):
         return None
     return Problem(
-        "NoRequests",
+        Reason.NO_REQUESTS,
         f"The pods of {app.spec.scale_target_ref} request none of the pool's resources ({', '.join(capacity)}), "
         "so they cannot be counted. Set resources.requests.",
     )

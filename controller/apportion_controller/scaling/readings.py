@@ -5,10 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from apportion_controller.prometheus.connection import SERVER_REASONS, PrometheusConnection
+from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.observe import Member
 from apportion_models.domain.observation import App, RequestReading
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    SERVER_REASONS,
+    Reason,
+)
 from apportion_models.domain.samples import (
     Answer,
     Sample,
@@ -163,6 +167,6 @@ def _reading(request: _Request, now: float, window_seconds: float) -> RequestRea
         reading = interpret.with_coverage(reading, answers, request.member.pods, now, window_seconds)
     if "customers" in queries:
         if (customers := single(answers, queries, "customers")) is None:
-            raise Unusable("NoData", f"No series for {queries['customers']}.")
+            raise Unusable(Reason.NO_DATA, f"No series for {queries['customers']}.")
         reading = replace(reading, customers=customers)
     return reading

@@ -7,7 +7,7 @@ from dataclasses import replace
 from apportion_controller.capacity.reservations import PublishedDecision, Reservations
 from apportion_controller.kube.objects import Custom
 from apportion_controller.kube.targets import Targets
-from apportion_controller.prometheus.connection import SERVER_REASONS, PrometheusConnection
+from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.actuator import Actuator, Writes
@@ -15,6 +15,9 @@ from apportion_controller.scaling.model_selection import ModelSelector
 from apportion_controller.scaling.observe import Member, Observer, PoolView
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_controller.status.build import app_status, pool_status, refused_status, with_evidence
+from apportion_models.domain.reasons import (
+    SERVER_REASONS,
+)
 from apportion_models.domain.timing import timing_of
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.decision import Decision, PoolDecision

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from apportion_models.domain.observation import App, bucket_problem
-from apportion_models.domain.problems import Problem
+from apportion_models.domain.problems import Explanation, Problem
+from apportion_models.domain.reasons import (
+    STALLING_REASONS,
+    Reason,
+)
 from apportion_models.kinds.requests.presets import expanded
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision, Share
 from apportion_models.scaling.messages import describe, describe_limit
@@ -23,39 +27,28 @@ from apportion_models.specs.status import (
 from apportion_models.units import format_resources, timestamp
 
 CURVE_POINTS = 16
-# These will not pass until someone changes a resource, so `kubectl wait` and Flux should stop waiting.
-_STALLING = {
-    "CurveMismatch",
-    "DuplicateTarget",
-    "InvalidAnnotation",
-    "InvalidSpec",
-    "NamespaceNotAdmitted",
-    "NoRequests",
-    "PoolsOverlap",
-    "PoolTooLarge",
-    "RawQueriesForbidden",
-    "RivalAutoscaler",
-    "TargetNotScalable",
-}
 
 
 def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.6g}")
 
 
-def condition(kind: str, holds: bool, cause: Problem) -> Condition:
+def condition(kind: str, holds: bool, cause: Explanation) -> Condition:
     return Condition(type=kind, status="True" if holds else "False", reason=cause.reason, message=cause.message)
 
 
-def readiness(problem: Problem | None, reason: str = "", message: str = "") -> list[Condition]:
-    if problem is None:
-        return [condition("Ready", True, Problem(reason, message))]
-    stalled = [condition("Stalled", True, problem)] if problem.reason in _STALLING else []
+def readiness(problem: Problem | None, reason: Reason, message: str) -> list[Condition]:
+    """`reason` and `message` say what the resource does while there is no problem."""
+    return not_ready(problem) if problem else [condition("Ready", True, Explanation(reason, message))]
+
+
+def not_ready(problem: Problem) -> list[Condition]:
+    stalled = [condition("Stalled", True, problem)] if problem.reason in STALLING_REASONS else []
     return [condition("Ready", False, problem), *stalled]
 
 
 def refused_status(problem: Problem) -> ManagedAppStatus:
-    return ManagedAppStatus(conditions=readiness(problem), reason=problem.message)
+    return ManagedAppStatus(conditions=not_ready(problem), reason=problem.message)
 
 
 def app_status(
@@ -107,18 +100,19 @@ def _app_conditions(decision: Decision, failure: Problem | None) -> list[Conditi
     active = app.spec.mode == "Active"
     problem = decision.quality.problem or (app.rival if active else None) or failure or decision.quality.partial
     if decision.limit is Limit.SUSPENDED:
-        conditions = readiness(problem, "Suspended", f"The pool is suspended, so {target} is not being scaled.")
+        conditions = readiness(problem, Reason.SUSPENDED, f"The pool is suspended, so {target} is not being scaled.")
     elif decision.limit is Limit.PAUSED:
-        conditions = readiness(problem, "Paused", f"It is paused, so {target} is not being scaled.")
+        conditions = readiness(problem, Reason.PAUSED, f"It is paused, so {target} is not being scaled.")
     elif active:
-        conditions = readiness(problem, "Active", f"Apportion scales {target}.")
+        conditions = readiness(problem, Reason.ACTIVE, f"Apportion scales {target}.")
     else:
-        conditions = readiness(problem, "Shadow", f"Recommending only. Set spec.mode to Active to scale {target}.")
+        conditions = readiness(problem, Reason.SHADOW, f"Recommending only. Set spec.mode to Active to scale {target}.")
     if decision.limit:
         text = describe_limit(decision)
         # With the count in the message, the curve that `plan` reads is written again as the shortage changes.
         short = f" It wants {decision.wanted}." if decision.limit is Limit.POOL_CAPACITY else ""
-        conditions.append(condition("Limited", True, Problem(decision.limit, f"{text[0].upper()}{text[1:]}.{short}")))
+        message = f"{text[0].upper()}{text[1:]}.{short}"
+        conditions.append(Condition(type="Limited", status="True", reason=decision.limit, message=message))
     if hidden := hidden_failures(app):
         conditions.append(condition("FailuresVisible", False, hidden))
     if cause_of_doubt := bucket_problem(app):
@@ -130,9 +124,11 @@ def hidden_failures(app: App) -> Problem | None:
     if app.reading is None or app.reading.failures_per_second is not None or app.spec.metrics is None:
         return None
     if failures := expanded(app.spec.metrics).failures:
-        return Problem("LabelMissing", f"The histogram has no label {failures.label}, so errors count as replies.")
+        return Problem(
+            Reason.LABEL_MISSING, f"The histogram has no label {failures.label}, so errors count as replies."
+        )
     field = "queries.failuresPerSecond" if app.spec.metrics.queries else "failures"
-    return Problem("NotConfigured", f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
+    return Problem(Reason.NOT_CONFIGURED, f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
 
 
 def _decision_status(decision: Decision, now: float) -> DecisionStatus:
@@ -167,12 +163,12 @@ def pool_status(
     routing: Condition | None,
 ) -> CapacityPoolStatus:
     if suspended:
-        conditions = readiness(problem, "Suspended", "spec.suspend is true, so no workload is being scaled.")
+        conditions = readiness(problem, Reason.SUSPENDED, "spec.suspend is true, so no workload is being scaled.")
     else:
-        conditions = readiness(problem, "Sharing", "Replicas go to the apps where they are worth most.")
+        conditions = readiness(problem, Reason.SHARING, "Replicas go to the apps where they are worth most.")
     if over := outcome.overcommitted:
         message = f"Minimums and apps that are held already take more {', '.join(over)} than the pool has."
-        conditions.append(condition("Overcommitted", True, Problem("FloorsExceedCapacity", message)))
+        conditions.append(condition("Overcommitted", True, Problem(Reason.FLOORS_EXCEED_CAPACITY, message)))
     if store_failure:
         conditions.append(condition("Logging", False, store_failure))
     capacity, allocated = format_resources(outcome.capacity), format_resources(outcome.allocated)

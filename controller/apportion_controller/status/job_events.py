@@ -6,7 +6,7 @@ from collections import OrderedDict, deque
 
 from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.status.writer import StatusWriter
-from apportion_models.domain.problems import Problem
+from apportion_models.domain.problems import Explanation
 
 # The API server drops an event after an hour, and a Job may wait longer.
 REPEAT_SECONDS = 1800
@@ -16,10 +16,10 @@ MAX_EVENTS = 20_000
 class JobEvents:
     def __init__(self, status_writer: StatusWriter) -> None:
         self._status_writer, self._lock = status_writer, threading.Lock()
-        self._said: OrderedDict[tuple[str, Problem], float] = OrderedDict()
-        self._queue: deque[tuple[BatchJob, Problem, bool, float]] = deque(maxlen=MAX_EVENTS)
+        self._said: OrderedDict[tuple[str, Explanation], float] = OrderedDict()
+        self._queue: deque[tuple[BatchJob, Explanation, bool, float]] = deque(maxlen=MAX_EVENTS)
 
-    def tell(self, job: BatchJob, news: Problem, now: float, *, warning: bool = True) -> None:
+    def tell(self, job: BatchJob, news: Explanation, now: float, *, warning: bool = True) -> None:
         with self._lock:
             while self._said and now - next(iter(self._said.values())) > REPEAT_SECONDS:
                 self._said.popitem(last=False)

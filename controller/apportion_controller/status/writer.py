@@ -7,6 +7,9 @@ from apportion_controller.kube.cache import Cache, api_path
 from apportion_controller.kube.client import FIELD_MANAGER, ApiError, Json, Kube
 from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.kube.objects import Custom
+from apportion_models.domain.reasons import (
+    HARMLESS_REASONS,
+)
 from apportion_models.specs.status import Status
 from apportion_models.units import timestamp
 
@@ -15,8 +18,6 @@ log = logging.getLogger(__name__)
 # The evidence moves on every tick. It is written along with a change, and is never the cause of one.
 _EVIDENCE = ("reason", "readings", "decision")
 MAX_EVENT_CHARACTERS = 1024
-# Reasons for a model not to decide that are no cause for a warning.
-_CHOSEN = ("WarmingUp", "PinnedToQueueing", "PinnedToHandIndex", "PolicyQueueing")
 _GOOD_WHEN_TRUE = ("Ready", "ModelActive", "RoutingModelActive", "LoadFresh")
 
 
@@ -71,7 +72,7 @@ class StatusWriter:
         before = {(c["type"], c["status"], c["reason"]) for c in resource.status.get("conditions", ())}
         for condition in new["conditions"]:
             kind, status, reason = condition["type"], condition["status"], condition["reason"]
-            healthy = (kind in _GOOD_WHEN_TRUE and status == "True") or reason in _CHOSEN
+            healthy = (kind in _GOOD_WHEN_TRUE and status == "True") or reason in HARMLESS_REASONS
             # Stalled repeats Ready, and the others come and go with ordinary scaling and traffic.
             routine = kind in ("Stalled", "Limited", "FailuresVisible", "BucketsFit") or (
                 healthy and resource.kind in ("SLACurve", "ScalingModel", "RoutingModel")

@@ -11,6 +11,9 @@ from apportion_controller.store.engines import StoreError
 from apportion_controller.store.log import Store
 from apportion_controller.telemetry import Telemetry
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.scaling.transitions import Transition
 
 log = logging.getLogger(__name__)
@@ -39,7 +42,7 @@ class TransitionWriter(threading.Thread):
         busy_since = self._busy_since
         hung = busy_since is not None and time.monotonic() - busy_since > HUNG_SECONDS
         cause = "The store does not answer." if hung else self._failure
-        return Problem("StoreFailed", f"Transitions are not being logged. {cause}") if cause else None
+        return Problem(Reason.STORE_FAILED, f"Transitions are not being logged. {cause}") if cause else None
 
     def submit(self, rows: Sequence[Transition]) -> None:
         with self._lock:

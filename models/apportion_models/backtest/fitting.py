@@ -12,6 +12,9 @@ from apportion_models.backtest.history import MIN_REQUESTS, History, Windows
 from apportion_models.backtest.pods import PERCENTILE_POWER, TOP_UTILISATION, PodQueues, over_window
 from apportion_models.curves.learned.twin import trailing_minima
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.sla import Sla
 from apportion_models.units import format_duration
 
@@ -122,17 +125,17 @@ class LatencyTwin:
         """Why a replay could not be believed."""
         if self.latency_error > MAX_LATENCY_ERROR:
             return Problem(
-                "PoorFit",
+                Reason.POOR_FIT,
                 f"The twin's latency is typically {self.latency_error:.0%} off. Requests may differ much in cost, wait "
                 "on something else, or come in very short bursts.",
             )
         (actual, own), known = self.late_windows(), self.history.known.sum()
         if abs(actual - own) > max(MAX_LATE_GAP * known, max(actual, own) / 2):
             shares = f"It was over its SLO {actual / known:.1%} of the time, and the twin {own / known:.1%}"
-            return Problem("PoorFit", f"{shares}. Something other than load decides when it is slow.")
+            return Problem(Reason.POOR_FIT, f"{shares}. Something other than load decides when it is slow.")
         if (idle := float(np.median(self.pods.spread * self.service_seconds))) > np.median(self.sla.step_seconds):
             latency = f"{self.sla.statistic} of {format_duration(idle)}"
-            return Problem("ObjectiveOutOfReach", f"Even an idle pod has a {latency}. Loosen the objective.")
+            return Problem(Reason.OBJECTIVE_OUT_OF_REACH, f"Even an idle pod has a {latency}. Loosen the objective.")
         return None
 
 
@@ -148,7 +151,7 @@ def fit_twin(history: History) -> LatencyTwin | Problem:
     steady &= ~swamped & ~np.roll(swamped, 1)
     if steady.sum() < MIN_STEADY_WINDOWS:
         return Problem(
-            "TooLittleHistory",
+            Reason.TOO_LITTLE_HISTORY,
             f"Only {steady.sum()} windows have {MIN_REQUESTS} requests or more and an unchanged count of pods. "
             f"A twin needs {MIN_STEADY_WINDOWS}.",
         )

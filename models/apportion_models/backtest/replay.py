@@ -12,13 +12,16 @@ from apportion_models.backtest.history import History, Windows
 from apportion_models.backtest.pods import PodQueues, over_window
 from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
 from apportion_models.scaling.decider import Decider
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 
-_GAP = Problem("NoData", "The history has a gap here.")
+_GAP = Problem(Reason.NO_DATA, "The history has a gap here.")
 _PROGRESS_TICKS = 500
 
 

@@ -10,6 +10,9 @@ from typing import Generic
 from typing_extensions import TypeVar
 
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.specs.base import Spec
@@ -59,18 +62,18 @@ def staleness(entry: ModelRecord, revision: str, sla_digest: str, timing: Timing
     if entry.demotion:
         return demoted(name, entry.demotion)
     if trained_on.revision != revision:
-        cause = "ImageChanged", "the pods' images or the app's metrics"
+        cause = Reason.IMAGE_CHANGED, "the pods' images or the app's metrics"
     elif trained_on.curve != sla_digest:
-        cause = "CurveChanged", "the SLACurve"
+        cause = Reason.CURVE_CHANGED, "the SLACurve"
     elif Timing(trained_on.interval_seconds, trained_on.window_seconds) != timing:
-        cause = "TimingChanged", "the pool's interval or window"
+        cause = Reason.TIMING_CHANGED, "the pool's interval or window"
     else:
         return None
     return Problem(cause[0], f"ScalingModel {name} was trained before {cause[1]} changed. Train again.")
 
 
 def demoted(name: str, why: str) -> Problem:
-    return Problem("Demoted", f"ScalingModel {name} was demoted: {why}. Train again, or promote it anew.")
+    return Problem(Reason.DEMOTED, f"ScalingModel {name} was demoted: {why}. Train again, or promote it anew.")
 
 
 def sla_digest(sla: Sla) -> str:

@@ -7,6 +7,10 @@ from typing import Protocol
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    UNTOUCHABLE_REASONS,
+    Reason,
+)
 from apportion_models.domain.sla import Sla
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import Tenant
@@ -18,16 +22,6 @@ MAX_LATENCY_SECONDS = 1e6
 # Start-up time is the median over this many of an app's newest pods.
 STARTUP_SAMPLE = 7
 NEAR_AN_EDGE = 1.1
-# With these the workload is not ours to change, or a change could not be counted against the pool.
-_UNTOUCHABLE = (
-    "InvalidAnnotation",
-    "NoNodes",
-    "NoRequests",
-    "PoolsOverlap",
-    "PoolTooLarge",
-    "ScaledToZero",
-    "TargetUnreadable",
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,7 +152,7 @@ class App:
         """A count that needs no data: a pin, or the minimum of an app that has fallen below it."""
         if problem is None:
             return self.pinned_replicas
-        if problem.reason in _UNTOUCHABLE:
+        if problem.reason in UNTOUCHABLE_REASONS:
             return None
         if self.pinned_replicas is None and self.workload.replicas < self.spec.min_replicas:
             return self.spec.min_replicas
@@ -179,11 +173,11 @@ def misfit(spec: ManagedAppSpec, sla: Sla) -> Problem | None:
         return None
     name = spec.sla_ref.name
     if spec.metrics is None:
-        return Problem("CurveMismatch", f"SLACurve {name} judges latency, so spec.metrics must be set.")
+        return Problem(Reason.CURVE_MISMATCH, f"SLACurve {name} judges latency, so spec.metrics must be set.")
     queries = spec.metrics.queries
     if queries and sla.quantile is not None and queries.percentile_latency is None:
         return Problem(
-            "CurveMismatch",
+            Reason.CURVE_MISMATCH,
             f"SLACurve {name} judges {sla.statistic}, so spec.metrics.queries.percentileLatency must be set.",
         )
     return None
@@ -202,9 +196,9 @@ def bucket_problem(app: App) -> Problem | None:
     mend = f"so {app.sla.statistic} near it is an estimate. Add a bucket at {format_duration(latency)}."
     if position == len(edges):
         return Problem(
-            "AboveLastEdge", f"The objective is above the last bucket edge, {format_duration(lower)}, {mend}"
+            Reason.ABOVE_LAST_EDGE, f"The objective is above the last bucket edge, {format_duration(lower)}, {mend}"
         )
     if latency > lower * NEAR_AN_EDGE and edges[position] > latency * NEAR_AN_EDGE:
         between = f"{format_duration(lower)} and {format_duration(edges[position])}"
-        return Problem("BetweenEdges", f"The objective lies between the bucket edges {between}, {mend}")
+        return Problem(Reason.BETWEEN_EDGES, f"The objective lies between the bucket edges {between}, {mend}")
     return None

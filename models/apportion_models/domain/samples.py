@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.units import format_duration
 
 
@@ -28,7 +31,7 @@ class TooFewSamples(Problem):
 
 
 class Unusable(Exception):
-    def __init__(self, reason: str, message: str, kind: type[Problem] = Problem) -> None:
+    def __init__(self, reason: Reason, message: str, kind: type[Problem] = Problem) -> None:
         super().__init__(message)
         self.problem = kind(reason, message)
 
@@ -41,7 +44,7 @@ def scrape_seconds(answer: Answer) -> float | None:
 
 def window_too_short(window_seconds: float, scrape_seconds: float) -> Problem:
     return Problem(
-        "WindowTooShort",
+        Reason.WINDOW_TOO_SHORT,
         f"The series are scraped about every {format_duration(scrape_seconds)}, too seldom for a window of "
         f"{format_duration(window_seconds)}. Set prometheus.window to {format_duration(4 * scrape_seconds)}.",
     )
@@ -54,7 +57,7 @@ def single(answers: Answers, queries: Mapping[str, str], role: str) -> float | N
         names = {name for sample in samples for name in sample.labels}
         differing = sorted(name for name in names if len({sample.labels.get(name) for sample in samples}) > 1)
         raise Unusable(
-            "AmbiguousData",
+            Reason.AMBIGUOUS_DATA,
             f"{queries[role]} returns several series, which differ in {', '.join(differing)}. Aggregate them to one.",
         )
     require_measurements(samples, queries.get(role, ""))
@@ -63,4 +66,4 @@ def single(answers: Answers, queries: Mapping[str, str], role: str) -> float | N
 
 def require_measurements(samples: Sequence[Sample], query: str) -> None:
     if not all(0 <= sample.value <= MAX_MEASUREMENT for sample in samples):
-        raise Unusable("InvalidData", f"{query} returns NaN, infinity, a negative or an absurdly large number.")
+        raise Unusable(Reason.INVALID_DATA, f"{query} returns NaN, infinity, a negative or an absurdly large number.")

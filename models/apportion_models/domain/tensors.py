@@ -11,6 +11,9 @@ from safetensors.numpy import load, save
 
 from apportion_models.arrays import Floats
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 
 # What reading a damaged model raises.
 DAMAGE = (ValueError, KeyError, TypeError, SafetensorError)
@@ -40,12 +43,12 @@ def shaped(tensors: Mapping[str, Floats], name: str, shape: tuple[int, ...]) -> 
 
 def corrupt(title: str, error: Exception) -> Problem:
     cause = f"it has no tensor {error}" if isinstance(error, KeyError) else error
-    return Problem("ModelCorrupt", f"{title} is corrupt: {cause}. Train again.")
+    return Problem(Reason.MODEL_CORRUPT, f"{title} is corrupt: {cause}. Train again.")
 
 
 def unknown_format(title: str, learner: str, version: int) -> Problem:
     return Problem(
-        "UnknownFormat",
+        Reason.UNKNOWN_FORMAT,
         f"{title} is {learner} in format {version}, which this version cannot serve. "
         "Upgrade the operator, or train again.",
     )

@@ -12,6 +12,9 @@ from apportion_models.curves.interface import Signals
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.requests.data_quality import DataQuality, TrafficHistory, gather_signals
@@ -25,7 +28,7 @@ MAX_GAP_TICKS = 40
 INTERVAL_TOLERANCE = 1.5
 # The newest part of a log, which is kept for the gate.
 HELD_OUT_SHARE = 1 / 3
-_UNKNOWN = DataQuality(Problem("Gap", ""))
+_UNKNOWN = DataQuality(Problem(Reason.NO_DATA, "The log has a gap here."))
 
 
 @dataclass(frozen=True)

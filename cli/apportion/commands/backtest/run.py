@@ -24,6 +24,9 @@ from apportion_controller.kube.client import Kube, own_namespace
 from apportion_models.backtest.history import History
 from apportion_models.backtest.verdict import Declined, compare, fitted
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import Unusable
 from apportion_models.errors import InputError
 
@@ -107,12 +110,12 @@ def end_with_parent() -> None:
 def _lack(history: History) -> Problem | None:
     app = history.app
     if app.sla and app.sla.is_batch:
-        return Problem("Batch", "A batch app has no traffic to replay.")
+        return Problem(Reason.BATCH, "A batch app has no traffic to replay.")
     if not any(history.readings):
-        return Problem("NoData", "Prometheus has no request metrics for it in this period.")
+        return Problem(Reason.NO_DATA, "Prometheus has no request metrics for it in this period.")
     if not np.isfinite(history.ready).any():
         return Problem(
-            "NoReplicaHistory",
+            Reason.NO_REPLICA_HISTORY,
             f"Prometheus has no count of the pods of {app.spec.scale_target_ref}. That needs kube-state-metrics, or "
             "request metrics that the pods report themselves.",
         )

@@ -6,6 +6,9 @@ import numpy as np
 
 from apportion_models.backtest.history import History
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.units import format_duration
 
 # An objective this far above the usual latency leaves room for a queue, without which pods cannot be kept busy.
@@ -24,7 +27,7 @@ def low_penalty(history: History, price_per_hour: float) -> Problem | None:
     if peak <= app.spec.min_replicas or app.sla.range_per_hour >= MIN_PENALTY_FACTOR * peak * price_per_hour:
         return None
     return Problem(
-        "PenaltyTooLow",
+        Reason.PENALTY_TOO_LOW,
         f"Its peak of {peak} replicas costs {peak * price_per_hour:.3g}/h, and being slow only "
         f"{app.sla.range_per_hour:.3g}/h, so at the peak it would be left slow. Raise the penalty to about "
         f"{SUGGESTED_PENALTY_FACTOR * peak * price_per_hour:.3g}.",
@@ -44,5 +47,5 @@ def suggested_objective(history: History) -> tuple[Problem, bool] | None:
     objective = next((edge for edge in edges if wanted <= edge <= MAX_EDGE_FACTOR * wanted), rounded)
     missed = usual > float(np.median(sla.step_seconds))
     message = f"Its {sla.statistic} is usually {format_duration(usual)}{', which misses its objective' * missed}."
-    reason = "ObjectiveMissed" if missed else "SuggestedObjective"
+    reason = Reason.OBJECTIVE_MISSED if missed else Reason.SUGGESTED_OBJECTIVE
     return Problem(reason, f"{message} An objective of {format_duration(objective)} would suit it."), missed

@@ -3,14 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from apportion_models.domain.problems import Problem
+from apportion_models.domain.problems import Explanation
+from apportion_models.domain.reasons import Reason
 
 Level = Literal["error", "warning", "note"]
 
 
 class Finding(NamedTuple):
     level: Level
-    reason: str
+    reason: Reason
     message: str
 
 
@@ -22,6 +23,6 @@ class CheckedResource:
     findings: list[Finding] = field(default_factory=list)
     queries: dict[str, str] = field(default_factory=dict)
 
-    def add(self, level: Level, problem: Problem | None) -> None:
-        if problem:
-            self.findings.append(Finding(level, problem.reason, problem.message))
+    def add(self, level: Level, found: Explanation | None) -> None:
+        if found:
+            self.findings.append(Finding(level, found.reason, found.message))

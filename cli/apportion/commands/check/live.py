@@ -13,7 +13,10 @@ from apportion_controller.prometheus.client import PrometheusClient
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_controller.status.build import hidden_failures
 from apportion_models.domain.observation import App, bucket_problem
-from apportion_models.domain.problems import Problem
+from apportion_models.domain.problems import Explanation, Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import Unusable, scrape_seconds, window_too_short
 from apportion_models.kinds.requests.queries import Source, source_of
 from apportion_models.units import format_duration, price_of
@@ -26,14 +29,14 @@ def check_pool(cluster: ClusterView, pool: PoolState, now: float) -> Iterator[Ch
     spec, view, subject = pool.spec, pool.view, CheckedResource(f"CapacityPool {pool.name}")
     subject.add("error", view.problem)
     if pool.assumed:
-        subject.add("note", Problem("PoolNotFound", "It is not declared yet. The operator needs it."))
+        subject.add("note", Problem(Reason.POOL_NOT_FOUND, "It is not declared yet. The operator needs it."))
     for name, capacity in view.capacity.items():
         if sum(m.app.spec.min_replicas * m.app.workload.size.get(name, 0) for m in view.members) > capacity:
             message = f"The apps' minReplicas alone need more {name} than the pool has."
-            subject.add("warning", Problem("FloorsExceedCapacity", message))
+            subject.add("warning", Problem(Reason.FLOORS_EXCEED_CAPACITY, message))
     if not cluster.operators:
         cause = "No operator is installed" if cluster.operators == [] else "You may not look for the operator"
-        subject.add("note", Problem("PermissionsUnknown", f"{cause}, so its permissions were not checked."))
+        subject.add("note", Problem(Reason.PERMISSIONS_UNKNOWN, f"{cause}, so its permissions were not checked."))
 
     with closing(cluster.connection(spec.prometheus)) as connection:
         members = [member for member in view.members if cluster.was_asked_about(member.app.key)]
@@ -68,7 +71,7 @@ def _check_app(
         later = Problem(app.rival.reason, f"{app.rival.message} In Shadow mode it can stay.")
         subject.add("error" if active else "warning", app.rival if active else later)
     if problem := cluster.operators and missing_permission(cluster, cluster.operators, app):
-        subject.add("error" if active and problem.reason == "MissingPermission" else "warning", problem)
+        subject.add("error" if active and problem.reason == Reason.MISSING_PERMISSION else "warning", problem)
     return subject
 
 
@@ -81,19 +84,19 @@ def _check_metrics(subject: CheckedResource, search: Search, source: Source) -> 
 
     idle = app.reading is not None and app.reading.requests_per_second == 0
     # With whenEmpty: Idle, a wrong label looks like no traffic, and would scale the app down.
-    if (idle and not scrape) or (app.problem and app.problem.reason == "NoData" and not scrape):
+    if (idle and not scrape) or (app.problem and app.problem.reason == Reason.NO_DATA and not scrape):
         suggestion = search.suggestion(source) if source.family else None
         if suggestion or (source.family and not idle):
             mend = (
                 suggestion
                 or "No preset finds it, and its pods report no histogram. Is it scraped, and has it had traffic?"
             )
-            subject.add("error", Problem("NoData", f"No series match. {mend}"))
+            subject.add("error", Problem(Reason.NO_DATA, f"No series match. {mend}"))
             return
     if reading := app.reading:
         assert app.sla is not None
         latency = f", {app.sla.statistic} {format_duration(reading.latency_seconds)}" if reading.latency_seconds else ""
-        subject.add("note", Problem("Reading", f"{reading.requests_per_second:,.1f} requests/s{latency}."))
+        subject.add("note", Explanation(Reason.READING, f"{reading.requests_per_second:,.1f} requests/s{latency}."))
         subject.add("warning", bucket_problem(app))
         subject.add("warning", hidden_failures(app))
 

@@ -6,6 +6,9 @@ from apportion.inputs.cluster_view import ClusterView
 from apportion_controller.kube.client import ApiError, Json
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
@@ -26,8 +29,8 @@ def missing_permission(cluster: ClusterView, operators: Sequence[Json], app: App
             if cluster.kube.create(_REVIEWS, {"spec": account | {"resourceAttributes": scale}})["status"]["allowed"]:
                 return None
     except ApiError as error:
-        return Problem("PermissionsUnknown", f"Cannot tell whether the operator may scale {ref}: {error}.")
+        return Problem(Reason.PERMISSIONS_UNKNOWN, f"Cannot tell whether the operator may scale {ref}: {error}.")
     return Problem(
-        "MissingPermission",
+        Reason.MISSING_PERMISSION,
         f"The operator may not scale {ref}. Check the chart's rbac.readOnly and scaleTargets.",
     )

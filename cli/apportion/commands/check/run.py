@@ -14,6 +14,9 @@ from apportion.inputs.validation import declared
 from apportion.terminal import console, print_json
 from apportion_controller.kube.client import Kube, own_namespace
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.errors import InputError
 
 
@@ -33,7 +36,7 @@ def run_check(
     if files and not (manifests or faults):
         raise InputError("The files hold none of Apportion's resources. `apportion import` converts HPAs to them.")
 
-    subjects = [CheckedResource(where, [Finding("error", "InvalidSpec", fault)]) for where, fault in faults]
+    subjects = [CheckedResource(where, [Finding("error", Reason.INVALID_SPEC, fault)]) for where, fault in faults]
     # The cluster's copy of a faulty resource would be checked in its place, and might pass.
     if kube is None or faults or (files and not any(found.kind == "ManagedApp" for found in manifests)):
         subjects += check_offline(manifests)

@@ -10,6 +10,9 @@ from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_controller.scaling.observe import PoolView
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import Unusable
 from apportion_models.errors import InputError
 from apportion_models.scaling.transitions import Transition
@@ -44,5 +47,5 @@ def _readable(view: PoolView, key: str) -> App:
     if app and not app.problem:
         return app
     refusals = (problem for resource, problem in view.refused if resource.key == key)
-    problem = (app and app.problem) or next(refusals, Problem("NotFound", "It has just left the pool."))
+    problem = (app and app.problem) or next(refusals, Problem(Reason.NOT_FOUND, "It has just left the pool."))
     raise Unusable(problem.reason, problem.message)

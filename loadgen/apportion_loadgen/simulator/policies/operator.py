@@ -15,13 +15,16 @@ from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import STARTUP_SAMPLE, App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.app import Queueing
 
-_NOT_SCRAPED_YET = Problem("NoData", "Nothing has been scraped yet.")
+_NOT_SCRAPED_YET = Problem(Reason.NO_DATA, "Nothing has been scraped yet.")
 # Columns of what is visible of an app.
 _RATES = 5
 _SEEN, _READY, _STARTUP, _LATEST_SERVED, _LATEST_FAILED = range(_RATES)

@@ -13,6 +13,9 @@ from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.interface import Signals
 from apportion_models.domain.observation import App, RequestReading, Workload
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.timing import Timing
 
 # Ticks further apart than this many intervals leave a gap: what happened in between is unknown.
@@ -53,7 +56,7 @@ class TrafficHistory:
 
         problem = app.problem
         if problem is None and app.reading is not None and (flaw := app.reading.flaw()):
-            problem = Problem("InvalidData", f"The metrics cannot be right: {flaw}.")
+            problem = Problem(Reason.INVALID_DATA, f"The metrics cannot be right: {flaw}.")
         partial = self._shortfall(app.reading, app.workload) if app.reading and not problem else None
         self._complete_since = math.inf if problem or partial else min(self._complete_since, now)
         return DataQuality(problem, partial, now - self._complete_since >= self.timing.window_seconds)
@@ -61,15 +64,15 @@ class TrafficHistory:
     def _shortfall(self, reading: RequestReading, workload: Workload) -> Problem | None:
         if workload.replicas and not workload.ready:
             # A Service then sends them nothing, so an outage would read as an idle app.
-            return Problem("NoReadyPods", "No pod is Ready, so its traffic says nothing about its demand.")
+            return Problem(Reason.NO_READY_PODS, "No pod is Ready, so its traffic says nothing about its demand.")
         if reading.samples is not None:
             # The usual number fades, so that a longer scrape interval is accepted in the end.
             fading = 1 - 1 / (30 * self.timing.ticks_per_window)
             self._usual_samples = max(self._usual_samples * fading, reading.samples)
             if reading.samples < min(0.75 * self._usual_samples, self._usual_samples - 1):
-                return Problem("PartialData", "The window holds fewer scrapes than usual, so rates may read low.")
+                return Problem(Reason.PARTIAL_DATA, "The window holds fewer scrapes than usual, so rates may read low.")
         if reading.silent_pods and reading.requests_per_second > 0:
-            return Problem("PartialData", "Some Ready pods have no series. Check Prometheus' targets.")
+            return Problem(Reason.PARTIAL_DATA, "Some Ready pods have no series. Check Prometheus' targets.")
         return None
 
     def signals_row(self, app: App, quality: DataQuality) -> tuple[float, ...]:

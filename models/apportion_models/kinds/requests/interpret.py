@@ -8,6 +8,9 @@ from itertools import accumulate
 
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import PodStatus, RequestReading
+from apportion_models.domain.reasons import (
+    Reason,
+)
 from apportion_models.domain.samples import (
     Answers,
     Sample,
@@ -24,11 +27,13 @@ from apportion_models.specs.app import Metrics
 def require_fresh(answers: Answers, queries: Mapping[str, str], oldest: float) -> None:
     """Prometheus goes on serving a sample for five minutes, under the time of the query."""
     if any(sample.value < oldest for sample in answers.get("sampled", ())):
-        raise Unusable("StaleData", f"The newest sample of {queries['requests']} is old. Check its exporter or rule.")
+        raise Unusable(
+            Reason.STALE_DATA, f"The newest sample of {queries['requests']} is old. Check its exporter or rule."
+        )
 
 
 def no_data(query: str) -> Unusable:
-    return Unusable("NoData", f"No series for {query}. If that means idle, set spec.metrics.whenEmpty to Idle.")
+    return Unusable(Reason.NO_DATA, f"No series for {query}. If that means idle, set spec.metrics.whenEmpty to Idle.")
 
 
 def _seconds_per_unit(metrics: Metrics) -> float:
@@ -47,7 +52,7 @@ def from_queries(metrics: Metrics, answers: Answers, queries: Mapping[str, str])
     latencies = []
     for role in ("mean", "percentile" if "percentile" in queries else "mean"):
         if (latency := single(answers, queries, role)) is None:
-            raise Unusable("NoData", f"No series for {queries[role]}, although there is traffic.")
+            raise Unusable(Reason.NO_DATA, f"No series for {queries[role]}, although there is traffic.")
         latencies.append(latency * _seconds_per_unit(metrics))
     return RequestReading(rate, failures, latencies[0], latencies[1])
 
@@ -59,10 +64,12 @@ def from_histogram(
     failed = answers.get("failures", ())
     if not answers["buckets"] and not failed:
         if any(sample.value > 1 for sample in answers["scrapes"]):
-            raise Unusable("NoData", f"No series for {queries['buckets']}: the metric has a count but no buckets.")
+            raise Unusable(
+                Reason.NO_DATA, f"No series for {queries['buckets']}: the metric has a count but no buckets."
+            )
         if any(sample.value for sample in answers["scrapes"]):
             raise Unusable(
-                "NoData",
+                Reason.NO_DATA,
                 f"The window holds only one scrape, too few for {queries['buckets']}. If this lasts, make "
                 "the pool's prometheus.window at least four scrape intervals.",
                 TooFewSamples,
@@ -71,7 +78,7 @@ def from_histogram(
             message = (
                 f"The samples for {queries['buckets']} are older than the window. Check the exporter's timestamps."
             )
-            raise Unusable("StaleData", message, TooFewSamples)
+            raise Unusable(Reason.STALE_DATA, message, TooFewSamples)
         return None
     for role in ("buckets", "seconds", "failures"):
         require_measurements(answers.get(role, ()), queries.get(role, ""))
@@ -81,7 +88,7 @@ def from_histogram(
         # By value, since Prometheus 2 and 3 spell the same edge "1" and "1.0".
         rates[_edge(sample, queries["buckets"]) * _seconds_per_unit(metrics)] += sample.value
     if rates and (math.inf not in rates or not answers["seconds"]):
-        raise Unusable("InvalidData", f"The histogram {metrics.histogram} lacks its +Inf bucket or its _sum.")
+        raise Unusable(Reason.INVALID_DATA, f"The histogram {metrics.histogram} lacks its +Inf bucket or its _sum.")
     successes = rates.pop(math.inf, 0.0)
     failures = None
     if metrics.failures and (failed or any(metrics.failures.label in s.labels for s in answers["seconds"])):
@@ -105,7 +112,7 @@ def _edge(sample: Sample, query: str) -> float:
     try:
         return float(sample.labels["le"])
     except (KeyError, ValueError):
-        raise Unusable("InvalidData", f"{query} returns a series whose le label is not a number.") from None
+        raise Unusable(Reason.INVALID_DATA, f"{query} returns a series whose le label is not a number.") from None
 
 
 def with_coverage(
