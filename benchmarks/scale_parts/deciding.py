@@ -10,9 +10,10 @@ import numpy as np
 from scipy.optimize import minimize
 
 from apportion_models.curves.learned.codec import decode
-from apportion_models.domain.observation import App, RequestReading, Workload
+from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.app import ManagedAppSpec
@@ -47,7 +48,8 @@ def time_deciding(count: int) -> dict[str, float]:
     pool = CapacityPoolSpec(capacity={"cpu": 1}, prometheus={"url": "http://127.0.0.1:1"})
     penalties = (busy_pods * random.lognormal(0, 0.7, count)).tolist()
     slas = [Sla(SLACurveSpec(percentile=95, objective={"latency": "500ms", "penaltyPerHour": p})) for p in penalties]
-    models, replicas = [replace(model) for _ in range(count)], np.ceil(1.2 * busy_pods).astype(int)
+    keys = [f"team{row // 10:04}/app{row:05}" for row in range(count)]
+    models, replicas = {key: replace(model, name=key) for key in keys}, np.ceil(1.2 * busy_pods).astype(int)
 
     decider, seconds, gaps = Decider(timing_of(pool)), [], []
     for tick in range(WARMUP_TICKS + TIMED_TICKS):
@@ -58,12 +60,12 @@ def time_deciding(count: int) -> dict[str, float]:
         for row, (n, rate, mean) in enumerate(zip(replicas.tolist(), rates.tolist(), means.tolist(), strict=True)):
             held = Workload(n, n, n, 0, sizes[row], {name: n * amount for name, amount in sizes[row].items()}, 30)
             key, reading = (
-                f"team{row // 10:04}/app{row:05}",
+                keys[row],
                 RequestReading(rate, 0.0, mean, 3 * mean, None, rate, None, 4, n),
             )
-            apps.append(App(key, key, spec, UNCAPPED, held, slas[row], reading, model=models[row]))
+            apps.append(App(key, key, spec, UNCAPPED, held, (slas[row],), reading))
         started = time.perf_counter()
-        outcome = decider.decide(pool, capacity, apps, 15.0 * tick)
+        outcome = decider.decide(pool, capacity, apps, 15.0 * tick, models=models)
         if tick >= WARMUP_TICKS:
             seconds.append(time.perf_counter() - started)
             gaps.append(shortfall(outcome))

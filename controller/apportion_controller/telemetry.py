@@ -10,7 +10,7 @@ from apportion_models.scaling.decision import Decision, PoolDecision
 
 
 def _traffic(field: str) -> Callable[[Decision], float | None]:
-    return lambda decision: None if decision.quality.problem else getattr(decision.app.reading, field, None)
+    return lambda decision: None if decision.quality.problem else getattr(decision.app.published_reading, field)
 
 
 _APP_GAUGES: dict[str, tuple[str, Callable[[Decision], float | None]]] = {

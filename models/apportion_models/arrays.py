@@ -42,6 +42,11 @@ def map_arrays(change: Callable[..., Any], *trees: State) -> State:
     return cast(State, type(trees[0])(*(map_arrays(change, *parts) for parts in zip(*trees, strict=True))))
 
 
+def widened(table: Floats, width: int) -> Floats:
+    """Repeat the last column until there are this many."""
+    return table if table.shape[1] == width else np.pad(table, ((0, 0), (0, width - table.shape[1])), "edge")
+
+
 def interpolate_rows(table: Floats, position: Floats, rows: Ints) -> Floats:
     """Read `table[rows]` at fractional columns: linear between them, flat beyond the ends."""
     width = table.shape[1]

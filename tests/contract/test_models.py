@@ -128,18 +128,18 @@ def test_a_demotion_outlasts_the_operator_until_the_model_is_promoted_anew(shop)
         kube, cache = Kube(shop.api.kubeconfig), Cache()
         cache.models.relist(kube)
         selector = ModelSelector(kube, cache)
-        (app,) = selector.attach(world.pool, [web.last.app])
-        return selector, StatusWriter(kube, cache), web.last._replace(app=app)
+        return selector, StatusWriter(kube, cache), selector.select(world.pool, [web.last.app]).get(web.key)
 
-    selector, status_writer, decision = start_operator()
-    assert decision.app.model.name == "first"
+    decision = web.last
+    selector, status_writer, model = start_operator()
+    assert model.name == "first"
     for model, status in selector.statuses(decision._replace(demotion="it fell short"), world.now):
         assert status_writer.report(model, status, world.now)
 
-    selector, _, decision = start_operator()
-    assert decision.app.model is None
+    selector, _, model = start_operator()
+    assert model is None
     assert "was demoted: it fell short" in selector.condition(decision).message
     assert shop.phases() == {"first": "Demoted"}
     assert "it fell short" in shop.run("models", "promote", "first", code=2)
     shop.run("models", "promote", "first", "--force")
-    assert start_operator()[2].app.model.name == "first"
+    assert start_operator()[2].name == "first"

@@ -9,8 +9,8 @@ import pytest
 from apportion_controller.prometheus.client import PrometheusClient
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
-from apportion_models.domain.observation import bucket_problem
 from apportion_models.kinds.requests.presets import PRESETS
+from apportion_models.kinds.requests.warnings import bucket_problem
 from apportion_models.specs.app import ScaleTargetRef
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.faulty import faulty_server

@@ -9,7 +9,7 @@ import pytest
 from apportion_controller.prometheus.client import PrometheusClient
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
-from apportion_models.kinds.requests.promql import Family, quoted
+from apportion_models.kinds.requests.promql import HistogramFamily, quoted
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.faulty import faulty_server
 from support.members import member
@@ -26,7 +26,7 @@ def test_a_label_value_stays_text(local, text):
 
 
 def test_a_batch_of_awkward_values_is_valid_promql(local):
-    queries = Family("h", ("app",), "code", '5..|"').queries([{"app": text} for text in AWKWARD], 1.5)
+    queries = HistogramFamily("h", ("app",), "code", '5..|"').queries([{"app": text} for text in AWKWARD], 1.5)
     client = PrometheusClient(local.prometheus.url)
     assert [client.query(query, time(), 30) for query in queries.values()] == [[]] * 5
     assert r"\\.\\*" in queries["buckets"]

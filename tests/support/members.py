@@ -10,4 +10,4 @@ from support.world import objective
 
 def member(name, metrics, namespace="shop"):
     spec, workload = ManagedAppSpec.model_validate(APP | {"metrics": metrics}), Workload(1, 1, 1, 0, {}, {})
-    return Member(None, App(f"{namespace}/{name}", name, spec, UNCAPPED, workload, objective()), ())
+    return Member(None, App(f"{namespace}/{name}", name, spec, UNCAPPED, workload, (objective(),)), ())

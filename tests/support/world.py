@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import App, RequestReading, Workload
+from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.transitions import TransitionTracker
 from apportion_models.specs.app import ManagedAppSpec
@@ -176,7 +177,8 @@ class World:
         )
         tenant = self.pool.tenant_for({"name": namespace})
         spec = ManagedAppSpec.model_validate(spec | service.spec)
-        return replace(App(service.key, service.key, spec, tenant, workload, service.sla, reading), **service.override)
+        app = App(service.key, service.key, spec, tenant, workload, (service.sla,), reading)
+        return replace(app, **service.override)
 
 
 def counts(service):

@@ -13,13 +13,14 @@ import pytest
 from apportion_models.backtest import verdict
 from apportion_models.backtest.history import History
 from apportion_models.backtest.verdict import Declined, compare, fitted
-from apportion_models.domain.observation import App, RequestReading, Workload
+from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
     Reason,
 )
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
@@ -41,7 +42,7 @@ def history(name="web", pods=20, latency="250ms", slow=(), failing=(), gap=(), *
     load[list(gap)] = np.nan
     sla = Sla(SLACurveSpec.model_validate({"percentile": 95, "objective": {"latency": latency, "penaltyPerHour": 20}}))
     workload = Workload(pods, pods, pods, 0, CORE, CORE, 30)
-    app = App(f"shop/{name}", name, ManagedAppSpec.model_validate(APP | spec), UNCAPPED, workload, sla)
+    app = App(f"shop/{name}", name, ManagedAppSpec.model_validate(APP | spec), UNCAPPED, workload, (sla,))
     counts = np.full(4 * WINDOWS, float(pods))
     return History(app, timing_of(SPEC), 0, np.repeat(load, 4), counts, counts, 4, readings)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from apportion_controller.status.build import app_status
-from apportion_models.domain.observation import bucket_problem
+from apportion_models.kinds.requests.warnings import bucket_problem
 from apportion_models.scaling.decision import Limit
 from apportion_models.scaling.messages import describe
 from support.seeds import seeds

@@ -9,8 +9,9 @@ import pytest
 
 from apportion_models.curves.queueing.forecast import LoadForecast
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import App, RequestReading, Workload
+from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.timing import Timing
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.scaling.decider import Decider
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
@@ -58,7 +59,7 @@ def recorded_apps():
             reporting_pods=float(row["reportingPods"]),
         )
         workload = Workload(pods, pods, pods, 0, {"cpu": 1000}, {"cpu": 1000 * pods}, float(row["startupSeconds"]))
-        yield seconds_of(row["time"]), App("shop/web", "web", spec, UNCAPPED, workload, CURVES["objective"], reading)
+        yield seconds_of(row["time"]), App("shop/web", "web", spec, UNCAPPED, workload, (CURVES["objective"],), reading)
 
 
 def test_a_real_idle_apps_log_never_calls_for_a_second_replica():

@@ -1,9 +1,9 @@
 import pytest
 
 from apportion_controller.kube.objects import Pod
-from apportion_models.domain.observation import RequestReading
 from apportion_models.domain.samples import Sample, Unusable
 from apportion_models.kinds.requests.interpret import from_histogram, with_coverage
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.specs.app import Metrics
 
 METRICS = Metrics(histogram="h", failures={"label": "code", "regex": "5.."})

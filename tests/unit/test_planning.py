@@ -48,7 +48,7 @@ def test_the_marginal_value_is_what_the_best_unserved_replica_would_earn(mode, c
     for name, worth in (("a", 3), ("b", 1)):
         spec = ManagedAppSpec.model_validate(APP | {"mode": mode, "metrics": None, "minReplicas": 1, "maxReplicas": 10})
         sla = Sla(SLACurveSpec.model_validate(batch((0, 0), (10, 10 * worth))))
-        apps.append(App(f"shop/{name}", name, spec, UNCAPPED, Workload(1, 1, 1, 0, CORE, CORE), sla))
+        apps.append(App(f"shop/{name}", name, spec, UNCAPPED, Workload(1, 1, 1, 0, CORE, CORE), (sla,)))
     decider = Decider(timing_of(pool))
     *_, outcome = (decider.decide(pool, {"cpu": 1000 * cores}, apps, 15 * tick) for tick in range(8))
     assert 1000 * outcome.marginal_values_per_hour["cpu"] == pytest.approx(value, rel=0.001)

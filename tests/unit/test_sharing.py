@@ -13,7 +13,7 @@ from support.seeds import seeds
 from support.world import Service, World, batch, counts, missed_share, objective
 
 
-@pytest.mark.parametrize("filler", [{"sla": batch(0.1)}, {"curve": objective(1), "rate": 260}])
+@pytest.mark.parametrize("filler", [{"sla": batch(0.1)}, {"sla": objective(1), "rate": 260}])
 @pytest.mark.parametrize("names", [("a/low", "b/high"), ("b/low", "a/high")])
 def test_capacity_moves_from_the_first_comer_to_the_app_that_values_it(names, filler):
     low = Service(names[0], replicas=18, spec={"minReplicas": 3}, **filler)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import RequestReading
+from apportion_models.kinds.requests.reading import RequestReading
 from support.specs import SIGMOID, batch, points
 from support.world import EDGES, objective, sla
 

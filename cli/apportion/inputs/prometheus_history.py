@@ -12,7 +12,7 @@ import numpy as np
 from apportion_controller.prometheus.client import PrometheusClient
 from apportion_models.arrays import Floats
 from apportion_models.backtest.history import History
-from apportion_models.domain.observation import App, RequestReading
+from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
     Reason,
@@ -20,9 +20,11 @@ from apportion_models.domain.reasons import (
 from apportion_models.domain.samples import Sample, Unusable
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
+from apportion_models.kinds.registry import metric_source
 from apportion_models.kinds.requests import interpret
 from apportion_models.kinds.requests.promql import POD_LABEL, quoted
-from apportion_models.kinds.requests.queries import Source, pods_matcher, source_of
+from apportion_models.kinds.requests.queries import RequestSource, pods_matcher
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.specs.pool import CapacityPoolSpec
 
 # Far below Prometheus' limit of 11,000 points: it visits every pod of a page at every step, however short the pod
@@ -65,13 +67,13 @@ class HistoryReader:
 
     def history(self, app: App, grid: Grid, stride: int) -> History:
         """With a reading at every `stride` steps. Raises `Unusable` if Prometheus will not answer."""
-        metrics, batch = app.spec.metrics, app.sla is None or app.sla.is_batch
-        source = source_of(app, metrics, self._pool.prometheus) if metrics and not batch else None
+        found = metric_source(app, self._pool.prometheus)
+        source = found if isinstance(found, RequestSource) else None
         readings: list[RequestReading | None] = [None] * (grid.steps // stride)
         load = np.full(grid.steps, np.nan)
         if source:
             with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
-                pages = threads.map(lambda page: self._readings(app, source, page), grid.every(stride).pages())
+                pages = threads.map(lambda page: self._readings(source, page), grid.every(stride).pages())
                 readings = [reading for page in pages for reading in page]
             rates = np.repeat([reading.requests_per_second if reading else np.nan for reading in readings], stride)
             newest = self._numbers(_newest_rate(source), grid)
@@ -83,15 +85,14 @@ class HistoryReader:
         blank, readings = np.full(grid.steps, np.nan), [None] * (grid.steps // stride)
         return History(app, timing_of(self._pool), grid.start, blank, blank, blank, stride, readings)
 
-    def _readings(self, app: App, source: Source, page: Grid) -> list[RequestReading | None]:
+    def _readings(self, source: RequestSource, page: Grid) -> list[RequestReading | None]:
         answers = {role: self._samples(query, page) for role, query in source.queries.items() if role in _READING_ROLES}
-        quantile = app.sla.quantile if app.sla else None
         return [
-            _reading(source, quantile, {"scrapes": [], **dict(zip(answers, step, strict=True))})
+            _reading(source, {"scrapes": [], **dict(zip(answers, step, strict=True))})
             for step in zip(*answers.values(), strict=True)
         ]
 
-    def _replicas(self, app: App, source: Source | None, grid: Grid) -> tuple[Floats, Floats]:
+    def _replicas(self, app: App, source: RequestSource | None, grid: Grid) -> tuple[Floats, Floats]:
         """The count and the Ready pods, from kube-state-metrics. Without it, both are the pods that had series."""
         ref = app.spec.scale_target_ref
         kind = ref.kind.lower()
@@ -129,15 +130,15 @@ class HistoryReader:
         return self._samples(query, page.part(0, half)) + self._samples(query, page.part(half, page.steps))
 
 
-def _newest_rate(source: Source) -> str:
+def _newest_rate(source: RequestSource) -> str:
     return f"sum({source.queries['latest']})" if source.family else source.queries["requests"]
 
 
-def _reading(source: Source, quantile: float | None, answers: Mapping[str, list[Sample]]) -> RequestReading | None:
+def _reading(source: RequestSource, answers: Mapping[str, list[Sample]]) -> RequestReading | None:
     metrics, reading = source.metrics, None
     with suppress(Unusable):
         if source.family:
-            reading = interpret.from_histogram(metrics, quantile, answers, source.queries)
+            reading = interpret.from_histogram(metrics, source.quantile, answers, source.queries)
         else:
             reading = interpret.from_queries(metrics, answers, source.queries)
         if reading is None and metrics.when_empty == "Idle":

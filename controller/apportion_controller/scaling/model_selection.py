@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.client import Kube
@@ -21,7 +20,8 @@ from apportion_models.domain.reasons import (
     Reason,
 )
 from apportion_models.domain.timing import timing_of
-from apportion_models.kinds.requests.valuation import queueing_model_of
+from apportion_models.kinds.registry import kind_of
+from apportion_models.policies import DEFAULT_POLICY
 from apportion_models.scaling.decision import Decision
 from apportion_models.specs.model import NO_MODEL, ScalingModelSpec
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -35,7 +35,6 @@ _PHASES = {
 } | dict.fromkeys(
     (Reason.IMAGE_CHANGED, Reason.CURVE_CHANGED, Reason.TIMING_CHANGED, Reason.NOT_ADAPTIVE), Reason.STALE
 )
-_sla_digest = lru_cache(maxsize=4096)(model_lifecycle.sla_digest)
 
 
 @dataclass(frozen=True)
@@ -49,13 +48,15 @@ class _AppModels:
 
 
 class ModelSelector:
+    """Finds and loads the ScalingModel that each of a pool's apps is to be asked with."""
+
     def __init__(self, kube: Kube, cache: Cache) -> None:
         self._model_store, self._cache = ModelStore(kube), cache
-        # A model stays the same object while it is served, since that is what keeps its live record.
         self._loaded: dict[tuple[object, ...], ServedModel | Problem] = {}
         self._by_app: dict[str, _AppModels] = {}
 
-    def attach(self, pool: CapacityPoolSpec, apps: Sequence[App]) -> list[App]:
+    def select(self, pool: CapacityPoolSpec, apps: Sequence[App]) -> dict[str, ServedModel]:
+        """By `App.key`: the model in charge, or else one that awaits promotion and only advises."""
         by_app = defaultdict(list)
         for resource in self._cache.models.snapshot().values():
             if entry := model_record(resource):
@@ -63,7 +64,7 @@ class ModelSelector:
         self._by_app, loaded, self._loaded = {}, self._loaded, {}
         # After a restart there may be many to fetch, and a tick does not wait for them all.
         deadline = time.monotonic() + pool.interval_seconds / 4
-        attached = []
+        selected = {}
         for app in apps:
             models, pinned = by_app[app.key], app.spec.pinned_model
             entries = [entry for _, entry in models]
@@ -77,15 +78,17 @@ class ModelSelector:
                     self._loaded[key] = found
             if models or pinned:
                 self._by_app[app.key] = _AppModels(models, leader, _hindrance(pool, pinned, leader, found))
-            attached.append(replace(app, model=found) if isinstance(found, ServedModel) else app)
-        return attached
+            if isinstance(found, ServedModel):
+                selected[app.key] = found
+        return selected
 
     def _fetch(self, resource: Custom[ScalingModelSpec], drives: bool, deadline: float) -> ServedModel | Problem:
         """The cache holds no weights, since most models are never served."""
         if time.monotonic() > deadline:
             return Problem(Reason.WARMING_UP, f"ScalingModel {resource.name} is still to be loaded.")
+        version = f"{resource.uid} {resource.spec and resource.spec.promoted_at}"
         model = self._model_store.load(resource.namespace, resource.name)
-        return replace(model, drives=drives) if isinstance(model, ServedModel) else model
+        return replace(model, drives=drives, version=version) if isinstance(model, ServedModel) else model
 
     def condition(self, decision: Decision) -> Condition | None:
         """ModelActive, for an app that has a promoted model or a pin."""
@@ -136,13 +139,13 @@ def resting_status(entry: ModelRecord) -> ScalingModelStatus:
 
 
 def _staleness(app: App, entry: ModelRecord, pool: CapacityPoolSpec) -> Problem | None:
-    if queueing_model_of(app) != "Adaptive":
+    if kind_of(app.spec, app.objectives).model_name(app) != DEFAULT_POLICY:
         return Problem(
             Reason.NOT_ADAPTIVE, f"ScalingModel {entry.name} builds on the Adaptive model, which this app lacks."
         )
     # While the curve or the pods cannot be seen the app is held anyway, and its model has not gone stale.
     trained_on = entry.spec.trained_on
-    sla = _sla_digest(app.sla) if app.sla else trained_on.curve
+    sla = "+".join(sla.digest for sla in app.objectives) or trained_on.curve
     return model_lifecycle.staleness(entry, app.workload.revision or trained_on.revision, sla, timing_of(pool))
 
 

@@ -1,6 +1,5 @@
 """The Kubernetes half of observing: which apps are in a pool, and the state of their pods."""
 
-import operator
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,16 +11,18 @@ from apportion_controller.kube.cache import Cache, Key
 from apportion_controller.kube.objects import Custom, Pod, TargetName
 from apportion_controller.kube.quotas import QuotaWatch
 from apportion_controller.kube.targets import Target, Targets
-from apportion_models.domain.model_lifecycle import digest
-from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload, misfit
+from apportion_models.domain.digest import digest
+from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload
 from apportion_models.domain.problems import Problem, invalid_spec, not_admitted
 from apportion_models.domain.reasons import (
     Reason,
 )
 from apportion_models.domain.sla import Sla
-from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION, ManagedAppSpec, Metrics
+from apportion_models.kinds.registry import kind_of
+from apportion_models.scaling.guards.bounds import forced_replicas
+from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION, ManagedAppSpec, Metrics, ScaleTargetRef
 from apportion_models.specs.base import MAX_REPLICAS
-from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.pool import CapacityPoolSpec, Tenant
 from apportion_models.specs.routing import ROUTED_POD_LABEL
 from apportion_models.units import Resources
 
@@ -34,6 +35,8 @@ MAX_VALUES = 10_000_000
 
 @dataclass(frozen=True)
 class Member:
+    """An app of the pool, with the Kubernetes objects behind it."""
+
     resource: Custom[ManagedAppSpec]
     app: App
     pods: Sequence[Pod]
@@ -41,10 +44,14 @@ class Member:
     writer: str = ""
     """Who else last set the count."""
     contested: Problem | None = None
+    spec_generation: int = 0
+    """The generation that `app` was built from. It lags behind the resource's while the workload is unreadable."""
 
 
 @dataclass(frozen=True)
 class PoolView:
+    """What the cluster shows of one pool in one tick."""
+
     capacity: Resources
     problem: Problem | None
     members: list[Member]
@@ -53,12 +60,14 @@ class PoolView:
 
 
 class Observer:
+    """Builds a pool's `App` records from the cache. An app that is declared wrongly gets its problem here."""
+
     def __init__(self, cache: Cache, targets: Targets) -> None:
         self._cache, self._targets = cache, targets
         self._last: dict[str, Member] = {}
         self._quotas = QuotaWatch()
-        # Models notice a changed curve by identity, so an unchanged one must stay the same object.
-        self._slas: WeakValueDictionary[str, Sla] = WeakValueDictionary()
+        self._slas: WeakValueDictionary[tuple[str, int], Sla] = WeakValueDictionary()
+        """By uid and generation, so that the arithmetic of each is done once."""
 
     def observe(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec) -> PoolView:
         resources = sorted(self._cache.apps.snapshot().values(), key=lambda app: (app.created, app.name))
@@ -81,7 +90,7 @@ class Observer:
             app = _within_limits(members[position].app, len(members))
             unsized = _unsized(app, capacity)
             # An app that cannot be counted is not even pinned, so that problem then comes first.
-            forced = app.forced_replicas(app.problem) is not None
+            forced = forced_replicas(app, app.problem) is not None
             problem = pool_problem or (forced and unsized) or app.problem or unsized
             if problem or quotas:
                 members[position] = replace(members[position], app=replace(app, problem=problem, quotas=quotas))
@@ -114,54 +123,33 @@ class Observer:
         else:
             pods = index.by_owner[namespace, name]
 
-        sla, problem = self._sla(namespace, spec)
-        if spec.has_raw_queries and not tenant.allow_raw_queries:
-            problem = Problem(
-                Reason.RAW_QUERIES_FORBIDDEN,
-                f"CapacityPool {spec.pool_ref.name} allows namespace {namespace} no PromQL of its own. Use "
-                "spec.metrics.preset or histogram, without livenessQuery or customersQuery.",
-            )
-        if target.replicas == 0 and not resource.status.get("scaledToZero"):
-            problem = Problem(Reason.SCALED_TO_ZERO, f"{ref} was scaled to 0 by someone else. Scale it to 1 to resume.")
+        objectives, problem = self._objectives(namespace, spec)
         paused, pinned, misspelled = _overrides(resource.annotations)
-        rival = None
-        if revision := target.knative_revision:
-            rival = Problem(Reason.RIVAL_AUTOSCALER, f"Knative scales {ref}, for Revision {revision}. Use Shadow mode.")
-        elif title := index.autoscalers.get((namespace, name)):
-            rival = Problem(Reason.RIVAL_AUTOSCALER, f"{title} scales {ref}. Delete it to let Apportion take over.")
-        workload = _workload(target, pods, spec.metrics, last)
-        if last and last.app.spec is spec:
-            identity = last.app.identity
-        else:
-            identity = f"{resource.uid} {ref} {spec.metrics.model_dump_json() if spec.metrics else ''}"
+        same_spec = last if last and last.spec_generation == resource.generation else None
         app = App(
-            resource.key,
-            identity,
-            spec,
-            tenant,
-            workload,
-            sla,
-            None,
-            misspelled or problem,
-            rival,
-            None,
-            (),
-            paused,
-            pinned,
+            key=resource.key,
+            identity=same_spec.app.identity if same_spec else _identity(resource, spec),
+            spec=spec,
+            tenant=tenant,
+            workload=_unchanged_workload(same_spec, target, pods) or _workload(target, pods, spec.metrics, last),
+            objectives=objectives,
+            problem=misspelled or _forbidden(resource, spec, tenant, target) or problem,
+            rival=_rival(ref, target, index.autoscalers.get((namespace, name))),
+            paused=paused,
+            pinned_replicas=pinned,
         )
-        return Member(resource, app, pods, target.template, target.writer)
+        return Member(resource, app, pods, target.template, target.writer, spec_generation=resource.generation)
 
-    def _sla(self, namespace: str, spec: ManagedAppSpec) -> tuple[Sla | None, Problem | None]:
+    def _objectives(self, namespace: str, spec: ManagedAppSpec) -> tuple[tuple[Sla, ...], Problem | None]:
         name = spec.sla_ref.name
         found = self._cache.slas.get(namespace, name)
         if found is None:
-            return None, Problem(Reason.CURVE_NOT_FOUND, f"SLACurve {name} does not exist in namespace {namespace}.")
+            return (), Problem(Reason.CURVE_NOT_FOUND, f"SLACurve {name} does not exist in namespace {namespace}.")
         if found.spec is None:
-            return None, invalid_spec(found.kind, name, found.spec_error)
-        sla = self._slas.get(found.uid)
-        if sla is None or sla.spec is not found.spec:
-            sla = self._slas[found.uid] = Sla(found.spec)
-        return sla, misfit(spec, sla)
+            return (), invalid_spec(found.kind, name, found.spec_error)
+        if (sla := self._slas.get((found.uid, found.generation))) is None:
+            sla = self._slas[found.uid, found.generation] = Sla(found.spec)
+        return (sla,), kind_of(spec, (sla,)).misfit(spec, (sla,))
 
 
 class _Index:
@@ -178,6 +166,35 @@ class _Index:
         for (namespace, _), pod in pods.items():
             self.by_owner[namespace, pod.owner].append(pod)
             self.by_namespace[namespace].append(pod)
+
+
+def _identity(resource: Custom[ManagedAppSpec], spec: ManagedAppSpec) -> str:
+    return f"{resource.uid} {spec.scale_target_ref} {spec.metrics.model_dump_json() if spec.metrics else ''}"
+
+
+def _forbidden(
+    resource: Custom[ManagedAppSpec], spec: ManagedAppSpec, tenant: Tenant, target: Target
+) -> Problem | None:
+    """Someone has stopped the workload, or the pool bars the app's queries."""
+    if target.replicas == 0 and not resource.status.get("scaledToZero"):
+        return Problem(
+            Reason.SCALED_TO_ZERO, f"{spec.scale_target_ref} was scaled to 0 by someone else. Scale it to 1 to resume."
+        )
+    if spec.has_raw_queries and not tenant.allow_raw_queries:
+        return Problem(
+            Reason.RAW_QUERIES_FORBIDDEN,
+            f"CapacityPool {spec.pool_ref.name} allows namespace {resource.namespace} no PromQL of its own. Use "
+            "spec.metrics.preset or histogram, without livenessQuery or customersQuery.",
+        )
+    return None
+
+
+def _rival(ref: ScaleTargetRef, target: Target, autoscaler: str | None) -> Problem | None:
+    if revision := target.knative_revision:
+        return Problem(Reason.RIVAL_AUTOSCALER, f"Knative scales {ref}, for Revision {revision}. Use Shadow mode.")
+    if autoscaler:
+        return Problem(Reason.RIVAL_AUTOSCALER, f"{autoscaler} scales {ref}. Delete it to let Apportion take over.")
+    return None
 
 
 def _overrides(annotations: Mapping[str, str]) -> tuple[bool, int | None, Problem | None]:
@@ -209,12 +226,17 @@ def _newest(pods: Sequence[Pod]) -> Pod | None:
     return max(pods, key=lambda pod: (not pod.terminating, pod.created), default=None)
 
 
+def _unchanged_workload(last: Member | None, target: Target, pods: Sequence[Pod]) -> Workload | None:
+    """Most workloads are as they were in the last tick, and summing them up again would be most of the work."""
+    if last is None:
+        return None
+    workload = last.app.workload
+    before = (workload.replicas, workload.refusal, last.template, last.pods)
+    return workload if before == (target.replicas, target.refusal, target.template, pods) else None
+
+
 def _workload(target: Target, pods: Sequence[Pod], metrics: Metrics | None, member: Member | None) -> Workload:
     last = member.app.workload if member else None
-    if member and last and member.app.spec.metrics is metrics and member.template == target.template:
-        unchanged = len(pods) == len(member.pods) and all(map(operator.is_, pods, member.pods))
-        if unchanged and (last.replicas, last.refusal) == (target.replicas, target.refusal):
-            return last
     live = [pod for pod in pods if not pod.terminating]
     # Only pods show injected sidecars, and only the template shows a rollout that is about to grow them.
     size = Counter(target.template.size if target.template else {})

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.observe import Member
-from apportion_models.domain.observation import App, RequestReading
+from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
     SERVER_REASONS,
-    Reason,
 )
 from apportion_models.domain.samples import (
     Answer,
@@ -19,12 +18,10 @@ from apportion_models.domain.samples import (
     TooFewSamples,
     Unusable,
     scrape_seconds,
-    single,
     window_too_short,
 )
-from apportion_models.kinds.requests import interpret
-from apportion_models.kinds.requests.promql import Family
-from apportion_models.kinds.requests.queries import Source, source_of
+from apportion_models.kinds.interface import MetricSource, QueryFamily
+from apportion_models.kinds.registry import metric_source
 from apportion_models.specs.pool import CapacityPoolSpec
 
 # Keeps a query's URL well within what proxies accept.
@@ -34,15 +31,18 @@ _CANARY = "vector(1)"
 # Measuring a scrape interval is dear, so it is done seldom, and for few apps in a tick.
 CADENCE_WINDOWS = 10
 MAX_CADENCES = 10
-# A recording rule runs this often by default.
-RULE_SECONDS = 60
 
 
 @dataclass
-class _Request:
+class _AppQueries:
+    """One app's queries, and their answers as they come in."""
+
     member: Member
-    source: Source
+    source: MetricSource
     made_from: tuple[object, ...]
+    """All that `source` depends on, so that it is built again only when this changes."""
+    own_roles: list[str]
+    """The queries that are asked for this app alone."""
     answers: dict[str, Sequence[Sample]] = field(default_factory=dict)
     problem: Problem | None = None
 
@@ -55,36 +55,36 @@ class _Request:
 
 
 class MetricsReader:
+    """Asks Prometheus what each app's kind of work wants to know, for many apps in one query where it can."""
+
     def __init__(self, connection: PrometheusConnection) -> None:
         self._connection = connection
         self._batch_limits: dict[str, int] = {}
-        self._requests: dict[str, _Request] = {}
+        self._by_app: dict[str, _AppQueries] = {}
         self._cadences: dict[str, tuple[float, float | None]] = {}
         """For apps with too few samples: when their scrape interval was asked for, and what it was."""
 
     def read(self, pool: CapacityPoolSpec, members: Sequence[Member], now: float) -> list[App]:
         """The members' apps, each with its reading or with the reason that there is none."""
-        requests = {
-            m.app.key: request for m in members if (request := _request(pool, m, self._requests.get(m.app.key)))
-        }
+        by_app = {m.app.key: asked for m in members if (asked := _queries_for(pool, m, self._by_app.get(m.app.key)))}
         window = pool.prometheus.window_seconds
         batches = [
-            (family, batch, family.queries([request.source.labels for request in batch], window))
-            for family, batch in self._batches(requests)
+            (family, batch, family.queries([asked.source.labels for asked in batch], window))
+            for family, batch in self._batches(by_app)
         ]
-        own = [(request, role) for request in requests.values() for role in request.source.own_roles]
+        own = [(asked, role) for asked in by_app.values() for role in asked.own_roles]
         promql = [_CANARY] * any(len(batch) > 1 for _, batch, _ in batches)
         promql += [query for _, _, queries in batches for query in queries.values()]
-        promql += [request.source.queries[role] for request, role in own]
+        promql += [asked.source.queries[role] for asked, role in own]
         due = [
             key
-            for key, (asked, _) in self._cadences.items()
-            if key in requests and now - asked > CADENCE_WINDOWS * window
+            for key, (measured_at, _) in self._cadences.items()
+            if key in by_app and now - measured_at > CADENCE_WINDOWS * window
         ]
         cadences = {
-            key: family.cadence(requests[key].source.labels)
+            key: family.cadence(by_app[key].source.labels)
             for key in due[:MAX_CADENCES]
-            if (family := requests[key].source.family)
+            if (family := by_app[key].source.family)
         }
         answers = self._connection.ask(pool, [*promql, *cadences.values()], now)
 
@@ -95,12 +95,12 @@ class MetricsReader:
             # One app's series may be what broke the query, if the server can answer at all. Two splits find it.
             if batch[0].problem and (len(batch) == 1 or not isinstance(answers[_CANARY], Problem)):
                 limit = SPLIT_BATCH if len(batch) > SPLIT_BATCH else 1
-                self._batch_limits |= {request.member.app.key: limit for request in batch}
-        for request, role in own:
-            request.take(role, answers[request.source.queries[role]])
+                self._batch_limits |= {asked.member.app.key: limit for asked in batch}
+        for asked, role in own:
+            asked.take(role, answers[asked.source.queries[role]])
         self._cadences |= {key: (now, scrape_seconds(answers[query])) for key, query in cadences.items()}
-        apps = [_measured(requests[m.app.key], now, window) if m.app.key in requests else m.app for m in members]
-        self._requests = {key: replace(request, answers={}, problem=None) for key, request in requests.items()}
+        apps = [_measured(by_app[m.app.key], now) if m.app.key in by_app else m.app for m in members]
+        self._by_app = {key: replace(asked, answers={}, problem=None) for key, asked in by_app.items()}
         return self._with_cadences(apps, window)
 
     def _with_cadences(self, apps: list[App], window_seconds: float) -> list[App]:
@@ -112,61 +112,43 @@ class MetricsReader:
                     apps[position] = replace(app, problem=window_too_short(window_seconds, seconds))
         return apps
 
-    def _batches(self, requests: Mapping[str, _Request]) -> Iterator[tuple[Family, list[_Request]]]:
-        groups: defaultdict[tuple[Family, int], list[_Request]] = defaultdict(list)
-        for key, request in sorted(requests.items()):
-            if request.source.family:
-                groups[request.source.family, self._batch_limits.get(key, MAX_BATCH)].append(request)
+    def _batches(self, by_app: Mapping[str, _AppQueries]) -> Iterator[tuple[QueryFamily, list[_AppQueries]]]:
+        groups: defaultdict[tuple[QueryFamily, int], list[_AppQueries]] = defaultdict(list)
+        for key, asked in sorted(by_app.items()):
+            if asked.source.family:
+                groups[asked.source.family, self._batch_limits.get(key, MAX_BATCH)].append(asked)
         for (family, limit), group in groups.items():
             for start in range(0, len(group), limit):
                 yield family, group[start : start + limit]
 
 
-def _request(pool: CapacityPoolSpec, member: Member, last: _Request | None) -> _Request | None:
-    app, metrics = member.app, member.app.spec.metrics
-    if app.problem or metrics is None or app.sla is None or app.sla.is_batch:
-        return None
-    made_from = (app.spec, app.sla, pool.prometheus)
-    if last and all(new is old for new, old in zip(made_from, last.made_from, strict=True)):
-        last.member = member
-        return last
-    return _Request(member, source_of(app, metrics, pool.prometheus), made_from)
-
-
-def _distribute(answer: Answer, role: str, family: Family, batch: Sequence[_Request]) -> None:
+def _distribute(answer: Answer, role: str, family: QueryFamily, batch: Sequence[_AppQueries]) -> None:
     by_labels: defaultdict[tuple[str, ...], list[Sample]] = defaultdict(list)
     for sample in () if isinstance(answer, Problem) else answer:
         by_labels[tuple(sample.labels.get(label, "") for label in family.labels)].append(sample)
-    for request in batch:
-        request.take(role, answer if isinstance(answer, Problem) else by_labels[tuple(request.source.labels.values())])
+    for asked in batch:
+        asked.take(role, answer if isinstance(answer, Problem) else by_labels[tuple(asked.source.labels.values())])
 
 
-def _measured(request: _Request, now: float, window_seconds: float) -> App:
-    app = request.member.app
-    if request.problem:
-        return replace(app, problem=request.problem)
+def _queries_for(pool: CapacityPoolSpec, member: Member, last: _AppQueries | None) -> _AppQueries | None:
+    app, prometheus = member.app, pool.prometheus
+    if app.problem:
+        return None
+    made_from = (app.spec, app.objectives, prometheus)
+    if last and last.made_from == made_from:
+        last.member = member
+        return last
+    if (source := metric_source(app, prometheus)) is None:
+        return None
+    shared = source.family.queries([source.labels], prometheus.window_seconds) if source.family else {}
+    return _AppQueries(member, source, made_from, [role for role in source.queries if role not in shared])
+
+
+def _measured(asked: _AppQueries, now: float) -> App:
+    app = asked.member.app
+    if asked.problem:
+        return replace(app, problem=asked.problem)
     try:
-        return replace(app, reading=_reading(request, now, window_seconds))
+        return replace(app, reading=asked.source.read(asked.answers, asked.member.pods, now))
     except Unusable as error:
         return replace(app, problem=error.problem)
-
-
-def _reading(request: _Request, now: float, window_seconds: float) -> RequestReading:
-    metrics, queries = request.source.metrics, request.source.queries
-    answers, sla = request.answers, request.member.app.sla
-    if metrics.histogram:
-        reading = interpret.from_histogram(metrics, sla.quantile if sla else None, answers, queries)
-    else:
-        interpret.require_fresh(answers, queries, now - window_seconds - RULE_SECONDS)
-        reading = interpret.from_queries(metrics, answers, queries)
-    if reading is None:
-        if metrics.when_empty == "Idle" or single(answers, queries, "liveness"):
-            return RequestReading(0.0, 0.0 if "failures" in queries else None)
-        raise interpret.no_data(queries["buckets" if metrics.histogram else "requests"])
-    if metrics.histogram:
-        reading = interpret.with_coverage(reading, answers, request.member.pods, now, window_seconds)
-    if "customers" in queries:
-        if (customers := single(answers, queries, "customers")) is None:
-            raise Unusable(Reason.NO_DATA, f"No series for {queries['customers']}.")
-        reading = replace(reading, customers=customers)
-    return reading

@@ -56,10 +56,11 @@ class TickLoop(Loop):
             self._decider = Decider(timing_of(spec))
         view = self._observer.observe(pool, spec)
         view = replace(view, members=self._actuator.hold_unwritable(view.members, spec, now))
-        apps = self._models.attach(spec, self._reader.read(spec, view.members, now))
+        apps = self._reader.read(spec, view.members, now)
+        models = self._models.select(spec, apps)
         with self.reservations.lock:
             outcome = self._decider.decide(
-                spec, view.capacity, apps, now, self.reservations.holdings(spec).by_namespace
+                spec, view.capacity, apps, now, self.reservations.holdings(spec).by_namespace, models
             )
             self.reservations.published = PublishedDecision(pool.generation, outcome, view.problem)
         self._services.telemetry.latest[self._pool] = outcome

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from apportion_models.domain.observation import App, bucket_problem
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import (
     STALLING_REASONS,
     Reason,
 )
-from apportion_models.kinds.requests.presets import expanded
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision, Share
 from apportion_models.scaling.messages import describe, describe_limit
 from apportion_models.specs.status import (
@@ -70,7 +68,7 @@ def with_evidence(status: ManagedAppStatus, decision: Decision, write: bool | Pr
     evidence: dict[str, object] = {"reason": reason}
     if decision.quality.problem is None:
         evidence["decision"] = _decision_status(decision, now)
-        if reading := decision.app.reading:
+        if (reading := decision.app.published_reading).requests_per_second is not None:
             evidence["readings"] = Readings(
                 time=timestamp(now),
                 requests_per_second=_rounded(reading.requests_per_second) or 0.0,
@@ -113,22 +111,7 @@ def _app_conditions(decision: Decision, failure: Problem | None) -> list[Conditi
         short = f" It wants {decision.wanted}." if decision.limit is Limit.POOL_CAPACITY else ""
         message = f"{text[0].upper()}{text[1:]}.{short}"
         conditions.append(Condition(type="Limited", status="True", reason=decision.limit, message=message))
-    if hidden := hidden_failures(app):
-        conditions.append(condition("FailuresVisible", False, hidden))
-    if cause_of_doubt := bucket_problem(app):
-        conditions.append(condition("BucketsFit", False, cause_of_doubt))
-    return conditions
-
-
-def hidden_failures(app: App) -> Problem | None:
-    if app.reading is None or app.reading.failures_per_second is not None or app.spec.metrics is None:
-        return None
-    if failures := expanded(app.spec.metrics).failures:
-        return Problem(
-            Reason.LABEL_MISSING, f"The histogram has no label {failures.label}, so errors count as replies."
-        )
-    field = "queries.failuresPerSecond" if app.spec.metrics.queries else "failures"
-    return Problem(Reason.NOT_CONFIGURED, f"Without spec.metrics.{field}, a fast error counts as a fast reply.")
+    return conditions + [condition(name, False, cause) for name, cause in decision.kind.warnings(app).items()]
 
 
 def _decision_status(decision: Decision, now: float) -> DecisionStatus:

@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
-from apportion_models.domain.observation import misfit
 from apportion_models.domain.sla import Sla
 from apportion_models.errors import InputError
+from apportion_models.kinds.registry import kind_of
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.base import Seconds, Spec, describe_errors
 from apportion_models.specs.curve import SLACurveSpec
@@ -186,7 +186,7 @@ def _sla(key: str, app: ManagedAppSpec, slas: dict[str, SLACurveSpec]) -> Sla:
     sla = Sla(found)
     if sla.is_batch or (app.queueing and app.queueing.model == "MVA"):
         raise InputError(f"ManagedApp {key}: simulated traffic is open-loop, so batch curves and MVA do not apply.")
-    if problem := misfit(app, sla):
+    if problem := kind_of(app, [sla]).misfit(app, [sla]):
         raise InputError(f"ManagedApp {key}: {problem.message}")
     return sla
 

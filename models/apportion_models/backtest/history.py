@@ -10,10 +10,10 @@ import numpy as np
 
 from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.learned.twin import trailing_minima
-from apportion_models.domain.observation import App, RequestReading
+from apportion_models.domain.observation import App, startup_seconds
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.requests.data_quality import startup_seconds
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.scaling.transitions import Transition
 
 MAX_STARTUP_TICKS = 80

@@ -10,13 +10,14 @@ from apportion_models.arrays import Floats
 from apportion_models.backtest.fitting import LatencyTwin
 from apportion_models.backtest.history import History, Windows
 from apportion_models.backtest.pods import PodQueues, over_window
-from apportion_models.domain.observation import App, RequestReading, Workload
+from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
     Reason,
 )
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.scaling.decider import Decider
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
@@ -77,7 +78,7 @@ def replay(
                 failures = rate * failed if counted[index] else None
                 reading = RequestReading(rate, failures, mean, judged, None, newest, reporting_pods=pods)
             problem = None if reading else _GAP
-            seen.append(App(app.key, app.key, app.spec, app.tenant, workload, app.sla, reading, problem))
+            seen.append(App(app.key, app.key, app.spec, app.tenant, workload, app.objectives, reading, problem))
         room = {name: int(amounts[tick]) for name, amounts in left.items()}
         decisions = decider.decide(pool, room, seen, tick * pool.interval_seconds).decisions
         world.scale(tick, [decision.granted for decision in decisions])

@@ -1,7 +1,5 @@
 """Which of an app's or a pool's models is in charge, whether it still fits, and which may be deleted."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,9 +11,7 @@ from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
     Reason,
 )
-from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
-from apportion_models.specs.base import Spec
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.specs.routing import RoutingModelSpec
 
@@ -33,12 +29,6 @@ class ModelRecord(Generic[Model]):
     @property
     def trained(self) -> tuple[datetime, str]:
         return datetime.fromisoformat(self.spec.trained_on.end), self.name
-
-
-def digest(*parts: Spec | str | None) -> str:
-    """Defaults are left out, so that a field that a later version adds does not change it."""
-    plain = [p.model_dump(by_alias=True, exclude_defaults=True) if isinstance(p, Spec) else p for p in parts]
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def promoted(entries: Sequence[ModelRecord[Model]]) -> list[ModelRecord[Model]]:
@@ -74,10 +64,6 @@ def staleness(entry: ModelRecord, revision: str, sla_digest: str, timing: Timing
 
 def demoted(name: str, why: str) -> Problem:
     return Problem(Reason.DEMOTED, f"ScalingModel {name} was demoted: {why}. Train again, or promote it anew.")
-
-
-def sla_digest(sla: Sla) -> str:
-    return digest(sla.spec)
 
 
 def expendable(entries: Sequence[ModelRecord[Model]], pinned: str | None) -> list[ModelRecord[Model]]:

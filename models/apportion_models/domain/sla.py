@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from apportion_models.arrays import Floats
+from apportion_models.domain.digest import digest
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.units import format_duration
 
@@ -15,9 +16,16 @@ from apportion_models.units import format_duration
 SMOOTH_STEPS = 12
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Sla:
+    """One objective of an app: an SLACurve's spec, with the arithmetic that it implies."""
+
     spec: SLACurveSpec
+
+    @cached_property
+    def digest(self) -> str:
+        """A trained model keeps this, to notice that its app's objective has changed."""
+        return digest(self.spec)
 
     @cached_property
     def is_step(self) -> bool:

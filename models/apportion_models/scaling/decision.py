@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.allocation.clearing_prices import clearing_prices
-from apportion_models.arrays import Floats
-from apportion_models.domain.observation import App
-from apportion_models.kinds.requests.data_quality import DataQuality
+from apportion_models.arrays import Floats, Ints
+from apportion_models.domain.observation import App, DataQuality
+from apportion_models.kinds.interface import WorkKind
 from apportion_models.units import Resources
 
 
@@ -57,17 +57,37 @@ class Alternative(NamedTuple):
     wanted: int
 
 
+class Counts(NamedTuple):
+    """Every app's count at each stage of sharing the pool, in the order in which they are worked out."""
+
+    unbounded: Ints
+    """The best count of its curve."""
+    wanted: Ints
+    """Its best count within its bounds, were the pool unlimited."""
+    proposed: Ints
+    """Its share of the pool, were there no rate limits."""
+    solved: Ints
+    """Its share, once limits on shrinking have kept capacity with the apps that have them."""
+    recommended: Ints
+    """The same, if every Shadow app were Active."""
+    desired: Ints
+    """The solved share, as far as the limit on growth lets it be reached in this tick."""
+    granted: Ints
+    """The count to write now. It is below `desired` while other pods still hold the capacity."""
+
+
 class Decision(NamedTuple):
+    """What was decided for one app in one tick, and why. `Counts` explains the four counts."""
+
     app: App
+    kind: WorkKind
     quality: DataQuality
     controlled: bool
     """The count is ours to set: the app is Active, has no rival, and has good data or a count that needs none."""
     wanted: int
-    """Its best count within its bounds, were the pool unlimited."""
     recommended: int
     desired: int
     granted: int
-    """The count to write now. Below `desired` while the capacity has not been released."""
     limit: Limit | None
     policy: str
     model: str
@@ -96,8 +116,15 @@ class Decision(NamedTuple):
         return {name: workload.occupied.get(name, 0) + growth * size for name, size in workload.size.items()}
 
 
+def total_held(jobs: Mapping[str, Resources], capacity: Resources) -> Resources:
+    """What the Jobs of all namespaces hold of the pool's resources."""
+    return {name: sum(size.get(name, 0) for size in jobs.values()) for name in capacity}
+
+
 @dataclass(frozen=True)
 class PoolDecision:
+    """One tick's decisions for all of a pool's apps, and the totals that follow from them."""
+
     decisions: list[Decision]
     capacity: Resources
     held_by_jobs: Resources

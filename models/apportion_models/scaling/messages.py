@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from apportion_models.scaling.decision import Decision, Limit, Share
 from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION
-from apportion_models.units import format_duration
 
 
 def describe(decision: Decision) -> str:
@@ -33,22 +32,11 @@ def describe(decision: Decision) -> str:
 
 
 def _evidence(decision: Decision) -> str:
-    reading, sla = decision.app.reading, decision.app.sla
     if decision.app.pinned_replicas is not None:
         return "" if decision.limit is Limit.PINNED else f"it is pinned to {decision.app.pinned_replicas}"
     if decision.quality.problem:
         return "nothing can be decided from its metrics"
-    if reading is None or sla is None:
-        return f"its batch curve could use {decision.wanted}"
-    if reading.requests_per_second == 0:
-        return "no traffic"
-    rate = reading.requests_per_second
-    seen = f"{rate:.3g} requests/s" if rate < 100 else f"{rate:.0f} requests/s"
-    if reading.latency_seconds is not None:
-        seen += f" at {sla.statistic} {format_duration(reading.latency_seconds)}"
-    if reading.failed_share >= 0.005:
-        seen += f", {reading.failed_share:.0%} failing,"
-    return f"{seen} calls for {decision.wanted}"
+    return decision.kind.describe_need(decision.app, decision.wanted)
 
 
 def describe_limit(decision: Decision) -> str:

@@ -60,6 +60,8 @@ class _Open:
 
 
 class TransitionTracker:
+    """Keeps each app's last decision until the next tick shows what it earned."""
+
     def __init__(self, pool: str) -> None:
         self._pool = pool
         self._open: dict[str, _Open] = {}
@@ -77,7 +79,7 @@ class TransitionTracker:
             before = self._open.get(app.identity)
             # Unsettled data is bad, follows a missed tick, or may be the half-filled window after an outage.
             good = decision.quality.settled
-            if good and before and now > before.time:
+            if good and before and now > before.time and before.decision.kind.name == decision.kind.name:
                 closed.append(self._close(before, decision, boundary, now, timing))
                 boundaries[app.key] = None
             else:
@@ -91,12 +93,9 @@ class TransitionTracker:
         self, before: _Open, after: Decision, boundary: Boundary | None, now: float, timing: Timing
     ) -> Transition:
         decision = before.decision
-        app, reading, workload = decision.app, decision.app.reading, decision.app.workload
-        assert app.sla is not None  # An app with no curve has a problem, and is never settled.
-        if after.app.reading is None:
-            value = float(app.sla.at_replicas(after.app.workload.ready))
-        else:
-            value = after.app.reading.value_per_hour(app.sla)
+        app, reading, workload = decision.app, decision.app.published_reading, decision.app.workload
+        assert app.sla is not None  # An app with no objective has a problem, and is never settled.
+        value = decision.kind.earned_per_hour(app.objectives, after.app)
         return Transition(
             time=before.time,
             pool=self._pool,
@@ -106,17 +105,17 @@ class TransitionTracker:
             interval_seconds=now - before.time,
             window_seconds=timing.window_seconds,
             revision=workload.revision,
-            requests_per_second=reading.requests_per_second if reading else None,
-            latest_requests_per_second=reading.latest_requests_per_second if reading else None,
-            failures_per_second=reading.failures_per_second if reading else None,
-            mean_latency_seconds=reading.mean_latency_seconds if reading else None,
-            latency_seconds=reading.latency_seconds if reading else None,
+            requests_per_second=reading.requests_per_second,
+            latest_requests_per_second=reading.latest_requests_per_second,
+            failures_per_second=reading.failures_per_second,
+            mean_latency_seconds=reading.mean_latency_seconds,
+            latency_seconds=reading.latency_seconds,
             percentile=app.sla.spec.percentile,
-            histogram=reading.histogram if reading else None,
-            customers=reading.customers if reading else None,
+            histogram=reading.histogram,
+            customers=reading.customers,
             replicas=workload.replicas,
             ready_pods=workload.ready,
-            reporting_pods=reading.reporting_pods if reading else None,
+            reporting_pods=reading.reporting_pods,
             starting_pods=max(workload.live, workload.replicas) - workload.ready,
             terminating_pods=workload.terminating,
             startup_seconds=decision.startup_seconds,

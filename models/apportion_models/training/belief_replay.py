@@ -13,7 +13,7 @@ from apportion_models.curves.learned.delay_aware import forecast_inputs
 from apportion_models.curves.learned.load_features import FEATURES, LoadHistory
 from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.curves.queueing.adaptive import Adaptive
-from apportion_models.kinds.requests.data_quality import gather_signals
+from apportion_models.kinds.requests.signals import gather_signals
 from apportion_models.training.logs import AppLog
 
 

@@ -17,7 +17,7 @@ from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.curves.learned.twin import CostTwin, trailing_minima
 from apportion_models.curves.queueing.hysteresis import Hysteresis
-from apportion_models.kinds.requests.data_quality import UNSETTLED_WINDOWS
+from apportion_models.scaling.data_quality import UNSETTLED_WINDOWS
 from apportion_models.training.belief_replay import BeliefReplay, side_by_side, signals_by_tick
 from apportion_models.training.replay import LoggedDemand, loss_shares, next_counts
 

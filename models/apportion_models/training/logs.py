@@ -10,14 +10,17 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.learned.model import ServedModel
-from apportion_models.domain.observation import App, RequestReading, Workload
+from apportion_models.domain.observation import App, DataQuality, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
     Reason,
 )
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.requests.data_quality import DataQuality, TrafficHistory, gather_signals
+from apportion_models.kinds.requests.kind import RequestKind
+from apportion_models.kinds.requests.reading import RequestReading
+from apportion_models.kinds.requests.signals import gather_signals, traffic_row
+from apportion_models.scaling.data_quality import DataQualityWatch
 from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import UNCAPPED
@@ -28,6 +31,7 @@ MAX_GAP_TICKS = 40
 INTERVAL_TOLERANCE = 1.5
 # The newest part of a log, which is kept for the gate.
 HELD_OUT_SHARE = 1 / 3
+_KIND = RequestKind()
 _UNKNOWN = DataQuality(Problem(Reason.NO_DATA, "The log has a gap here."))
 
 
@@ -78,7 +82,7 @@ class AppLog:
 
 def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
     """`transitions` are in order of time. Those made with another interval or window are left out."""
-    timing, traffic = subject.timing, TrafficHistory(subject.timing)
+    timing, watch = subject.timing, DataQualityWatch(subject.timing)
     ticks: list[tuple[float, ...]] = []
     revisions: dict[str, int] = {}
     revision, last_time = "", math.nan
@@ -90,17 +94,18 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
         if reading is None or reading.flaw():
             continue
         workload = Workload(row.replicas, row.ready_pods, row.replicas, 0, {}, {}, row.startup_seconds)
-        app = App(subject.key, subject.key, subject.spec, UNCAPPED, workload, subject.sla, reading)
+        app = App(subject.key, subject.key, subject.spec, UNCAPPED, workload, (subject.sla,), reading)
         pods = (row.replicas, row.action_replicas, row.price_per_replica_hour)
         missed = (row.time - last_time) / timing.interval_seconds - 1
         if ticks and (row.boundary or missed > INTERVAL_TOLERANCE - 1):
-            traffic.assess(app, -math.inf)  # Forget the pods from before the break.
+            watch.assess(app, _KIND, -math.inf)  # Forget the pods from before the break.
             for back in range(min(max(round(missed), 1), MAX_GAP_TICKS), 0, -1):
                 moment = row.time - back * timing.interval_seconds
-                ticks.append((moment, *pods, 0.0, -1, *traffic.signals_row(app, _UNKNOWN)))
+                ticks.append((moment, *pods, 0.0, -1, *traffic_row(app, _UNKNOWN, watch.recent_ready, timing)))
         revision, last_time = row.revision, row.time
         number = revisions.setdefault(revision, len(revisions)) if measured else -1
-        seen = traffic.signals_row(app, traffic.assess(app, row.time))
+        quality = watch.assess(app, _KIND, row.time)
+        seen = traffic_row(app, quality, watch.recent_ready, timing)
         ticks.append((row.time, *pods, reading.loss_share(subject.sla), number, *seen))
     columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 6))
     time, replicas, actions, prices, loss_shares, numbers = columns[:, :6].T

@@ -1,7 +1,6 @@
 """A candidate as a ScalingModel's spec."""
 
 from apportion_models.curves.learned.codec import FORMAT_VERSION, encode
-from apportion_models.domain.model_lifecycle import sla_digest
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.training.gate import Replay, lower_bound
 from apportion_models.training.trainer import ModelCandidate
@@ -36,7 +35,7 @@ def spec_of(candidate: ModelCandidate) -> ScalingModelSpec:
                 "end": timestamp(candidate.last_time),
                 "transitions": candidate.transitions,
                 "revision": candidate.revision,
-                "curve": sla_digest(subject.sla),
+                "curve": subject.sla.digest,
                 "intervalSeconds": subject.timing.interval_seconds,
                 "windowSeconds": subject.timing.window_seconds,
                 "coveredRequestsPerSecond": _short(model.covered_load),

@@ -13,7 +13,7 @@ from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.learned import marginal_value
 from apportion_models.curves.learned.network import MEMBERS, Ensemble
 from apportion_models.curves.learned.twin import CostTwin
-from apportion_models.kinds.requests.data_quality import UNSETTLED_WINDOWS
+from apportion_models.scaling.data_quality import UNSETTLED_WINDOWS
 from apportion_models.training.belief_replay import BeliefReplay
 from apportion_models.training.fitting import Examples, Recipe, fit_ensembles
 from apportion_models.training.replay import LoggedDemand, loss_shares, next_counts

@@ -9,7 +9,7 @@ from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.kinds.requests.presets import PRESETS
 from apportion_models.kinds.requests.promql import WORKLOAD_LABEL
-from apportion_models.kinds.requests.queries import Source, pods_matcher, source_of
+from apportion_models.kinds.requests.queries import RequestSource, pods_matcher, source_of
 from apportion_models.specs.app import Metrics
 from apportion_models.specs.pool import PrometheusSpec
 
@@ -26,7 +26,7 @@ class Search:
     app: App
     now: float
 
-    def suggestion(self, source: Source) -> str | None:
+    def suggestion(self, source: RequestSource) -> str | None:
         """The nearest miss."""
         if sure := next(self._near(source), None) or next(self._presets(source), None):
             return sure
@@ -36,12 +36,12 @@ class Search:
         answer = self.client.query(f"topk({SAMPLED_SERIES}, {selector})", self.now, TIMEOUT_SECONDS)
         return [] if isinstance(answer, Problem) else [sample.labels for sample in answer]
 
-    def _matching(self, source: Source, without: set[str]) -> list[Labels]:
+    def _matching(self, source: RequestSource, without: set[str]) -> list[Labels]:
         assert source.family is not None
         labels = {label: value for label, value in source.labels.items() if label not in without}
         return self._series(source.family.series("count", source.family.matchers([labels])))
 
-    def _near(self, source: Source) -> Iterator[str]:
+    def _near(self, source: RequestSource) -> Iterator[str]:
         """The same metric."""
         assert source.family is not None
         app, family, name = self.app, source.family, self.app.spec.scale_target_ref.name
@@ -56,11 +56,11 @@ class Search:
         if not source.metrics.preset and (label := _label_with(self._neighbours(source), name)):
             yield f"The series have {name} in {label}. Set spec.metrics.matchLabels to {json.dumps({label: name})}."
 
-    def _neighbours(self, source: Source) -> list[Labels]:
+    def _neighbours(self, source: RequestSource) -> list[Labels]:
         """The same metric in the same namespace."""
         return self._matching(source, source.labels.keys() - {source.namespace_label}) if source.namespace_label else []
 
-    def _other_names(self, source: Source) -> Iterator[str]:
+    def _other_names(self, source: RequestSource) -> Iterator[str]:
         found = self._neighbours(source)
         for label in sorted(source.labels.keys() - {source.namespace_label, WORKLOAD_LABEL}):
             values = sorted({labels[label] for labels in found if label in labels})
@@ -69,7 +69,7 @@ class Search:
                 listed = ", ".join(values[:MAX_LISTED])
                 yield f"In this namespace {label} is one of: {listed}. If one is this app, set spec.metrics.{field}."
 
-    def _presets(self, source: Source) -> Iterator[str]:
+    def _presets(self, source: RequestSource) -> Iterator[str]:
         for preset in PRESETS:
             other = source_of(self.app, Metrics.model_validate({"preset": preset}), self.prometheus)
             if preset != source.metrics.preset and self._matching(other, set()):

@@ -11,14 +11,16 @@ from apportion.inputs.cluster_view import ClusterView, PoolState, connected
 from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_controller.prometheus.client import PrometheusClient
 from apportion_controller.scaling.readings import MetricsReader
-from apportion_controller.status.build import hidden_failures
-from apportion_models.domain.observation import App, bucket_problem
+from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import (
     Reason,
 )
 from apportion_models.domain.samples import Unusable, scrape_seconds, window_too_short
-from apportion_models.kinds.requests.queries import Source, source_of
+from apportion_models.kinds.registry import metric_source
+from apportion_models.kinds.requests.queries import RequestSource
+from apportion_models.kinds.requests.reading import request_reading
+from apportion_models.kinds.requests.warnings import bucket_problem, hidden_failures
 from apportion_models.units import format_duration, price_of
 
 LOOK_BACK_SECONDS, LOOK_BACK_STEPS = 24 * 3600, 288
@@ -58,12 +60,11 @@ def _check_app(
     cluster: ClusterView, pool: PoolState, client: PrometheusClient | None, app: App, now: float
 ) -> CheckedResource:
     subject, active = CheckedResource(f"ManagedApp {app.key}"), app.spec.mode == "Active"
-    if app.spec.metrics and app.sla and not app.sla.is_batch:
-        source = source_of(app, app.spec.metrics, pool.spec.prometheus)
-        subject.queries = source.queries
-        if client:
-            _check_metrics(subject, Search(client, pool.spec.prometheus, app, now), source)
-        if client and app.reading:
+    if source := metric_source(app, pool.spec.prometheus):
+        subject.queries = dict(source.queries)
+    if client and isinstance(source, RequestSource):
+        _check_metrics(subject, Search(client, pool.spec.prometheus, app, now), source)
+        if app.reading:
             _check_sla(subject, client, pool, app, now)
     if not any(finding.level == "error" for finding in subject.findings):
         subject.add("error", app.problem)
@@ -75,14 +76,14 @@ def _check_app(
     return subject
 
 
-def _check_metrics(subject: CheckedResource, search: Search, source: Source) -> None:
+def _check_metrics(subject: CheckedResource, search: Search, source: RequestSource) -> None:
     app, window, scrape = search.app, search.prometheus.window_seconds, None
     if source.family:
         scrape = scrape_seconds(search.client.query(source.family.cadence(source.labels), search.now, TIMEOUT_SECONDS))
     if scrape and window < SCRAPES_PER_WINDOW * scrape:
         subject.add("warning" if app.reading else "error", window_too_short(window, scrape))
 
-    idle = app.reading is not None and app.reading.requests_per_second == 0
+    idle = app.published_reading.requests_per_second == 0
     # With whenEmpty: Idle, a wrong label looks like no traffic, and would scale the app down.
     if (idle and not scrape) or (app.problem and app.problem.reason == Reason.NO_DATA and not scrape):
         suggestion = search.suggestion(source) if source.family else None
@@ -93,7 +94,7 @@ def _check_metrics(subject: CheckedResource, search: Search, source: Source) -> 
             )
             subject.add("error", Problem(Reason.NO_DATA, f"No series match. {mend}"))
             return
-    if reading := app.reading:
+    if reading := request_reading(app):
         assert app.sla is not None
         latency = f", {app.sla.statistic} {format_duration(reading.latency_seconds)}" if reading.latency_seconds else ""
         subject.add("note", Explanation(Reason.READING, f"{reading.requests_per_second:,.1f} requests/s{latency}."))

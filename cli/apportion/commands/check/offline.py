@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from apportion.commands.check.findings import CheckedResource
 from apportion.inputs.validation import Declared
-from apportion_models.domain.observation import misfit
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
     Reason,
 )
 from apportion_models.domain.sla import Sla
+from apportion_models.kinds.registry import kind_of
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 
@@ -26,7 +26,7 @@ def check_offline(manifests: Sequence[Declared]) -> list[CheckedResource]:
         if (owner := owners.setdefault((found.namespace, str(target)), found.name)) != found.name:
             subject.add("error", Problem(Reason.DUPLICATE_TARGET, f"ManagedApp {owner} scales {target} too. Keep one."))
         if sla := slas.get(f"{found.namespace}/{spec.sla_ref.name}"):
-            subject.add("error", misfit(spec, sla))
+            subject.add("error", kind_of(spec, [sla]).misfit(spec, [sla]))
         else:
             message = f"SLACurve {spec.sla_ref.name} is not in these files, so it must be in the cluster."
             subject.add("warning", Problem(Reason.CURVE_NOT_FOUND, message))

@@ -33,6 +33,7 @@ from apportion_models.domain.samples import Unusable
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
+from apportion_models.policies import DEFAULT_POLICY
 from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
@@ -147,7 +148,7 @@ def _subjects(
             cause = f"SLACurve {app.spec.sla_ref.name} does not exist."
         elif sla.is_batch or app.spec.metrics is None:
             cause = "A batch curve leaves nothing to learn."
-        elif app.spec.queueing and app.spec.queueing.model != "Adaptive":
+        elif app.spec.queueing and app.spec.queueing.model != DEFAULT_POLICY:
             cause = "Models build on the Adaptive queueing model. Remove spec.queueing to use it."
         else:
             subjects[app.spec.pool_ref.name].append(Subject(app.key, app.spec, sla, timing_of(pool)))
@@ -176,9 +177,7 @@ def _logs(
 def _incumbent(kube: Kube, models: list[StoredModel], log: AppLog) -> ServedModel | None:
     subject = log.subject
     leader = model_lifecycle.in_charge([model.entry for model in models], subject.spec.pinned_model)
-    if leader is None or model_lifecycle.staleness(
-        leader, log.revision, model_lifecycle.sla_digest(subject.sla), subject.timing
-    ):
+    if leader is None or model_lifecycle.staleness(leader, log.revision, subject.sla.digest, subject.timing):
         return None
     served = ModelStore(kube).load(subject.key.partition("/")[0], leader.name)
     return served if isinstance(served, ServedModel) else None

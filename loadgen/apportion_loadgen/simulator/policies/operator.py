@@ -13,13 +13,14 @@ from apportion_loadgen.simulator.world.fleet import Fleet, ready_by
 from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import STARTUP_SAMPLE, App, RequestReading, Workload
+from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
     Reason,
 )
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.app import Queueing
@@ -78,10 +79,9 @@ class SimulatedOperator(SimulatedPolicy):
             size, occupied = {"cpu": millicores}, {"cpu": millicores * replicas}
             workload = Workload(replicas, int(seen[_READY]), replicas, 0, size, occupied, seen[_STARTUP])
             reading, problem = (self._reading(index, seen), None) if seen[_SEEN] else (None, _NOT_SCRAPED_YET)
-            model = self.models.get(app.key)
-            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, app.sla, reading, problem, None, model))
+            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, (app.sla,), reading, problem))
         now = ticks_done * self.conditions.interval_seconds
-        return self.decider.decide(self.pool, self.pool.capacity or {}, apps, now)
+        return self.decider.decide(self.pool, self.pool.capacity or {}, apps, now, models=self.models)
 
     def _reading(self, index: int, seen: list[float]) -> RequestReading:
         app, means, interval = self._apps[index], seen[_RATES:], self.conditions.interval_seconds

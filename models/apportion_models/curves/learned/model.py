@@ -1,6 +1,6 @@
 """A trained model, and what the decision is told about it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -59,12 +59,12 @@ class DelayAware(NamedTuple):
 Weights = DelayAware | ValueNetwork
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class ServedModel:
-    """Compared by identity: a new object starts its live record afresh."""
+    """A trained model that is ready to be asked. One that compares unequal to the last starts its record afresh."""
 
     name: str
-    weights: Weights
+    weights: Weights = field(compare=False)
     covered_load: float
     """The most requests per second that a pod met its objective at, in the log."""
     predicted_loss_share: float
@@ -73,6 +73,8 @@ class ServedModel:
     """False when it is only asked what it would have done."""
     bounded: bool = True
     """False only in the simulator, to show the paper's network as it is."""
+    version: str = ""
+    """Stands in for the weights in comparisons. It changes with the resource's uid, and with each promotion."""
 
     @property
     def learner(self) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import PodStatus, RequestReading
+from apportion_models.domain.observation import PodStatus
 from apportion_models.domain.reasons import (
     Reason,
 )
@@ -21,6 +21,7 @@ from apportion_models.domain.samples import (
 )
 from apportion_models.kinds.requests.presets import failure_counter
 from apportion_models.kinds.requests.promql import POD_LABEL
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.specs.app import Metrics
 
 

@@ -26,7 +26,7 @@ def one_of(label: str, values: set[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Family:
+class HistogramFamily:
     histogram: str
     labels: tuple[str, ...]
     failure_label: str | None

@@ -1,12 +1,19 @@
 """What to ask Prometheus about one app, from its spec."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from apportion_models.domain.observation import App
+from apportion_models.domain.observation import App, PodStatus
+from apportion_models.domain.reasons import Reason
+from apportion_models.domain.samples import Answers, Unusable, single
+from apportion_models.kinds.interface import (
+    MetricSource,
+)
+from apportion_models.kinds.requests import interpret
 from apportion_models.kinds.requests.presets import PRESETS, expanded, failure_counter, pod_name_tail
-from apportion_models.kinds.requests.promql import POD_LABEL, WORKLOAD_LABEL, Family, quoted
+from apportion_models.kinds.requests.promql import POD_LABEL, WORKLOAD_LABEL, HistogramFamily, quoted
+from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.specs.app import Metrics, ScaleTargetRef
 from apportion_models.specs.pool import PrometheusSpec
 
@@ -14,19 +21,42 @@ from apportion_models.specs.pool import PrometheusSpec
 _SELECTOR = re.compile(r"\s*[a-zA-Z_:][\w:]*\s*(\{[^{}]*\})?\s*")
 
 
-@dataclass(frozen=True)
-class Source:
+# A recording rule runs this often by default.
+RULE_SECONDS = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequestSource(MetricSource):
+    """Reads one app's requests, from a latency histogram or from the user's own PromQL."""
+
     metrics: Metrics
     """With its preset filled in."""
-    family: Family | None
-    labels: Mapping[str, str]
+    family: HistogramFamily | None
     namespace_label: str
-    own_roles: list[str]
-    queries: dict[str, str]
-    """By role, as they would be for this app alone. Messages quote these, never a neighbour's labels."""
+    quantile: float | None
+    window_seconds: float
+
+    def read(self, answers: Answers, pods: Sequence[PodStatus], now: float) -> RequestReading:
+        metrics, queries = self.metrics, self.queries
+        if metrics.histogram:
+            reading = interpret.from_histogram(metrics, self.quantile, answers, queries)
+        else:
+            interpret.require_fresh(answers, queries, now - self.window_seconds - RULE_SECONDS)
+            reading = interpret.from_queries(metrics, answers, queries)
+        if reading is None:
+            if metrics.when_empty == "Idle" or single(answers, queries, "liveness"):
+                return RequestReading(0.0, 0.0 if "failures" in queries else None)
+            raise interpret.no_data(queries["buckets" if metrics.histogram else "requests"])
+        if metrics.histogram:
+            reading = interpret.with_coverage(reading, answers, pods, now, self.window_seconds)
+        if "customers" in queries:
+            if (customers := single(answers, queries, "customers")) is None:
+                raise Unusable(Reason.NO_DATA, f"No series for {queries['customers']}.")
+            reading = replace(reading, customers=customers)
+        return reading
 
 
-def source_of(app: App, metrics: Metrics, prometheus: PrometheusSpec) -> Source:
+def source_of(app: App, metrics: Metrics, prometheus: PrometheusSpec) -> RequestSource:
     target, preset = app.spec.scale_target_ref, PRESETS.get(metrics.preset) if metrics.preset else None
     labels, namespace_label, named_by = dict(metrics.match_labels or {}), prometheus.namespace_label, None
     if preset:
@@ -45,9 +75,19 @@ def source_of(app: App, metrics: Metrics, prometheus: PrometheusSpec) -> Source:
     if full.histogram:
         by, regex = (full.failures.label, full.failures.regex) if full.failures else (None, None)
         always = preset.always if preset else ""
-        family = Family(full.histogram, tuple(labels), by, regex, full.native, always, failure_counter(full), named_by)
+        family = HistogramFamily(
+            full.histogram, tuple(labels), by, regex, full.native, always, failure_counter(full), named_by
+        )
     queries = family.queries([labels], prometheus.window_seconds) if family else {}
-    return Source(full, family, labels, namespace_label, list(own), queries | own)
+    return RequestSource(
+        queries=queries | own,
+        family=family,
+        labels=labels,
+        metrics=full,
+        namespace_label=namespace_label,
+        quantile=app.sla.quantile if app.sla else None,
+        window_seconds=prometheus.window_seconds,
+    )
 
 
 def pods_matcher(target: ScaleTargetRef) -> str:

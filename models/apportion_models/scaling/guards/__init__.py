@@ -1,1 +1,12 @@
-"""This package holds the guards, which are the limits that bind every policy and every kind of work."""
+"""This package holds the guards, which are the limits that bind every policy and every kind of work.
+
+They apply in this order:
+
+- `bounds.py` says which apps may move at all, and between which counts. `collapse.py` may raise an app's floor.
+- `budget.py` keeps the solve within the pool, the tenants' caps and the ResourceQuotas.
+- `rate_limits.py` limits how far a count moves in one tick.
+- `budget.py` then grants growth only from capacity that is free at this moment.
+- `binding.py` names the guard that bound, for status.
+- `late_jobs.py` takes growth back if a Job got its room while the tick was deciding.
+- `reverts.py` makes the operator back off from a workload whose count someone keeps resetting.
+"""

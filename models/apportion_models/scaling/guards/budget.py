@@ -1,4 +1,4 @@
-"""The limits that bind every policy: the pool's capacity, each tenant's caps, and ResourceQuotas."""
+"""The limits on what apps may hold together: the pool's capacity, each tenant's caps, and ResourceQuotas."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,10 @@ class _Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Budget:
-    """One column for each of the pool's resources, then for each that caps a namespace, then for each quota."""
+    """What there is to share, and what each app takes of it.
+
+    It has one column for each of the pool's resources, then for each that caps a namespace, then for each quota.
+    """
 
     capacity: Floats
     sizes: Floats
@@ -104,7 +107,10 @@ class Budget:
         left = self.capacity - counts @ self.sizes
         full = (self.sizes > 0) & (self.sizes > left)
         too_small = (self.sizes > 0) & ((wanted - counts)[:, None] * self.sizes > left)
-        blame = 2 * full + (too_small & ~too_small[:, : self.pool_columns].any(axis=1, keepdims=True))
+        pool_has_room = ~too_small[:, : self.pool_columns].any(axis=1, keepdims=True)
+        # [app, column]. A column with no room for one more replica is most to blame. Next comes one that has no room
+        # for all that the app lacks, provided that the pool has.
+        blame = 2 * full + (too_small & pool_has_room)
         blame[:, : self.pool_columns] = 0
         return np.asarray(blame.argmax(axis=1))
 
@@ -133,8 +139,8 @@ def value_scales(apps: Sequence[App]) -> Floats:
     """The factor on each app's values that keeps its namespace's ranges within the tenant's cap."""
     claimed: defaultdict[str, float] = defaultdict(float)
     for app in apps:
-        if app.sla and app.tenant.max_value_per_hour is not None:
-            claimed[app.namespace] += app.sla.range_per_hour
+        if app.tenant.max_value_per_hour is not None:
+            claimed[app.namespace] += app.range_per_hour
     scales = np.ones(len(apps))
     for row, app in enumerate(apps):
         if (cap := app.tenant.max_value_per_hour) is not None and claimed[app.namespace] > cap:

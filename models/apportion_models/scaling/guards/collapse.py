@@ -4,7 +4,9 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-from apportion_models.specs.app import CollapseGuard
+from apportion_models.kinds.interface import (
+    AssessedApp,
+)
 
 # A fall counts as a collapse when it happens within this many windows. A nightly decline takes far longer.
 SUDDEN_WINDOWS = 3
@@ -12,12 +14,18 @@ SUDDEN_WINDOWS = 3
 
 @dataclass(slots=True)
 class CollapseWatch:
+    """Follows the traffic of one app that has a `collapseGuard`."""
+
     _recent: deque[tuple[float, float, int]] = field(default_factory=deque)
-    """Time, requests per second and replicas."""
+    """Time, arrivals per second and replicas."""
     _since: float | None = None
 
-    def floor(self, guard: CollapseGuard, now: float, rate: float, replicas: int, window_seconds: float) -> int:
-        """The replicas to keep, or 0 when traffic has not collapsed."""
+    def observe(self, assessed: AssessedApp, now: float, window_seconds: float) -> int:
+        """Take in one tick. Returns the replicas to keep, or 0 when traffic has not collapsed."""
+        guard, reading = assessed.app.spec.collapse_guard, assessed.app.reading
+        if guard is None or reading is None or assessed.quality.problem:
+            return 0
+        rate, replicas = reading.arrivals_per_second, assessed.baseline_replicas
         if self._since is not None and now - self._since >= guard.seconds:
             self._recent.clear()  # This is the new normal.
         _, usual_rate, usual_replicas = max(self._recent, key=lambda seen: seen[1], default=(now, 0.0, 0))

@@ -2,11 +2,16 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from apportion_models.arrays import Floats
+from apportion_models.arrays import Ints
+from apportion_models.domain.observation import App
+from apportion_models.scaling.guards.bounds import Bounds
 from apportion_models.specs.app import Behavior, ScalingRules
 from apportion_models.specs.base import MAX_REPLICAS
 
@@ -14,8 +19,10 @@ from apportion_models.specs.base import MAX_REPLICAS
 # for any spike, and keeps one wild reading from emptying the neighbours' share into it at once.
 DEFAULT_PODS_PER_INTERVAL = 4
 
+Count = TypeVar("Count", np.int64, np.float64)
 
-def most_by_default(replicas: Floats) -> Floats:
+
+def most_by_default(replicas: NDArray[Count]) -> NDArray[Count]:
     return np.maximum(2 * replicas, replicas + DEFAULT_PODS_PER_INTERVAL)
 
 
@@ -28,13 +35,11 @@ class _Tick:
 
 @dataclass(slots=True)
 class ScaleHistory:
+    """The recent counts and proposals of one app that has a `behavior`."""
+
     _ticks: deque[_Tick] = field(default_factory=deque)
 
-    def limits(self, behavior: Behavior | None, now: float, replicas: int, proposed: int) -> tuple[int, int]:
-        """Note this tick's proposal, and return the fewest and most replicas that the app may move to."""
-        default_most = max(2 * replicas, replicas + DEFAULT_PODS_PER_INTERVAL)
-        if behavior is None:
-            return 0, default_most
+    def record(self, behavior: Behavior, now: float, replicas: int, proposed: int) -> None:
         if not self._ticks:
             # History from before a restart is lost, so take it to have asked for what is running.
             self._ticks.append(_Tick(now, replicas, replicas))
@@ -42,6 +47,8 @@ class ScaleHistory:
         while now - self._ticks[0].time > _memory_seconds(behavior):
             self._ticks.popleft()
 
+    def allowed_range(self, behavior: Behavior, now: float, replicas: int, default_most: int) -> tuple[int, int]:
+        """The fewest and the most replicas that the app may move to, once this tick has been recorded."""
         fewest, most = 0, default_most
         if down := behavior.scale_down:
             stable = max(self._proposals(down, now), default=0)
@@ -64,6 +71,27 @@ class ScaleHistory:
             reaches.append(direction * start + step)
         select = max if rules.select_policy == "Max" else min
         return direction * select(reaches) if reaches else default
+
+
+class RateLimits(NamedTuple):
+    """The counts between which each app may end this tick."""
+
+    fewest: Ints
+    most: Ints
+
+
+def record_proposals(
+    histories: Sequence[ScaleHistory], apps: Sequence[App], bounds: Bounds, proposed: Ints, now: float
+) -> RateLimits:
+    """Add this tick to each app's history, and return how far that lets it move. A forced count is reached at once."""
+    fewest, most = np.zeros(len(apps), np.int64), most_by_default(bounds.current)
+    for row, app in enumerate(apps):
+        if behavior := app.spec.behavior:
+            history, replicas = histories[row], app.workload.replicas
+            history.record(behavior, now, replicas, int(proposed[row]))
+            fewest[row], most[row] = history.allowed_range(behavior, now, replicas, int(most[row]))
+    fewest[bounds.forced], most[bounds.forced] = 0, bounds.maximum[bounds.forced]
+    return RateLimits(fewest, most)
 
 
 def _memory_seconds(behavior: Behavior) -> int:

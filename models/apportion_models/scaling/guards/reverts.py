@@ -11,6 +11,8 @@ FORGET_WINDOWS = 30
 
 @dataclass(slots=True)
 class RevertWatch:
+    """Counts how often the replicas that we wrote to one workload were changed by someone else."""
+
     writer: str = ""
     """Who last reverted us."""
     _written: int | None = None

@@ -1,0 +1,129 @@
+"""Value a group of apps that share a policy, as one set of arrays."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_models.arrays import Floats, Ints, NamedArrays, map_arrays
+from apportion_models.curves.interface import Appraisal, Signals, new_policy
+from apportion_models.curves.learned.hybrid import Hybrid
+from apportion_models.curves.queueing.hysteresis import Hysteresis
+from apportion_models.domain.observation import App
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves
+from apportion_models.kinds.requests.reading import request_reading
+from apportion_models.policies import registered_policy
+
+
+class _Row(NamedTuple):
+    """Says what one of the policy's rows is about. What was learned stays with the row for as long as this does."""
+
+    identity: str
+    objective: int
+    statistic: str
+
+
+class PolicyGroup:
+    """Apps that are valued together. It keeps its policy's rows lined up with them as they come and go.
+
+    The policy has a row for each objective of each app. An app's rows are added up, and only then does hysteresis
+    apply, since it counts the price of a replica, which is paid once.
+    """
+
+    def __init__(self, policy: str, timing: Timing) -> None:
+        self._policy_name, self._timing = policy, timing
+        self._policy, self._hybrid = new_policy(policy, timing), Hybrid(timing)
+        self._hysteresis = Hysteresis.unknown(0) if registered_policy(policy).hysteresis else None
+        self._rows: dict[_Row, int] = {}
+        self._rows_by_app: dict[str, list[_Row]] = {}
+        self._width = 0
+
+    def set_apps(self, apps: Sequence[App], learned: Learned) -> None:
+        """Take a new list of apps. Those that are new to the group start from what `learned` has for them."""
+        old_rows, old_apps = self._rows, {identity: place for place, identity in enumerate(self._rows_by_app)}
+        self._rows_by_app = {
+            app.identity: [_Row(app.identity, place, sla.statistic) for place, sla in enumerate(app.objectives)]
+            for app in apps
+        }
+        self._rows = {row: place for place, row in enumerate(chain.from_iterable(self._rows_by_app.values()))}
+        slas = [sla for app in apps for sla in app.objectives]
+        self._policy.set_rows(slas, np.array([old_rows.get(row, -1) for row in self._rows]))
+        new_rows = [row for row in self._rows if row not in old_rows and row.identity in learned]
+        if saved := {self._rows[row]: own for row in new_rows if (own := self._part_of(learned, row))}:
+            self._policy.restore(saved)
+        if self._hysteresis:
+            kept = [old_apps[identity] if rows[0] in old_rows else -1 for identity, rows in self._rows_by_app.items()]
+            self._hysteresis = self._hysteresis.for_rows(np.array(kept))
+        # One past the largest maximum shows whether that maximum binds.
+        self._width = max(app.spec.max_replicas for app in apps) + 2
+
+    def save(self, identity: str) -> NamedArrays:
+        return {
+            self._prefix(row) + name: array
+            for row in self._rows_by_app[identity]
+            for name, array in self._policy.save(self._rows[row]).items()
+        }
+
+    def _prefix(self, row: _Row) -> str:
+        """What was learned by another policy, at another pace or of another percentile must not be restored."""
+        pace = f"{self._timing.interval_seconds:g}s/{self._timing.window_seconds:g}s"
+        return f"{self._policy_name}/{pace}/{row.objective}/{row.statistic}/"
+
+    def _part_of(self, learned: Learned, row: _Row) -> NamedArrays:
+        prefix, arrays = self._prefix(row), learned[row.identity]
+        return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+    def appraise(self, apps: Sequence[AssessedApp], signals: Signals, now: float) -> ValueCurves:
+        """`apps` are those of `set_apps`, and `signals` has a row for each."""
+        if len(self._rows) == len(apps):
+            appraisal = self._policy.appraise(signals, self._width)
+        else:
+            appraisal = self._appraise_each_objective(apps, signals)
+        values = appraisal.values_per_hour
+        if self._hysteresis:
+            values = self._hysteresis.adjust(values, signals, self._timing)
+        learned_rows, learned = self._ask_trained_models(apps, signals, values, now)
+        return ValueCurves(
+            values, appraisal.knee_requests_per_second, appraisal.replicas_do_not_help, learned_rows, learned
+        )
+
+    def _appraise_each_objective(self, apps: Sequence[AssessedApp], signals: Signals) -> Appraisal:
+        by_objective = signals.rows(np.repeat(np.arange(len(apps)), [len(each.app.objectives) for each in apps]))
+        latencies = [seconds for each in apps for seconds in _judged_latencies(each)]
+        rows = self._policy.appraise(replace(by_objective, latency_seconds=np.array(latencies)), self._width)
+        first = self._first_rows()
+        return Appraisal(
+            values_per_hour=np.add.reduceat(rows.values_per_hour, first),
+            knee_requests_per_second=np.fmin.reduceat(rows.knee_requests_per_second, first),
+            replicas_do_not_help=np.logical_or.reduceat(rows.replicas_do_not_help, first),
+        )
+
+    def _first_rows(self) -> Ints:
+        return np.array([self._rows[rows[0]] for rows in self._rows_by_app.values()])
+
+    def _ask_trained_models(
+        self, apps: Sequence[AssessedApp], signals: Signals, values: Floats, now: float
+    ) -> tuple[Ints, Floats]:
+        """The apps whose model is ready, and its curves. A model is trained for one objective."""
+        models = {row: each.model for row, each in enumerate(apps) if each.model and len(each.app.objectives) == 1}
+        self._hybrid.set_models(list(models.values()))
+        # Trained models build on the policy, which goes on refitting the knee beneath them.
+        if not models or (basis := self._policy.basis()) is None:
+            return np.zeros(0, np.int64), values[:0]
+        rows = np.array(list(models))
+        if len(rows) < len(apps):
+            policy_rows = self._first_rows()[rows]
+            signals, basis = signals.rows(rows), map_arrays(lambda array: array[policy_rows], basis)
+        ranges = np.array([apps[row].app.range_per_hour for row in models])
+        advice = self._hybrid.advise(signals, basis, values[rows], ranges, np.full(len(rows), now))
+        return rows[advice.ready], advice.values_per_hour[advice.ready]
+
+
+def _judged_latencies(assessed: AssessedApp) -> list[float]:
+    objectives = assessed.app.objectives
+    if assessed.quality.problem or (reading := request_reading(assessed.app)) is None:
+        return [0.0] * len(objectives)
+    return [judged.latency_seconds or 0.0 for judged in reading.for_objectives(objectives)]

@@ -1,0 +1,76 @@
+"""Turn apps' readings into the arrays that policies take. The operator and the trainer both use this."""
+
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from apportion_models.arrays import Floats, Ints
+from apportion_models.curves.interface import Signals
+from apportion_models.domain.observation import App, DataQuality, startup_seconds
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.requests.reading import RequestReading, request_reading
+
+_NO_TRAFFIC = RequestReading(0.0)
+
+
+class TrafficRow(NamedTuple):
+    """One app's entry in each of the measured fields of `Signals`, which explains them."""
+
+    usable: bool
+    complete: bool
+    requests_per_second: float
+    latest_requests_per_second: float
+    failed_share: float
+    successes_per_pod: float
+    mean_latency_seconds: float
+    latency_seconds: float
+    customers: float
+    serving_pods: float
+    pod_churn: float
+    cold_share: float
+    ready_pods: float
+    startup_seconds: float
+
+
+def traffic_row(app: App, quality: DataQuality, recent_ready: Sequence[int], timing: Timing) -> TrafficRow:
+    reading = (None if quality.problem else request_reading(app)) or _NO_TRAFFIC
+    ready, serving = app.workload.ready, reading.reporting_pods
+    if serving is None:
+        in_window = recent_ready[-round(timing.ticks_per_window) - 1 :]
+        serving = sum(in_window) / len(in_window)
+    serving = max(serving, 1.0)
+    # Pods that Prometheus does not see are taken to carry as much as those that it does.
+    unseen = 1 + reading.silent_pods / serving
+    latest = reading.latest_requests_per_second
+    change = max(recent_ready) - min(recent_ready)
+    added = change and sum(max(later - earlier, 0) for earlier, later in pairwise(recent_ready))
+    return TrafficRow(
+        usable=quality.problem is None,
+        complete=quality.problem is None and quality.partial is None,
+        requests_per_second=reading.requests_per_second * unseen,
+        latest_requests_per_second=(reading.requests_per_second if latest is None else latest) * unseen,
+        failed_share=reading.failed_share,
+        successes_per_pod=reading.successes_per_second / serving,
+        mean_latency_seconds=reading.mean_latency_seconds or 0.0,
+        latency_seconds=reading.latency_seconds or 0.0,
+        customers=reading.customers or 0.0,
+        serving_pods=serving,
+        pod_churn=change / max(ready, 1),
+        cold_share=added / max(ready, 1),
+        ready_pods=ready,
+        startup_seconds=startup_seconds(app, timing),
+    )
+
+
+def gather_signals(table: Floats, baseline_replicas: Ints, prices_per_hour: Floats) -> Signals:
+    """The last axis of `table` has the fields of `TrafficRow`."""
+    columns: dict[str, Any] = dict(zip(TrafficRow._fields, np.array(table, dtype=float).T, strict=True))
+    columns["usable"], columns["complete"] = columns["usable"] > 0, columns["complete"] > 0
+    return Signals(**columns, baseline_replicas=baseline_replicas, price_per_hour=prices_per_hour)
+
+
+def table_of(rows: Sequence[TrafficRow]) -> Floats:
+    # NumPy reads a flat run of numbers several times faster than a list of named tuples.
+    return np.fromiter(chain.from_iterable(rows), float).reshape(len(rows), len(TrafficRow._fields))

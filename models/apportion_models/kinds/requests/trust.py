@@ -1,0 +1,35 @@
+"""When a reading of requests may be too low."""
+
+from apportion_models.domain.observation import App
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import Reason
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.interface import TrustRule
+from apportion_models.kinds.requests.reading import RequestReading
+
+# A window is short of scrapes if it has less than this share of the usual number, and lacks more than one.
+USUAL_SCRAPES_SHARE = 0.75
+# The usual number fades over this many windows, so that a longer scrape interval is accepted in the end.
+USUAL_SCRAPES_WINDOWS = 30
+
+
+class RequestTrustRule(TrustRule):
+    """Doubts a reading when no pod is Ready, when scrapes are missing, or when Ready pods have no series."""
+
+    def __init__(self, timing: Timing) -> None:
+        self._fading = 1 - 1 / (USUAL_SCRAPES_WINDOWS * timing.ticks_per_window)
+        self._usual_scrapes = 0.0
+
+    def assess(self, app: App) -> Problem | None:
+        reading = app.reading
+        assert isinstance(reading, RequestReading)
+        if app.workload.replicas and not app.workload.ready:
+            # A Service then sends them nothing, so an outage would read as an idle app.
+            return Problem(Reason.NO_READY_PODS, "No pod is Ready, so its traffic says nothing about its demand.")
+        if reading.samples is not None:
+            usual = self._usual_scrapes = max(self._usual_scrapes * self._fading, reading.samples)
+            if reading.samples < min(USUAL_SCRAPES_SHARE * usual, usual - 1):
+                return Problem(Reason.PARTIAL_DATA, "The window holds fewer scrapes than usual, so rates may read low.")
+        if reading.silent_pods and reading.requests_per_second > 0:
+            return Problem(Reason.PARTIAL_DATA, "Some Ready pods have no series. Check Prometheus' targets.")
+        return None

@@ -1,0 +1,49 @@
+"""Ways in which an app's request metrics are usable but could mislead."""
+
+from bisect import bisect_left
+
+from apportion_models.domain.observation import App
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import (
+    Reason,
+)
+from apportion_models.kinds.requests.presets import expanded
+from apportion_models.kinds.requests.reading import request_reading
+from apportion_models.units import format_duration
+
+NEAR_AN_EDGE = 1.1
+
+
+def bucket_problem(app: App) -> Problem | None:
+    """A warning when the histogram is too coarse, where it matters, for the percentile to be more than an estimate."""
+    reading = request_reading(app)
+    if not (reading and reading.histogram and app.sla and app.sla.quantile):
+        return None
+    if app.spec.metrics and app.spec.metrics.native:  # Its buckets are fine, and it shows only those in use.
+        return None
+    edges, steps = reading.histogram.edges_seconds, app.sla.step_seconds
+    latency = float(steps[len(steps) // 2])
+    position = bisect_left(edges, latency * (1 - 1e-6))
+    lower = edges[position - 1] if position else 0.0
+    mend = f"so {app.sla.statistic} near it is an estimate. Add a bucket at {format_duration(latency)}."
+    if position == len(edges):
+        return Problem(
+            Reason.ABOVE_LAST_EDGE, f"The objective is above the last bucket edge, {format_duration(lower)}, {mend}"
+        )
+    if latency > lower * NEAR_AN_EDGE and edges[position] > latency * NEAR_AN_EDGE:
+        between = f"{format_duration(lower)} and {format_duration(edges[position])}"
+        return Problem(Reason.BETWEEN_EDGES, f"The objective lies between the bucket edges {between}, {mend}")
+    return None
+
+
+def hidden_failures(app: App) -> Problem | None:
+    """A warning when errors cannot be told from replies."""
+    reading = request_reading(app)
+    if reading is None or reading.failures_per_second is not None or app.spec.metrics is None:
+        return None
+    if failures := expanded(app.spec.metrics).failures:
+        return Problem(
+            Reason.LABEL_MISSING, f"The histogram has no label {failures.label}, so errors count as replies."
+        )
+    field = "queries.failuresPerSecond" if app.spec.metrics.queries else "failures"
+    return Problem(Reason.NOT_CONFIGURED, f"Without spec.metrics.{field}, a fast error counts as a fast reply.")

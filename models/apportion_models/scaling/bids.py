@@ -1,0 +1,110 @@
+"""Turn each app's value curve into a bid: scaled to its tenant's cap, less the price of its replicas."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_models.allocation.arbiter import best_counts
+from apportion_models.arrays import Flags, Floats, Ints
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
+from apportion_models.scaling.decision import Alternative
+from apportion_models.scaling.guards.bounds import Bounds
+from apportion_models.scaling.guards.budget import value_scales
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.units import price_of
+
+# Even a free replica must add this share of its app's range, or an app would take all that it may.
+MIN_PRICE_SHARE = 1e-6
+
+
+class Chooser(NamedTuple):
+    """Who drew the curve that an app bids with."""
+
+    policy: str
+    """Queueing or Hybrid, as in a pool's spec."""
+    model: str
+    alternative: Alternative | None = None
+
+
+class Bids(NamedTuple):
+    """What each app offers for each number of replicas. The first axis is the app."""
+
+    net_values_per_hour: Floats
+    """[app, count]: all that the arbiter knows of an app's worth."""
+    prices_per_hour: list[float]
+    value_scales: Floats
+    knee_requests_per_second: Floats
+    replicas_do_not_help: Flags
+    choosers: list[Chooser]
+
+
+class Bidding:
+    """Asks each kind of work for its apps' value curves. It holds the kinds' valuers, and so all that they learn."""
+
+    def __init__(self, timing: Timing, learned: Learned) -> None:
+        self._timing, self._restored = timing, learned
+        self._valuers: dict[str, Valuer] = {}
+
+    def save(self) -> Learned:
+        own = {identity: arrays for valuer in self._valuers.values() for identity, arrays in valuer.save().items()}
+        return {**self._restored, **own}
+
+    def collect(self, pool: CapacityPoolSpec, assessed: Sequence[AssessedApp], bounds: Bounds, now: float) -> Bids:
+        """The valuers learn from this tick as they answer."""
+        apps = [each.app for each in assessed]
+        prices, scales = [price_of(app.workload.size, pool.price_per_hour) for app in apps], value_scales(apps)
+        charged = np.maximum(prices, scales * [MIN_PRICE_SHARE * app.range_per_hour for app in apps])
+        # One past the maximum shows whether the maximum binds.
+        width = max(int(bounds.maximum.max()), *(app.spec.max_replicas for app in apps)) + 2
+        # Valuers work in the app's own values, in which a capped tenant's replicas are dearer.
+        curves = self._draw_curves(assessed, charged / np.maximum(scales, 1e-12), width, now)
+
+        costs = charged[:, None] * np.arange(width)
+        bids = Bids(
+            net_values_per_hour=scales[:, None] * curves.values_per_hour - costs,
+            prices_per_hour=prices,
+            value_scales=scales,
+            knee_requests_per_second=curves.knee_requests_per_second,
+            replicas_do_not_help=curves.replicas_do_not_help,
+            choosers=[Chooser("Queueing", each.kind.model_name(each.app)) for each in assessed],
+        )
+        if len(rows := curves.learned_rows):
+            learned = scales[rows, None] * curves.learned_values_per_hour - costs[rows]
+            _let_trained_models_bid(bids, assessed, bounds, rows, learned)
+        return bids
+
+    def _draw_curves(self, assessed: Sequence[AssessedApp], prices: Floats, width: int, now: float) -> ValueCurves:
+        rows_by_kind: defaultdict[str, list[int]] = defaultdict(list)
+        for row, each in enumerate(assessed):
+            rows_by_kind[each.kind.name].append(row)
+        valuers, parts = {}, []
+        for name, rows in rows_by_kind.items():
+            own = [assessed[row] for row in rows]
+            valuer = valuers[name] = self._valuers.get(name) or own[0].kind.new_valuer(self._timing, self._restored)
+            parts.append((rows, valuer.appraise(own, prices[rows], width, now)))
+        self._valuers, self._restored = valuers, {}
+        return ValueCurves.joined(parts, len(assessed), width)
+
+
+def _let_trained_models_bid(
+    bids: Bids, assessed: Sequence[AssessedApp], bounds: Bounds, rows: Ints, learned: Floats
+) -> None:
+    """Put the `learned` net values in place where their model may drive. Whoever does not is the alternative."""
+    fewest, most = bounds.minimum[rows], bounds.maximum[rows]
+    untrained_counts = best_counts(bids.net_values_per_hour[rows], fewest, most).tolist()
+    trained_counts = best_counts(learned, fewest, most).tolist()
+    drives = np.zeros(len(rows), dtype=bool)
+    for place, row in enumerate(rows.tolist()):
+        model, untrained = assessed[row].model, bids.choosers[row].model
+        assert model is not None
+        if model.drives and assessed[row].demotion is None:
+            drives[place] = True
+            other = Alternative("Queueing", untrained, untrained_counts[place])
+            bids.choosers[row] = Chooser("Hybrid", model.name, other)
+        else:
+            other = Alternative("Hybrid", model.name, trained_counts[place])
+            bids.choosers[row] = Chooser("Queueing", untrained, other)
+    bids.net_values_per_hour[rows[drives]] = learned[drives]

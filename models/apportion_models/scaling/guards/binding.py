@@ -1,0 +1,75 @@
+"""Name the guard that kept each app from the count that its curve asked for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_models.arrays import Flags
+from apportion_models.domain.observation import App
+from apportion_models.scaling.decision import Counts, Decision, Limit
+from apportion_models.scaling.guards.bounds import Bounds
+from apportion_models.scaling.guards.budget import Budget
+
+
+class BindingLimits(NamedTuple):
+    """Why each app did not get the best count of its curve."""
+
+    limits: list[Limit | None]
+    quotas: dict[int, str]
+    """By row: the ResourceQuota that bound."""
+
+
+def binding_limits(
+    apps: Sequence[App], bounds: Bounds, budget: Budget, counts: Counts, replicas_do_not_help: Flags
+) -> BindingLimits:
+    controlled, solved = bounds.controlled, counts.solved
+    movable = controlled | bounds.shadowed
+    result = np.where(controlled, solved, counts.recommended)
+    short, surplus = result < counts.wanted, result > counts.wanted
+    columns = np.zeros(len(result), np.int64)
+    if len(budget.capacity) > budget.pool_columns > 0:
+        columns = np.where(
+            controlled, *(budget.binding_columns(n, counts.wanted) for n in (solved, counts.recommended))
+        )
+    by_namespace = short & (columns > 0)
+    by_quota = by_namespace & (columns >= budget.tenant_columns.stop)
+    # The first that holds is the one reported.
+    causes: list[tuple[Limit | None, Flags]] = [
+        (None, ~movable),
+        (Limit.AWAITING_RELEASE, counts.granted < counts.desired),
+        (Limit.SCALE_UP_BEHAVIOR, controlled & (counts.desired < solved)),
+        (Limit.SETTLING, surplus & ~bounds.settled),
+        (Limit.COLLAPSE_GUARD, surplus & (result == bounds.collapse_floor)),
+        (Limit.SCALE_DOWN_BEHAVIOR, surplus | (controlled & (solved > counts.proposed))),
+        (Limit.REPLICAS_DO_NOT_HELP, replicas_do_not_help),
+        (Limit.RESOURCE_QUOTA, by_quota),
+        (Limit.TENANT_CAP, by_namespace),
+        (Limit.POOL_CAPACITY, short),
+        (Limit.MIN_REPLICAS, (counts.unbounded < bounds.minimum) & (result == bounds.minimum)),
+        (Limit.MAX_REPLICAS, (counts.unbounded > bounds.maximum) & (result == bounds.maximum)),
+        (None, movable),
+    ]
+    first = np.array([holds for _, holds in causes]).argmax(axis=0).tolist()
+    limits = [
+        _as_declared(app, causes[cause][0], forced)
+        for app, cause, forced in zip(apps, first, bounds.forced.tolist(), strict=True)
+    ]
+    quotas = {row: budget.quotas[columns[row] - budget.tenant_columns.stop] for row in by_quota.nonzero()[0].tolist()}
+    return BindingLimits(limits, quotas)
+
+
+def suspended(decision: Decision) -> Decision:
+    """A suspended pool is shared as usual, so that status shows what would happen, but no count is ours to set."""
+    if not decision.controlled:
+        return decision
+    return decision._replace(controlled=False, granted=decision.current, limit=Limit.SUSPENDED)
+
+
+def _as_declared(app: App, limit: Limit | None, forced: bool) -> Limit | None:
+    """The solve knows pauses, pins and refused pods only as bounds, but users know them by their own names."""
+    if app.paused and app.spec.mode == "Active":
+        return Limit.PAUSED
+    if forced and limit in (None, Limit.MIN_REPLICAS, Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP):
+        return Limit.MIN_REPLICAS if app.pinned_replicas is None else Limit.PINNED
+    return Limit.PODS_REFUSED if app.workload.refusal and limit in (None, Limit.MAX_REPLICAS) else limit

@@ -1,0 +1,73 @@
+"""Which apps may move in this tick, and between which counts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion_models.arrays import Flags, Ints
+from apportion_models.domain.observation import App
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import UNTOUCHABLE_REASONS
+from apportion_models.kinds.interface import (
+    AssessedApp,
+)
+
+
+class Bounds(NamedTuple):
+    """What is settled before any curve is drawn. Each field has one entry for each app."""
+
+    current: Ints
+    minimum: Ints
+    maximum: Ints
+    collapse_floor: Ints
+    """What the collapse guard keeps, or 0."""
+    floor: Ints
+    """The larger of the minimum and the collapse floor, but not above the maximum."""
+    forced: Flags
+    """Its count needs no data, and is both its minimum and its maximum."""
+    controlled: Flags
+    """Its count is ours to set. Every other app is held at its current count, and keeps that share of the pool."""
+    shadowed: Flags
+    """It is in Shadow mode or paused, and has good data, so it gets advice."""
+    settled: Flags
+    """It may shrink."""
+
+
+def forced_replicas(app: App, problem: Problem | None) -> int | None:
+    """A count that needs no data: a pin, or the minimum of an app that has fallen below it."""
+    if problem is None:
+        return app.pinned_replicas
+    if problem.reason in UNTOUCHABLE_REASONS:
+        return None
+    if app.pinned_replicas is None and app.workload.replicas < app.spec.min_replicas:
+        return app.spec.min_replicas
+    return app.pinned_replicas
+
+
+def bounds_of(assessed: Sequence[AssessedApp], collapse_floors: Sequence[int]) -> Bounds:
+    apps = [each.app for each in assessed]
+    counts = [forced_replicas(each.app, each.quality.problem) for each in assessed]
+    forced = np.array([count is not None for count in counts])
+    decidable = forced | [each.quality.problem is None for each in assessed]
+    active = np.array([app.spec.mode == "Active" and not app.paused for app in apps])
+    minimum = np.array([app.spec.min_replicas if n is None else n for app, n in zip(apps, counts, strict=True)])
+    maximum = np.array([_most(app) if n is None else n for app, n in zip(apps, counts, strict=True)])
+    collapse_floor = np.array(collapse_floors)
+    return Bounds(
+        current=np.array([app.workload.replicas for app in apps]),
+        minimum=minimum,
+        maximum=maximum,
+        collapse_floor=collapse_floor,
+        floor=np.minimum(np.maximum(minimum, collapse_floor), maximum),
+        forced=forced,
+        controlled=decidable & active & [app.rival is None for app in apps],
+        shadowed=decidable & ~active,
+        settled=forced | [each.quality.settled for each in assessed],
+    )
+
+
+def _most(app: App) -> int:
+    if app.workload.refusal:  # More pods would not start either, and would take a neighbour's share.
+        return min(app.spec.max_replicas, max(app.workload.replicas, app.spec.min_replicas))
+    return app.spec.max_replicas
