@@ -81,13 +81,13 @@ async def _serve(services: Services, supervisor: Supervisor, settings: Settings)
         # kopf does not say when its first listing is done, and a decision on half a cluster would overdraw.
         await asyncio.to_thread(load_cache, services.kube, services.cache)
         log.info("Watching the cluster. Metrics and probes are on %s:%d.", settings.host, settings.port)
-        services.writer.start()
+        services.transition_writer.start()
         supervisor.start()
         try:
             await watch(services.kube, services.cache)  # Until SIGTERM or SIGINT.
         finally:
             supervisor.stop()
-            services.writer.stop()
+            services.transition_writer.stop()
 
 
 def load_cache(kube: Kube, cache: Cache) -> None:

@@ -1,4 +1,4 @@
-"""Give a status, or an event, to everything that no pool's loops look after."""
+"""Give a status, or an event, to orphans: resources that no pool's loops look after, as when the pool is missing."""
 
 from typing import Any
 
@@ -7,9 +7,7 @@ from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.model_selection import resting_status
 from apportion_controller.status.build import not_ready, readiness, refused_status
 from apportion_models.domain.problems import Problem, invalid_spec
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
 from apportion_models.specs.status import RoutingModelStatus, ScalingModelStatus, SLACurveStatus, Status
 

@@ -69,12 +69,15 @@ def test_a_new_model_takes_turns_with_the_incumbent_and_is_not_promoted_untried(
     assert "--force" in yard.run("models", "promote", model["name"], code=2)
 
     policies, start = yard.policies(), seconds_of(model["trial"]["start"])
-    assert {policies.turn(start + 600 * block + 1).policy.name for block in (0, 1)} == {model["name"], "hand-index"}
-    assert policies.turn(start + 600 * 48) == (HAND_POLICY, None, None)
+    assert {policies.active_at(start + 600 * block + 1).policy.name for block in (0, 1)} == {
+        model["name"],
+        "hand-index",
+    }
+    assert policies.active_at(start + 600 * 48) == (HAND_POLICY, None, None)
     for pool in ({"policy": "Queueing"}, {"pinnedRoutingModel": "hand-index"}):
-        assert yard.policies(**pool).turn(start + 1).trial is None
+        assert yard.policies(**pool).active_at(start + 1).trial is None
     yard.run("models", "rollback", "--pool=pool")
-    assert yard.policies().turn(start + 1).trial is None
+    assert yard.policies().active_at(start + 1).trial is None
 
 
 @pytest.mark.parametrize(("promotion", "outcome"), [("Automatic", "Promoted"), ("Manual", "Candidate")])

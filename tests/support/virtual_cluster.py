@@ -18,6 +18,7 @@ from apportion_loadgen.workloads import batch_container, workload
 from apportion_models.domain.samples import Answer, Sample
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import seconds_of, timestamp
+from support.clock import VirtualClock
 from support.loops import Loops
 from support.specs import resource
 
@@ -44,6 +45,8 @@ class VirtualCluster:
 
     def __init__(self, store: Store, startup_seconds: float = 30, termination_seconds: float = 30) -> None:
         self.now, self.store = 1_800_000_000.0, store
+        self.clock = VirtualClock(self.now)
+        """It stands still during a step, so no deadline passes because the machine is busy."""
         self.startup_seconds, self.termination_seconds = startup_seconds, termination_seconds
         self.objects: dict[str, dict[tuple[str, str], Json]] = {}
         self.traffic: dict[str, Traffic] = {}
@@ -161,7 +164,7 @@ class VirtualCluster:
 
     def start_operator(self) -> None:
         """A new one, which knows only what the cluster and the store hold."""
-        services = self.services = Services.of(self, self.store, "", pool_selector(""), None)
+        services = self.services = Services.of(self, self.store, "", pool_selector(""), None, self.clock)
         for table in services.cache.tables:
             table.relist(self)
         self.loops = Loops(services, self)

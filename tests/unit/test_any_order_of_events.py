@@ -8,9 +8,7 @@ from apportion_controller.kube.client import ApiError
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Sample
 from support.seeds import seeds
 from support.specs import batch

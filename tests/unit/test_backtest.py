@@ -15,9 +15,7 @@ from apportion_models.backtest.history import History
 from apportion_models.backtest.verdict import Declined, compare, fitted
 from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.reading import RequestReading

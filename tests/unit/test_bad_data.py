@@ -6,9 +6,7 @@ from dataclasses import replace
 import pytest
 
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.scaling.decision import Limit
 from apportion_models.scaling.messages import describe

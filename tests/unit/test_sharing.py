@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.scaling.decision import Limit, Share
 from apportion_models.scaling.messages import describe
 from support.seeds import seeds

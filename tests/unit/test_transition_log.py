@@ -10,9 +10,7 @@ import pytest
 
 from apportion_controller.store.log import Store
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from support.command import apportion
 from support.world import Service, World, batch
 

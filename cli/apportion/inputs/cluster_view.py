@@ -19,9 +19,7 @@ from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.prometheus.credentials import Credentials
 from apportion_controller.scaling.observe import Observer, PoolView
 from apportion_models.domain.problems import Problem, invalid_spec
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.errors import InputError
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import CapacityPoolSpec, PrometheusSpec

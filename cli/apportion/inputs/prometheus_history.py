@@ -14,9 +14,7 @@ from apportion_models.arrays import Floats
 from apportion_models.backtest.history import History
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Sample, Unusable
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError

@@ -6,9 +6,7 @@ from collections.abc import Collection, Mapping
 from apportion_controller.kube.cache import Cache, Key
 from apportion_controller.kube.objects import Custom, Node, Pod
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 

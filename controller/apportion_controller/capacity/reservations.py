@@ -1,8 +1,7 @@
-"""Who has which part of a pool. The tick and the dispatcher take turns here, so no capacity is handed out twice."""
+"""What a pool's apps and Jobs have been promised."""
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from apportion_controller.capacity.available import sites_outside
@@ -13,45 +12,84 @@ from apportion_models.domain.problems import Problem
 from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import ROUTED_POD_LABEL
-from apportion_models.specs.status import Condition
 
 
 @dataclass(frozen=True)
 class PublishedDecision:
-    """The last tick's decision."""
+    """The last tick's decision, as the dispatcher needs it."""
 
-    generation: int
+    number: int
+    """It rises with each tick."""
+    pool_generation: int
     outcome: PoolDecision
     problem: Problem | None
+    """Why nothing may be handed out."""
 
 
 @dataclass(frozen=True)
 class JobHoldings:
+    """What a pool's routed Jobs held at one moment."""
+
+    reservations_made: int
+    """How many Jobs had ever been reserved by then."""
     jobs: list[BatchJob]
     """Routed and unfinished."""
-    pods: Mapping[Key, list[Pod]]
-    """By Job."""
     outside: set[str]
     """Sites that take nothing from the pool."""
     by_namespace: defaultdict[str, Counter[str]]
 
 
 class Reservations:
+    """Keeps the tick and the dispatcher from handing out the same capacity, though neither waits for the other.
+
+    Each reads what the other has promised, decides without a lock, and then records its own promise here. Whichever
+    records second is told that the other has moved, and checks its decision again.
+    """
+
     def __init__(self, pool: str, cache: Cache) -> None:
-        self.lock = threading.Lock()
         self._pool, self._cache = pool, cache
-        self.published: PublishedDecision | None = None
-        self.reserved: dict[str, BatchJob] = {}
-        """Jobs whose release has been sent, or is about to be, and is not yet known to have landed or failed."""
-        # For the pool's status, which the tick writes.
-        self.store_failure: Problem | None = None
-        self.model_condition: Condition | None = None
+        self._lock = threading.Lock()
+        self._published: PublishedDecision | None = None
+        self._reserved: dict[str, BatchJob] = {}
+        self._reservations_made = 0
+
+    def publish(self, pool_generation: int, outcome: PoolDecision, problem: Problem | None, seen: JobHoldings) -> bool:
+        """Record what the apps have. False if a Job has been reserved since `seen` was read."""
+        with self._lock:
+            number = self._published.number + 1 if self._published else 0
+            self._published = PublishedDecision(number, pool_generation, outcome, problem)
+            return seen.reservations_made == self._reservations_made
+
+    def published(self) -> PublishedDecision | None:
+        with self._lock:
+            return self._published
+
+    def reserve(self, job: BatchJob, seen: PublishedDecision) -> bool:
+        """Count a Job that is about to be released. It is refused if a tick has published since `seen`."""
+        with self._lock:
+            if self._published is None or self._published.number != seen.number:
+                return False
+            self._reserved[job.uid] = job
+            self._reservations_made += 1
+            return True
+
+    def settle(self, job: BatchJob) -> None:
+        """End a reservation, once the cache shows whether the Job was released."""
+        with self._lock:
+            del self._reserved[job.uid]
+
+    def reserved(self) -> dict[str, BatchJob]:
+        """By uid: Jobs whose release is under way, and is not yet known to have landed or failed."""
+        with self._lock:
+            return dict(self._reserved)
 
     def holdings(self, spec: CapacityPoolSpec) -> JobHoldings:
-        """Call it with the lock held."""
+        # Before the cache is read: a Job enters the cache before it is settled, so it cannot be missing from both.
+        with self._lock:
+            reserved, made = dict(self._reserved), self._reservations_made
         cache = self._cache
         routed = {job.uid: job for job in cache.jobs.snapshot().values() if job.pool == self._pool and job.holds_site}
-        jobs = list((self.reserved | routed).values())
+        jobs = list((reserved | routed).values())
         pods: defaultdict[Key, list[Pod]] = defaultdict(list)
         for (namespace, name), pod in cache.pods.snapshot().items():
             if pod.labels.get(ROUTED_POD_LABEL) == self._pool:
@@ -67,4 +105,4 @@ class Reservations:
         by_namespace: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for (namespace, _), size in sizes.items():
             by_namespace[namespace].update(size)
-        return JobHoldings(jobs, dict(pods), outside, by_namespace)
+        return JobHoldings(made, jobs, outside, by_namespace)

@@ -13,9 +13,7 @@ from apportion_models.curves.learned.codec import decode
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.model_lifecycle import Model, ModelRecord
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION, GROUP
 from apportion_models.specs.model import ScalingModelSpec

@@ -183,6 +183,7 @@ class Custom(Generic[SpecType]):
     name: str
     uid: str
     generation: int
+    resource_version: str
     created: str
     pool: str | None
     """The pool that it names, if any, even if its spec is otherwise unreadable."""
@@ -207,6 +208,7 @@ class Custom(Generic[SpecType]):
             name=metadata["name"],
             uid=metadata["uid"],
             generation=metadata["generation"],
+            resource_version=metadata.get("resourceVersion", ""),
             created=metadata["creationTimestamp"],
             pool=raw_spec.get("poolRef", {}).get("name"),
             spec=spec if isinstance(spec, spec_type) else None,

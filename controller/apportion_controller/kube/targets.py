@@ -7,9 +7,7 @@ from apportion_controller.kube.client import ApiError, Kube
 from apportion_controller.kube.objects import Pod, replicas_writer
 from apportion_controller.kube.selectors import parse_selector
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.specs.app import ScaleTargetRef
 from apportion_models.specs.base import LabelSelector
 

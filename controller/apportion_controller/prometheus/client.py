@@ -16,9 +16,7 @@ from requests.adapters import HTTPAdapter
 from apportion_controller.kube.client import root_cause
 from apportion_controller.prometheus.credentials import Credentials
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answer, Sample
 
 PARALLEL_QUERIES = 96

@@ -9,9 +9,7 @@ from apportion_controller.kube.client import ApiError, Kube
 from apportion_controller.prometheus.client import PARALLEL_QUERIES, PrometheusClient
 from apportion_controller.prometheus.credentials import Credentials
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answer
 from apportion_models.specs.pool import CapacityPoolSpec, PrometheusSpec
 

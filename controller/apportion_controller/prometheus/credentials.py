@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 
 HEADER_PREFIX = "header."
 KEYS = ("token", "username", "password", "ca.crt", "tls.crt", "tls.key")

@@ -1,1 +1,1 @@
-"""Route Jobs: the dispatcher releases them, the surveyor reads the sites, and the recorder logs."""
+"""This package routes Jobs. The dispatcher releases them, while two other loops read the sites and write the log."""

@@ -1,31 +1,23 @@
 """Release waiting Jobs. It wakes as soon as one appears, and never waits for Prometheus or the store."""
 
-import time
-from collections import Counter, defaultdict
 from dataclasses import replace
 
-import numpy as np
-
-from apportion_controller.capacity.reservations import JobHoldings, Reservations
+from apportion_controller.capacity.reservations import PublishedDecision, Reservations
 from apportion_controller.kube.client import ApiError
-from apportion_controller.kube.jobs import BatchJob, RoutingNote
+from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.kube.objects import Custom
 from apportion_controller.kube.targets import CONFLICT_ATTEMPTS
-from apportion_controller.routing.job_log import record_of
-from apportion_controller.routing.messages import note_of
-from apportion_controller.routing.state import RoutingState
+from apportion_controller.routing.admission import Admission
+from apportion_controller.routing.job_log import PendingJobLog, record_of
+from apportion_controller.routing.state import KnownSites, RoutedJob, RoutingState
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_models.arrays import Ints
 from apportion_models.domain.problems import Explanation, Problem, not_admitted
-from apportion_models.domain.reasons import (
-    Reason,
-)
-from apportion_models.routing.fit import FreeCapacity, Obstacle, describe_obstacles
-from apportion_models.routing.records import SiteCandidate, candidates_of
+from apportion_models.domain.reasons import Reason
+from apportion_models.routing.fit import Obstacle, SiteMap, describe_obstacles
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import PlacementSiteSpec
-from apportion_models.units import Resources
 
 # Room can also appear with no news of a Job, as when a pod ends or a node joins.
 RETRY_SECONDS = 1.0
@@ -36,9 +28,13 @@ FIRST_READING_SECONDS = 0.5
 
 
 class Dispatcher(Loop):
-    def __init__(self, pool: str, services: Services, reservations: Reservations, state: RoutingState) -> None:
+    """Chooses a site for each of a pool's waiting Jobs, reserves its capacity, and unsuspends it."""
+
+    def __init__(
+        self, pool: str, services: Services, reservations: Reservations, state: RoutingState, job_log: PendingJobLog
+    ) -> None:
         super().__init__("dispatcher", pool, services)
-        self._reservations, self._state = reservations, state
+        self._reservations, self._state, self._job_log = reservations, state, job_log
         self._refused_until: dict[str, float] = {}
         services.cache.jobs.listeners[self.name] = self._on_job
 
@@ -52,19 +48,19 @@ class Dispatcher(Loop):
     def _on_job(self, job: BatchJob, deleted: bool) -> None:
         if job.pool == self._pool:
             if deleted:
-                self._state.job_log.vanished(job, time.time())
+                self._job_log.vanished(job, self._clock.now())
             if deleted or job.awaits_routing or job.outcome:
                 self.wake.set()
 
     def step(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
         try:
-            for job in list(self._reservations.reserved.values()):
+            for job in self._reservations.reserved().values():
                 self._read_again(job)
                 self._settle(job)
             if waiting := self._waiting(spec, now):
                 self._dispatch(pool, spec, waiting, now)
         except ApiError:
-            self.stopping.wait(RETRY_SECONDS)  # The tick reports an API server that is away.
+            self._clock.wait(self.stopping, RETRY_SECONDS)  # The tick reports an API server that is away.
 
     def _waiting(self, spec: CapacityPoolSpec, now: float) -> list[BatchJob]:
         """Oldest first."""
@@ -94,116 +90,68 @@ class Dispatcher(Loop):
     def _dispatch(
         self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, waiting: list[BatchJob], now: float
     ) -> None:
-        reservations, state, services, started = self._reservations, self._state, self._services, time.monotonic()
-        if reservations.published is None or reservations.published.generation != pool.generation:
+        clock, job_events, started = self._clock, self._services.job_events, self._clock.monotonic()
+        published = self._reservations.published()
+        if published is None or published.pool_generation != pool.generation:
             return  # The tick is about to say what the apps have.
-        state.monitored.wait(FIRST_READING_SECONDS)
-        state.monitored.set()
-        with reservations.lock, state.lock:
-            state.refresh(spec, now)
-            site_map, holdings = state.site_map, reservations.holdings(spec)
-            room = self._room(holdings)
-        standstill = reservations.published.problem
-        if spec.suspend:
-            standstill = Problem(Reason.POOL_SUSPENDED, f"CapacityPool {pool.name} is suspended.")
-        elif not site_map.sites:
-            standstill = Problem(Reason.NO_SITES, f"No PlacementSite names CapacityPool {pool.name}.")
+        clock.wait(self._state.load_was_read, FIRST_READING_SECONDS)
+        self._state.load_was_read.set()
+        sites = self._state.refresh(spec, now)
+        if standstill := _standstill(pool.name, spec, sites.site_map, published):
+            for job in waiting:
+                job_events.tell(job, standstill, now)
+            return
 
-        names, confirmed, deadline = list(site_map.sites), False, time.monotonic() + ROUND_SECONDS
-        inside = np.array([name not in holdings.outside for name in names], dtype=bool)
+        admission = Admission(self._services.cache, spec, sites.site_map, self._reservations.holdings(spec))
+        confirmed, deadline = False, clock.monotonic() + ROUND_SECONDS
         blocked: dict[object, Problem] = {}  # A long queue is mostly copies of a few Jobs.
         for job in waiting:
             shape = (job.namespace, job.demand.needs, tuple(job.demand.pod_size.items()), job.demand.pods)
-            if why := standstill or blocked.get(shape):
-                services.job_events.tell(job, why, now)
+            if shape not in blocked and (obstacles := admission.obstacles(job, published.outcome)).all():
+                blocked[shape] = Problem(Reason.NO_SITE_FITS, describe_obstacles(list(sites.site_map.sites), obstacles))
+            if shape in blocked:
+                job_events.tell(job, blocked[shape], now)
                 continue
-            with reservations.lock, state.lock:
-                if (
-                    state.site_map is not site_map
-                    or self.stopping.is_set()
-                    or (confirmed and time.monotonic() > deadline)
-                ):
-                    self.wake.set()
-                    return
-                obstacles = room.obstacles(job.demand)
-                obstacles[inside & (obstacles == Obstacle.NONE)] = self._shortage(spec, job, holdings)
-                if obstacles.all():
-                    blocked[shape] = Problem(Reason.NO_SITE_FITS, describe_obstacles(names, obstacles))
-                    services.job_events.tell(job, blocked[shape], now)
-                    continue
-                routed, note, candidates = self._decide(job, obstacles, now + time.monotonic() - started)
-                site = candidates[0].site
-                reservations.reserved[job.uid] = routed
-                room.take(names.index(site), job.demand, job.demand.pods)
-                if site not in holdings.outside:
-                    holdings.by_namespace[job.namespace].update(job.demand.size)
-            if not (confirmed := confirmed or services.may_write(pool)):
+            over = self.stopping.is_set() or (confirmed and clock.monotonic() > deadline)
+            moment = now + clock.monotonic() - started
+            if over or not (routed := self._reserve(job, sites, obstacles, published, moment)):
+                self.wake.set()  # The next round begins at once, from what is true by then.
+                return
+            admission.take(job, routed.site)
+            if not (confirmed := confirmed or self._services.may_write(pool)):
                 self._settle(job)
                 return
-            if self._release(job, site, site_map.sites[site], note, now):
-                state.job_log.decided(record_of(routed, candidates))
-                services.telemetry.routed_jobs.labels(self._pool, site).inc()
-                services.job_events.tell(job, Explanation(Reason.ROUTED, note.reason), now, warning=False)
+            if self._release(job, routed, sites.site_map.sites[routed.site], spec, now):
+                self._job_log.decided(record_of(routed.job, routed.candidates))
+                self._services.telemetry.routed_jobs.labels(self._pool, routed.site).inc()
+                job_events.tell(job, Explanation(Reason.ROUTED, routed.note.reason), now, warning=False)
             self._settle(job)
 
-    def _room(self, holdings: JobHoldings) -> FreeCapacity:
-        used: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        bound = Counter[tuple[str, object]]()
-        for (namespace, _), pod in self._services.cache.pods.snapshot().items():
-            if pod.node:
-                used[pod.node].update(pod.size, pods=1)
-                bound[namespace, pod.owner] += not pod.terminating
-        room, rows = FreeCapacity(self._state.site_map, used), self._state.router.rows
-        for job in holdings.jobs:
-            if job.site in rows:
-                room.take(rows[job.site], job.demand, job.demand.pods - bound[job.namespace, ("Job", job.name)])
-        return room
+    def _reserve(
+        self, job: BatchJob, sites: KnownSites, obstacles: Ints, published: PublishedDecision, now: float
+    ) -> RoutedJob | None:
+        """Choose a site, and claim the room. None if the sites or the apps' shares have changed during this round."""
+        routed = self._state.route(job, sites, obstacles == Obstacle.NONE, now)
+        if routed and not self._reservations.reserve(routed.job, published):
+            self._state.cancel(job)
+            return None
+        return routed
 
-    def _shortage(self, spec: CapacityPoolSpec, job: BatchJob, holdings: JobHoldings) -> Obstacle:
-        """Against the newest tick, which may have come since this round began."""
-        assert self._reservations.published is not None
-        outcome, size = self._reservations.published.outcome, job.demand.size
-
-        def exceeds(limits: Resources, *taken: Resources) -> bool:
-            return any(size.get(n) and size[n] + sum(t.get(n, 0) for t in taken) > limit for n, limit in limits.items())
-
-        tenant = spec.tenant_for(self._services.cache.namespace_labels.get("", job.namespace) or {})
-        own: tuple[Resources, Resources]
-        own = outcome.claimed_by_namespace.get(job.namespace, {}), holdings.by_namespace.get(job.namespace, {})
-        if tenant is None or exceeds(tenant.max_resources or {}, *own):
-            return Obstacle.TENANT_CAP
-        return (
-            Obstacle.POOL_FULL
-            if exceeds(outcome.capacity, outcome.claimed, *holdings.by_namespace.values())
-            else Obstacle.NONE
-        )
-
-    def _decide(
-        self, job: BatchJob, obstacles: Ints, now: float
-    ) -> tuple[BatchJob, RoutingNote, tuple[SiteCandidate, ...]]:
-        router = self._state.router
-        turn = self._state.policies.turn(now)
-        placement = router.route(job.for_router, obstacles == Obstacle.NONE, turn.policy, now)
-        candidates = candidates_of(router, job.for_router, placement)
-        site = candidates[0].site
-        router.note_routed(job.for_router, site, now)
-        note = note_of(job, turn, placement, candidates, router.transfer_seconds(job.for_router, site), now)
-        return replace(job, site=site, note=note, suspended=False), note, candidates
-
-    def _release(self, job: BatchJob, site: str, spec: PlacementSiteSpec, note: RoutingNote, now: float) -> bool:
+    def _release(
+        self, job: BatchJob, routed: RoutedJob, site: PlacementSiteSpec, spec: CapacityPoolSpec, now: float
+    ) -> bool:
         """Raises when it cannot be known whether the patch landed. The Job then stays reserved until it is read."""
         jobs = self._services.cache.jobs
         for _ in range(CONFLICT_ATTEMPTS):
             try:
-                jobs.observe(
-                    self._services.kube.patch(jobs.path(job.namespace, job.name), job.release(site, spec, note))
-                )
+                patch = job.release(routed.site, site, routed.note)
+                jobs.observe(self._services.kube.patch(jobs.path(job.namespace, job.name), patch))
                 return True
             except ApiError as error:
                 if not 400 <= error.status < 500:
                     raise
                 if error.status not in (404, 409):
-                    self._refused_until[job.uid] = now + self._state.router.window_seconds
+                    self._refused_until[job.uid] = now + spec.prometheus.window_seconds
                     self._services.job_events.tell(
                         job, Problem(Reason.RELEASE_FAILED, f"Cannot release the Job: {error}."), now
                     )
@@ -227,8 +175,16 @@ class Dispatcher(Loop):
 
     def _settle(self, job: BatchJob) -> None:
         """The cache now shows what became of the release."""
-        with self._reservations.lock, self._state.lock:
-            del self._reservations.reserved[job.uid]
-            found = self._services.cache.jobs.get(job.namespace, job.name)
-            if not (found and found.note):
-                self._state.router.ledger.cancel(job.uid)
+        self._reservations.settle(job)
+        found = self._services.cache.jobs.get(job.namespace, job.name)
+        if not (found and found.note):
+            self._state.cancel(job)
+
+
+def _standstill(pool: str, spec: CapacityPoolSpec, site_map: SiteMap, published: PublishedDecision) -> Problem | None:
+    """Why no Job at all can be routed."""
+    if spec.suspend:
+        return Problem(Reason.POOL_SUSPENDED, f"CapacityPool {pool} is suspended.")
+    if not site_map.sites:
+        return Problem(Reason.NO_SITES, f"No PlacementSite names CapacityPool {pool}.")
+    return published.problem

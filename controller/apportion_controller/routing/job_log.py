@@ -35,6 +35,8 @@ def record_of(job: BatchJob, candidates: tuple[SiteCandidate, ...] = ()) -> JobR
 
 
 class PendingJobLog:
+    """Keeps routing decisions and the ends of Jobs until the store has taken them."""
+
     def __init__(self, pool: str) -> None:
         self._pool, self._lock = pool, threading.Lock()
         self._records: dict[str, JobRecord] = {}

@@ -1,24 +1,32 @@
-"""Keep the store up with a pool's journal, in a thread that nothing else waits for."""
+"""Write a pool's routing decisions to the store."""
 
 from apportion_controller.capacity.reservations import Reservations
 from apportion_controller.kube.objects import Custom
 from apportion_controller.routing.job_log import PendingJobLog
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
+from apportion_controller.status.routing import RoutingReport
 from apportion_controller.store.engines import StoreError
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.specs.pool import CapacityPoolSpec
 
 LOG_SECONDS = 1.0
 
 
 class JobLogWriter(Loop):
-    def __init__(self, pool: str, services: Services, reservations: Reservations, job_log: PendingJobLog) -> None:
-        super().__init__("recorder", pool, services)
-        self._reservations, self._job_log = reservations, job_log
+    """Empties the pending Job log into the store, in a thread that nothing else waits for."""
+
+    def __init__(
+        self,
+        pool: str,
+        services: Services,
+        reservations: Reservations,
+        job_log: PendingJobLog,
+        pool_report: RoutingReport,
+    ) -> None:
+        super().__init__("job-log", pool, services)
+        self._reservations, self._job_log, self._pool_report = reservations, job_log, pool_report
 
     @property
     def stuck(self) -> bool:
@@ -38,10 +46,8 @@ class JobLogWriter(Loop):
         services = self._services
         jobs = [job for job in services.cache.jobs.snapshot().values() if job.pool == self._pool]
         try:
-            self._job_log.flush(services.store.jobs, jobs, set(self._reservations.reserved))
-            self._reservations.store_failure = None
+            self._job_log.flush(services.store.jobs, jobs, self._reservations.reserved().keys())
+            self._pool_report.store_failure = None
         except StoreError as error:
-            self._reservations.store_failure = Problem(
-                Reason.STORE_FAILED, f"Routed Jobs are not being logged. {error}"
-            )
+            self._pool_report.store_failure = Problem(Reason.STORE_FAILED, f"Routed Jobs are not being logged. {error}")
         services.telemetry.lost_jobs.labels(self._pool).inc(self._job_log.take_lost())

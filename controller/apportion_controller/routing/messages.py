@@ -15,7 +15,7 @@ NOTED_CANDIDATES = 5
 
 def note_of(
     job: BatchJob,
-    turn: ActivePolicy,
+    active: ActivePolicy,
     placement: Placement,
     candidates: Sequence[SiteCandidate],
     transfer_seconds: float,
@@ -35,9 +35,9 @@ def note_of(
         {
             "uid": job.uid,
             "time": precise_timestamp(now),
-            "model": turn.policy.name,
-            "trial": turn.trial,
-            "block": turn.block,
+            "model": active.policy.name,
+            "trial": active.trial,
+            "block": active.block,
             "transferSeconds": transfer_seconds,
             "reason": _reason(job, placement, candidates),
             "candidates": scored,

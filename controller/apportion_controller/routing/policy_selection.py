@@ -8,9 +8,7 @@ from apportion_controller.kube.objects import Custom
 from apportion_controller.status.build import condition, not_ready, readiness
 from apportion_models.domain.model_lifecycle import ModelRecord, in_charge
 from apportion_models.domain.problems import Explanation, Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.routing.codec import decode
 from apportion_models.routing.policy import HAND_POLICY, RoutingPolicy
 from apportion_models.routing.trial import block_at, is_candidates_turn, on_trial
@@ -20,12 +18,16 @@ from apportion_models.specs.status import Condition, RoutingModelStatus
 
 
 class ActivePolicy(NamedTuple):
+    """The policy that routes at one moment, and the trial and block that this moment belongs to, if any."""
+
     policy: RoutingPolicy
     trial: str | None = None
     block: int | None = None
 
 
 class PolicySelector:
+    """Follows a pool's RoutingModels. During a trial, the candidate and the incumbent take turns."""
+
     def __init__(self, pool: str, cache: Cache) -> None:
         self._pool, self._cache = pool, cache
         self._models: list[tuple[Custom[RoutingModelSpec], ModelRecord[RoutingModelSpec]]] = []
@@ -67,7 +69,7 @@ class PolicySelector:
             cause = Problem(found.reason, f"The hand index routes Jobs. {found.message}")
             self.condition = condition("RoutingModelActive", False, cause)
 
-    def turn(self, now: float) -> ActivePolicy:
+    def active_at(self, now: float) -> ActivePolicy:
         if (entry := self._candidate) and isinstance(candidate := self._found[entry.name], RoutingPolicy):
             block = block_at(now, entry.spec.trial.start_seconds, entry.spec.trial.block_seconds)
             if block is not None:
@@ -83,7 +85,7 @@ class PolicySelector:
                 yield model, RoutingModelStatus(phase=phase, conditions=not_ready(problem))
             elif entry.name == self.incumbent.name:
                 yield model, _status(Reason.ACTIVE, f"It routes the Jobs of CapacityPool {self._pool}.")
-            elif entry.name == self.turn(now).trial:
+            elif entry.name == self.active_at(now).trial:
                 yield (
                     model,
                     _status(Reason.TRIAL, f"It takes turns with {self.incumbent.name}, until a training judges it."),

@@ -9,9 +9,7 @@ import numpy as np
 
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answer, Unusable, single
 from apportion_models.routing.filters import MAX_LOAD, STALE_WINDOWS
 from apportion_models.routing.inputs import LOADS

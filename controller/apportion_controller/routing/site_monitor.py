@@ -1,12 +1,8 @@
 """Read the sites' load, and write their status and that of the pool's RoutingModels."""
 
 import math
-import time
 from collections import Counter
 
-import numpy as np
-
-from apportion_controller.capacity.reservations import Reservations
 from apportion_controller.kube.objects import Custom
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.routing.site_load import MonitoredSite, SiteLoad, read_loads
@@ -14,12 +10,10 @@ from apportion_controller.routing.state import RoutingState
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.status.build import condition, readiness
+from apportion_controller.status.routing import RoutingReport
 from apportion_models.domain.problems import Explanation, Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.routing.inputs import LOADS
-from apportion_models.routing.router import ONE_CORE, Job
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import PlacementSiteSpec
 from apportion_models.specs.status import PlacementSiteStatus, SiteReadings
@@ -29,21 +23,22 @@ from apportion_models.units import timestamp
 LOOK_SECONDS = 1.0
 # The index moves with every sample. Status follows it in steps of this size.
 INDEX_STEP = 0.05
-_ANY_JOB = Job("", None, None, ONE_CORE)
 
 
 class SiteMonitor(Loop):
+    """Does the slow half of routing, so that the dispatcher never waits for Prometheus."""
+
     def __init__(
         self,
         pool: str,
         services: Services,
-        reservations: Reservations,
         state: RoutingState,
-        connection: PrometheusConnection | None = None,
+        pool_report: RoutingReport,
+        connection: PrometheusConnection,
     ) -> None:
-        super().__init__("surveyor", pool, services)
-        self._reservations, self._state = reservations, state
-        self._connection = connection or PrometheusConnection(services.kube, services.namespace)
+        super().__init__("site-monitor", pool, services)
+        self._state, self._pool_report = state, pool_report
+        self._connection = connection
         self._monitored: dict[str, MonitoredSite] = {}
         self._next_reading = 0.0
 
@@ -55,11 +50,9 @@ class SiteMonitor(Loop):
         self._services.telemetry.sites.pop(self._pool, None)
 
     def step(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
-        state, cache = self._state, self._services.cache
-        with state.lock:
-            state.refresh(spec, now)
-            site_map, models = state.site_map, list(state.policies.statuses(now))
-            self._reservations.model_condition = state.policies.condition
+        cache = self._services.cache
+        site_map, models = self._state.refresh(spec, now).site_map, self._state.models(now)
+        self._pool_report.model_condition = models.pool_condition
         addresses = {name: node.addresses for (_, name), node in cache.nodes.snapshot().items()}
         sites = {
             name: MonitoredSite(site, [(host.name, *addresses.get(host.name, ())) for host in hosts])
@@ -69,29 +62,24 @@ class SiteMonitor(Loop):
             self._monitored, self._next_reading = sites, now + spec.interval_seconds
             loads = read_loads(self._connection, spec, list(sites.values()), now)
             self._report(dict(zip(sites, loads, strict=True)), spec, now)
-        for model, status in models:
+        for model, status in models.statuses:
             self._services.status_writer.report(model, status, now)
 
     def _report(self, loads: dict[str, SiteLoad], spec: CapacityPoolSpec, now: float) -> None:
-        state, services = self._state, self._services
-        with state.lock:
-            router, policy = state.router, state.policies.incumbent
-            if not loads or list(loads) != list(router.rows):
-                services.telemetry.sites.pop(self._pool, None)
-                return
-            router.filters.observe(*(np.array([load[part] for load in loads.values()]) for part in (0, 1)))
-            inputs, _ = router.inputs_for(_ANY_JOB, policy, now)
-            indices = policy.index_of(inputs, policy.rows_of(list(loads)), policy.profile_of(None, {})).tolist()
-            slots = [round(1 / site.share_of(ONE_CORE)) for site in router.sites]
-        state.monitored.set()
+        services = self._services
+        if (scores := self._state.observe_loads(loads, now)) is None:
+            services.telemetry.sites.pop(self._pool, None)
+            return
+        self._state.load_was_read.set()
+        indices = scores.indices
         jobs = services.cache.jobs.snapshot().values()
         running = Counter(job.site for job in jobs if job.pool == self._pool and job.holds_site)
         services.telemetry.sites[self._pool] = {n: (index, running[n]) for n, index in zip(loads, indices, strict=True)}
 
-        deadline = time.monotonic() + spec.interval_seconds / 2
-        for (name, load), index, count in zip(loads.items(), indices, slots, strict=True):
+        deadline = self._clock.monotonic() + spec.interval_seconds / 2
+        for (name, load), index, count in zip(loads.items(), indices, scores.slots, strict=True):
             resource, monitored = services.cache.sites.get("", name), self._monitored[name]
-            if resource is None or resource.spec != monitored.spec or time.monotonic() > deadline:
+            if resource is None or resource.spec != monitored.spec or self._clock.monotonic() > deadline:
                 continue
             shown = resource.status.get("index", math.inf)
             known = {kind: round(value, 3) for kind, value in zip(LOADS, load.loads, strict=True) if value >= 0}
@@ -102,7 +90,7 @@ class SiteMonitor(Loop):
                     condition("LoadFresh", load.problem is None, fresh),
                 ],
                 index=shown if abs(index - shown) < INDEX_STEP else round(index, 2),
-                model=policy.name,
+                model=scores.model,
                 running_jobs=running[name],
                 nodes=len(monitored.nodes),
                 slots=count if monitored.nodes or monitored.spec.capacity else 0,

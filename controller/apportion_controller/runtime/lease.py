@@ -10,9 +10,9 @@ import math
 import secrets
 import socket
 import threading
-import time
 from datetime import UTC, datetime
 
+from apportion_controller.clock import SYSTEM_CLOCK, Clock
 from apportion_controller.kube.cache import api_path
 from apportion_controller.kube.client import ApiError, Json, Kube
 from apportion_controller.kube.selectors import parse_selector
@@ -41,10 +41,13 @@ def default_name(selector: str) -> str:
 
 
 class Lease(threading.Thread):
-    def __init__(self, kube: Kube, namespace: str, name: str, selector: str) -> None:
+    """A thread that wins and renews the Lease, and says for how long writing is still safe."""
+
+    def __init__(self, kube: Kube, namespace: str, name: str, selector: str, clock: Clock = SYSTEM_CLOCK) -> None:
         """`kube` must not be fenced by this Lease."""
         super().__init__(name="lease", daemon=True)
         self._kube, self._namespace, self._name, self._selector = kube, namespace, name, selector
+        self._clock = clock
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._stopping, self._lock = threading.Event(), threading.Lock()
         self._valid_until = self._shards_read = self._unchanged_since = -math.inf
@@ -61,7 +64,7 @@ class Lease(threading.Thread):
 
     def seconds_left(self) -> float:
         """How long writing is still safe."""
-        return self._valid_until - time.monotonic()
+        return self._valid_until - self._clock.monotonic()
 
     def confirm(self) -> bool:
         """Ask the API server, since someone may have taken the Lease by force."""
@@ -71,7 +74,7 @@ class Lease(threading.Thread):
         return self.seconds_left() > 0
 
     def run(self) -> None:
-        while not self._stopping.wait(RENEW_SECONDS if self.seconds_left() > WRITE_SECONDS / 2 else POLL_SECONDS):
+        while not self._clock.wait(self._stopping, self._pause_seconds()):
             try:
                 self.contend()
                 self._last_failure = ""
@@ -82,10 +85,13 @@ class Lease(threading.Thread):
             except Exception:
                 log.exception("Cannot use Lease %s/%s", self._namespace, self._name)
 
+    def _pause_seconds(self) -> float:
+        return RENEW_SECONDS if self.seconds_left() > WRITE_SECONDS / 2 else POLL_SECONDS
+
     def contend(self) -> None:
         """Renew it, or take it if it is free. Expiry is judged by our own clock, so clocks need not agree."""
         with self._lock:
-            found, started = self._read(), time.monotonic()
+            found, started = self._read(), self._clock.monotonic()
             holder = self._holder(found)
             if (version := found["metadata"]["resourceVersion"] if found else "") != self._seen_version:
                 self._seen_version, self._unchanged_since = version, started
@@ -140,7 +146,7 @@ class Lease(threading.Thread):
             raise
 
     def _write(self, found: Json | None, holder: str) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        now = datetime.fromtimestamp(self._clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec: Json = {"holderIdentity": holder, "leaseDurationSeconds": DURATION_SECONDS, "renewTime": now}
         if holder and holder != self._holder(found):
             spec |= {
@@ -161,7 +167,7 @@ class Lease(threading.Thread):
             "items"
         ]:
             metadata, renewed = other["metadata"], other["spec"].get("renewTime")
-            alive = renewed and time.time() - seconds_of(renewed) < SHARD_SILENCE_SECONDS
+            alive = renewed and self._clock.now() - seconds_of(renewed) < SHARD_SILENCE_SECONDS
             if alive and (metadata["creationTimestamp"], metadata["name"]) < age:
                 selectors.append(pool_selector(metadata.get("annotations", {}).get(SELECTOR_ANNOTATION, "")))
         return selectors

@@ -1,7 +1,10 @@
 """What all of the operator's loops share."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
+from apportion_controller.clock import SYSTEM_CLOCK, Clock
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.client import Kube
 from apportion_controller.kube.objects import Custom
@@ -17,12 +20,15 @@ from apportion_models.specs.pool import CapacityPoolSpec
 
 @dataclass(frozen=True)
 class Services:
+    """The connections, caches and writers of which a process has one each."""
+
+    clock: Clock
     kube: Kube
     cache: Cache
     status_writer: StatusWriter
     job_events: JobEvents
     store: Store
-    writer: TransitionWriter
+    transition_writer: TransitionWriter
     telemetry: Telemetry
     namespace: str
     """The operator's own, which holds its Lease and the only Secrets that it reads."""
@@ -30,16 +36,34 @@ class Services:
     lease: Lease | None
 
     @classmethod
-    def of(cls, kube: Kube, store: Store, namespace: str, selector: LabelSelector, lease: Lease | None) -> "Services":
-        cache, telemetry = Cache(), Telemetry(lambda: lease is None or lease.seconds_left() > 0)
-        status_writer, writer = StatusWriter(kube, cache), TransitionWriter(store, telemetry)
+    def of(
+        cls,
+        kube: Kube,
+        store: Store,
+        namespace: str,
+        selector: LabelSelector,
+        lease: Lease | None,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> Self:
+        cache, telemetry = Cache(), Telemetry(partial(_leads, lease))
+        status_writer = StatusWriter(kube, cache)
         return cls(
-            kube, cache, status_writer, JobEvents(status_writer), store, writer, telemetry, namespace, selector, lease
+            clock=clock,
+            kube=kube,
+            cache=cache,
+            status_writer=status_writer,
+            job_events=JobEvents(status_writer, clock),
+            store=store,
+            transition_writer=TransitionWriter(store, telemetry, clock),
+            telemetry=telemetry,
+            namespace=namespace,
+            selector=selector,
+            lease=lease,
         )
 
     @property
     def leading(self) -> bool:
-        return self.telemetry.leading()
+        return _leads(self.lease)
 
     def owns(self, pool: Custom[CapacityPoolSpec]) -> bool:
         older = self.lease.older_shards if self.lease else ()
@@ -48,3 +72,7 @@ class Services:
     def may_write(self, pool: Custom[CapacityPoolSpec]) -> bool:
         """Asked of the API server, before workloads or Jobs are changed."""
         return (self.lease is None or self.lease.confirm()) and self.cache.is_current(self.kube, pool)
+
+
+def _leads(lease: Lease | None) -> bool:
+    return lease is None or lease.seconds_left() > 0

@@ -1,6 +1,5 @@
 """Write a tick's counts, and remember which workloads refuse or undo them."""
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -11,9 +10,7 @@ from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.observe import Member
 from apportion_controller.status.build import scale_change
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.scaling.decision import Decision, PoolDecision
 from apportion_models.scaling.guards.reverts import BACK_OFF_WINDOWS, RevertWatch
 from apportion_models.specs.app import ManagedAppSpec
@@ -30,6 +27,8 @@ Writes = dict[str, bool | Problem]
 
 
 class Actuator:
+    """The only code that changes a workload's replicas."""
+
     def __init__(self, pool: str, services: Services, targets: Targets, stopping: Callable[[], bool]) -> None:
         self._pool, self._services, self._targets, self._stopping = pool, services, targets, stopping
         self._reverts: dict[str, RevertWatch] = {}
@@ -38,12 +37,15 @@ class Actuator:
         """By uid: changes that status does not show yet."""
 
     def hold_unwritable(self, members: list[Member], spec: CapacityPoolSpec, now: float) -> list[Member]:
-        """An app whose count we cannot set is held where it is, so that no neighbour gives way to it in vain."""
+        """An app whose count we cannot set is held where it is, so that no neighbour gives way to it in vain.
+
+        To see whether a refusal still stands, this sends the write as a dry run, once in a window.
+        """
         identities, uids = {member.app.identity for member in members}, {member.resource.uid for member in members}
         self._reverts = {key: watch for key, watch in self._reverts.items() if key in identities}
         self._refusals = {key: refusal for key, refusal in self._refusals.items() if key in identities}
         self.unreported = {uid: change for uid, change in self.unreported.items() if uid in uids}
-        deadline = time.monotonic() + spec.interval_seconds / 4
+        deadline = self._services.clock.monotonic() + spec.interval_seconds / 4
         return [self._hold_if_unwritable(member, spec.prometheus.window_seconds, now, deadline) for member in members]
 
     def _hold_if_unwritable(self, member: Member, window_seconds: float, now: float, deadline: float) -> Member:
@@ -55,7 +57,7 @@ class Actuator:
         if app.spec.mode != "Active":
             self._refusals.pop(app.identity, None)
         elif refusal := self._refusals.get(app.identity):
-            due = now - refusal[1] >= window_seconds and time.monotonic() < deadline
+            due = now - refusal[1] >= window_seconds and self._services.clock.monotonic() < deadline
             rival = self._try_again(member, now) if due else refusal[0]
         return (
             replace(member, app=replace(app, rival=app.rival or rival), contested=contested)
@@ -88,10 +90,10 @@ class Actuator:
         for decision in sorted(changes, key=lambda d: d.current - d.granted):
             app = decision.app
             try:
-                if time.monotonic() - confirmed > CONFIRM_SECONDS:
+                if self._services.clock.monotonic() - confirmed > CONFIRM_SECONDS:
                     if not self._services.may_write(pool):
                         break
-                    confirmed = time.monotonic()
+                    confirmed = self._services.clock.monotonic()
                 writes[app.key] = self._scale(resources[app.key], decision, now)
             except ApiError as error:
                 problem = writes[app.key] = Problem(

@@ -1,10 +1,10 @@
 """Give each app the model that is in charge of it, and say where every model stands. The operator only reads them."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from apportion_controller.clock import SYSTEM_CLOCK, Clock
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.client import Kube
 from apportion_controller.kube.model_store import ModelStore
@@ -16,9 +16,7 @@ from apportion_models.domain import model_lifecycle
 from apportion_models.domain.model_lifecycle import ModelRecord
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Explanation, Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.registry import kind_of
 from apportion_models.policies import DEFAULT_POLICY
@@ -50,8 +48,8 @@ class _AppModels:
 class ModelSelector:
     """Finds and loads the ScalingModel that each of a pool's apps is to be asked with."""
 
-    def __init__(self, kube: Kube, cache: Cache) -> None:
-        self._model_store, self._cache = ModelStore(kube), cache
+    def __init__(self, kube: Kube, cache: Cache, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._model_store, self._cache, self._clock = ModelStore(kube), cache, clock
         self._loaded: dict[tuple[object, ...], ServedModel | Problem] = {}
         self._by_app: dict[str, _AppModels] = {}
 
@@ -63,7 +61,7 @@ class ModelSelector:
                 by_app[f"{resource.namespace}/{entry.spec.app_ref.name}"].append((resource, entry))
         self._by_app, loaded, self._loaded = {}, self._loaded, {}
         # After a restart there may be many to fetch, and a tick does not wait for them all.
-        deadline = time.monotonic() + pool.interval_seconds / 4
+        deadline = self._clock.monotonic() + pool.interval_seconds / 4
         selected = {}
         for app in apps:
             models, pinned = by_app[app.key], app.spec.pinned_model
@@ -84,7 +82,7 @@ class ModelSelector:
 
     def _fetch(self, resource: Custom[ScalingModelSpec], drives: bool, deadline: float) -> ServedModel | Problem:
         """The cache holds no weights, since most models are never served."""
-        if time.monotonic() > deadline:
+        if self._clock.monotonic() > deadline:
             return Problem(Reason.WARMING_UP, f"ScalingModel {resource.name} is still to be loaded.")
         version = f"{resource.uid} {resource.spec and resource.spec.promoted_at}"
         model = self._model_store.load(resource.namespace, resource.name)

@@ -14,9 +14,7 @@ from apportion_controller.kube.targets import Target, Targets
 from apportion_models.domain.digest import digest
 from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload
 from apportion_models.domain.problems import Problem, invalid_spec, not_admitted
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
 from apportion_models.kinds.registry import kind_of
 from apportion_models.scaling.guards.bounds import forced_replicas

@@ -9,17 +9,8 @@ from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.observe import Member
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    SERVER_REASONS,
-)
-from apportion_models.domain.samples import (
-    Answer,
-    Sample,
-    TooFewSamples,
-    Unusable,
-    scrape_seconds,
-    window_too_short,
-)
+from apportion_models.domain.reasons import SERVER_REASONS
+from apportion_models.domain.samples import Answer, Sample, TooFewSamples, Unusable, scrape_seconds, window_too_short
 from apportion_models.kinds.interface import MetricSource, QueryFamily
 from apportion_models.kinds.registry import metric_source
 from apportion_models.specs.pool import CapacityPoolSpec

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from apportion_models.domain.problems import Explanation, Problem
-from apportion_models.domain.reasons import (
-    STALLING_REASONS,
-    Reason,
-)
+from apportion_models.domain.reasons import STALLING_REASONS, Reason
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision, Share
 from apportion_models.scaling.messages import describe, describe_limit
 from apportion_models.specs.status import (

@@ -1,9 +1,9 @@
 """Events about Jobs, posted in the background so that they never delay a release, and not repeated."""
 
 import threading
-import time
 from collections import OrderedDict, deque
 
+from apportion_controller.clock import Clock
 from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.status.writer import StatusWriter
 from apportion_models.domain.problems import Explanation
@@ -14,7 +14,10 @@ MAX_EVENTS = 20_000
 
 
 class JobEvents:
-    def __init__(self, status_writer: StatusWriter) -> None:
+    """Queues events from any thread, for the supervisor to post."""
+
+    def __init__(self, status_writer: StatusWriter, clock: Clock) -> None:
+        self._clock = clock
         self._status_writer, self._lock = status_writer, threading.Lock()
         self._said: OrderedDict[tuple[str, Explanation], float] = OrderedDict()
         self._queue: deque[tuple[BatchJob, Explanation, bool, float]] = deque(maxlen=MAX_EVENTS)
@@ -29,7 +32,7 @@ class JobEvents:
 
     def post(self, seconds: float) -> None:
         """As many as there is time for."""
-        deadline = time.monotonic() + seconds
-        while self._queue and time.monotonic() < deadline:
+        deadline = self._clock.monotonic() + seconds
+        while self._queue and self._clock.monotonic() < deadline:
             job, news, warning, now = self._queue.popleft()
             self._status_writer.event(job, news.reason, news.message, now, warning=warning)

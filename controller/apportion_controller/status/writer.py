@@ -7,9 +7,7 @@ from apportion_controller.kube.cache import Cache, api_path
 from apportion_controller.kube.client import FIELD_MANAGER, ApiError, Json, Kube
 from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.kube.objects import Custom
-from apportion_models.domain.reasons import (
-    HARMLESS_REASONS,
-)
+from apportion_models.domain.reasons import HARMLESS_REASONS
 from apportion_models.specs.status import Status
 from apportion_models.units import timestamp
 

@@ -2,18 +2,16 @@
 
 import logging
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from apportion_controller.clock import SYSTEM_CLOCK, Clock
 from apportion_controller.store.engines import StoreError
 from apportion_controller.store.log import Store
 from apportion_controller.telemetry import Telemetry
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.scaling.transitions import Transition
 
 log = logging.getLogger(__name__)
@@ -27,9 +25,11 @@ MAX_GAPS = 100_000
 
 
 class TransitionWriter(threading.Thread):
-    def __init__(self, store: Store, telemetry: Telemetry) -> None:
+    """A thread that takes rows from every pool's tick, and marks a gap wherever it had to drop some."""
+
+    def __init__(self, store: Store, telemetry: Telemetry, clock: Clock = SYSTEM_CLOCK) -> None:
         super().__init__(name="store", daemon=True)
-        self._store, self._telemetry = store, telemetry
+        self._store, self._telemetry, self._clock = store, telemetry, clock
         self._wake, self._lock, self._stopping = threading.Event(), threading.Lock(), False
         self._waiting: deque[Transition] = deque()
         self._gaps: dict[tuple[str, str], float] = {}
@@ -40,7 +40,7 @@ class TransitionWriter(threading.Thread):
     @property
     def problem(self) -> Problem | None:
         busy_since = self._busy_since
-        hung = busy_since is not None and time.monotonic() - busy_since > HUNG_SECONDS
+        hung = busy_since is not None and self._clock.monotonic() - busy_since > HUNG_SECONDS
         cause = "The store does not answer." if hung else self._failure
         return Problem(Reason.STORE_FAILED, f"Transitions are not being logged. {cause}") if cause else None
 
@@ -69,7 +69,7 @@ class TransitionWriter(threading.Thread):
             rows, self._waiting = [self._marked(row) for row in self._waiting], deque()
             if not rows:
                 return
-            self._busy_since = time.monotonic()
+            self._busy_since = self._clock.monotonic()
         try:
             self._store.append(rows)
             self._failure = ""

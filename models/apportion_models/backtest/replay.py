@@ -12,9 +12,7 @@ from apportion_models.backtest.history import History, Windows
 from apportion_models.backtest.pods import PodQueues, over_window
 from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
 from apportion_models.kinds.requests.reading import RequestReading

@@ -8,9 +8,7 @@ from typing import Generic
 from typing_extensions import TypeVar
 
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import Timing
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.specs.routing import RoutingModelSpec

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,7 @@ from safetensors.numpy import load, save
 
 from apportion_models.arrays import Floats
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 
 # What reading a damaged model raises.
 DAMAGE = (ValueError, KeyError, TypeError, SafetensorError)

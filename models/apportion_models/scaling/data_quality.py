@@ -2,17 +2,11 @@
 
 import math
 
-from apportion_models.domain.observation import (
-    App,
-    DataQuality,
-)
+from apportion_models.domain.observation import App, DataQuality
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.interface import (
-    TrustRule,
-    WorkKind,
-)
+from apportion_models.kinds.interface import TrustRule, WorkKind
 
 # Ticks further apart than this many intervals leave a gap: what happened in between is unknown.
 GAP_INTERVALS = 3

@@ -6,12 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.domain.observation import (
-    App,
-)
-from apportion_models.kinds.interface import (
-    AssessedApp,
-)
+from apportion_models.domain.observation import App
+from apportion_models.kinds.interface import AssessedApp
 from apportion_models.scaling.bids import Bids
 from apportion_models.scaling.decision import Counts, Decision, Share
 from apportion_models.scaling.guards.binding import BindingLimits

@@ -12,9 +12,7 @@ from apportion_models.curves.interface import Signals
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App, DataQuality, Workload
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.requests.kind import RequestKind

@@ -24,9 +24,7 @@ from apportion_controller.kube.client import Kube, own_namespace
 from apportion_models.backtest.history import History
 from apportion_models.backtest.verdict import Declined, compare, fitted
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Unusable
 from apportion_models.errors import InputError
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from apportion_models.backtest.history import History
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.units import format_duration
 
 # An objective this far above the usual latency leaves room for a queue, without which pods cannot be kept busy.

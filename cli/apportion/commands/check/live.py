@@ -13,9 +13,7 @@ from apportion_controller.prometheus.client import PrometheusClient
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Explanation, Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Unusable, scrape_seconds, window_too_short
 from apportion_models.kinds.registry import metric_source
 from apportion_models.kinds.requests.queries import RequestSource

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from apportion.commands.check.findings import CheckedResource
 from apportion.inputs.validation import Declared
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
 from apportion_models.kinds.registry import kind_of
 from apportion_models.specs.app import ManagedAppSpec

@@ -6,9 +6,7 @@ from apportion.inputs.cluster_view import ClusterView
 from apportion_controller.kube.client import ApiError, Json
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 

@@ -14,9 +14,7 @@ from apportion.inputs.validation import declared
 from apportion.terminal import console, print_json
 from apportion_controller.kube.client import Kube, own_namespace
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.errors import InputError
 
 

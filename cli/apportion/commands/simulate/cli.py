@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-from apportion.options import (
-    AsJson,
-)
+from apportion.options import AsJson
 from apportion_loadgen.simulator.policies.registry import simulator_entries
 
 

@@ -10,9 +10,7 @@ from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_controller.scaling.observe import PoolView
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Unusable
 from apportion_models.errors import InputError
 from apportion_models.scaling.transitions import Transition

@@ -15,9 +15,7 @@ from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
 from apportion_models.kinds.requests.reading import RequestReading

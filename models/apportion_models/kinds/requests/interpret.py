@@ -8,17 +8,8 @@ from itertools import accumulate
 
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import PodStatus
-from apportion_models.domain.reasons import (
-    Reason,
-)
-from apportion_models.domain.samples import (
-    Answers,
-    Sample,
-    TooFewSamples,
-    Unusable,
-    require_measurements,
-    single,
-)
+from apportion_models.domain.reasons import Reason
+from apportion_models.domain.samples import Answers, Sample, TooFewSamples, Unusable, require_measurements, single
 from apportion_models.kinds.requests.presets import failure_counter
 from apportion_models.kinds.requests.promql import POD_LABEL
 from apportion_models.kinds.requests.reading import RequestReading

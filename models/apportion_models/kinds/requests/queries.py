@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from apportion_models.domain.observation import App, PodStatus
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answers, Unusable, single
-from apportion_models.kinds.interface import (
-    MetricSource,
-)
+from apportion_models.kinds.interface import MetricSource
 from apportion_models.kinds.requests import interpret
 from apportion_models.kinds.requests.presets import PRESETS, expanded, failure_counter, pod_name_tail
 from apportion_models.kinds.requests.promql import POD_LABEL, WORKLOAD_LABEL, HistogramFamily, quoted

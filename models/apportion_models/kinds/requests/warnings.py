@@ -4,9 +4,7 @@ from bisect import bisect_left
 
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
-from apportion_models.domain.reasons import (
-    Reason,
-)
+from apportion_models.domain.reasons import Reason
 from apportion_models.kinds.requests.presets import expanded
 from apportion_models.kinds.requests.reading import request_reading
 from apportion_models.units import format_duration

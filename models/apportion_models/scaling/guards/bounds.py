@@ -9,9 +9,7 @@ from apportion_models.arrays import Flags, Ints
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import UNTOUCHABLE_REASONS
-from apportion_models.kinds.interface import (
-    AssessedApp,
-)
+from apportion_models.kinds.interface import AssessedApp
 
 
 class Bounds(NamedTuple):

@@ -4,9 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-from apportion_models.kinds.interface import (
-    AssessedApp,
-)
+from apportion_models.kinds.interface import AssessedApp
 
 # A fall counts as a collapse when it happens within this many windows. A nightly decline takes far longer.
 SUDDEN_WINDOWS = 3

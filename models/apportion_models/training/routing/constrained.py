@@ -11,15 +11,7 @@ from scipy.optimize import nnls
 
 from apportion_models.arrays import Floats
 from apportion_models.routing.index import LinearIndex, hand_index
-from apportion_models.routing.inputs import (
-    FILTER_WINDOWS,
-    FINISHED,
-    INDEX_INPUTS,
-    PROFILE,
-    RUNNING,
-    UNSEEN,
-    load_input,
-)
+from apportion_models.routing.inputs import FILTER_WINDOWS, FINISHED, INDEX_INPUTS, PROFILE, RUNNING, UNSEEN, load_input
 from apportion_models.training.routing.runs import Runs
 
 ROUNDS = 12

@@ -1,0 +1,93 @@
+"""Report a tick in the status of the pool, its apps and their models, and count the apps that were held."""
+
+from collections import Counter
+
+from apportion_controller.kube.objects import Custom
+from apportion_controller.runtime.services import Services
+from apportion_controller.scaling.actuator import Actuator, Writes
+from apportion_controller.scaling.model_selection import ModelSelector
+from apportion_controller.scaling.observe import Member, PoolView
+from apportion_controller.status.build import app_status, pool_status, refused_status, with_evidence
+from apportion_controller.status.routing import RoutingReport
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import SERVER_REASONS, Reason
+from apportion_models.scaling.decision import Decision, PoolDecision
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.status import CapacityPoolStatus, ManagedAppStatus
+
+
+class TickReporter:
+    """Writes one pool's status after each tick, as far as there is time for it."""
+
+    def __init__(self, services: Services, models: ModelSelector, actuator: Actuator, routing: RoutingReport) -> None:
+        self._services, self._models, self._actuator, self._routing = services, models, actuator, routing
+        self._shown: dict[str, tuple[str, ManagedAppStatus]] = {}
+        """By uid: a resourceVersion of the app, and the status that it is known to show."""
+
+    def report(
+        self,
+        pool: Custom[CapacityPoolSpec],
+        spec: CapacityPoolSpec,
+        view: PoolView,
+        outcome: PoolDecision,
+        writes: Writes,
+        now: float,
+    ) -> None:
+        for reason, count in _holds(view, outcome, writes).items():
+            self._services.telemetry.holds.labels(pool.name, reason).inc(count)
+        self._services.status_writer.report(pool, self._pool_status(spec, view, outcome), now)
+        # Status that does not fit into this tick waits for the next, so that it never delays a decision.
+        deadline = self._services.clock.monotonic() + spec.interval_seconds / 2
+        self._report_apps(view, outcome, writes, now, deadline)
+
+    def _pool_status(self, spec: CapacityPoolSpec, view: PoolView, outcome: PoolDecision) -> CapacityPoolStatus:
+        problems = (decision.quality.problem for decision in outcome.decisions if decision.quality.problem)
+        return pool_status(
+            outcome,
+            apps=len(view.members) + len(view.refused),
+            suspended=spec.suspend,
+            problem=view.problem or next((problem for problem in problems if problem.reason in SERVER_REASONS), None),
+            store_failure=self._services.transition_writer.problem or self._routing.store_failure,
+            routing=self._routing.model_condition,
+        )
+
+    def _report_apps(self, view: PoolView, outcome: PoolDecision, writes: Writes, now: float, deadline: float) -> None:
+        clock, status_writer = self._services.clock, self._services.status_writer
+        members = {member.app.key: member for member in view.members}
+        uids = {member.resource.uid for member in view.members}
+        self._shown = {uid: shown for uid, shown in self._shown.items() if uid in uids}
+        unreported = self._actuator.unreported
+        scaled_first = sorted(outcome.decisions, key=lambda d: members[d.app.key].resource.uid not in unreported)
+        for decision in scaled_first:
+            if clock.monotonic() < deadline:
+                self._report_app(members[decision.app.key], decision, writes.get(decision.app.key, False), now)
+            for model, model_status in self._models.statuses(decision, now):
+                # A demotion does not wait, or a restart would forget it.
+                if model_status.demotion or clock.monotonic() < deadline:
+                    status_writer.report(model, model_status, now)
+        for resource, problem in view.refused:
+            if clock.monotonic() < deadline:
+                status_writer.report(resource, refused_status(problem), now)
+
+    def _report_app(self, member: Member, decision: Decision, write: bool | Problem, now: float) -> None:
+        resource, unreported = member.resource, self._actuator.unreported
+        status = app_status(decision, write, self._models.condition(decision), member.contested)
+        at_our_zero = status.current_replicas == 0 and (decision.current > 0 or "scaledToZero" in resource.status)
+        status = status.model_copy(update={"last_scale": unreported.get(resource.uid), "scaled_to_zero": at_our_zero})
+        # Most apps have nothing new to say, and drawing up their evidence would be most of a tick's work.
+        if self._shown.get(resource.uid) == (resource.resource_version, status):
+            return
+        if self._services.status_writer.report(resource, with_evidence(status, decision, write, now), now):
+            self._shown[resource.uid] = resource.resource_version, status
+            unreported.pop(resource.uid, None)
+
+
+def _holds(view: PoolView, outcome: PoolDecision, writes: Writes) -> Counter[Reason]:
+    """How many apps were left as they are, by the reason."""
+    problems = [problem for _, problem in view.refused]
+    problems += [write for write in writes.values() if isinstance(write, Problem)]
+    for decision in outcome.decisions:
+        rival = decision.app.rival if decision.app.spec.mode == "Active" else None
+        if problem := decision.quality.problem or rival:
+            problems.append(problem)
+    return Counter(problem.reason for problem in problems)
