@@ -1,1 +1,1 @@
-"""The operator: it watches Kubernetes, reads Prometheus, acts on decisions and logs them."""
+"""This package is the operator. It watches Kubernetes, reads Prometheus, acts on decisions and logs them."""

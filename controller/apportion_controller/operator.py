@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Settings:
+    """The flags of `apportion run`."""
+
     kubeconfig: Path | None
     store_url: str
     host: str

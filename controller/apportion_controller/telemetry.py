@@ -24,6 +24,8 @@ _APP_GAUGES: dict[str, tuple[str, Callable[[Decision], float | None]]] = {
 
 
 class Telemetry(Collector):
+    """Holds the operator's counters, and draws its gauges from each pool's last decision when it is scraped."""
+
     def __init__(self, leading: Callable[[], bool] = lambda: True) -> None:
         self.leading = leading
         registry = self.registry = CollectorRegistry()

@@ -1,1 +1,1 @@
-"""Traffic and places to send it: traces, a load generator, a sample app and a local cluster."""
+"""This package makes traffic and places to send it: traces, a load generator, a simulator and a local cluster."""

@@ -31,6 +31,8 @@ class RequestOutcome:
 
 @dataclass
 class LoadResults:
+    """What a run of the load generator measured."""
+
     outcomes: list[RequestOutcome] = field(default_factory=list)
     """In the order in which they finished."""
 

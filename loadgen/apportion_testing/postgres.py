@@ -18,6 +18,8 @@ PACKAGES = ("postgresql==18.6",)
 
 
 class Postgres:
+    """A running server, on which each test makes a database of its own."""
+
     def __init__(self, folder: Path) -> None:
         # It refuses to run as root, and no other user could reach root's cache.
         self.user = NOBODY if os.geteuid() == 0 else 0

@@ -32,6 +32,8 @@ _AS_NEW = {"uid": "", "generation": 1, "creationTimestamp": "9999-01-01T00:00:00
 
 @dataclass(frozen=True)
 class PoolState:
+    """One pool and its apps, as a tick would observe them."""
+
     name: str
     spec: CapacityPoolSpec
     view: PoolView
@@ -40,6 +42,8 @@ class PoolState:
 
 
 class ClusterView:
+    """Fills the operator's own cache from lists instead of watches, so that a command sees what a tick would."""
+
     def __init__(self, kube: Kube, manifests: Sequence[Declared], namespace: str | None, url: str | None) -> None:
         """With `url`, every pool reads that Prometheus, as through a port-forward."""
         self.kube, self._cache, self._url = kube, Cache(), url

@@ -38,6 +38,8 @@ _COUNT = {"Deployment": "spec_replicas", "StatefulSet": "replicas"}
 
 @dataclass(frozen=True)
 class Grid:
+    """Evenly spaced moments at which history is read."""
+
     start: float
     step_seconds: float
     steps: int
@@ -60,6 +62,8 @@ class Grid:
 
 
 class HistoryReader:
+    """Reads an app's past traffic and replicas, with the queries that the operator uses live."""
+
     def __init__(self, client: PrometheusClient, pool: CapacityPoolSpec) -> None:
         self._client, self._pool = client, pool
 

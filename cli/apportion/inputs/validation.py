@@ -26,6 +26,8 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 @dataclass(frozen=True)
 class Declared:
+    """One of our resources from a user's file, whose spec has passed validation."""
+
     where: str
     kind: str
     namespace: str

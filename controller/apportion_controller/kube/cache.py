@@ -106,6 +106,8 @@ class Table(Generic[Record]):
 
 
 class Cache:
+    """Holds one table for each kind of object that the operator watches. Any thread may read it."""
+
     def __init__(self) -> None:
         self.current = True
         """False while nothing is watching."""

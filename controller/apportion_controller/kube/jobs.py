@@ -56,6 +56,8 @@ class RoutingNote(Lenient):
 
 @dataclass(frozen=True, slots=True)
 class BatchJob:
+    """A Kubernetes Job that carries a pool's label, reduced to what routing needs."""
+
     api_version: ClassVar[str] = "batch/v1"
     kind: ClassVar[str] = "Job"
 

@@ -24,6 +24,8 @@ _MAX_LABEL_CHARACTERS = 63
 
 
 class ModelResource(NamedTuple):
+    """The names in which ScalingModels and RoutingModels differ."""
+
     kind: str
     owner_plural: str
     owner_label: str
@@ -52,6 +54,8 @@ def _promotion_time(entries: Sequence[ModelRecord[Model]]) -> str:
 
 
 class ModelStore:
+    """Reads and writes ScalingModels or RoutingModels, which live in the API server as resources."""
+
     def __init__(self, kube: Kube, resource: ModelResource = SCALING_MODELS) -> None:
         self._kube, self._resource = kube, resource
 

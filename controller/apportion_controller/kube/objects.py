@@ -61,6 +61,8 @@ def _shared(items: tuple[tuple[str, Value], ...]) -> Mapping[str, Value]:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
+    """A pod that has not finished, reduced to what it holds and whether it serves."""
+
     name: str
     owner: TargetName | None
     labels: Mapping[str, str]
@@ -104,6 +106,8 @@ class Pod:
 
 @dataclass(frozen=True, slots=True)
 class Scalable:
+    """A Deployment or a StatefulSet, reduced to its count and its pod template."""
+
     replicas: int
     template: Pod
     writer: str
@@ -141,6 +145,8 @@ def replicas_writer(body: Json) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A node, reduced to what it offers and to whom."""
+
     labels: Mapping[str, str]
     allocatable: Resources
     takes_pods: bool
@@ -160,6 +166,8 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Autoscaler:
+    """A HorizontalPodAutoscaler, of which it matters only which workload it scales."""
+
     target: TargetName
     title: str
 

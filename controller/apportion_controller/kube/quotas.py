@@ -26,6 +26,8 @@ def _measure(key: str) -> tuple[str, str] | None:
 
 @dataclass(frozen=True, slots=True)
 class ResourceQuota:
+    """The limits of a ResourceQuota that bear on pods."""
+
     amounts: Mapping[str, tuple[int, int]]
     """By key: the limit, and what is used."""
     priority_classes: tuple[LabelRequirement, ...]
@@ -61,6 +63,8 @@ def _size(key: str, pod: Pod) -> int:
 
 
 class QuotaWatch:
+    """Works out each app's part of its namespace's quotas, and remembers what others used in the last tick."""
+
     def __init__(self) -> None:
         self._used_by_others: dict[tuple[str, str, str], int] = {}
 
@@ -84,9 +88,9 @@ class QuotaWatch:
                 # A quota's status and the pods arrive by different watches, so ours may briefly count as others'.
                 # One reading is enough to stop growth, but a count is lowered only when two agree.
                 asked = sum(_size(key, sample) * workload.replicas for _, workload, _, sample in covered)
-                standing = min(asked, hard - before.get((namespace, name, key), 0))
+                declared = min(asked, hard - before.get((namespace, name, key), 0))
                 # A quota that is lowered evicts nothing, and neither do we.
-                limit = max(hard - others, standing, sum(size for size, terminating in sizes if not terminating))
+                limit = max(hard - others, declared, sum(size for size, terminating in sizes if not terminating))
                 for row, workload, _, sample in covered:
                     if size := _size(key, sample):
                         occupied = size * (max(workload.live, workload.replicas) + workload.terminating)

@@ -17,6 +17,8 @@ CONFLICT_ATTEMPTS = 4
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """A workload that an app names, as it stands now."""
+
     replicas: int
     template: Pod | None
     writer: str
@@ -27,6 +29,8 @@ class Target:
 
 
 class Targets:
+    """Finds workloads in the cache or through their scale subresource, and writes their counts."""
+
     def __init__(self, kube: Kube, cache: Cache) -> None:
         self._kube, self._cache = kube, cache
         self._plurals = {kind: table.plural for kind, table in cache.workloads.items()}

@@ -70,6 +70,8 @@ def _download(reply: requests.Response, timeout_seconds: float) -> None:
 
 
 class PrometheusClient:
+    """Sends single queries to one server, each with a time-out and a limit on the size of its reply."""
+
     def __init__(
         self, url: str, headers: Mapping[str, str] | None = None, credentials: Credentials | None = None
     ) -> None:

@@ -19,6 +19,8 @@ PARALLEL_SUSPECTS = 32
 
 
 class PrometheusConnection:
+    """Asks a round's queries side by side, so that one that hangs costs only its own app."""
+
     def __init__(self, kube: Kube | None = None, namespace: str = "", login: Credentials | None = None) -> None:
         """`login` is for a pool that names no Secret."""
         self._kube, self._namespace, self._login = kube, namespace, login or Credentials()

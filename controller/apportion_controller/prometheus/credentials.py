@@ -17,6 +17,8 @@ KEYS = ("token", "username", "password", "ca.crt", "tls.crt", "tls.key")
 
 @dataclass(frozen=True)
 class Credentials:
+    """The header and the TLS settings with which to reach one Prometheus."""
+
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     tls: ssl.SSLContext | None = None
     hidden: tuple[str, ...] = field(default=(), repr=False)

@@ -1,4 +1,4 @@
-"""Describe decisions and problems as status. Pure: writing it is the reporter's job."""
+"""Describe decisions and problems as status. Pure: `writer.py` writes it."""
 
 from collections.abc import Sequence
 

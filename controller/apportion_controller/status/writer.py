@@ -35,6 +35,8 @@ def differs(old: Json, new: Json) -> bool:
 
 
 class StatusWriter:
+    """The only code that writes a resource's status or posts an event."""
+
     def __init__(self, kube: Kube, cache: Cache) -> None:
         self._kube, self._cache = kube, cache
         self._last_failure = ""

@@ -1,1 +1,1 @@
-"""The logs of transitions and routed Jobs, under a schema that Alembic versions."""
+"""This package keeps the logs of transitions and of routed Jobs, under a schema that Alembic versions."""

@@ -21,6 +21,8 @@ ROWS_AT_ONCE = 5000
 
 
 class Database:
+    """Gives out transactions on the store, which it opens and migrates on first use."""
+
     def __init__(self, url: str, *, create: bool, copy: bool = False, patient: bool = False) -> None:
         """Without `create`, the store must exist and is only read, so an older operator can go on using it.
 

@@ -21,6 +21,8 @@ class Ending(NamedTuple):
 
 
 class JobLog:
+    """Writes and reads the store's table of routed Jobs."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

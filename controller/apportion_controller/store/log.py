@@ -15,6 +15,8 @@ _FIELDS = [field.name for field in fields(Transition)]
 
 
 class Store:
+    """The way to the database for both the operator and the commands."""
+
     def __init__(self, url: str, *, create: bool, copy: bool = False, patient: bool = False) -> None:
         self._database = Database(url, create=create, copy=copy, patient=patient)
         self.shared = self._database.shared

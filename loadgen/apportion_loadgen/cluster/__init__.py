@@ -1,1 +1,1 @@
-"""A real Kubernetes control plane and Prometheus on loopback, with nodes that run pods as processes."""
+"""This package runs a real control plane and Prometheus on loopback, with nodes whose pods are processes."""

@@ -21,6 +21,8 @@ def timestamp() -> str:
 
 
 class Api:
+    """Reads, writes and watches objects for the stand-in nodes."""
+
     def __init__(self, credentials: ClusterCredentials) -> None:
         self.credentials = credentials
         self.session = aiohttp.ClientSession(

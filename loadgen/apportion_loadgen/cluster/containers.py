@@ -29,6 +29,8 @@ def container_folder(pod_folder: Path, name: str | None) -> Path:
 
 
 class Container:
+    """Starts, probes and restarts the process that stands for one container."""
+
     def __init__(self, api: Api, pod: Json, spec: Json, address: str, pod_folder: Path) -> None:
         self._api, self._pod, self._spec, self._address, self._pod_folder = api, pod, spec, address, pod_folder
         self._folder = container_folder(pod_folder, None if spec is pod["spec"]["containers"][0] else spec["name"])

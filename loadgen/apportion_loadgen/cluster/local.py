@@ -23,6 +23,8 @@ NODES = {"worker-a": {"pool": "a"}, "worker-b": {"pool": "b"}}
 
 @dataclass(frozen=True)
 class LocalCluster(Kubectl):
+    """The handles to a running local cluster."""
+
     api: ControlPlane
     prometheus: Prometheus
     kubelets: Server

@@ -16,6 +16,8 @@ def pod_folder(cluster_folder: Path, namespace: str, name: str) -> Path:
 
 
 class PodProcess:
+    """Runs one pod's containers, and reports their state to the API server."""
+
     def __init__(self, api: Api, pod: Json, address: str, folder: Path) -> None:
         self._api, self._pod, self._address = api, pod, address
         namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]

@@ -1,1 +1,1 @@
-"""Job streams and the background load of sites. Both can be replayed, so every policy meets the same."""
+"""This package makes and replays streams of Jobs and the background load of sites."""

@@ -1,1 +1,1 @@
-"""Run the operator's own decision code, and its rivals, against simulated pods."""
+"""This package runs the operator's own decision code, and its rivals, against simulated pods."""

@@ -88,6 +88,8 @@ class SimulatedApp:
 
 @dataclass(frozen=True)
 class Scenario:
+    """A scenario file once it has been checked, and its traces have been read."""
+
     name: str
     spec: ScenarioSpec
     pool: CapacityPoolSpec

@@ -1,1 +1,1 @@
-"""Sites, Jobs and contention in virtual time, for comparing routers."""
+"""This package simulates sites, Jobs and contention in virtual time, so that routers can be compared."""

@@ -38,6 +38,8 @@ class Episode:
 
 @dataclass(frozen=True)
 class JobCluster:
+    """The true sites and Job classes of one seed, which no router may see."""
+
     seed: int
     slots: Floats
     """One slot carries one average Job."""

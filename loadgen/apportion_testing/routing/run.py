@@ -23,6 +23,8 @@ Choose = Callable[["JobRun", Job, int, float], int]
 
 
 class JobRun:
+    """Steps Jobs through a simulated cluster, with a policy choosing each one's site."""
+
     def __init__(self, cluster: JobCluster, episode: Episode) -> None:
         self.cluster, self.episode = cluster, episode
         self.router = Router(WINDOW_SECONDS)

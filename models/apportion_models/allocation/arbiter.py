@@ -22,6 +22,8 @@ MAX_POLISH_STATES = 10_000
 
 @dataclass(frozen=True)
 class Allocation:
+    """The arbiter's answer: a count for each bidder."""
+
     counts: Ints
     shortfall_bound: float = 0.0
     """At most this much value was missed. 0 means that the counts are proven best."""
@@ -87,6 +89,8 @@ def _share_equal_replicas(gains: Floats, replicas: int) -> Ints:
 
 
 class _Knapsack:
+    """Solves the general case, in which replicas differ in size or several resources are scarce."""
+
     def __init__(self, gains: Floats, sizes: Floats, room: Floats) -> None:
         self.gains, self.sizes, self.room = gains, sizes, room
         self.apps, self.extras = np.arange(len(gains)), np.arange(gains.shape[1])

@@ -16,6 +16,8 @@ _BISECTIONS = 12
 
 @dataclass(frozen=True)
 class PlannedApp:
+    """One app's value curve and bounds, as its status shows them."""
+
     key: str
     net_values_per_hour: Floats
     """By replica count."""
@@ -28,6 +30,8 @@ class PlannedApp:
 
 @dataclass(frozen=True)
 class PlannedAllocation:
+    """How a pool of one size would be shared."""
+
     capacity: Resources
     counts: Ints
     values_per_hour: Floats
@@ -36,6 +40,8 @@ class PlannedAllocation:
 
 
 class CapacityPlan:
+    """Shares a pool again at other sizes, with the curves that its apps have now."""
+
     def __init__(self, bids: Sequence[PlannedApp], capacity: Resources) -> None:
         self.bids, self._capacity = bids, capacity
         width = max(len(bid.net_values_per_hour) for bid in bids)

@@ -1,1 +1,1 @@
-"""What Apportion would have done with an app's past traffic."""
+"""This package works out what Apportion would have done with an app's past traffic."""

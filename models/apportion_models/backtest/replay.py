@@ -25,6 +25,8 @@ _PROGRESS_TICKS = 500
 
 
 class Replayed(NamedTuple):
+    """What one app would have had and shown under Apportion."""
+
     replicas: Floats
     load_per_pod: Floats
     windows: Windows

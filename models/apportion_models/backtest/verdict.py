@@ -39,6 +39,8 @@ class Declined:
 
 @dataclass(frozen=True)
 class Comparison:
+    """One app's real past beside its replayed one."""
+
     twin: LatencyTwin
     replayed: Replayed
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Histogram:
+    """The latencies of one window's successful requests."""
+
     edges_seconds: tuple[float, ...]
     """The finite upper bounds, rising."""
     shares: tuple[float, ...]

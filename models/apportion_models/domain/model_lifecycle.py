@@ -19,6 +19,8 @@ Model = TypeVar("Model", ScalingModelSpec, RoutingModelSpec, default=ScalingMode
 
 @dataclass(frozen=True)
 class ModelRecord(Generic[Model]):
+    """A stored model without its weights, which is enough to say whether it is in charge."""
+
     name: str
     spec: Model
     demotion: str | None = None

@@ -11,6 +11,8 @@ from apportion_models.units import format_duration
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One series' value at the time of a query."""
+
     labels: Mapping[str, str]
     value: float
 
@@ -29,6 +31,8 @@ class TooFewSamples(Problem):
 
 
 class Unusable(Exception):
+    """Raised by code that reads answers, when they make no reading. It carries the problem that status will show."""
+
     def __init__(self, reason: Reason, message: str, kind: type[Problem] = Problem) -> None:
         super().__init__(message)
         self.problem = kind(reason, message)

@@ -8,6 +8,8 @@ from apportion_models.specs.pool import CapacityPoolSpec
 
 @dataclass(frozen=True)
 class Timing:
+    """How often a pool ticks, and how far back each reading looks."""
+
     interval_seconds: float
     window_seconds: float
 

@@ -1,1 +1,1 @@
-"""Send each Job to the site where it finishes soonest, after Mehra and Wah's SMALL."""
+"""This package chooses the site where a Job will finish soonest, after Mehra and Wah's SMALL."""

@@ -17,6 +17,8 @@ MAX_NAMED_SITES = 4
 
 
 class Obstacle(IntEnum):
+    """Why a Job cannot go to a site."""
+
     NONE = 0
     NO_NODES = 1
     NOT_ALLOWED = 2
@@ -39,6 +41,8 @@ _WORDS = {
 
 
 class JobDemand(NamedTuple):
+    """The pods that a Job will run at once, and the nodes that they may use."""
+
     needs: NodeConstraints
     pod_size: Resources
     pods: int

@@ -22,6 +22,8 @@ class _Entry:
 
 
 class Ledger:
+    """Counts the Jobs at each site, from the moment that they are routed until they end."""
+
     def __init__(self, window_seconds: float) -> None:
         self._window_seconds = window_seconds
         self._open: dict[str, _Entry] = {}

@@ -55,6 +55,8 @@ class Requirement(NamedTuple):
 
 
 class NodeConstraints(NamedTuple):
+    """All that a Job's pod template says about the nodes that it may run on."""
+
     selector: tuple[Requirement, ...] = ()
     """All must hold."""
     affinity: tuple[tuple[Requirement, ...], ...] | None = None

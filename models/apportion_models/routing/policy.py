@@ -39,6 +39,8 @@ def score_terms(index: Floats, inputs: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class RoutingPolicy:
+    """Scores sites for a Job. It is either the hand index or a decoded RoutingModel."""
+
     name: str
     index: Index
     score_weights: Floats

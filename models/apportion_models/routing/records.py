@@ -12,6 +12,8 @@ LOGGED_CANDIDATES = 8
 
 
 class SiteCandidate(NamedTuple):
+    """One site as the router saw it for one Job."""
+
     site: str
     score: float
     load_index: float
@@ -21,6 +23,8 @@ class SiteCandidate(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class JobRecord:
+    """One row of the Job log."""
+
     time: float
     """When the Job was released."""
     pool: str

@@ -24,6 +24,8 @@ MAX_REMEMBERED_SIZES = 256
 
 @dataclass(frozen=True)
 class Site:
+    """A PlacementSite as the router needs it."""
+
     name: str
     allocatable: Resources = field(default_factory=dict)
     slots: int | None = None
@@ -40,6 +42,8 @@ class Site:
 
 
 class Job(NamedTuple):
+    """A Job as the router needs it."""
+
     uid: str
     job_class: str | None
     """With its namespace, so that no team's Jobs speak for another's."""

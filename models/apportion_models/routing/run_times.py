@@ -9,6 +9,8 @@ MAX_LOG_VARIANCE = 3.0
 
 
 class RunTimes(NamedTuple):
+    """Remembers the typical run time of each class of Job."""
+
     runs: int = 0
     log_mean: float = 0.0
     log_variance: float = 0.0

@@ -1,4 +1,4 @@
-"""The custom resources as types. The CRDs are generated from them."""
+"""This package defines the custom resources as types. The CRDs are generated from them."""
 
 GROUP = "apportion.dev"
 VERSION = "v1alpha1"

@@ -1,1 +1,1 @@
-"""Offline training. Only this package imports torch, and the running operator never imports this package."""
+"""This package trains models offline. Only it imports torch, and the running operator never imports it."""

@@ -19,6 +19,8 @@ from apportion_models.training.logs import AppLog
 
 @dataclass(frozen=True)
 class BeliefReplay:
+    """One app's log, with what Adaptive would have believed in each of its ticks."""
+
     log: AppLog
     basis: Basis
     """With a row for each tick."""

@@ -38,6 +38,8 @@ class Contender(NamedTuple):
 
 @dataclass(frozen=True)
 class Replay:
+    """What one contender cost on the held-out time."""
+
     costs_per_hour: Floats
     """[stretch]"""
     mean_replicas: float
@@ -61,7 +63,7 @@ def passes(own_gains: Floats, pool_gains: Floats, incumbent_cost_per_hour: float
 
 
 def replay_held_out(contenders: Sequence[Contender]) -> list[Replay]:
-    """The contenders come from one survey."""
+    """The contenders come from one call of `replay_beliefs`."""
     schedules = _schedules(contenders)
     return [_priced(contender, schedule) for contender, schedule in zip(contenders, schedules, strict=True)]
 

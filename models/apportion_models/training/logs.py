@@ -46,6 +46,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class AppLog:
+    """One app's log as the trainer uses it. Each array has one entry for each tick."""
+
     subject: Subject
     revision: str
     """Of the newest row."""

@@ -48,12 +48,16 @@ class Options:
 
 @dataclass(frozen=True)
 class Refusal:
+    """Why no model was trained for an app."""
+
     subject: Subject
     message: str
 
 
 @dataclass(frozen=True)
 class ModelCandidate:
+    """A trained model, with the evidence on which it passed or failed the gate."""
+
     subject: Subject
     model: ServedModel
     revision: str

@@ -1,1 +1,1 @@
-"""`apportion check`: find what would go wrong, before the operator meets it."""
+"""`apportion check` finds what would go wrong, before the operator meets it."""

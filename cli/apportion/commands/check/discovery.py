@@ -21,6 +21,8 @@ Labels = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Search:
+    """Looks in Prometheus for one app's series, and suggests the `metrics` block that would find them."""
+
     client: PrometheusClient
     prometheus: PrometheusSpec
     app: App

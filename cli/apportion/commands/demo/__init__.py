@@ -1,1 +1,1 @@
-"""`apportion demo`: web apps and a batch app in a pool that is too small, and routed Jobs, live on a local cluster."""
+"""`apportion demo` runs web apps, a batch app and Jobs on a local cluster, in a pool that is too small for them."""

@@ -61,6 +61,8 @@ def _cores() -> int:
 
 @dataclass
 class _Demo:
+    """Holds the cluster, the operator and the traffic of one demo while it runs."""
+
     cluster: LocalCluster
     apps: Sequence[plan.WebApp]
     out: Console

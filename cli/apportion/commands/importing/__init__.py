@@ -1,1 +1,1 @@
-"""HPAs and KEDA ScaledObjects to our resources. Only `run` and `cluster` do any I/O."""
+"""`apportion import` turns HPAs and KEDA ScaledObjects into our resources. Only `run` and `cluster` do any I/O."""

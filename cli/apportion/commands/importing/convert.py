@@ -63,6 +63,8 @@ def _blaming(document: Document) -> Iterator[None]:
 
 
 class _Conversion:
+    """Carries what the autoscalers of one import have in common while each is converted."""
+
     def __init__(self, choices: Choices, general: Notes) -> None:
         self.apps: list[Imported] = []
         self._choices, self._notes = choices, general

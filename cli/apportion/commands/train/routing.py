@@ -48,6 +48,8 @@ def train_routers(
 
 @dataclass(frozen=True)
 class _PoolTraining:
+    """Takes one pool's router a step on: it judges the trial that has ended, or trains for the next."""
+
     kube: Kube
     name: str
     pool: CapacityPoolSpec

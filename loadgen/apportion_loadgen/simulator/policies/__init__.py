@@ -1,1 +1,1 @@
-"""Who sets the replica counts in a simulation: the operator's own decision code, or a baseline."""
+"""This package holds what sets the counts in a simulation: the operator's own decision code, or a rival."""

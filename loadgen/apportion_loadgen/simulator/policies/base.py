@@ -10,6 +10,8 @@ from apportion_models.arrays import Floats, Ints
 
 
 class SimulatedPolicy(ABC):
+    """Sets every app's count after each interval of a simulation."""
+
     def __init__(self, conditions: Conditions) -> None:
         self.conditions = conditions
         self.quota: Ints = np.zeros(len(conditions.apps), dtype=np.int64)

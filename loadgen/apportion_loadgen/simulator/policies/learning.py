@@ -22,6 +22,8 @@ from apportion_models.training.trainer import ModelCandidate, Options, Refusal, 
 
 
 class Logging(SimulatedOperator):
+    """The operator, with a log of its transitions through the training period."""
+
     def __init__(self, scenario: Scenario, conditions: Conditions) -> None:
         super().__init__(scenario, conditions)
         self._tracker = TransitionTracker(scenario.name)

@@ -53,6 +53,8 @@ def _visible(conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int
 
 
 class SimulatedOperator(SimulatedPolicy):
+    """Turns the simulated world into `App` records, and lets a `Decider` set the counts."""
+
     def __init__(self, scenario: Scenario, conditions: Conditions, model: str | None = None) -> None:
         """`model` replaces each app's own queueing model."""
         super().__init__(conditions)

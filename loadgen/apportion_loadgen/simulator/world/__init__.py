@@ -1,4 +1,4 @@
-"""The simulated pods. Nothing here may share a performance formula with a policy.
+"""This package simulates the pods. Nothing in it may share a performance formula with a policy.
 
 The hot loops are compiled by numba, so their state is arrays in named tuples.
 """

@@ -16,6 +16,8 @@ _JITTER_DRAWS = 4096
 
 
 class Conditions(NamedTuple):
+    """The traffic, the pods' true speed and every random draw of one run."""
+
     interval_seconds: float
     millicores: int
     slow_start: bool

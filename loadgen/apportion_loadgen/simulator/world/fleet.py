@@ -12,6 +12,8 @@ STARTING_UTILISATION = 0.5
 
 
 class Fleet(NamedTuple):
+    """The pods that exist at one moment of a run."""
+
     replicas: Ints
     """The count in each workload's spec."""
     placed: Ints

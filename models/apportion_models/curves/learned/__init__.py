@@ -1,1 +1,1 @@
-"""Serve trained models with NumPy, inside limits that the queueing model sets."""
+"""This package serves trained models with NumPy, within limits that the queueing model sets."""

@@ -32,7 +32,7 @@ class Advice(NamedTuple):
 
 
 class Hybrid:
-    """One row for each app that has a model."""
+    """Asks the trained models of a group of apps for their curves. It has one row for each app that has a model."""
 
     def __init__(self, timing: Timing) -> None:
         self._timing = timing
@@ -67,7 +67,7 @@ class Hybrid:
 
         values = np.zeros(queueing_values.shape)
         np.cumsum(worth * price[:, None], axis=1, out=values[:, 1:])
-        # Only differences are learned. The level is the queueing model's, at the standing count.
+        # Only differences are learned. The level is the queueing model's, at the baseline count.
         anchor = np.arange(len(values)), np.minimum(signals.baseline_replicas, worth.shape[1])
         return Advice(values + (queueing_values[anchor] - values[anchor])[:, None], ready)
 

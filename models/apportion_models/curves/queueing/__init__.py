@@ -1,1 +1,1 @@
-"""Models that turn an app's readings into a value curve: its expected value with each number of replicas."""
+"""This package holds the queueing models, which are the policies that need no training."""

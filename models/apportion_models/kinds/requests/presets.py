@@ -19,6 +19,8 @@ def pod_name_tail(kind: str) -> str:
 
 @dataclass(frozen=True)
 class Preset:
+    """How one known source of metrics names its histogram, its workloads and its failures."""
+
     histogram: str
     label: str
     """The label that names the workload. {kind} stands for its kind, in lower case."""

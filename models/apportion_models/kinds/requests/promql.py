@@ -27,6 +27,8 @@ def one_of(label: str, values: set[str]) -> str:
 
 @dataclass(frozen=True)
 class HistogramFamily:
+    """Builds the queries for all apps that have the same histogram and the same label names."""
+
     histogram: str
     labels: tuple[str, ...]
     failure_label: str | None

@@ -1,1 +1,1 @@
-"""Learn a router from the log of routed Jobs, and judge its trial."""
+"""This package learns a router from the log of routed Jobs, and judges its trial."""

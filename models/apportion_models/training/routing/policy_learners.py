@@ -18,6 +18,8 @@ REPLAYED_JOBS = 3000
 
 
 class PolicyLearner:
+    """Tunes the weights of a router's score, by one of the paper's three methods."""
+
     def __init__(self, runs: Runs, index: LinearIndex, profiles: Floats) -> None:
         self._runs, own = runs, profiles[runs.classes]
         self._weights = own @ index.weights
