@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import cramjam
 import numpy as np
+from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.prometheus import Prometheus
@@ -15,12 +17,38 @@ from apportion_models.arrays import Floats
 # Prometheus refuses samples that are an hour older than its newest, so all series advance together.
 CHUNK_SECONDS = 1800
 # The one NaN that tells Prometheus that a series has ended.
-_STALE = np.array([0x7FF0000000000002], np.uint64).view(np.float64)
-# A Sample in protobuf: its tag and length, a double, and a time in milliseconds, which takes 6 bytes until 2109.
-_SAMPLE = np.dtype([("head", "S3"), ("value", "<f8"), ("tag", "u1"), ("time", "u1", 6)])
+_STALE = np.uint64(0x7FF0000000000002).view(np.float64).item()
+# The part of remote write 1.0 that we send. As a descriptor, it needs neither protoc nor generated code.
+_SCHEMA = """
+name: "remote_write.proto"
+message_type {
+  name: "WriteRequest"
+  field { name: "timeseries" number: 1 type_name: "TimeSeries" label: LABEL_REPEATED }
+}
+message_type {
+  name: "TimeSeries"
+  field { name: "labels" number: 1 type_name: "Label" label: LABEL_REPEATED }
+  field { name: "samples" number: 2 type_name: "Sample" label: LABEL_REPEATED }
+}
+message_type {
+  name: "Label"
+  field { name: "name" number: 1 type: TYPE_STRING }
+  field { name: "value" number: 2 type: TYPE_STRING }
+}
+message_type {
+  name: "Sample"
+  field { name: "value" number: 1 type: TYPE_DOUBLE }
+  field { name: "timestamp" number: 2 type: TYPE_INT64 }
+}
+"""
+_MESSAGES: Mapping[str, Any] = message_factory.GetMessages(
+    [text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())]
+)
 
 
 class Series(NamedTuple):
+    """A series has a sample at every step, from `first_step` until its values run out."""
+
     name: str
     labels: Mapping[str, str]
     first_step: int
@@ -45,7 +73,7 @@ def write(url: str, series: Iterable[Series], start: float, step_seconds: float,
     """Add samples to a backfilled Prometheus. Series that have not `ended` can be continued by a later call."""
     with direct_session() as session:
         for request in _requests(series, start, step_seconds, ended):
-            reply = session.post(f"{url}/api/v1/write", _snappy(request), timeout=300)
+            reply = session.post(f"{url}/api/v1/write", bytes(cramjam.snappy.compress_raw(request)), timeout=300)
             if not reply.ok:
                 raise RuntimeError(f"Prometheus refused the samples: {reply.text}")
 
@@ -55,33 +83,40 @@ def _requests(series: Iterable[Series], start: float, step_seconds: float, ended
     by_chunk: defaultdict[int, list[tuple[bytes, Series]]] = defaultdict(list)
     for one in series:
         pairs = sorted({"__name__": one.name, **one.labels}.items())
-        labels = b"".join(_field(1, _field(1, key.encode()) + _field(2, value.encode())) for key, value in pairs)
+        labelled = _MESSAGES["TimeSeries"](labels=[{"name": name, "value": value} for name, value in pairs])
+        labels = labelled.SerializeToString()
         for chunk in range(one.first_step // steps, (one.first_step + len(one.values)) // steps + 1):
             by_chunk[chunk].append((labels, one))
     for chunk, present in sorted(by_chunk.items()):
-        milliseconds = np.rint(1000 * (start + step_seconds * (chunk * steps + np.arange(steps)))).astype(np.int64)
-        blank = np.zeros(steps, _SAMPLE)
-        blank["head"], blank["tag"] = b"\x12\x10\x09", 0x10
-        blank["time"] = milliseconds[:, None] >> 7 * np.arange(6) & 0x7F | [0x80] * 5 + [0]
-        parts = []
+        encoder, request = _SampleEncoder(start, step_seconds), _MESSAGES["WriteRequest"]()
         for labels, one in present:
             offset = chunk * steps - one.first_step
-            values = one.values[max(offset, 0) : offset + steps]
-            values = np.concatenate([values, _STALE]) if ended and offset + steps > len(one.values) else values
-            samples = blank[max(-offset, 0) :][: len(values)].copy()
-            samples["value"] = values
-            parts.append(_field(1, labels + samples.tobytes()))
-        yield b"".join(parts)
+            values = one.values[max(offset, 0) : offset + steps].tolist()
+            if ended and offset + steps > len(one.values):
+                values.append(_STALE)
+            samples = encoder.encode(max(chunk * steps, one.first_step), values)
+            request.timeseries.add().MergeFromString(labels + samples)
+        yield request.SerializeToString()
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+class _SampleEncoder:
+    """This encodes samples, with one message for all series that cover the same steps.
 
+    Making a sample costs three times as much as changing its value, and a week has millions.
+    """
 
-def _field(number: int, content: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+    def __init__(self, start: float, step_seconds: float) -> None:
+        self._start, self._step_seconds = start, step_seconds
+        self._by_steps: dict[range, tuple[Any, list[Any]]] = {}
 
-
-def _snappy(content: bytes) -> bytes:
-    """One literal, uncompressed, which is all that loopback needs."""
-    return _varint(len(content)) + b"\xfc" + (len(content) - 1).to_bytes(4, "little") + content
+    def encode(self, first_step: int, values: list[float]) -> bytes:
+        """Gives a TimeSeries without labels."""
+        steps = range(first_step, first_step + len(values))
+        if steps not in self._by_steps:
+            message = _MESSAGES["TimeSeries"]()
+            times = (round(1000 * (self._start + self._step_seconds * step)) for step in steps)
+            self._by_steps[steps] = message, [message.samples.add(timestamp=time) for time in times]
+        message, samples = self._by_steps[steps]
+        for sample, value in zip(samples, values, strict=True):
+            sample.value = value
+        return bytes(message.SerializeToString())
