@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from aiohttp import web
-from prometheus_client import generate_latest
+from aiohttp import hdrs, web
+from prometheus_client.exposition import choose_encoder
 
 from apportion_controller.supervisor import Supervisor
 from apportion_controller.telemetry import Telemetry
@@ -14,9 +14,12 @@ from apportion_models.errors import InputError
 
 @asynccontextmanager
 async def serving(host: str, port: int, supervisor: Supervisor, telemetry: Telemetry) -> AsyncIterator[None]:
-    async def metrics(_: web.Request) -> web.Response:
-        body = await asyncio.to_thread(generate_latest, telemetry.registry)
-        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+    async def metrics(request: web.Request) -> web.Response:
+        # The library's make_aiohttp_handler collects on the event loop, so a large pool would hold up the watches
+        # and the probes at every scrape.
+        encode, content_type = choose_encoder(request.headers.get(hdrs.ACCEPT, ""))
+        body = await asyncio.to_thread(encode, telemetry.registry)
+        return web.Response(body=body, headers={hdrs.CONTENT_TYPE: content_type})
 
     async def alive(_: web.Request) -> web.Response:
         if supervisor.is_alive() and (stuck := supervisor.stuck()):
