@@ -23,6 +23,7 @@ _FAILURES = (client.ApiException, urllib3.exceptions.HTTPError)
 
 def _log_in(kubeconfig: Path | None) -> client.ApiClient:
     """Without `kubeconfig`, uses $KUBECONFIG or else the ServiceAccount of the pod that it runs in."""
+    # The library's load_config would also try ~/.kube/config, and so send load to a cluster that nobody named.
     configuration = client.Configuration()
     try:
         if path := kubeconfig or os.environ.get("KUBECONFIG"):

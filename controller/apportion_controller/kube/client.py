@@ -45,20 +45,24 @@ def root_cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
+def _find_kubeconfig(given: Path | None) -> str | None:
+    """The given file, else $KUBECONFIG, else None for the pod's ServiceAccount, else ~/.kube/config."""
+    if named := given or os.environ.get("KUBECONFIG"):
+        return str(named)
+    return None if "KUBERNETES_SERVICE_HOST" in os.environ else "~/.kube/config"
+
+
 def load_configuration(kubeconfig: Path | None) -> client.Configuration:
-    """From the given file, else $KUBECONFIG, else the pod's ServiceAccount, else ~/.kube/config."""
-    configuration = client.Configuration()
-    source = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
+    configuration, path = client.Configuration(), _find_kubeconfig(kubeconfig)
     try:
-        if not source and "KUBERNETES_SERVICE_HOST" in os.environ:
-            source = "the pod's ServiceAccount"
+        if path is None:
             config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
         else:
-            source = source or "~/.kube/config"
-            config.load_kube_config(source, client_configuration=configuration)  # type: ignore[no-untyped-call]
+            config.load_kube_config(path, client_configuration=configuration)  # type: ignore[no-untyped-call]
     except (config.ConfigException, OSError, TypeError, AttributeError, ValueError, yaml.YAMLError) as error:
         # A YAML error quotes the file, which may hold a token.
         cause = str(error) if isinstance(error, config.ConfigException | OSError) else "it is not a kubeconfig."
+        source = path or "the pod's ServiceAccount"
         raise InputError(f"Cannot log in with {source}: {cause} Name a working file with --kubeconfig.") from error
     configuration.retries = 0  # The next tick is the retry.
     return configuration
@@ -66,10 +70,9 @@ def load_configuration(kubeconfig: Path | None) -> client.Configuration:
 
 def own_namespace(kubeconfig: Path | None) -> str:
     """The pod's, or that of the kubeconfig's context."""
-    source = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
-    if not source and "KUBERNETES_SERVICE_HOST" in os.environ:
+    if (path := _find_kubeconfig(kubeconfig)) is None:
         return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
-    _, current = config.list_kube_config_contexts(source or "~/.kube/config")  # type: ignore[no-untyped-call]
+    _, current = config.list_kube_config_contexts(path)  # type: ignore[no-untyped-call]
     return str(current["context"].get("namespace") or "default")
 
 
