@@ -1,7 +1,9 @@
+import math
 from pathlib import Path
 
 import pytest
 import yaml
+from kubernetes.utils import parse_quantity
 from pydantic import ValidationError
 
 from apportion_models.specs.base import LabelSelector, describe_errors
@@ -63,6 +65,24 @@ def test_durations(text, seconds):
 def test_quantities_parse_and_survive_formatting(name, quantity, amount):
     assert parse_amount(name, quantity) == amount
     assert parse_amount(name, format_amount(name, amount)) == amount
+
+
+@pytest.mark.parametrize(
+    "suffix", ["", *"numkMGTPE", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "e0", "e3", "E3", "e+2", "e-4", "E-12", "e18"]
+)
+def test_quantities_mean_what_they_do_to_the_kubernetes_client(suffix):
+    for number in ("0", "1", "007", "250", "1.", ".5", "0.1", "1.0005", "123456.789"):
+        value = parse_quantity(number + suffix)
+        assert parse_amount("cpu", number + suffix) == math.ceil(1000 * value), number
+        assert parse_amount("memory", number + suffix) == math.ceil(value), number
+
+
+@pytest.mark.parametrize("text", ["", ".", "Gi", "1ki", "1mi", "1GB", "1i", "1e", "1.2.3", "1,5", "0x10"])
+def test_what_the_kubernetes_client_refuses_is_not_a_quantity(text):
+    with pytest.raises(ValueError, match=r"Invalid number|unknown suffix"):
+        parse_quantity(text)
+    with pytest.raises(ValueError, match="is not a quantity"):
+        parse_amount("memory", text)
 
 
 def test_prices_are_per_core_gib_and_device():
