@@ -16,6 +16,7 @@ from apportion_testing.backfill import Series
 from support.command import apportion
 from support.faulty import faulty_server
 from support.members import member
+from support.pages import ParsedPage
 from support.pasts import simulated
 from support.simulated_past import remembered, workloads
 from support.specs import POOL
@@ -68,9 +69,12 @@ def test_a_week_is_replayed_close_to_the_truth_and_what_cannot_be_is_declined(ap
         assert apps[name]["fit"]["hours"] == pytest.approx(168, abs=0.2)
         assert apps[name]["actual"]["replicaHours"] == pytest.approx(before, rel=0.01)
         assert apps[name]["replicaHoursChange"] == pytest.approx(after / before - 1, abs=0.05)
-    page = report.read_text()
-    assert page.count("<svg") == 8
-    assert not re.search(r"nan|<script|https?://", page)
+    page = ParsedPage(report.read_text(encoding="utf-8"))
+    lines = [[trace["name"] for trace in figure["data"]] for figure in page.figures]
+    latencies = [["actual", other, "objective"] for other in ("Apportion", "twin")]
+    assert lines == [["load"], ["actual", "Apportion"], *latencies] * 2
+    assert all(np.isfinite(trace["y"]).any() for figure in page.figures for trace in figure["data"])
+    assert "nan" not in "".join(page.texts("td"))
     assert api.kubectl("get", "managedapps", "-n", "week", "-o", "name") == ""
 
 

@@ -235,7 +235,7 @@ def simulate_and_read_traces(shell):
     scenario = shell.text("simulation.md", "Scenarios", "yaml", {"24h": "1h"})
     (shell.folder / "shop.yaml").write_text("---\n".join([scenario, *resources]).replace('"1"', '"20"'))
     assert "hpa-tuned" in shell.run("simulation.md", "Simulating").stdout
-    assert "<svg" in (shell.folder / "shop.html").read_text()
+    assert 'class="chart"' in (shell.folder / "shop.html").read_text()
 
 
 def uninstall_and_install_the_package(shell, shop):

@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from apportion_loadgen.simulator.world.fleet import new_fleet, resize
 from apportion_loadgen.traces.trace import Trace
 from apportion_models.errors import InputError
 from support.command import apportion
+from support.pages import ParsedPage
 from support.specs import APP, POOL, batch, resource
 
 POD = {"workers": 2, "serviceTime": "50ms", "serviceCV": 1.0, "timeout": "2s", "startup": "45s"}
@@ -203,7 +203,7 @@ def test_a_gap_holds_the_last_value_and_skip_and_scale_apply(write):
     assert build_conditions(scenario, 0).rate[:12, 0] == pytest.approx([20] * 8 + [60] * 4)
 
 
-def test_the_command_prints_json_and_writes_a_page_that_needs_nothing_else(write, tmp_path):
+def test_the_command_prints_json_and_writes_a_page_of_the_same_figures(write, tmp_path):
     page = tmp_path / "report.html"
     done = apportion("simulate", write([100, 300] * 6), "--policy=hpa", "--policy=mm1", "--json", f"--report={page}")
     policies = json.loads(done.stdout)["policies"]
@@ -211,10 +211,8 @@ def test_the_command_prints_json_and_writes_a_page_that_needs_nothing_else(write
     assert all({"cost", "replicaHours", "violationShare", "scaleChanges"} < found.keys() for found in policies.values())
     assert policies["hpa"]["cost"] == pytest.approx(sum(app["cost"] for app in policies["hpa"]["apps"].values()))
 
-    tags = []
-    parser = HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
-    parser.feed(page.read_text())
-    assert sum(tag == "svg" for tag, _ in tags) == 1 + 2 * 3
-    assert not any(tag == "script" or {"src", "href"} & attributes.keys() for tag, attributes in tags)
-    assert not any("nan" in attributes.get("points", "") for _, attributes in tags)
+    parsed = ParsedPage(page.read_text(encoding="utf-8"))
+    assert parsed.texts("h1") == ["Simulation of <script>x"]
+    assert len(parsed.figures) == 1 + 2 * 3
+    hours = {trace["name"]: trace["x"][1] for trace in parsed.figures[0]["data"]}
+    assert hours == {name: found["replicaHours"] for name, found in policies.items()}

@@ -1,1 +1,4 @@
-"""One self-contained HTML page of charts."""
+"""This package makes the pages that `--report` writes, each one HTML file that works offline.
+
+It loads plotly and Jinja2, so a command imports it only when it is asked for a page.
+"""

@@ -1,84 +1,156 @@
-"""Line charts as inline SVG. They need no script, font or network."""
+"""The reports' charts, as plotly figures. Titles and names are given as plain text."""
 
+import html
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from html import escape
+from itertools import cycle
+from typing import Any
 
 import numpy as np
+from plotly.graph_objects import Figure, Scatter
 
 from apportion_models.arrays import Floats
+from apportion_models.domain.sla import Sla
 
-WIDTH = 1000
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 16, 24, 24
+POINTS_PER_LINE = 720
+NEUTRAL = "#333333"
+# The first seven are Okabe and Ito's, which stay apart for colour-blind readers.
+_PALETTE = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"),
+    *("#8c8c8c", "#8a7a00", "#882255", "#332288"),
+)
+_LAYOUT = {
+    "template": "none",
+    "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#555"},
+    "title": {"font": {"size": 12, "weight": 600, "color": "#222"}, "xref": "paper", "x": 0},
+    "margin": {"l": 62, "r": 16, "t": 30, "b": 24, "pad": 4},
+    "hoverlabel": {"namelength": -1},
+    "xaxis": {"showgrid": False, "zeroline": False},
+    "yaxis": {"gridcolor": "#e6e6e6", "zerolinecolor": "#e6e6e6"},
+}
+
+
+def colours_for(names: Iterable[str]) -> dict[str, str]:
+    """Colours go by position, so any name gets one. They repeat when the palette runs out."""
+    return dict(zip(names, cycle(_PALETTE)))
 
 
 @dataclass(frozen=True)
-class Axis:
-    low: float
-    high: float
-    label: Callable[[float], str] = "{:g}".format
-    logarithmic: bool = False
+class Chart:
+    """A chart is what a template needs to make room for a figure and have the browser draw it."""
 
-    def share(self, values: Floats) -> Floats:
-        """From 0 at `low` to 1 at `high`. Anything beyond is drawn at the edge."""
-        values = np.clip(values, self.low, self.high)
-        if self.logarithmic:
-            return np.asarray(np.log(values / self.low) / math.log(self.high / self.low))
-        return np.asarray((values - self.low) / (self.high - self.low))
-
-    def ticks(self, most: int) -> Floats:
-        if self.logarithmic:
-            powers = 10.0 ** np.arange(math.floor(math.log10(self.low)), math.log10(self.high))
-            ticks = np.outer(powers, [1, 3] if most < 6 else [1, 2, 5]).ravel()
-        else:
-            least = (self.high - self.low) / most
-            steps = 10.0 ** math.floor(math.log10(least)) * np.array([1, 2, 5, 10])
-            step = steps[steps >= least][0]
-            ticks = step * np.arange(math.floor(self.low / step), self.high / step + 1)
-        return np.asarray(ticks[(ticks >= self.low) & (ticks <= self.high)])
+    title: str
+    height: int
+    figure: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Line:
-    style: str
-    """CSS classes."""
-    title: str
-    x: Floats
-    y: Floats
-    marked: int | None = None
-    """With this, every point gets a dot, and this one a larger dot and the title."""
+    """A line is a quantity over the whole of a timeline, at even steps. It is NaN where it is not known."""
+
+    name: str
+    colour: str
+    values: Floats
 
 
-def chart(title: str, x: Axis, y: Axis, lines: Sequence[Line], height: int, x_title: str = "") -> str:
-    right, bottom = WIDTH - _RIGHT, height - _BOTTOM - 18 * bool(x_title)
+@dataclass(frozen=True)
+class Frontier:
+    """A frontier is what one policy reaches at several prices. Its middle point is at the price as given."""
 
-    def across(values: Floats) -> Floats:
-        return _LEFT + x.share(values) * (right - _LEFT)
+    name: str
+    colour: str
+    replica_hours: Floats
+    violation_shares: Floats
 
-    def down(values: Floats) -> Floats:
-        return bottom - y.share(values) * (bottom - _TOP)
 
-    parts = [f'<text class="title" x="{_LEFT}" y="14">{escape(title)}</text>']
-    parts.append(f'<text x="{(_LEFT + right) / 2}" y="{height - 4}" text-anchor="middle">{escape(x_title)}</text>')
-    for tick, at in zip(ticks := y.ticks(height // 36), down(ticks), strict=True):
-        parts.append(f'<path class="grid" d="M{_LEFT} {at:.1f}H{right}"/>')
-        parts.append(f'<text x="{_LEFT - 6}" y="{at + 4:.1f}" text-anchor="end">{y.label(tick)}</text>')
-    for tick, at in zip(ticks := x.ticks(12), across(ticks), strict=True):
-        parts.append(f'<text x="{at:.1f}" y="{bottom + 16}" text-anchor="middle">{x.label(tick)}</text>')
-    taken: list[tuple[float, float]] = []
-    for line in lines:
-        points = list(zip(across(line.x), down(line.y), strict=True))
-        path = " ".join(f"{left:.1f},{top:.1f}" for left, top in points)
-        parts.append(f'<g class="series {line.style}"><title>{escape(line.title)}</title><polyline points="{path}"/>')
-        if line.marked is not None:
-            for index, (left, top) in enumerate(points):
-                parts.append(f'<circle cx="{left:.1f}" cy="{top:.1f}" r="{6 if index == line.marked else 3}"/>')
-            left, top = points[line.marked]
-            top -= 9
-            while any(abs(left - other_left) < 75 and abs(top - other_top) < 13 for other_left, other_top in taken):
-                top += 14
-            taken.append((left, top))
-            parts.append(f'<text x="{left + 9:.1f}" y="{top:.1f}">{escape(line.title)}</text>')
-        parts.append("</g>")
-    return f'<svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{escape(title)}">{"".join(parts)}</svg>'
+class Timeline:
+    """A timeline makes charts that cover the same period, so that they can be read one below the other."""
+
+    def __init__(self, seconds: float) -> None:
+        self._unit, unit_seconds = ("h", 3600) if seconds >= 7200 else ("m", 60)
+        self._length = seconds / unit_seconds
+
+    def from_zero(self, title: str, lines: Sequence[Line]) -> Chart:
+        traces = [self._trace(line, _peaks(line.values)) for line in lines]
+        y_axis = {"rangemode": "tozero", "tickformat": ",~r", "hoverformat": ",.4~r"}
+        return self._over_time(title, 150, traces, y_axis)
+
+    def latency(self, sla: Sla, lines: Sequence[Line], remark: str = "") -> Chart:
+        objective = float(np.median(sla.step_seconds))
+        low, high = objective / 5, objective * 12
+        traces = []
+        for line in lines:
+            # A failing app's latency is infinite, which plotly would leave out as if nothing were known.
+            peaks = _peaks(line.values)
+            caveats = np.select([peaks > high, peaks < low], ["or more, or failing", "or less"], "").tolist()
+            traces.append(self._trace(line, np.clip(peaks, low, high), hovertext=caveats if any(caveats) else None))
+        dashed = {"color": NEUTRAL, "width": 1.3, "dash": "5px,4px"}
+        traces.append(Scatter(name="objective", x=[0, self._length], y=[objective] * 2, mode="lines", line=dashed))
+        remark = remark or " (dashed: the objective; at the top edge: off the scale or failing)"
+        # The unit is a title, since plotly gives a suffix only to the powers of ten.
+        y_axis = _logarithmic(low, high) | {"tickformat": ".3~r", "title": {"text": "seconds", "font": {"size": 12}}}
+        return self._over_time(f"{sla.statistic} latency{remark}", 190, traces, y_axis)
+
+    def _trace(self, line: Line, points: Floats, hovertext: list[str] | None = None) -> Scatter:
+        return Scatter(
+            name=_literal(line.name),
+            legendgroup=line.name,  # The page's switches find their lines by this, which is never displayed.
+            # Single precision and a step in place of times make the data a quarter of the size.
+            y=points.astype(np.float32),
+            dx=self._length / len(points),
+            hovertext=hovertext,
+            mode="lines",
+            line={"color": line.colour, "width": 1.3},
+            connectgaps=True,
+        )
+
+    def _over_time(self, title: str, height: int, traces: Sequence[Scatter], y_axis: dict[str, Any]) -> Chart:
+        x_axis = {"range": [0, self._length], "ticksuffix": self._unit, "hoverformat": ".2~f"}
+        return _chart(title, height, traces, xaxis=x_axis, yaxis=y_axis, showlegend=False, hovermode="x")
+
+
+def frontier_chart(frontiers: Sequence[Frontier]) -> Chart:
+    shares = np.concatenate([frontier.violation_shares for frontier in frontiers])
+    # A logarithmic axis has no zero, so a policy that never misses is drawn at its lower edge.
+    low, high = max(shares.min(), 0.0001) / 1.5, max(shares.max(), 0.001) * 1.5
+    traces = []
+    for frontier in frontiers:
+        count = len(frontier.replica_hours)
+        sizes = [12 if index == count // 2 else 6 for index in range(count)]
+        trace = Scatter(
+            name=_literal(frontier.name),
+            x=frontier.replica_hours,
+            y=np.maximum(frontier.violation_shares, low),
+            customdata=frontier.violation_shares,
+            hovertemplate="%{x:,.1f} replica-hours, %{customdata:.2%}",
+            mode="lines+markers",
+            line={"color": frontier.colour, "width": 1.3},
+            marker={"size": sizes, "opacity": 1, "line": {"width": 0}},
+            cliponaxis=False,
+        )
+        traces.append(trace)
+    x_axis = {"title": {"text": "Replica-hours"}, "tickformat": ",~r", "automargin": True}
+    y_axis = _logarithmic(low, high) | {"tickformat": "~%"}
+    return _chart("Violations", 380, traces, xaxis=x_axis, yaxis=y_axis, showlegend=True)
+
+
+def _chart(title: str, height: int, traces: Sequence[Scatter], **layout: object) -> Chart:
+    figure = Figure(traces, _LAYOUT).update_layout(title_text=_literal(title), **layout)
+    return Chart(title, height, figure.to_dict())
+
+
+def _logarithmic(low: float, high: float) -> dict[str, Any]:
+    # The margin keeps a line along an edge in sight. D2 is plotly's name for ticks at 1, 2 and 5.
+    return {"type": "log", "range": [math.log10(low / 1.03), math.log10(high * 1.03)], "dtick": "D2"}
+
+
+def _peaks(values: Floats) -> Floats:
+    """Each point is the highest of the values behind it, since averaging would hide the moments that matter."""
+    starts = np.unique(np.linspace(0, len(values), POINTS_PER_LINE, endpoint=False).astype(int))
+    return np.fmax.reduceat(values, starts)
+
+
+def _literal(text: str) -> str:
+    """plotly reads tags and entities in its labels. Quotes stay as they are, since it does not know `&quot;`."""
+    return html.escape(text, quote=False)

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from apportion.commands.backtest.page import backtest_page
 from apportion.commands.backtest.summary import PoolResult, describe, show_summary
 from apportion.inputs.cluster_view import ClusterView, PoolState, connected
 from apportion.inputs.manifests import read_documents
@@ -64,6 +63,8 @@ def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, as_
     if not any(result.comparisons for result in results):
         raise InputError("No app could be replayed. `apportion check` tests each app's metrics.")
     if report:
+        from apportion.commands.backtest.page import backtest_page  # Only a page needs plotly and Jinja2.
+
         try:
             report.write_text(backtest_page(results, summary), encoding="utf-8")
         except OSError as error:
