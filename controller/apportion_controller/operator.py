@@ -36,16 +36,16 @@ class Settings:
 
 
 def run(settings: Settings) -> None:
-    selector, kube = pool_selector(settings.selector), Kube(settings.kubeconfig)
+    selector, lease_kube = pool_selector(settings.selector), Kube(settings.kubeconfig)
     namespace = settings.namespace or own_namespace(settings.kubeconfig)
     name = settings.lease or default_name(settings.selector)
-    lease = Lease(Kube(settings.kubeconfig), namespace, name, settings.selector)
+    lease = Lease(lease_kube, namespace, name, settings.selector)
 
     async def operate(store: Store) -> None:
         # kopf replaces this handler once the start is complete, and then stops everything in order.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, _abandon_start, lease)
-        if elected := await asyncio.to_thread(_join_election, lease, f"{namespace}/{name}", settings, store):
-            kube.seconds_to_write = lease.seconds_left
+        elected = await asyncio.to_thread(_join_election, lease, f"{namespace}/{name}", settings, store)
+        kube = Kube(settings.kubeconfig, lease.seconds_left) if elected else Kube(settings.kubeconfig)
         services = Services.of(kube, store, namespace, selector, lease if elected else None)
         await _serve(services, Supervisor(services, settings.retention_seconds), settings)
 

@@ -45,8 +45,8 @@ def test_a_standby_takes_over_at_once_from_a_leader_that_stops_cleanly(pair):
 def test_a_silent_leader_has_stopped_writing_before_the_standby_starts(api, namespace, pair, monkeypatch):
     monkeypatch.setattr(election, "DURATION_SECONDS", 3)
     monkeypatch.setattr(election, "WRITE_SECONDS", 2)
-    (leader, standby), kube = pair, Kube(api.kubeconfig)
-    kube.seconds_to_write = leader.seconds_left
+    leader, standby = pair
+    kube = Kube(api.kubeconfig, leader.seconds_left)
     leader.contend()
     until(lambda: standby.contend() or standby.held)
     with pytest.raises(ApiError, match="not sure of its Lease"):

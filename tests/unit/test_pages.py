@@ -145,7 +145,13 @@ def test_a_browser_shows_names_as_text_and_a_switch_hides_its_lines(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "module", ["apportion.main", "apportion_controller.operator", "apportion.commands.backtest.run"]
+    "module",
+    [
+        "apportion.main",
+        "apportion_controller.operator",
+        "apportion.commands.backtest.run",
+        "apportion.commands.simulate.run",
+    ],
 )
 def test_only_a_page_loads_the_libraries_for_pages(module):
     code = f"import sys, {module}; print(*{{'jinja2', 'plotly'}} & sys.modules.keys())"

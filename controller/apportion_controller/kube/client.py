@@ -77,10 +77,13 @@ def own_namespace(kubeconfig: Path | None) -> str:
 
 
 class Kube:
-    def __init__(self, kubeconfig: Path | None) -> None:
-        self.kubeconfig = kubeconfig
-        self.seconds_to_write: Callable[[], float] = lambda: TIMEOUT_SECONDS
-        """Every write goes through here, so none can outlast the Lease."""
+    """Sends requests to the API server. Every write of the operator goes through here."""
+
+    def __init__(
+        self, kubeconfig: Path | None, seconds_to_write: Callable[[], float] = lambda: TIMEOUT_SECONDS
+    ) -> None:
+        """`seconds_to_write` says for how long writing is still safe, so that no write can outlast the Lease."""
+        self.kubeconfig, self._seconds_to_write = kubeconfig, seconds_to_write
         self._client, self._logged_in = client.ApiClient(load_configuration(kubeconfig)), time.monotonic()
 
     def get(
@@ -120,7 +123,7 @@ class Kube:
         media: str,
         timeout_seconds: float = TIMEOUT_SECONDS,
     ) -> Json:
-        if (seconds := min(self.seconds_to_write(), timeout_seconds)) <= 0:
+        if (seconds := min(self._seconds_to_write(), timeout_seconds)) <= 0:
             raise ApiError(0, "this operator is not sure of its Lease")
         # The server is told too, or it would finish a write that we had stopped waiting for.
         return self._call(method, path, {**query, "timeout": f"{math.ceil(seconds)}s"}, body, media, seconds)

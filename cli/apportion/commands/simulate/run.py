@@ -6,7 +6,6 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from apportion.commands.simulate.page import SimulationResults, report_page
 from apportion.terminal import console, print_json, show, table
 from apportion_loadgen.simulator.builtin import builtin_scenario
 from apportion_loadgen.simulator.policies.registry import build_policy, check_policy, default_policies
@@ -60,6 +59,8 @@ def run_simulation(
                         errors.print(f"{name}: {note}")
 
     if report:
+        from apportion.commands.simulate.page import SimulationResults, report_page  # plotly is slow to import.
+
         results = SimulationResults(
             scenario, conditions.rate[scenario.train_ticks :], outcomes, frontiers, engine, seed
         )
