@@ -1,3 +1,4 @@
+import gzip
 import json
 from datetime import datetime, timedelta
 from math import nan
@@ -100,6 +101,56 @@ def test_zones_carry_a_trace_across_a_change_of_the_clocks(save):
     assert_trace(read_trace(save(content)), 1800, [1, 2, 3])
 
 
+@pytest.mark.parametrize("separator", [",", " "])
+@pytest.mark.parametrize(
+    ("winter", "summer"),
+    [("GMT", "BST"), ("CST", "CDT"), ("pst", "pdt"), ("GMT+3", "GMT+4"), ("-03:30", "-0230"), ("Z", "Europe/Dublin")],
+)
+def test_the_hour_that_spring_skips_is_no_gap(save, winter, summer, separator):
+    times = (f"00:00 {winter}", f"00:30 {winter}", f"02:00 {summer}", f"02:30 {summer}")
+    content = lines(*(f"31 Mar 2024 {time}{separator}{n}" for n, time in enumerate(times)))
+    assert_trace(read_trace(save(content)), 1800, [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("row", ["31 Mar 2024 {} {},{}", "2024-03-31 {} {} {}", "2024-03-31T{},{},{}", "{} {},{}"])
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("GMT", "IST", "line 3: .* zone IST, which is ambiguous"),
+        ("IST", "IDT", "line 1: .* zone IST, which is ambiguous"),
+        ("UTC", "CST", "line 3: .* zone CST, which is ambiguous"),
+        ("JST", "PST", "line 3: .* zone PST, which is ambiguous"),
+        ("UTC", "BST", "line 3: .* zone BST, which is ambiguous"),
+        ("BRT", "BRST", "line 1: .* zone BRT, which is unknown"),
+    ],
+)
+def test_a_zone_that_could_move_some_rows_is_refused_by_name(save, row, first, second, message):
+    times = (("00:00", first), ("00:30", first), ("02:00", second), ("02:30", second))
+    with pytest.raises(InputError, match=message):
+        read_trace(save(lines(*(row.format(*time, n) for n, time in enumerate(times)))))
+
+
+@pytest.mark.parametrize("zone", ["IST", "CST", "BRT"])
+def test_one_zone_throughout_moves_no_row_whatever_it_means(save, zone):
+    assert_trace(read_trace(save(CLEAN.replace(":00,", f":00 {zone},"))), 1800, VALUES)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "time,local,load\n2024-03-31 00:30,GMT,1\n2024-03-31 02:00,BST,2",
+        "time method load\n2024-03-31 00:30 GET 1\n2024-03-31 01:00 POST 2",
+    ],
+)
+def test_the_column_after_the_time_is_its_zone_only_if_it_holds_zones(save, content):
+    assert_trace(read_trace(save(content)), 1800, [1, 2])
+
+
+@pytest.mark.parametrize("content", ["31/01/2024 23:00,1\n31/01/2024 24:00,2", "35:00,1\n36:00,2"])
+def test_hours_may_pass_the_end_of_the_day(save, content):
+    assert_trace(read_trace(save(content)), 3600, [1, 2])
+
+
 def test_times_that_run_through_midnight_settle_day_and_month(save):
     reading = inspect_trace(save("01/02/2024 23:00,1\n02/02/2024 00:00,2"))
     assert_trace(reading.trace, 3600, [1, 2])
@@ -117,6 +168,9 @@ def test_times_that_run_through_midnight_settle_day_and_month(save):
         (["1,234", "0,5"], [1.234, 0.5]),
         (["1,234", "1,000,000"], [1234, 1e6]),
         (["1.234", "2,5"], [1234, 2.5]),
+        (["1 234,567", "980"], [1234.567, 980]),
+        (["1,234E+03", "980"], [1234, 980]),
+        (["12,34,567.50", "+1,234", "1'234"], [1234567.5, 1234, 1234]),
     ],
 )
 def test_units_and_separators_are_taken_out_of_values(save, cells, values):
@@ -188,6 +242,19 @@ def test_cloudwatch_statistics_are_chosen_by_name(save):
         ("time,load\n0,1", "fewer than two"),
         (b"PK\x03\x04\x14\x00", "spreadsheet.*CSV"),
         (bytes(range(256)), "binary"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "gzip"),
+        (b"%PDF-1.7\n0,1\n60,2", "PDF"),
+        ("時間、数,load\n0,1\n60,2".encode("shift_jis"), "unknown encoding"),
+        ("1 Marmalade 2024,1\n2 Marmalade 2024,2", "no rows with a time"),
+        ("1 Marmalade 2024 5\n2 Marmalade 2024 6", "no rows with a time"),
+        ("Marmalade 1, 2024;5\nMarmalade 2, 2024;6", "no rows with a time"),
+        ("1 Mar 2024,1\n2 Mar 2024,2\n3 Marmalade 2024,3", "line 3: .* is not a date"),
+        ("13/01/2024,1\n01/14/2024,2", "line 2: .* is not a date"),
+        ("31 Mar 24,1\n32 Mar 24,2", "line 2: .* is not a date"),
+        ("9999/12/31 23:00,1\n9999/12/31 24:00,2", "line 2: .* is not a date"),
+        ("1 Mar 2024 1:00 Europe/Nowhere,1\n1 Mar 2024 2:00 Europe/Nowhere,2", "Europe/Nowhere, which is unknown"),
+        ("00:30 GMT,1\n02:00 BST,2", "line 2: .* another zone"),
+        (by_minute("0.5", "1,23,4"), "line 2: '1,23,4' .* decimal mark"),
         ("01/02/2024,1\n01/03/2024,2", "line 1: '01/02/2024' could be day first or month first"),
         (by_minute("980", "1,234"), "line 2: '1,234' could be 1234 or 1.234"),
         (by_minute("980", "1.234"), "line 2: '1.234' could be 1234 or 1.234"),

@@ -2,50 +2,21 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta
 from functools import lru_cache
-from zoneinfo import ZoneInfo
+from itertools import chain
 
 import numpy as np
+from dateutil import parser
 
 from apportion_loadgen.traces.samples import Cells
+from apportion_loadgen.traces.zones import ZONE, parse_zones
 from apportion_models.arrays import Floats
 
 DAY_SECONDS = 86_400
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_ZONE_HOURS = {
-    "Z": 0,
-    "UTC": 0,
-    "GMT": 0,
-    "WET": 0,
-    "WEST": 1,
-    "BST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "EST": -5,
-    "EDT": -4,
-    "CST": -6,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-    # Only differences between times matter, so a name that several places use (CST, IST) does no harm.
-    "MSK": 3,
-    "IST": 5.5,
-    "SGT": 8,
-    "HKT": 8,
-    "JST": 9,
-    "KST": 9,
-    "AEST": 10,
-    "AEDT": 11,
-    "NZST": 12,
-    "NZDT": 13,
-}
-_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+# These patterns only find a whole date among other cells. dateutil would take 12 for one, and add today's month.
+_MONTH = rf"(?:{'|'.join(chain(*parser.parserinfo.MONTHS))})\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _DATE = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
@@ -54,8 +25,7 @@ _DATE = (
 )
 _CLOCK = (
     r"(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?=\s?[ap]\.?m))(?:\s?(?P<half>[ap])\.?m\.?)?"
-    rf"(?: ?(?P<zone>(?:UTC|GMT)?[+-]\d\d:?\d\d|(?:UTC|GMT)[+-]\d\d?|(?<! )[+-]\d\d|{'|'.join(_ZONE_HOURS)}"
-    r"|(?-i:[A-Z][a-z]+/[A-Z][\w/]+))(?: UTC| \([a-z ]+\))?)?"
+    rf"(?: ?(?P<zone>{ZONE})(?: UTC| \([a-z ]+\))?)?"
 )
 MOMENT = re.compile(rf"{_DATE}(?:(?:[T_:]|,? +(?:at |@ |- )?){_CLOCK})?", re.IGNORECASE)
 CLOCK = re.compile(_CLOCK, re.IGNORECASE)
@@ -80,9 +50,11 @@ def parse_dates(cells: Cells, notes: list[str]) -> Floats:
         for index, match in enumerate(matches):
             try:
                 moments.append(_moment(match, day_first) if match else datetime.fromisoformat(cells.texts[index]))
-            except (ValueError, KeyError, OSError):
+            except (ValueError, OverflowError):
                 raise cells.error(index, _NOT_A_TIME) from None
-        return _seconds(cells, moments, notes)
+        written = [match["zone"] if match else at.tzname() for match, at in zip(matches, moments, strict=True)]
+        zones = parse_zones(cells, written)
+        return _seconds(cells, [at.replace(tzinfo=zone) for at, zone in zip(moments, zones, strict=True)], notes)
 
     settling = next((fields for fields in unordered.values() if max(fields) > 12), None)
     if settling or not unordered:
@@ -92,7 +64,7 @@ def parse_dates(cells: Cells, notes: list[str]) -> Floats:
 
 def parse_clocks(cells: Cells, notes: list[str]) -> Floats:
     """Seconds since the first midnight, for times of day without dates."""
-    seconds = np.empty(len(cells.texts))
+    seconds, written = np.empty(len(cells.texts)), []
     for index, text in enumerate(cells.texts):
         try:
             if not (match := CLOCK.fullmatch(text)):
@@ -100,6 +72,10 @@ def parse_clocks(cells: Cells, notes: list[str]) -> Floats:
             seconds[index] = _clock_seconds(match)
         except ValueError:
             raise cells.error(index, "is not a time of day. Write it like 14:30:00.") from None
+        written.append(match["zone"])
+    zones = parse_zones(cells, written)
+    if len(distinct := list(dict.fromkeys(filter(None, zones)))) > 1:
+        raise cells.error(zones.index(distinct[1]), "is in another zone than the times above. Add a date to each time.")
     notes.append("Times have no dates, and were read as hours and minutes on consecutive days.")
     unwrapped = np.unwrap(seconds, period=DAY_SECONDS)
     moves = np.diff(unwrapped)
@@ -136,41 +112,24 @@ def _moment(match: re.Match[str], day_first: bool) -> datetime:
     seconds = _clock_seconds(match)
     if seconds > DAY_SECONDS:
         raise ValueError(match[0])
-    return (midnight + timedelta(seconds=seconds)).replace(tzinfo=_zone(match["zone"]) if match["zone"] else None)
+    return midnight + timedelta(seconds=seconds)
 
 
 @lru_cache(maxsize=1024)
 def _midnight(text: str, day_first: bool) -> datetime:
-    fields = re.findall(r"\d+", text)
-    year = int(fields.pop(0 if len(fields[0]) == 4 else -1))
-    if name := re.search(_MONTH, text, re.IGNORECASE):
-        month, day = _MONTHS.index(name[0][:3].lower()) + 1, int(fields[0])
-    else:
-        month, day = map(int, reversed(fields) if day_first and not text[:4].isdigit() else fields)
-    if year < 100:
-        year += 2000 if year < 70 else 1900
-    return datetime(year, month, day)
+    year_first = text[:4].isdigit()
+    midnight = parser.parse(re.sub(r"\W+", " ", text), dayfirst=day_first and not year_first)
+    # Where the order that it was given is impossible, dateutil silently takes another.
+    if midnight.day != int(re.findall(r"\d+", text)[-1 if year_first else 0 if day_first else -2]):
+        raise ValueError(text)
+    return midnight
 
 
 def _clock_seconds(match: re.Match[str]) -> float:
-    hour, minute, second = (
-        int(match["hour"]),
-        int(match["minute"] or 0),
-        float((match["second"] or "0").replace(",", ".")),
-    )
+    """Count the seconds since midnight. dateutil would refuse 24:00, a leap second and an elapsed time of 36:00."""
+    hour, minute, second = (float((match[part] or "0").replace(",", ".")) for part in ("hour", "minute", "second"))
     if minute > 59 or second >= 61 or (match["half"] and hour > 12):
         raise ValueError(match[0])
     if match["half"]:
         hour = hour % 12 + (12 if match["half"] in "pP" else 0)
     return hour * 3600 + minute * 60 + second
-
-
-@lru_cache(maxsize=64)
-def _zone(text: str) -> tzinfo:
-    if offset := re.search(r"([+-])(\d\d?):?(\d\d)?$", text):
-        shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
-        return timezone(shift if offset[1] == "+" else -shift)
-    if "/" in text:
-        return ZoneInfo(text)
-    hours = _ZONE_HOURS[text.upper()]
-    return timezone(timedelta(hours=hours)) if hours else UTC

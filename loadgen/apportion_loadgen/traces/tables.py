@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 
+from apportion_loadgen.traces.dates import CLOCK, MOMENT
 from apportion_loadgen.traces.layout import ROW_NUMBER_HEADING, TIME_HEADING, Layout, find_layout
 from apportion_loadgen.traces.rows import Row, split_rows, spread
 from apportion_loadgen.traces.samples import Cells, Samples, choose
 from apportion_loadgen.traces.times import Kind, kind_of, parse_times
 from apportion_loadgen.traces.values import is_missing, parse_values
+from apportion_loadgen.traces.zones import ABBREVIATION
 from apportion_models.errors import InputError
 
 _SERIES_HEADING = re.compile(r"_*(series|metric|name|label|field)_*", re.IGNORECASE)
@@ -28,7 +31,7 @@ def table_samples(text: str, column: str | None, notes: list[str]) -> Samples:
     time_heading = layout.headings[layout.time_columns[0]]
     if len(layout.time_columns) == 1 and not TIME_HEADING.fullmatch(time_heading):
         notes.append(f"Column {layout.time_columns[0] + 1} was read as the time.")
-    times = Cells(_times(layout, rows), place, time_heading)
+    times = Cells(_times(_with_changing_zone(layout, rows), rows), place, time_heading)
     values = Cells([row.cells[value_column] for row in rows], place, layout.headings[value_column])
     neighbours = (row.cells[c] for row in layout.rows for c in value_columns if len(series) > 1)
     return Samples(
@@ -39,6 +42,17 @@ def table_samples(text: str, column: str | None, notes: list[str]) -> Samples:
 def _times(layout: Layout, rows: list[Row]) -> list[str]:
     parts = [[row.cells[column] for row in rows] for column in layout.time_columns]
     return parts[0] if len(parts) == 1 else [" ".join(cells).strip() for cells in zip(*parts, strict=True)]
+
+
+def _with_changing_zone(layout: Layout, rows: list[Row]) -> Layout:
+    """Take a column like GMT, GMT, BST beside the time as its zone, whatever the heading says."""
+    time = layout.time_columns[-1]
+    written = MOMENT.fullmatch(rows[0].cells[time]) or CLOCK.fullmatch(rows[0].cells[time])
+    if written and written["hour"] and not written["zone"] and time + 1 < len(layout.headings):
+        beside = {row.cells[time + 1] for row in rows}
+        if len(beside) > 1 and all(map(ABBREVIATION.fullmatch, beside)):
+            return replace(layout, time_columns=[*layout.time_columns, time + 1])
+    return layout
 
 
 def _other_columns(layout: Layout, notes: list[str]) -> tuple[list[int], list[int]]:

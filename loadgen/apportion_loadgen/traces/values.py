@@ -3,10 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from babel import Locale
+from babel.numbers import parse_decimal
 
 from apportion_loadgen.traces.samples import Cells
 from apportion_models.arrays import Floats
@@ -34,12 +37,8 @@ _QUANTITY = re.compile(
     r" *((?:[^\W\d]|[%°/])(?:[^\W\d]|[%°/ ])*)?"
 )
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_WELL_FORMED = {
-    point: re.compile(
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group} '\u2019]\d{{2,3}})*[{group} '\u2019]\d{{3}})([{point}]\d*)?([eE].+)?"
-    )
-    for point, group in (".,", ",.")
-}
+_LOCALES = {".": (Locale("en"), Locale("en", "IN")), ",": (Locale("de"),)}
+"""For each decimal mark, the ways to group digits: 1,234,567.8 or 12,34,567.8, and 1.234.567,8."""
 _PREFIXES = {
     "k": 1e3,
     "K": 1e3,
@@ -115,6 +114,16 @@ def _quantity(text: str) -> tuple[str, str] | None:
     return (match[1], match[2] or "") if match else None
 
 
+def _number(text: str, point: str) -> float | None:
+    """Return None if the text is not a number with this decimal mark."""
+    # Spaces and apostrophes group digits beside either mark, and _QUANTITY has checked where they stand.
+    text = re.sub(r"[ '\u2019]|^\+", "", text)
+    for locale in _LOCALES[point]:
+        with suppress(ValueError, ArithmeticError):
+            return float(parse_decimal(text, locale, strict=True))
+    return None
+
+
 def _written(
     cells: Cells, notes: list[str], separator: str, neighbours: Iterable[str]
 ) -> tuple[Floats, dict[int, str]]:
@@ -125,12 +134,11 @@ def _written(
         elif not is_missing(text):
             raise cells.error(index, "is not a finite number. Correct it, or leave it empty for a gap.")
     point = _decimal_mark(cells, numbers, notes, separator, neighbours)
-    to_plain = str.maketrans(point, ".", ".,".replace(point, "") + " '\u2019")
     values = np.full(len(cells.texts), np.nan)
     for index, number in numbers.items():
-        if not _WELL_FORMED[point].fullmatch(number):
+        if (value := _number(number, point)) is None:
             raise cells.error(index, f"is not a number with {point!r} as its decimal mark. Write all numbers alike.")
-        values[index] = float(number.translate(to_plain))
+        values[index] = value
     return values, units
 
 
@@ -159,10 +167,9 @@ def _decimal_mark(
 
 
 def _mark_shown(number: str) -> str | None:
-    marks = [character for character in number if character in ".,"]
-    if not marks or _MAYBE_THOUSANDS.fullmatch(number):
+    if _MAYBE_THOUSANDS.fullmatch(number) or not {".", ","} & set(number):
         return None
-    return next((point for point in ".," if _WELL_FORMED[point].fullmatch(number)), None)
+    return next((point for point in _LOCALES if _number(number, point) is not None), None)
 
 
 def _split_period(text: str) -> tuple[str, int | None]:
