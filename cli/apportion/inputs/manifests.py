@@ -10,11 +10,16 @@ from typing import Any
 
 import yaml
 
+from apportion_loadgen.traces.decoding import decode
 from apportion_models.errors import InputError
 
 SUFFIXES = (".yaml", ".yml", ".json")
 _SPACE = re.compile(r"\s*")
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_PASTED_INDENT = re.compile(r"^ *\xa0[ \xa0]*", re.MULTILINE)
+_JSON_STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrtu])*+"'
+_JSON_LITERAL = r"(?:-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null|NaN|-?Infinity)(?=\s*[,\]}])"
+# YAML may start with a brace too, so a text is JSON only if it has no bare word, comment, --- or trailing comma.
+_JSON = re.compile(rf"\s*[{{\[](?:[\s{{}}\[\]:]++|,(?!\s*[\]}}])|{_JSON_STRING}|{_JSON_LITERAL})*+")
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,12 @@ class Document:
 
 
 # libyaml is what kubectl's parser was ported from, so both take the same files, such as those with a stray tab.
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+class _Loader(yaml.CSafeLoader):
     """To Kubernetes, a date and a lone = are strings."""
 
 
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 
 
 def read_documents(sources: Sequence[str]) -> list[Document]:
@@ -85,44 +90,59 @@ def _contents(source: str) -> Iterator[tuple[str, bytes]]:
 
 
 def _decode(name: str, content: bytes) -> str:
-    # YAML and JSON tell their encodings apart in the same way. Names are ASCII, so a legacy code page spoils none.
-    text = content.decode(json.detect_encoding(content), errors="replace")
-    # Joined files keep their byte order marks, DOS tools end with Ctrl-Z, and web pages indent with no-break spaces.
-    text = re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", "").replace("\xa0", " ")).rstrip("\x1a")
-    if _CONTROL.search(text):
-        raise InputError(f"{name}: this is not plain text. Save it as YAML or JSON, or unpack it first.")
-    return re.sub(r"(?m)^```\w* *$", "", text)  # Copied from Markdown, with its fences.
+    try:
+        text, encoding = decode(content)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    if encoding == "cp1252" and not content.decode(errors="ignore").isascii():
+        raise InputError(f"{name}: it mixes UTF-8 with another encoding, which would spoil letters. Save it as UTF-8.")
+    # Joined files keep their byte order marks, and text that was copied from Markdown keeps its fences.
+    return re.sub(r"(?m)^```\w*[ \xa0]*$", "", re.sub(r"(?m)(?:^|(?<=\}))\ufeff+", "", text))
 
 
 def _values(name: str, text: str) -> list[tuple[str, object]]:
-    values = _json_stream(text) or _yaml_stream(name, text)
-    return [(f"{name}, document {number}", value) for number, value in enumerate(values, start=1) if value is not None]
-
-
-def _json_stream(text: str) -> list[object]:
-    """Empty if the text is not JSON. YAML cannot read what jq prints: objects with nothing between them."""
-    values, position, decoder = [], 0, json.JSONDecoder()
     try:
-        while (space := _SPACE.match(text, position)) and space.end() < len(text):
-            value, position = decoder.raw_decode(text, space.end())
-            values.append(value)
-    except ValueError:
-        return []
-    return values
-
-
-def _yaml_stream(name: str, text: str) -> list[object]:
-    loader, values = _Loader(text), []
-    try:
-        while loader.check_node():
-            _refuse_repeated_keys(name, node := loader.get_node())
-            values.append(loader.construct_document(node))
+        values = list(_json_stream(text) if _JSON.fullmatch(text) else _yaml_stream(name, text))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name}, line {error.lineno}: {error.msg}. Mend the JSON there.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         raise InputError(f"{name}, line {line + 1}: {error.problem}. {_mend(text, line)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{name}: {str(error).splitlines()[0]}. Mend the YAML.") from None
-    return values
+    return [(f"{name}, document {number}", value) for number, value in enumerate(values, start=1) if value is not None]
+
+
+def _json_stream(text: str) -> Iterator[object]:
+    """Read objects with nothing between them, as jq prints them and as YAML cannot read them."""
+    text = re.sub(rf"({_JSON_STRING})|\xa0", lambda found: found[1] or " ", text)
+    position, decoder = 0, json.JSONDecoder()
+    while (space := _SPACE.match(text, position)) and space.end() < len(text):
+        value, position = decoder.raw_decode(text, space.end())
+        yield value
+
+
+def _yaml_stream(name: str, text: str) -> Iterator[object]:
+    loader = _Loader(_with_plain_spacing(text) if "\xa0" in text else text)
+    while loader.check_node() and (node := loader.get_node()):
+        _refuse_repeated_keys(name, node)
+        yield loader.construct_document(node)
+
+
+def _with_plain_spacing(text: str) -> str:
+    """Replace the no-break spaces that web pages lay YAML out with, and keep those within keys and values."""
+    spaced = re.sub(r"\xa0(?!#\S)|(?<!\S)\xa0", " ", text)  # A space would turn the end of "ticket #5" into a comment.
+    characters = list(spaced)
+    for token in yaml.scan(spaced, _Loader):
+        if isinstance(token, yaml.ScalarToken):
+            start, end = token.start_mark.index, token.end_mark.index
+            # The first line of a block holds only its | or >.
+            start = spaced.find("\n", start, end) + 1 or end if token.style in ("|", ">") else start
+            characters[start:end] = text[start:end]
+    kept = "".join(characters)
+    # In the further lines of a value they are indentation if they start the line, or if they indent some key too.
+    keys_too = len(_PASTED_INDENT.findall(kept)) < len(_PASTED_INDENT.findall(text))
+    return _PASTED_INDENT.sub(lambda run: " " * len(run[0]) if keys_too or run[0][0] != " " else run[0], kept)
 
 
 def _refuse_repeated_keys(name: str, node: yaml.Node) -> None:
