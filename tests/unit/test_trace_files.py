@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 from datetime import datetime, timedelta
 from math import nan
 
@@ -65,6 +66,10 @@ SAVED = {
     "row numbers": lines(f",{HEADING}", *(f"{index},{row}" for index, row in enumerate(ROWS))),
     "remarks": lines(f"{HEADING},remark", f"{ROWS[0]},deploy", f"{ROWS[1]},sale", *ROWS[2:]),
     "markdown": lines("|time|requests|", "|---|--:|", *(f"|{row.replace(',', '|')}|" for row in ROWS)),
+    **{
+        f"month {name}": re.sub(r"2024-03-(\d\d)", rf"\1 {name} 2024", CLEAN)
+        for name in ("March", "marzo", "mars", "MAR.")
+    },
     "date and time apart": lines("date,time,requests", *(row.replace(" ", ",") for row in ROWS)),
     "grouped offsets": 'time,requests\n0,12.5\n"1,800",1234.5\n"3,600",0\n"5,400",980',
     "unnamed time": ",requests\n0,12.5\n1800,1234.5\n3600,0\n5400,980",
@@ -245,9 +250,9 @@ def test_cloudwatch_statistics_are_chosen_by_name(save):
         (gzip.compress(CLEAN.encode(), mtime=0), "gzip"),
         (b"%PDF-1.7\n0,1\n60,2", "PDF"),
         ("時間、数,load\n0,1\n60,2".encode("shift_jis"), "unknown encoding"),
-        ("1 Marmalade 2024,1\n2 Marmalade 2024,2", "no rows with a time"),
-        ("1 Marmalade 2024 5\n2 Marmalade 2024 6", "no rows with a time"),
-        ("Marmalade 1, 2024;5\nMarmalade 2, 2024;6", "no rows with a time"),
+        ("1 Marmalade 2024,1\n2 Marmalade 2024,2", "line 1: .* is not a date"),
+        ("1 Marmalade 2024 5\n2 Marmalade 2024 6", "line 1: .* is not a date"),
+        ("Marmalade 1, 2024;5\nMarmalade 2, 2024;6", "line 1: .* is not a date"),
         ("1 Mar 2024,1\n2 Mar 2024,2\n3 Marmalade 2024,3", "line 3: .* is not a date"),
         ("13/01/2024,1\n01/14/2024,2", "line 2: .* is not a date"),
         ("31 Mar 24,1\n32 Mar 24,2", "line 2: .* is not a date"),

@@ -4,9 +4,10 @@ import re
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
-from itertools import chain
 
 import numpy as np
+from babel.dates import get_month_names
+from babel.localedata import locale_identifiers
 from dateutil import parser
 
 from apportion_loadgen.traces.samples import Cells
@@ -15,8 +16,9 @@ from apportion_models.arrays import Floats
 
 DAY_SECONDS = 86_400
 
+_MONTH_STARTS = [names[0].lower() for names in parser.parserinfo.MONTHS]
 # These patterns only find a whole date among other cells. dateutil would take 12 for one, and add today's month.
-_MONTH = rf"(?:{'|'.join(chain(*parser.parserinfo.MONTHS))})\.?"
+_MONTH = rf"(?:{'|'.join(_MONTH_STARTS)})[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _DATE = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
@@ -118,11 +120,27 @@ def _moment(match: re.Match[str], day_first: bool) -> datetime:
 @lru_cache(maxsize=1024)
 def _midnight(text: str, day_first: bool) -> datetime:
     year_first = text[:4].isdigit()
-    midnight = parser.parse(re.sub(r"\W+", " ", text), dayfirst=day_first and not year_first)
+    english = re.sub(r"[a-z]{4,}", lambda word: _short_month(word[0]), text.lower())
+    midnight = parser.parse(re.sub(r"\W+", " ", english), dayfirst=day_first and not year_first)
     # Where the order that it was given is impossible, dateutil silently takes another.
     if midnight.day != int(re.findall(r"\d+", text)[-1 if year_first else 0 if day_first else -2]):
         raise ValueError(text)
     return midnight
+
+
+@lru_cache(maxsize=64)
+def _short_month(word: str) -> str:
+    """Januar and janvier begin like January, and are that month in some language. Marmalade is no month in any."""
+    month = _MONTH_STARTS.index(word[:3]) + 1
+    in_other_languages = (
+        names[month].lower().rstrip(".")
+        for language in locale_identifiers()
+        if "_" not in language
+        for names in (get_month_names("wide", locale=language), get_month_names("abbreviated", locale=language))
+    )
+    if not parser.parserinfo().month(word) and word not in in_other_languages:
+        raise ValueError(word)
+    return word[:3]
 
 
 def _clock_seconds(match: re.Match[str]) -> float:
