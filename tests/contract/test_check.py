@@ -13,6 +13,7 @@ from support.faulty import faulty_server
 from support.simulated_past import remembered
 from support.sources import histogram, lines
 from support.specs import APP, resource
+from support.surface.released import assert_released_keys
 
 STEP, STEPS = 15, 240
 POD = "7d9f8b6c5d-x2x4z"
@@ -59,7 +60,7 @@ def check(api, tmp_path_factory):
         manifest["spec"]["template"]["spec"]["nodeSelector"] = {"pool": "none"}
         api.apply([manifest])
 
-    def run(name, metrics, code=0, curve=CURVE, window="60s", text=False, **spec):
+    def run(name, metrics, code=0, curve=CURVE, window="60s", text=False, whole=False, **spec):
         """Each run has a Prometheus of its own, since its samples must be new."""
         folder = tmp_path_factory.mktemp("check")
         with remembered([*growing(exposition), *state], STEP * (STEPS - 8), STEP, folder) as (url, _):
@@ -73,10 +74,16 @@ def check(api, tmp_path_factory):
             (folder / "apps.yaml").write_text(yaml.safe_dump_all(documents))
             options = [f"--kubeconfig={api.kubeconfig}", *["--json"] * (not text)]
             output = apportion("check", folder / "apps.yaml", *options, code=code).stdout
-        return output if text else {f["reason"]: f for f in json.loads(output)["subjects"][-1]["findings"]}
+        if text:
+            return output
+        return json.loads(output) if whole else findings_in(json.loads(output))
 
     yield run
     api.kubectl("delete", "namespace", "preflight", "--wait=false")
+
+
+def findings_in(document):
+    return {finding["reason"]: finding for finding in document["subjects"][-1]["findings"]}
 
 
 def test_a_sound_app_passes_with_its_reading_its_queries_and_an_objective(check):
@@ -109,7 +116,9 @@ def test_queries_that_match_nothing_fail_and_the_nearest_miss_is_suggested(check
 
 
 def test_the_suggested_label_works(check):
-    assert "50.0" in check("exported", own("exported", namespaceLabel="exported_namespace"))["Reading"]["message"]
+    document = check("exported", own("exported", namespaceLabel="exported_namespace"), whole=True)
+    assert "50.0" in findings_in(document)["Reading"]["message"]
+    assert_released_keys("check", document)
 
 
 def test_coarse_buckets_a_short_window_and_a_penalty_below_the_peaks_price_are_warned_of(check):

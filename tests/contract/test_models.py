@@ -20,6 +20,7 @@ from support import learning
 from support.cluster import ROOT, restricted_namespace
 from support.command import apportion
 from support.specs import resource
+from support.surface.released import assert_released_keys
 from support.world import Service, World, sla
 
 STORED = json.loads((ROOT / "tests" / "data" / "model_v1.json").read_text())["spec"]
@@ -70,6 +71,7 @@ def test_a_model_that_passes_is_promoted_and_old_ones_are_pruned(shop):
     assert (apps["timed"]["outcome"], apps["steady"]["outcome"]) == ("Promoted", "Skipped")
     assert "nothing to forecast" in apps["steady"]["message"]
     assert apps["timed"]["evidence"]["leastGainPerHour"] > 0
+    assert_released_keys("train (promoted app)", apps["timed"])
     assert shop.phases() == {"old3": "Rejected", "old4": "Rejected", apps["timed"]["model"]: "Promoted"}
 
 
@@ -105,15 +107,24 @@ def test_a_killed_trainer_leaves_the_active_model_and_the_log_intact(shop):
 def test_promote_pin_and_roll_back(shop):
     shop.add_model("first")
     shop.add_model("second", passed=False)
-    assert shop.run("models", "promote", "first")["inCharge"] == "first"
+    done = shop.run("models", "promote", "first")
+    assert done["inCharge"] == "first"
+    assert_released_keys("models promote", done)
     assert "--force" in shop.run("models", "promote", "second", code=2)
     assert shop.run("models", "promote", "learning/second", "--force")["inCharge"] == "second"
-    assert shop.run("models", "pin", "timed", "first")["inCharge"] == "first"
+    done = shop.run("models", "pin", "timed", "first")
+    assert done["inCharge"] == "first"
+    assert_released_keys("models pin", done)
     assert "unpin" in shop.run("models", "rollback", "timed", code=2)
     assert "first, second, queueing" in shop.run("models", "pin", "timed", "third", code=2)
-    assert shop.run("models", "unpin", "timed")["inCharge"] == "second"
-    assert shop.run("models", "rollback", "timed")["inCharge"] == "first"
+    done = shop.run("models", "unpin", "timed")
+    assert done["inCharge"] == "second"
+    assert_released_keys("models unpin", done)
+    done = shop.run("models", "rollback", "timed")
+    assert done["inCharge"] == "first"
+    assert_released_keys("models rollback", done)
     assert shop.phases() == {"first": "Promoted", "second": "RolledBack"}
+    assert_released_keys("models list", shop.run("models", "list"))
     with pytest.raises(InputError, match="is immutable"):
         shop.add_model("first", weights="AAAA")
 

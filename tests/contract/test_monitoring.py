@@ -25,6 +25,8 @@ from apportion_testing.exporter import exporter
 from support.adapter import ask, instant, query_of
 from support.cluster import CHART, ROOT, SYSTEM
 from support.specs import CURVE, batch
+from support.surface.metrics import metric_facts
+from support.surface.released import assert_released
 from support.virtual_cluster import POOL, new_cluster
 from support.waiting import until
 
@@ -157,6 +159,7 @@ def test_each_fault_fires_its_own_alert_once_and_in_its_own_shard_only(fleet):
         lambda: states(ask(url, "alerts")["alerts"]),
     )
     assert {rule["health"] for group in ask(url, "rules")["groups"] for rule in group["rules"]} == {"ok"}
+    assert_released("metrics", metric_facts(url))  # With every fault at work, every metric has a sample.
     for alert in alerts:
         labels, summary = alert["labels"], alert["annotations"]["summary"]
         assert labels.keys().isdisjoint({"pod", "instance"})

@@ -19,6 +19,7 @@ from support import routing
 from support.cluster import ROOT
 from support.command import apportion
 from support.specs import POOL, SITE, resource
+from support.surface.released import assert_released_keys
 
 STORED = json.loads((ROOT / "tests" / "data" / "routing_model_v1.json").read_text())["Constrained"]["spec"]
 
@@ -87,6 +88,7 @@ def test_a_model_that_wins_its_trial_is_promoted_or_waits(yard, promotion, outco
     yard.add("candidate", trial={"start": "1970-01-01T00:00:00Z", "blockSeconds": 900})
     yard.log(routing.run_log(2, 12, HAND_POLICY, (routing.trained(), 900)))
     judged = yard.train()
+    assert_released_keys("train (judged router)", judged)
     assert (judged["outcome"], judged["verdict"]["incumbentName"]) == (outcome, "hand-index")
     assert yard.policies().incumbent.name == ("candidate" if outcome == "Promoted" else "hand-index")
 
@@ -107,11 +109,20 @@ def test_promote_pin_and_roll_back_and_a_model_that_cannot_be_served(yard):
     yard.add("broken", weights="AAAA", rolledBack=True)
     assert yard.policies().incumbent.name == "first"
     assert yard.policies(prometheus=POOL["prometheus"] | {"window": "2m"}).condition.reason == "TimingChanged"
-    assert yard.run("models", "promote", "broken", "--force")["inCharge"] == "broken"
+    done = yard.run("models", "promote", "broken", "--force")
+    assert done["inCharge"] == "broken"
+    assert_released_keys("models promote (router)", done)
     assert (yard.policies().incumbent, yard.policies().condition.reason) == (HAND_POLICY, "ModelCorrupt")
-    assert yard.run("models", "pin", "--pool=pool", "first")["inCharge"] == "first"
+    done = yard.run("models", "pin", "--pool=pool", "first")
+    assert done["inCharge"] == "first"
+    assert_released_keys("models pin (router)", done)
     assert "unpin" in yard.run("models", "rollback", "--pool=pool", code=2)
-    assert yard.run("models", "unpin", "--pool=pool")["inCharge"] == "broken"
-    assert yard.run("models", "rollback", "--pool=pool")["inCharge"] == "first"
+    done = yard.run("models", "unpin", "--pool=pool")
+    assert done["inCharge"] == "broken"
+    assert_released_keys("models unpin (router)", done)
+    done = yard.run("models", "rollback", "--pool=pool")
+    assert done["inCharge"] == "first"
+    assert_released_keys("models rollback (router)", done)
+    assert_released_keys("models", yard.run("models"))
     with pytest.raises(InputError, match="is immutable"):
         yard.add("first", weights="AAAA")

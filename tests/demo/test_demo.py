@@ -12,6 +12,7 @@ import pytest
 
 from support.api import Api
 from support.command import apportion
+from support.surface.released import assert_released_keys
 from support.waiting import until
 
 
@@ -34,6 +35,7 @@ def test_the_demo_replays_traces_and_gives_a_reason_for_each_move(tmp_path):
     folder.mkdir()
     done = apportion("demo", "--duration=40s", "--trace", spike, "--trace", wave, "--json", env={"TMPDIR": str(folder)})
     summary = json.loads(done.stdout)
+    assert_released_keys("demo", summary)
     assert summary["requests"] > 1000
     assert summary["transitions"] > 0
     assert summary["scaleChanges"] == len(summary["moves"])

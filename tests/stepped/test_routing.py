@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from apportion_controller.store.log import Store
+from support.surface.released import assert_released_keys
 
 
 def counts(team):
@@ -94,10 +95,12 @@ def test_a_jobs_own_constraints_narrow_the_choice_and_some_jobs_are_left_alone(n
 
     story = json.loads(cluster.apportion("explain", "--job=tonight", "--json").stdout)
     assert (story["state"], [scored["site"] for scored in story["candidates"]]) == ("Finished", ["idle", "busy"])
+    assert_released_keys("explain (job)", story)
     team.until(lambda: team.status("busy", "site")["runningJobs"] == 2)
     busy, idle = json.loads(cluster.apportion("status", f"--pool={team.name}", "--json").stdout)["sites"]
     assert busy["index"] > idle["index"] + 0.1
     assert busy["readings"]["cpu"] == 0.9
+    assert_released_keys("status (site)", busy)
 
 
 def test_jobs_take_only_what_replicas_leave_and_replicas_wait_for_jobs(team):

@@ -4,6 +4,7 @@ import json
 
 from support.simulated_traffic import SimulatedTraffic
 from support.specs import points
+from support.surface.released import assert_released_keys
 
 
 def test_a_spike_takes_capacity_from_batch_work_and_gives_it_back(team):
@@ -25,11 +26,14 @@ def test_a_spike_takes_capacity_from_batch_work_and_gives_it_back(team):
     assert [move["app"] for move in story["lastScale"]["paid"]] == [f"{team.name}/reports"]
     assert story["readings"]["requestsPerSecond"] > 100
     assert story["decision"]["model"] == "Adaptive"
+    assert_released_keys("explain", story)
     text = cluster.apportion("explain", "reports").stdout
     assert all(words in text for words in ("Who gained", "PoolCapacity", "current, desired"))
     overview = json.loads(cluster.apportion("status", f"--pool={team.name}", "--json").stdout)
     assert overview["pools"][0]["allocated"] == overview["pools"][0]["capacity"] == {"cpu": "90m"}
     assert [app["name"] for app in overview["apps"]] == ["checkout", "reports"]
+    assert_released_keys("status", overview)
+    assert_released_keys("plan", json.loads(cluster.apportion("plan", f"--pool={team.name}", "--json").stdout))
 
     traffic.service.rate = 10
     team.ticks(40)

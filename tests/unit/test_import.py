@@ -16,6 +16,7 @@ from apportion_models.kinds.requests.presets import PRESETS
 from apportion_models.scaling.guards.rate_limits import ScaleHistory
 from apportion_models.specs.app import Behavior, PresetName
 from support.command import apportion
+from support.surface.released import assert_released_keys
 
 WEB = """\
 # Größe: two to twelve
@@ -414,6 +415,7 @@ def test_the_command_prints_resources_and_keeps_its_notes_apart(tmp_path):
     command = [sys.executable, "-m", "apportion", "import", "-", "--json", *options]
     piped = subprocess.run(command, input=WEB.encode("utf-16"), capture_output=True, check=True)
     assert json.loads(piped.stdout) == {"apiVersion": "v1", "kind": "List", "items": [sla, app]}
+    assert_released_keys("import", json.loads(piped.stdout))
 
 
 def test_with_nothing_to_import_or_one_bad_file_nothing_is_printed(tmp_path):

@@ -13,6 +13,7 @@ from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
 from apportion_models.routing.records import SiteCandidate
 from support.command import apportion
+from support.surface.released import assert_released, assert_released_keys
 
 CANDIDATES = (SiteCandidate("a", 0.5, 0.25, 9.0, (0.1, 0.2)), SiteCandidate("b", 0.7, 0.5, None, (0.0, 0.0)))
 
@@ -112,4 +113,6 @@ def test_the_export_holds_each_decision_and_keeps_text_as_text(store, url):
     assert (job["completionSeconds"], job["candidates"][0]["sampleTime"]) == (2.5, "1970-01-01T00:00:09.000Z")
     (row,) = csv.DictReader(io.StringIO(apportion("export", "--jobs", f"--store={url}").stdout))
     assert list(row) == list(job)
+    assert_released("csv export (jobs)", row)
+    assert_released_keys("export (jobs)", {"jobs": [job]})
     assert (row["origin"], json.loads(row["candidates"])) == (f"'{origin}", job["candidates"])

@@ -19,6 +19,7 @@ from apportion_models.errors import InputError
 from support.command import apportion
 from support.pages import ParsedPage
 from support.specs import APP, POOL, batch, resource
+from support.surface.released import assert_released_keys
 
 POD = {"workers": 2, "serviceTime": "50ms", "serviceCV": 1.0, "timeout": "2s", "startup": "45s"}
 
@@ -164,6 +165,7 @@ def test_hybrid_is_queueing_where_nothing_can_be_trained_and_says_why(write):
     policies = json.loads(done.stdout)["policies"]
     assert policies["hybrid"]["cost"] == policies["queueing"]["cost"]
     assert policies["hybrid"]["apps"]["shop/a"]["promoted"] is False
+    assert_released_keys("simulate (hybrid)", json.loads(done.stdout))
     assert "shop/a stays on queueing. The log holds" in done.stderr
 
 
@@ -208,6 +210,7 @@ def test_the_command_prints_json_and_writes_a_page_of_the_same_figures(write, tm
     done = apportion("simulate", write([100, 300] * 6), "--policy=hpa", "--policy=mm1", "--json", f"--report={page}")
     policies = json.loads(done.stdout)["policies"]
     assert list(policies) == ["hpa", "mm1"]
+    assert_released_keys("simulate", json.loads(done.stdout))
     assert all({"cost", "replicaHours", "violationShare", "scaleChanges"} < found.keys() for found in policies.values())
     assert policies["hpa"]["cost"] == pytest.approx(sum(app["cost"] for app in policies["hpa"]["apps"].values()))
 

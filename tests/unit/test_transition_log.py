@@ -12,6 +12,7 @@ from apportion_controller.store.log import Store
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from support.command import apportion
+from support.surface.released import assert_released, assert_released_keys
 from support.world import Service, World, batch
 
 
@@ -71,6 +72,8 @@ def test_every_export_format_holds_the_same_rows(store, path, rows):
     table = list(csv.DictReader(io.StringIO(apportion(*export).stdout)))
     assert [float(row["rewardPerHour"]) for row in table] == [row.reward_per_hour for row in rows]
     assert list(table[0]) == list(lines[0])
+    assert_released("csv export", table[0])
+    assert_released_keys("export", {"transitions": lines})
     assert json.loads(table[-1]["histogram"]) == lines[-1]["histogram"]
     assert (lines[0]["time"], lines[0]["boundary"]) == ("1970-01-01T00:01:15.000Z", "restart")
 
