@@ -23,6 +23,9 @@ class Tickets(Reading):
     def arrivals_per_second(self):
         return 0.0
 
+    def flaw(self):
+        return "there are no half tickets" if self.count % 1 else None
+
 
 class TicketSource(MetricSource):
     def read(self, answers, pods, now):

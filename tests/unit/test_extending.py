@@ -69,25 +69,25 @@ def test_an_unknown_policy_is_an_error_and_not_the_default():
 
 def test_a_registered_kind_is_read_valued_doubted_and_rewarded_in_its_own_way(cluster, monkeypatch):
     monkeypatch.setattr(registry, "KINDS", [toy_kind.TicketKind(), *registry.KINDS])
-    answers = {"tickets(desk)": [Sample({}, 60)]}
+    answers = {"tickets(support)": [Sample({}, 60)]}
     cluster.ask = lambda pool, queries, now: {query: answers.get(query, []) for query in queries}
-    cluster.add_app("desk", 1, OBJECTIVE, metrics=toy_kind.METRICS)
+    cluster.add_app("support", 1, OBJECTIVE, metrics=toy_kind.METRICS)
     cluster.add_app("filler", 9, batch((0, 0), (10, 2)))
     cluster.start_operator()
 
     cluster.run(16)
-    assert (cluster.replicas("desk"), cluster.replicas("filler")) == (6, 4)
-    assert status(cluster, "desk")["decision"]["model"] == "Tickets"
-    assert "60 tickets call for 6" in status(cluster, "desk")["lastScale"]["reason"]
-    first, *_, last = cluster.store.read(app="desk")
+    assert (cluster.replicas("support"), cluster.replicas("filler")) == (6, 4)
+    assert status(cluster, "support")["decision"]["model"] == "Tickets"
+    assert "60 tickets call for 6" in status(cluster, "support")["lastScale"]["reason"]
+    first, *_, last = cluster.store.read(app="support")
     assert first.reward_per_hour == pytest.approx(-5 * 5 / 6 - first.price_per_replica_hour)
     assert last.reward_per_hour == pytest.approx(-6 * last.price_per_replica_hour)
 
-    for answer, reason in (([Sample({}, 0)], "PartialData"), ([], "NoData")):
-        answers["tickets(desk)"] = answer
+    for answer, reason in (([Sample({}, 0)], "PartialData"), ([Sample({}, 0.5)], "InvalidData"), ([], "NoData")):
+        answers["tickets(support)"] = answer
         cluster.run(10)
-        assert (cluster.replicas("desk"), cluster.condition("desk", "Ready")["reason"]) == (6, reason)
+        assert (cluster.replicas("support"), cluster.condition("support", "Ready")["reason"]) == (6, reason)
 
-    answers["tickets(desk)"] = [Sample({}, 20)]
+    answers["tickets(support)"] = [Sample({}, 20)]
     cluster.run(10)
-    assert (cluster.replicas("desk"), cluster.replicas("filler")) == (2, 8)
+    assert (cluster.replicas("support"), cluster.replicas("filler")) == (2, 8)

@@ -1,4 +1,4 @@
-"""The tick and the dispatcher hand out the same capacity from two threads. Either may be interrupted at any line."""
+"""The tick and the dispatcher hand out the same capacity from two threads. Either may be interrupted anywhere."""
 
 import itertools
 import sys
@@ -10,7 +10,8 @@ from functools import partial
 import pytest
 
 from apportion_controller.capacity import reservations
-from apportion_controller.routing import dispatcher, state
+from apportion_controller.routing import admission, dispatcher, state
+from apportion_controller.scaling import actuator
 from apportion_controller.scaling import tick as tick_module
 from apportion_controller.store.log import Store
 from apportion_loadgen.workloads import sample_job
@@ -19,7 +20,9 @@ from support.specs import batch
 from support.virtual_cluster import POOL, new_cluster
 
 CORES = 3
-INTERRUPTED_FILES = [module.__file__ for module in (tick_module, decider, dispatcher, state, reservations)]
+INTERRUPTED_FILES = [
+    module.__file__ for module in (tick_module, decider, actuator, dispatcher, admission, state, reservations)
+]
 
 
 class Interleaving:

@@ -94,7 +94,9 @@ def test_a_shadow_app_is_advised_but_held_at_its_actual_use():
 
 
 def test_an_app_with_a_rival_is_not_scaled_but_counts():
-    owned = Service("a/owned", replicas=6, sla=batch(5), override={"rival": Problem(Reason.RIVAL_AUTOSCALER, "HPA x.")})
+    owned = Service(
+        "a/owned", replicas=6, sla=batch(5), override={"write_blocker": Problem(Reason.RIVAL_AUTOSCALER, "HPA x.")}
+    )
     other = Service("a/other", replicas=1, sla=batch(9))
     World(owned, other, cpu=10).run(3)
     assert (owned.replicas, other.replicas) == (6, 4)

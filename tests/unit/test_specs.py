@@ -1,12 +1,14 @@
 import math
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import yaml
 from kubernetes.utils import parse_quantity
 from pydantic import ValidationError
 
-from apportion_models.specs.base import LabelSelector, describe_errors
+from apportion_models.specs.app import ManagedAppSpec, Query
+from apportion_models.specs.base import LabelSelector, Spec, describe_errors
 from apportion_models.specs.crds import KINDS, definition
 from apportion_models.units import format_amount, parse_amount, parse_duration, price_of
 from support.specs import VALID, WRONG, resource
@@ -102,3 +104,21 @@ def test_prices_are_per_core_gib_and_device():
 def test_label_requirements(operator, values, matches):
     selector = LabelSelector(matchExpressions=[{"key": "tier", "operator": operator, "values": values}])
     assert [selector.matches(labels) for labels in ({"tier": "gold"}, {"tier": "tin"}, {})] == matches
+
+
+def with_each_query(spec_type):
+    """Specs that each have only one PromQL field set, at any depth. They are not validated."""
+    for name, field in spec_type.model_fields.items():
+        for option in (field.annotation, *get_args(field.annotation)):
+            if option == Query or field.metadata == get_args(Query)[1].metadata:
+                yield name, spec_type.model_construct(**{name: "up"})
+                break
+            if isinstance(option, type) and issubclass(option, Spec):
+                for path, part in with_each_query(option):
+                    yield f"{name}.{path}", spec_type.model_construct(**{name: part})
+
+
+def test_no_field_of_promql_escapes_a_tenants_allow_raw_queries():
+    guarded = {path: spec.has_raw_queries for path, spec in with_each_query(ManagedAppSpec)}
+    assert {"metrics.queries.mean_latency", "metrics.liveness_query", "queueing.customers_query"} <= guarded.keys()
+    assert [path for path in guarded if not guarded[path]] == []

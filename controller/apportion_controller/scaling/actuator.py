@@ -1,7 +1,9 @@
-"""Write a tick's counts, and remember which workloads refuse or undo them."""
+"""Write a tick's counts, and remember which workloads reject or undo them."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from apportion_controller.kube.client import ApiError
 from apportion_controller.kube.objects import Custom
@@ -9,6 +11,7 @@ from apportion_controller.kube.targets import Targets
 from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.observe import Member
 from apportion_controller.status.build import scale_change
+from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.scaling.decision import Decision, PoolDecision
@@ -20,10 +23,16 @@ from apportion_models.specs.status import ScaleChange
 # In a long run of writes, the pool and the Lease are read again this often.
 CONFIRM_SECONDS = 1.0
 # The API server understood the write and will not have it. Anything else may pass by the next tick.
-_REFUSALS = (400, 403, 422)
+_REJECTED = (400, 403, 422)
 
 # By app: whether the granted count was written, or why that failed.
 Writes = dict[str, bool | Problem]
+
+
+class _Rejection(NamedTuple):
+    problem: Problem
+    time: float
+    """When a write was last tried."""
 
 
 class Actuator:
@@ -32,49 +41,46 @@ class Actuator:
     def __init__(self, pool: str, services: Services, targets: Targets, stopping: Callable[[], bool]) -> None:
         self._pool, self._services, self._targets, self._stopping = pool, services, targets, stopping
         self._reverts: dict[str, RevertWatch] = {}
-        self._refusals: dict[str, tuple[Problem, float]] = {}
+        self._rejections: dict[str, _Rejection] = {}
         self.unreported: dict[str, ScaleChange] = {}
         """By uid: changes that status does not show yet."""
 
     def hold_unwritable(self, members: list[Member], spec: CapacityPoolSpec, now: float) -> list[Member]:
         """An app whose count we cannot set is held where it is, so that no neighbour gives way to it in vain.
 
-        To see whether a refusal still stands, this sends the write as a dry run, once in a window.
+        To see whether a rejection still stands, this sends the write as a dry run, once in a window.
         """
         identities, uids = {member.app.identity for member in members}, {member.resource.uid for member in members}
         self._reverts = {key: watch for key, watch in self._reverts.items() if key in identities}
-        self._refusals = {key: refusal for key, refusal in self._refusals.items() if key in identities}
+        self._rejections = {key: found for key, found in self._rejections.items() if key in identities}
         self.unreported = {uid: change for uid, change in self.unreported.items() if uid in uids}
         deadline = self._services.clock.monotonic() + spec.interval_seconds / 4
         return [self._hold_if_unwritable(member, spec.prometheus.window_seconds, now, deadline) for member in members]
 
     def _hold_if_unwritable(self, member: Member, window_seconds: float, now: float, deadline: float) -> Member:
-        app, rival, contested = member.app, None, None
+        app, contested = member.app, None
+        blocker = self._recheck_rejection(app, window_seconds, now, deadline)
         if watch := self._reverts.get(app.identity):
             watch.observe(app.workload.replicas, member.writer, now, window_seconds)
             contested = _contested(app.spec, watch.writer) if watch.contested else None
-            rival = contested if watch.backs_off(now, window_seconds) else None
-        if app.spec.mode != "Active":
-            self._refusals.pop(app.identity, None)
-        elif refusal := self._refusals.get(app.identity):
-            due = now - refusal[1] >= window_seconds and self._services.clock.monotonic() < deadline
-            rival = self._try_again(member, now) if due else refusal[0]
-        return (
-            replace(member, app=replace(app, rival=app.rival or rival), contested=contested)
-            if rival or contested
-            else member
-        )
+            if watch.backs_off(now, window_seconds):
+                blocker = blocker or contested
+        if not (blocker or contested):
+            return member
+        return replace(member, app=replace(app, write_blocker=app.write_blocker or blocker), contested=contested)
 
-    def _try_again(self, member: Member, now: float) -> Problem | None:
-        app = member.app
-        problem, _ = self._refusals.pop(app.identity)
-        try:
-            count = app.workload.replicas
-            self._targets.scale(app.namespace, app.spec.scale_target_ref, count, count + 1, dry_run=True)
-        except ApiError:
-            self._refusals[app.identity] = problem, now
-            return problem
-        return None
+    def _recheck_rejection(self, app: App, window_seconds: float, now: float, deadline: float) -> Problem | None:
+        """The problem with the app's last write, for as long as the API server would still reject one."""
+        rejection = self._rejections.pop(app.identity, None)
+        if rejection is None or app.spec.mode != "Active":
+            return None
+        if now - rejection.time >= window_seconds and self._services.clock.monotonic() < deadline:
+            count, rejection = app.workload.replicas, _Rejection(rejection.problem, now)
+            with suppress(ApiError):
+                self._targets.scale(app.namespace, app.spec.scale_target_ref, count, count + 1, dry_run=True)
+                return None
+        self._rejections[app.identity] = rejection
+        return rejection.problem
 
     def act(
         self,
@@ -99,8 +105,8 @@ class Actuator:
                 problem = writes[app.key] = Problem(
                     Reason.SCALE_FAILED, f"Cannot scale {app.spec.scale_target_ref}: {error}."
                 )
-                if error.status in _REFUSALS:
-                    self._refusals[app.identity] = problem, now
+                if error.status in _REJECTED:
+                    self._rejections[app.identity] = _Rejection(problem, now)
                 elif error.status in (0, 401):
                     break  # Each further write would fail alike, perhaps after its own time-out.
         return writes

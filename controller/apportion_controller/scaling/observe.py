@@ -54,7 +54,8 @@ class PoolView:
     problem: Problem | None
     members: list[Member]
     """The apps that count against the pool, whether or not they can be scaled."""
-    refused: list[tuple[Custom[ManagedAppSpec], Problem]]
+    excluded: list[tuple[Custom[ManagedAppSpec], Problem]]
+    """The apps that name the pool but cannot join it. They are neither scaled nor counted."""
 
 
 class Observer:
@@ -76,7 +77,7 @@ class Observer:
         full = Problem(Reason.POOL_TOO_LARGE, f"CapacityPool {pool.name} already has {MAX_APPS:,} apps. Split it.")
         joined += [(resource, full) for resource in named[MAX_APPS:]]
         members = [outcome for _, outcome in joined if isinstance(outcome, Member)]
-        refused = [(resource, outcome) for resource, outcome in joined if isinstance(outcome, Problem)]
+        excluded = [(resource, outcome) for resource, outcome in joined if isinstance(outcome, Problem)]
         self._last = {member.resource.uid: member for member in members}
 
         own_pods = {(member.resource.namespace, pod.name) for member in members for pod in member.pods}
@@ -86,13 +87,10 @@ class Observer:
         users = [(m.resource.namespace, m.app.workload, m.pods, _newest(m.pods) or m.template) for m in members]
         for position, quotas in enumerate(self._quotas.shares(self._cache.quotas.snapshot(), users)):
             app = _within_limits(members[position].app, len(members))
-            unsized = _unsized(app, capacity)
-            # An app that cannot be counted is not even pinned, so that problem then comes first.
-            forced = forced_replicas(app, app.problem) is not None
-            problem = pool_problem or (forced and unsized) or app.problem or unsized
+            problem = pool_problem or _first_problem(app, capacity)
             if problem or quotas:
                 members[position] = replace(members[position], app=replace(app, problem=problem, quotas=quotas))
-        return PoolView(capacity, pool_problem, members, refused)
+        return PoolView(capacity, pool_problem, members, excluded)
 
     def _join(self, resource: Custom[ManagedAppSpec], pool: CapacityPoolSpec, index: "_Index") -> Member | Problem:
         spec, namespace = resource.spec, resource.namespace
@@ -132,7 +130,7 @@ class Observer:
             workload=_unchanged_workload(same_spec, target, pods) or _workload(target, pods, spec.metrics, last),
             objectives=objectives,
             problem=misspelled or _forbidden(resource, spec, tenant, target) or problem,
-            rival=_rival(ref, target, index.autoscalers.get((namespace, name))),
+            write_blocker=_rival_autoscaler(ref, target, index.autoscalers.get((namespace, name))),
             paused=paused,
             pinned_replicas=pinned,
         )
@@ -187,7 +185,7 @@ def _forbidden(
     return None
 
 
-def _rival(ref: ScaleTargetRef, target: Target, autoscaler: str | None) -> Problem | None:
+def _rival_autoscaler(ref: ScaleTargetRef, target: Target, autoscaler: str | None) -> Problem | None:
     if revision := target.knative_revision:
         return Problem(Reason.RIVAL_AUTOSCALER, f"Knative scales {ref}, for Revision {revision}. Use Shadow mode.")
     if autoscaler:
@@ -258,6 +256,13 @@ def _workload(target: Target, pods: Sequence[Pod], metrics: Metrics | None, memb
         revision=digest(newest[0].images, metrics) if newest else last.revision if last else "",
         refusal=target.refusal,
     )
+
+
+def _first_problem(app: App, capacity: Resources) -> Problem | None:
+    unsized = _unsized(app, capacity)
+    if unsized and forced_replicas(app, app.problem) is not None:
+        return unsized  # Under the app's other problem a pin would still be written, and could not be counted.
+    return app.problem or unsized
 
 
 def _unsized(app: App, capacity: Resources) -> Problem | None:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.observe import Member
@@ -18,6 +19,7 @@ from apportion_models.specs.pool import CapacityPoolSpec
 # Keeps a query's URL well within what proxies accept.
 MAX_BATCH = 100
 SPLIT_BATCH = 10
+# Any working server answers this, so it tells a bad batch from a bad server.
 _CANARY = "vector(1)"
 # Measuring a scrape interval is dear, so it is done seldom, and for few apps in a tick.
 CADENCE_WINDOWS = 10
@@ -45,6 +47,14 @@ class _AppQueries:
             self.problem = Problem(answer.reason, answer.message + about)
 
 
+class _Batch(NamedTuple):
+    """Apps that are read by one set of queries."""
+
+    family: QueryFamily
+    apps: list[_AppQueries]
+    queries: dict[str, str]
+
+
 class MetricsReader:
     """Asks Prometheus what each app's kind of work wants to know, for many apps in one query where it can."""
 
@@ -59,34 +69,17 @@ class MetricsReader:
         """The members' apps, each with its reading or with the reason that there is none."""
         by_app = {m.app.key: asked for m in members if (asked := _queries_for(pool, m, self._by_app.get(m.app.key)))}
         window = pool.prometheus.window_seconds
-        batches = [
-            (family, batch, family.queries([asked.source.labels for asked in batch], window))
-            for family, batch in self._batches(by_app)
-        ]
+        batches, cadences = list(self._batches(by_app, window)), self._due_cadences(by_app, window, now)
         own = [(asked, role) for asked in by_app.values() for role in asked.own_roles]
-        promql = [_CANARY] * any(len(batch) > 1 for _, batch, _ in batches)
-        promql += [query for _, _, queries in batches for query in queries.values()]
+        promql = [_CANARY] * any(len(batch.apps) > 1 for batch in batches)
+        promql += [query for batch in batches for query in batch.queries.values()]
         promql += [asked.source.queries[role] for asked, role in own]
-        due = [
-            key
-            for key, (measured_at, _) in self._cadences.items()
-            if key in by_app and now - measured_at > CADENCE_WINDOWS * window
-        ]
-        cadences = {
-            key: family.cadence(by_app[key].source.labels)
-            for key in due[:MAX_CADENCES]
-            if (family := by_app[key].source.family)
-        }
         answers = self._connection.ask(pool, [*promql, *cadences.values()], now)
 
-        self._batch_limits = {}
-        for family, batch, queries in batches:
-            for role, query in queries.items():
-                _distribute(answers[query], role, family, batch)
-            # One app's series may be what broke the query, if the server can answer at all. Two splits find it.
-            if batch[0].problem and (len(batch) == 1 or not isinstance(answers[_CANARY], Problem)):
-                limit = SPLIT_BATCH if len(batch) > SPLIT_BATCH else 1
-                self._batch_limits |= {asked.member.app.key: limit for asked in batch}
+        for batch in batches:
+            for role, query in batch.queries.items():
+                _distribute(answers[query], role, batch.family, batch.apps)
+        self._batch_limits = _smaller_batches(batches, answers)
         for asked, role in own:
             asked.take(role, answers[asked.source.queries[role]])
         self._cadences |= {key: (now, scrape_seconds(answers[query])) for key, query in cadences.items()}
@@ -94,7 +87,18 @@ class MetricsReader:
         self._by_app = {key: replace(asked, answers={}, problem=None) for key, asked in by_app.items()}
         return self._with_cadences(apps, window)
 
+    def _due_cadences(self, by_app: Mapping[str, _AppQueries], window_seconds: float, now: float) -> dict[str, str]:
+        """By app: PromQL for its scrape interval, for a few of those whose windows hold too few samples."""
+        due = [
+            key
+            for key, (measured_at, _) in self._cadences.items()
+            if key in by_app and now - measured_at > CADENCE_WINDOWS * window_seconds
+        ]
+        sources = {key: by_app[key].source for key in due[:MAX_CADENCES]}
+        return {key: source.family.cadence(source.labels) for key, source in sources.items() if source.family}
+
     def _with_cadences(self, apps: list[App], window_seconds: float) -> list[App]:
+        """Where too few samples come from a long scrape interval, say so instead, since that has a plain mend."""
         before, self._cadences = self._cadences, {}
         for position, app in enumerate(apps):
             if isinstance(app.problem, TooFewSamples):
@@ -103,14 +107,27 @@ class MetricsReader:
                     apps[position] = replace(app, problem=window_too_short(window_seconds, seconds))
         return apps
 
-    def _batches(self, by_app: Mapping[str, _AppQueries]) -> Iterator[tuple[QueryFamily, list[_AppQueries]]]:
+    def _batches(self, by_app: Mapping[str, _AppQueries], window_seconds: float) -> Iterator[_Batch]:
         groups: defaultdict[tuple[QueryFamily, int], list[_AppQueries]] = defaultdict(list)
         for key, asked in sorted(by_app.items()):
             if asked.source.family:
                 groups[asked.source.family, self._batch_limits.get(key, MAX_BATCH)].append(asked)
         for (family, limit), group in groups.items():
             for start in range(0, len(group), limit):
-                yield family, group[start : start + limit]
+                apps = group[start : start + limit]
+                yield _Batch(family, apps, family.queries([asked.source.labels for asked in apps], window_seconds))
+
+
+def _smaller_batches(batches: Sequence[_Batch], answers: Mapping[str, Answer]) -> dict[str, int]:
+    """By app: how large its batch may be in the next tick, if this tick's failed.
+
+    One app's series may be what broke the query, if the server can answer at all. Two splits find that app.
+    """
+    limits: dict[str, int] = {}
+    for _, apps, _ in batches:
+        if apps[0].problem and (len(apps) == 1 or not isinstance(answers[_CANARY], Problem)):
+            limits |= {asked.member.app.key: SPLIT_BATCH if len(apps) > SPLIT_BATCH else 1 for asked in apps}
+    return limits
 
 
 def _distribute(answer: Answer, role: str, family: QueryFamily, batch: Sequence[_AppQueries]) -> None:

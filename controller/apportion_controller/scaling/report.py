@@ -44,7 +44,7 @@ class TickReporter:
         problems = (decision.quality.problem for decision in outcome.decisions if decision.quality.problem)
         return pool_status(
             outcome,
-            apps=len(view.members) + len(view.refused),
+            apps=len(view.members) + len(view.excluded),
             suspended=spec.suspend,
             problem=view.problem or next((problem for problem in problems if problem.reason in SERVER_REASONS), None),
             store_failure=self._services.transition_writer.problem or self._routing.store_failure,
@@ -65,7 +65,7 @@ class TickReporter:
                 # A demotion does not wait, or a restart would forget it.
                 if model_status.demotion or clock.monotonic() < deadline:
                     status_writer.report(model, model_status, now)
-        for resource, problem in view.refused:
+        for resource, problem in view.excluded:
             if clock.monotonic() < deadline:
                 status_writer.report(resource, refused_status(problem), now)
 
@@ -84,10 +84,10 @@ class TickReporter:
 
 def _holds(view: PoolView, outcome: PoolDecision, writes: Writes) -> Counter[Reason]:
     """How many apps were left as they are, by the reason."""
-    problems = [problem for _, problem in view.refused]
+    problems = [problem for _, problem in view.excluded]
     problems += [write for write in writes.values() if isinstance(write, Problem)]
     for decision in outcome.decisions:
-        rival = decision.app.rival if decision.app.spec.mode == "Active" else None
+        rival = decision.app.write_blocker if decision.app.spec.mode == "Active" else None
         if problem := decision.quality.problem or rival:
             problems.append(problem)
     return Counter(problem.reason for problem in problems)

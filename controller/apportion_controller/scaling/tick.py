@@ -71,7 +71,10 @@ class TickLoop(Loop):
         self._connection.close()
 
     def _observe(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> Observation:
-        """Read the cache, Prometheus and the trained models. An app that cannot be decided gets a problem here."""
+        """Read the cache, Prometheus and the trained models. An app that cannot be decided gets a problem here.
+
+        It changes nothing, although it may send a dry run to see whether a workload takes writes again.
+        """
         view = self._observer.observe(pool, spec)
         view = replace(view, members=self._actuator.hold_unwritable(view.members, spec, now))
         apps = self._reader.read(spec, view.members, now)
@@ -93,7 +96,7 @@ class TickLoop(Loop):
         return regrant(decided, self._reservations.holdings(spec).by_namespace)
 
     def _act(self, pool: Custom[CapacityPoolSpec], seen: Observation, outcome: PoolDecision, now: float) -> Writes:
-        """Write the granted counts, to the workloads and to the gauges that another autoscaler may follow."""
+        """Write the granted counts, each with its event, and set the gauges that another autoscaler may follow."""
         self._services.telemetry.latest[self._pool] = outcome
         return self._actuator.act(pool, outcome, {member.app.key: member.resource for member in seen.view.members}, now)
 
@@ -106,7 +109,7 @@ class TickLoop(Loop):
         writes: Writes,
         now: float,
     ) -> None:
-        """Write status and events, and log the transitions that this tick closes."""
+        """Write status, and log the transitions that this tick closes."""
         written = {d.app.key: d.granted for d in outcome.decisions if writes.get(d.app.key) is True}
         transitions = self._tracker.advance(outcome.decisions, written, now, self._decider.timing)
         if self._services.leading:

@@ -93,7 +93,8 @@ def scale_change(decision: Decision, now: float) -> ScaleChange:
 def _app_conditions(decision: Decision, failure: Problem | None) -> list[Condition]:
     app, target = decision.app, decision.app.spec.scale_target_ref
     active = app.spec.mode == "Active"
-    problem = decision.quality.problem or (app.rival if active else None) or failure or decision.quality.partial
+    # Ready has room for one reason, so the one that must be mended first is shown.
+    problem = decision.quality.problem or (app.write_blocker if active else None) or failure or decision.quality.partial
     if decision.limit is Limit.SUSPENDED:
         conditions = readiness(problem, Reason.SUSPENDED, f"The pool is suspended, so {target} is not being scaled.")
     elif decision.limit is Limit.PAUSED:

@@ -44,7 +44,7 @@ class Signals:
     """Of one replica."""
 
     def lost_if_unmeasured(self, width: int) -> Floats:
-        """[app, count]: the share of its range to reckon with while no request has ever been seen to succeed.
+        """[row, count]: the share of its range to reckon with while no request has ever been seen to succeed.
 
         Nothing is then known of what a pod can do, so an app with traffic is best left as it is.
         """
@@ -60,7 +60,7 @@ class Appraisal:
     """A policy's answer for one tick."""
 
     values_per_hour: Floats
-    """[app, replicas], before the price of the replicas."""
+    """[row, replicas], before the price of the replicas."""
     knee_requests_per_second: Floats
     """The load per replica at which half of the value is lost, or NaN if the model does not say."""
     replicas_do_not_help: Flags
@@ -74,10 +74,10 @@ class Basis(NamedTuple):
     log_load: Floats
     """Demand at present, including what full pods hide."""
     log_knees: Floats
-    """[app, step of the curve], per pod. Doubt lowers them."""
+    """[row, step of the curve], per pod. Doubt lowers them."""
     log_capacity: Floats
     lost: Floats
-    """[app, replicas]: the share of the curve's range that it expects to lose one start-up time ahead."""
+    """[row, replicas]: the share of the curve's range that it expects to lose one start-up time ahead."""
 
     @property
     def log_knee(self) -> Floats:

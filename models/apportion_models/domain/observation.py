@@ -112,8 +112,8 @@ class App:
     """None for a kind of work that reads no metrics, and when there is a problem."""
     problem: Problem | None = None
     """Anything that rules out a decision."""
-    rival: Problem | None = None
-    """Why the count is not ours to set, such as another autoscaler."""
+    write_blocker: Problem | None = None
+    """Why we may not set its count, however good its data: another autoscaler, or writes that fail or are undone."""
     quotas: tuple[Quota, ...] = ()
     paused: bool = False
     pinned_replicas: int | None = None

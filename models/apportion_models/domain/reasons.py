@@ -1,7 +1,7 @@
-"""Every reason that a condition, an event or a command can give, and the groups of them that change what happens.
+"""The reasons that conditions, events and commands give, and the groups of them that change what happens.
 
-To find why an app was held, look its reason up here and search for the member's name. The guard that kept an app from
-the count that it wanted is a `Limit`, in `scaling/decision.py`.
+To find why an app was held, look its reason up here and search for the member's name. Only the condition Limited
+takes its reasons from elsewhere: they are the members of `Limit`, in `scaling/decision.py`.
 """
 
 from enum import StrEnum
@@ -10,7 +10,7 @@ from enum import StrEnum
 class Reason(StrEnum):
     """A cause in one word. The values are public API, so add to them but never change one."""
 
-    # An app is held, because of how it or its pool is declared.
+    # An app is held or excluded, because of how it or its pool is declared.
     CURVE_MISMATCH = "CurveMismatch"
     CURVE_NOT_FOUND = "CurveNotFound"
     DUPLICATE_TARGET = "DuplicateTarget"
@@ -24,7 +24,7 @@ class Reason(StrEnum):
     POOLS_OVERLAP = "PoolsOverlap"
     RAW_QUERIES_FORBIDDEN = "RawQueriesForbidden"
 
-    # An app is held, because its workload is missing or is not ours to change.
+    # An app is held or excluded, because its workload is missing or is not ours to change.
     REPLICAS_REVERTED = "ReplicasReverted"
     RIVAL_AUTOSCALER = "RivalAutoscaler"
     SCALE_FAILED = "ScaleFailed"

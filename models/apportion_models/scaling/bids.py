@@ -33,7 +33,7 @@ class Bids(NamedTuple):
     """What each app offers for each number of replicas. The first axis is the app."""
 
     net_values_per_hour: Floats
-    """[app, count]: all that the arbiter knows of an app's worth."""
+    """[app, count]: its value less its price."""
     prices_per_hour: list[float]
     value_scales: Floats
     knee_requests_per_second: Floats

@@ -1,4 +1,4 @@
-"""Judge how far an app's data can be trusted. This is where an app with bad data is held."""
+"""Judge how far an app's data can be trusted. `guards/bounds.py` acts on the verdict."""
 
 import math
 

@@ -7,12 +7,13 @@ from apportion_models.domain.observation import App
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import Learned
 from apportion_models.scaling.bids import Bidding
-from apportion_models.scaling.decision import PoolDecision, total_held
+from apportion_models.scaling.decision import PoolDecision, jobs_total
 from apportion_models.scaling.explanation import explain, moves_of
-from apportion_models.scaling.guards.binding import binding_limits, suspended
+from apportion_models.scaling.guards.binding import binding_limits
 from apportion_models.scaling.guards.bounds import bounds_of
 from apportion_models.scaling.guards.budget import Budget
 from apportion_models.scaling.guards.rate_limits import record_proposals
+from apportion_models.scaling.guards.suspension import suspended
 from apportion_models.scaling.memory import AppMemory
 from apportion_models.scaling.sharing import propose, reach_of, share_pool
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -52,7 +53,7 @@ class Decider:
         memories = [self._memories.get(app.identity) or AppMemory(self.timing) for app in apps]
         self._memories = {app.identity: memory for app, memory in zip(apps, memories, strict=True)}
         if not apps:
-            return PoolDecision([], capacity, total_held(jobs, capacity))
+            return PoolDecision([], capacity, jobs_total(jobs, capacity))
 
         # 1. Assess: how far can each app's data be trusted?
         assessed = [memory.assess(app, models.get(app.key), now) for app, memory in zip(apps, memories, strict=True)]
@@ -81,4 +82,4 @@ class Decider:
 
         for memory, decision, each in zip(memories, decisions, assessed, strict=True):
             memory.remember(decision, each.model, now)
-        return PoolDecision(decisions, capacity, total_held(jobs, capacity))
+        return PoolDecision(decisions, capacity, jobs_total(jobs, capacity))

@@ -83,7 +83,7 @@ class Decision(NamedTuple):
     kind: WorkKind
     quality: DataQuality
     controlled: bool
-    """The count is ours to set: the app is Active, has no rival, and has good data or a count that needs none."""
+    """The count is ours to set: the app is Active, and neither held nor in a suspended pool."""
     wanted: int
     recommended: int
     desired: int
@@ -116,7 +116,7 @@ class Decision(NamedTuple):
         return {name: workload.occupied.get(name, 0) + growth * size for name, size in workload.size.items()}
 
 
-def total_held(jobs: Mapping[str, Resources], capacity: Resources) -> Resources:
+def jobs_total(jobs: Mapping[str, Resources], capacity: Resources) -> Resources:
     """What the Jobs of all namespaces hold of the pool's resources."""
     return {name: sum(size.get(name, 0) for size in jobs.values()) for name in capacity}
 

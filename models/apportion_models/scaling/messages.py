@@ -12,8 +12,8 @@ def describe(decision: Decision) -> str:
         return f"Holding at {decision.current}. {problem.message}"
     if decision.app.spec.mode == "Shadow":
         action = f"Shadow: would run {decision.recommended}"
-    elif decision.app.rival:
-        return f"Holding at {decision.current}. {decision.app.rival.message}"
+    elif decision.app.write_blocker:
+        return f"Holding at {decision.current}. {decision.app.write_blocker.message}"
     elif decision.granted == decision.current:
         action = f"Keeping {decision.current}"
     else:

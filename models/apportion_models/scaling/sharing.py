@@ -29,9 +29,9 @@ def propose(net_values: Floats, bounds: Bounds, budget: Budget) -> Proposal:
     unbounded = net_values.argmax(axis=1)
     outside = (unbounded < bounds.minimum) | (unbounded > bounds.maximum)
     best = best_counts(net_values, bounds.minimum, bounds.maximum) if outside.any() else unbounded
-    wanted = np.where(bounds.controlled | bounds.shadowed, best, bounds.current)
+    wanted = np.where(bounds.controlled | bounds.advised, best, bounds.current)
     # Most of the time everything that is wanted fits, and there is nothing to solve.
-    unhindered = bounds.settled.all() and not bounds.shadowed.any() and (wanted >= bounds.floor).all()
+    unhindered = bounds.settled.all() and not bounds.advised.any() and (wanted >= bounds.floor).all()
     if unhindered and (wanted @ budget.sizes <= budget.shareable(bounds.controlled)).all():
         return Proposal(unbounded, wanted, wanted)
     return Proposal(unbounded, wanted, _solve(net_values, bounds, budget, bounds.controlled, bounds.floor))
@@ -49,9 +49,9 @@ def share_pool(net_values: Floats, bounds: Bounds, budget: Budget, proposal: Pro
     desired = np.where(controlled, np.minimum(solved, np.maximum(rates.most, bounds.minimum)), bounds.current)
 
     recommended = solved
-    if bounds.shadowed.any():
+    if bounds.advised.any():
         advice_floors = np.where(controlled, floors, bounds.floor)
-        recommended = _solve(net_values, bounds, budget, controlled | bounds.shadowed, advice_floors)
+        recommended = _solve(net_values, bounds, budget, controlled | bounds.advised, advice_floors)
     return Counts(
         unbounded=proposal.unbounded,
         wanted=proposal.wanted,
@@ -67,7 +67,7 @@ def _solve(net_values: Floats, bounds: Bounds, budget: Budget, moving: Flags, fl
     """Share the pool among the `moving` apps, with every other held at its current count."""
     # With no pods an app has no metrics and could never ask again, so a cap leaves it one.
     low = budget.within_tenant_caps(np.where(moving, floors, bounds.current), moving, np.minimum(bounds.minimum, 1))
-    low = np.where(moving & ~bounds.settled, np.maximum(low, np.minimum(bounds.current, bounds.maximum)), low)
+    low = bounds.while_settling(low)
     counts = bounds.current.copy()
     room = budget.shareable(moving) - bounds.current[~moving] @ budget.sizes[~moving]
     counts[moving] = allocate(

@@ -75,7 +75,7 @@ def _backtest(cluster: ClusterView, pool: PoolState, scope: Scope) -> PoolResult
     spec, say = pool.spec, console(stderr=True).print
     stride = max(round(spec.prometheus.window_seconds / spec.interval_seconds), 1)
     grid = Grid.until(scope.end, scope.seconds, spec.interval_seconds, stride)
-    unread = {resource.key: problem for resource, problem in pool.view.refused}
+    unread = {resource.key: problem for resource, problem in pool.view.excluded}
     histories = []
     with closing(cluster.connection(spec.prometheus)) as connection:
         if isinstance(client := connected(connection, spec.prometheus, scope.end), Problem):

@@ -47,7 +47,7 @@ def check_pool(cluster: ClusterView, pool: PoolState, now: float) -> Iterator[Ch
             patient = spec.prometheus.model_copy(update={"timeout_seconds": TIMEOUT_SECONDS})
             apps = MetricsReader(connection).read(spec.model_copy(update={"prometheus": patient}), members, now)
         yield subject
-        for resource, problem in view.refused:
+        for resource, problem in view.excluded:
             if cluster.was_asked_about(resource.key):
                 yield CheckedResource(f"ManagedApp {resource.key}", [Finding("error", problem.reason, problem.message)])
         for app in apps:
@@ -66,9 +66,9 @@ def _check_app(
             _check_sla(subject, client, pool, app, now)
     if not any(finding.level == "error" for finding in subject.findings):
         subject.add("error", app.problem)
-    if app.rival:
-        later = Problem(app.rival.reason, f"{app.rival.message} In Shadow mode it can stay.")
-        subject.add("error" if active else "warning", app.rival if active else later)
+    if app.write_blocker:
+        later = Problem(app.write_blocker.reason, f"{app.write_blocker.message} In Shadow mode it can stay.")
+        subject.add("error" if active else "warning", app.write_blocker if active else later)
     if problem := cluster.operators and missing_permission(cluster, cluster.operators, app):
         subject.add("error" if active and problem.reason == Reason.MISSING_PERMISSION else "warning", problem)
     return subject

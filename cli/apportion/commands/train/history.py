@@ -44,6 +44,6 @@ def _readable(view: PoolView, key: str) -> App:
     app = next((member.app for member in view.members if member.app.key == key), None)
     if app and not app.problem:
         return app
-    refusals = (problem for resource, problem in view.refused if resource.key == key)
+    refusals = (problem for resource, problem in view.excluded if resource.key == key)
     problem = (app and app.problem) or next(refusals, Problem(Reason.NOT_FOUND, "It has just left the pool."))
     raise Unusable(problem.reason, problem.message)

@@ -33,6 +33,8 @@ from apportion_models.domain.samples import Unusable
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
+from apportion_models.kinds.registry import kind_of
+from apportion_models.kinds.requests.kind import RequestKind
 from apportion_models.policies import DEFAULT_POLICY
 from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
@@ -146,8 +148,8 @@ def _subjects(
             cause = f"CapacityPool {app.pool} does not exist."
         elif (sla := slas.get(f"{app.namespace}/{app.spec.sla_ref.name}")) is None:
             cause = f"SLACurve {app.spec.sla_ref.name} does not exist."
-        elif sla.is_batch or app.spec.metrics is None:
-            cause = "A batch curve leaves nothing to learn."
+        elif not isinstance(kind := kind_of(app.spec, [sla]), RequestKind):
+            cause = f"Models are trained only for apps that serve requests, and this is {kind.name.lower()} work."
         elif app.spec.queueing and app.spec.queueing.model != DEFAULT_POLICY:
             cause = "Models build on the Adaptive queueing model. Remove spec.queueing to use it."
         else:

@@ -17,7 +17,10 @@ from apportion_models.specs.app import Metrics
 
 
 def require_fresh(answers: Answers, queries: Mapping[str, str], oldest: float) -> None:
-    """Prometheus goes on serving a sample for five minutes, under the time of the query."""
+    """Refuse a sample from before `oldest`, which Prometheus would serve for five minutes as if it were new.
+
+    Only a query that is a plain selector shows its sample's time, so any other passes.
+    """
     if any(sample.value < oldest for sample in answers.get("sampled", ())):
         raise Unusable(
             Reason.STALE_DATA, f"The newest sample of {queries['requests']} is old. Check its exporter or rule."
@@ -66,7 +69,7 @@ def from_histogram(
                 "the pool's prometheus.window at least four scrape intervals.",
                 TooFewSamples,
             )
-        if answers["scrapes"]:
+        if answers["scrapes"]:  # Each counts 0 samples: the series exist, but have none within the window.
             message = (
                 f"The samples for {queries['buckets']} are older than the window. Check the exporter's timestamps."
             )

@@ -2,11 +2,14 @@
 
 They apply in this order:
 
-- `bounds.py` says which apps may move at all, and between which counts. `collapse.py` may raise an app's floor.
+- `reverts.py` makes the operator back off from a workload whose count someone keeps resetting.
+- `bounds.py` holds the apps that may not move, and says between which counts the others may. It keeps an app that is
+  still settling from shrinking, and `collapse.py` may raise an app's floor.
 - `budget.py` keeps the solve within the pool, the tenants' caps and the ResourceQuotas.
 - `rate_limits.py` limits how far a count moves in one tick.
 - `budget.py` then grants growth only from capacity that is free at this moment.
-- `binding.py` names the guard that bound, for status.
+- `suspension.py` cancels every change in a suspended pool.
 - `late_jobs.py` takes growth back if a Job got its room while the tick was deciding.
-- `reverts.py` makes the operator back off from a workload whose count someone keeps resetting.
+
+`binding.py` limits nothing. It names the guard that bound, for status.
 """

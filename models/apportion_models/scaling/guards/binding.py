@@ -7,9 +7,9 @@ import numpy as np
 
 from apportion_models.arrays import Flags
 from apportion_models.domain.observation import App
-from apportion_models.scaling.decision import Counts, Decision, Limit
+from apportion_models.scaling.decision import Counts, Limit
 from apportion_models.scaling.guards.bounds import Bounds
-from apportion_models.scaling.guards.budget import Budget
+from apportion_models.scaling.guards.budget import THE_POOL, Budget
 
 
 class BindingLimits(NamedTuple):
@@ -24,15 +24,15 @@ def binding_limits(
     apps: Sequence[App], bounds: Bounds, budget: Budget, counts: Counts, replicas_do_not_help: Flags
 ) -> BindingLimits:
     controlled, solved = bounds.controlled, counts.solved
-    movable = controlled | bounds.shadowed
+    movable = controlled | bounds.advised
     result = np.where(controlled, solved, counts.recommended)
     short, surplus = result < counts.wanted, result > counts.wanted
-    columns = np.zeros(len(result), np.int64)
-    if len(budget.capacity) > budget.pool_columns > 0:
+    columns = np.full(len(result), THE_POOL)
+    if len(budget.capacity) > budget.pool_columns != THE_POOL:
         columns = np.where(
             controlled, *(budget.binding_columns(n, counts.wanted) for n in (solved, counts.recommended))
         )
-    by_namespace = short & (columns > 0)
+    by_namespace = short & (columns != THE_POOL)
     by_quota = by_namespace & (columns >= budget.tenant_columns.stop)
     # The first that holds is the one reported.
     causes: list[tuple[Limit | None, Flags]] = [
@@ -57,13 +57,6 @@ def binding_limits(
     ]
     quotas = {row: budget.quotas[columns[row] - budget.tenant_columns.stop] for row in by_quota.nonzero()[0].tolist()}
     return BindingLimits(limits, quotas)
-
-
-def suspended(decision: Decision) -> Decision:
-    """A suspended pool is shared as usual, so that status shows what would happen, but no count is ours to set."""
-    if not decision.controlled:
-        return decision
-    return decision._replace(controlled=False, granted=decision.current, limit=Limit.SUSPENDED)
 
 
 def _as_declared(app: App, limit: Limit | None, forced: bool) -> Limit | None:

@@ -26,10 +26,14 @@ class Bounds(NamedTuple):
     """Its count needs no data, and is both its minimum and its maximum."""
     controlled: Flags
     """Its count is ours to set. Every other app is held at its current count, and keeps that share of the pool."""
-    shadowed: Flags
+    advised: Flags
     """It is in Shadow mode or paused, and has good data, so it gets advice."""
     settled: Flags
-    """It may shrink."""
+    """It has had a whole window of complete data."""
+
+    def while_settling(self, floors: Ints) -> Ints:
+        """An app that is not settled may grow but not shrink, so its floor is raised to its current count."""
+        return np.where(self.settled, floors, np.maximum(floors, np.minimum(self.current, self.maximum)))
 
 
 def forced_replicas(app: App, problem: Problem | None) -> int | None:
@@ -59,8 +63,9 @@ def bounds_of(assessed: Sequence[AssessedApp], collapse_floors: Sequence[int]) -
         collapse_floor=collapse_floor,
         floor=np.minimum(np.maximum(minimum, collapse_floor), maximum),
         forced=forced,
-        controlled=decidable & active & [app.rival is None for app in apps],
-        shadowed=decidable & ~active,
+        # This is the hold.
+        controlled=decidable & active & [app.write_blocker is None for app in apps],
+        advised=decidable & ~active,
         settled=forced | [each.quality.settled for each in assessed],
     )
 

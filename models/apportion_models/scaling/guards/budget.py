@@ -11,6 +11,9 @@ from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.domain.observation import App
 from apportion_models.units import Resources
 
+# What `binding_columns` gives where no limit of the namespace is to blame.
+THE_POOL = 0
+
 
 class _Column(NamedTuple):
     limit: int
@@ -103,7 +106,7 @@ class Budget:
         return floors
 
     def binding_columns(self, counts: Ints, wanted: Ints) -> Ints:
-        """For apps that got less than they wanted: the namespace's column that is why, or 0 if it is the pool."""
+        """For apps that got less than they wanted: the namespace's column that is why, or THE_POOL."""
         left = self.capacity - counts @ self.sizes
         full = (self.sizes > 0) & (self.sizes > left)
         too_small = (self.sizes > 0) & ((wanted - counts)[:, None] * self.sizes > left)

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from apportion_models.arrays import widened
-from apportion_models.scaling.decision import Limit, PoolDecision, total_held
+from apportion_models.scaling.decision import Limit, PoolDecision, jobs_total
 from apportion_models.scaling.guards.budget import Budget
 from apportion_models.units import Resources
 
 
 def regrant(outcome: PoolDecision, jobs: Mapping[str, Resources]) -> PoolDecision:
     """Take back the growth that no longer fits beside `jobs`, which is what routed Jobs now hold, by namespace."""
-    outcome = replace(outcome, held_by_jobs=total_held(jobs, outcome.capacity))
+    outcome = replace(outcome, held_by_jobs=jobs_total(jobs, outcome.capacity))
     decisions = outcome.decisions
     if not decisions:
         return outcome
