@@ -1,7 +1,7 @@
 """Value each running replica at what it has been worth lately, since getting it back takes time.
 
 This does the job of a stabilisation window, but inside the curve, so that a neighbour in real need can
-still outbid it.
+still outbid it. The worth of a replica is the value that it adds to those before it.
 """
 
 from dataclasses import dataclass
@@ -11,28 +11,19 @@ import numpy as np
 
 from apportion_models.arrays import Floats, Ints, carry_over
 from apportion_models.curves.interface import Signals
+from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_HYSTERESIS_TUNING, HysteresisTuning
 from apportion_models.domain.timing import Timing
-
-# "Lately", in start-up times plus windows.
-MEMORY = 1.0
-# A running replica is a little more valuable than one that must first start, and is worth keeping at this
-# share of its price. A new one must earn this many times its price, since it is paid for while it starts.
-RUNNING_BONUS = 1.1
-KEEP_AT_PRICE_SHARE = 0.65
-START_AT_PRICE_SHARE = 1.5
-# While load stays within this share of where the app last grew, only noise argues for shrinking again. For
-# this many windows, a far smaller share of the price then keeps a replica.
-SAME_LOAD = 0.07
-SAME_LOAD_WINDOWS = 90
-SAME_LOAD_PRICE_SHARE = 0.1
 
 
 @dataclass
 class Hysteresis:
+    """This remembers each app's recent curves and growth, so its count does not flap. The first axis is the app."""
+
     recent_worth: Floats
     """[app, replica]: what each further replica has added lately."""
     recent_load: Floats
     replicas: Floats
+    """The baseline count in the last tick."""
     load_at_growth: Floats
     ticks_since_growth: Floats
 
@@ -44,29 +35,53 @@ class Hysteresis:
         """Follow a new list of apps. `old_rows` says where each was in the last list, and is -1 for a new one."""
         return carry_over(self, self.unknown(len(old_rows), self.recent_worth.shape[1]), old_rows)
 
-    def adjust(self, values: Floats, signals: Signals, timing: Timing) -> Floats:
-        worth = values[:, 1:] - values[:, :-1]
-        if self.recent_worth.shape != worth.shape:
-            self.recent_worth = np.pad(self.recent_worth, ((0, 0), (0, worth.shape[1])))[:, : worth.shape[1]].copy()
-        memory_ticks = MEMORY * (signals.startup_seconds + timing.window_seconds) / timing.interval_seconds
-        self.recent_worth += (signals.usable / np.maximum(memory_ticks, 1))[:, None] * (worth - self.recent_worth)
+    def adjust(
+        self, values: Floats, signals: Signals, timing: Timing, tuning: HysteresisTuning = DEFAULT_HYSTERESIS_TUNING
+    ) -> Floats:
+        """Learn from this tick's values, and give them adjusted. This changes memory, so call it once in a tick.
 
-        self.recent_load += (
-            signals.usable / (2 * timing.ticks_per_window) * (signals.requests_per_second - self.recent_load)
-        )
-        grew = signals.baseline_replicas > self.replicas
-        self.replicas = signals.baseline_replicas.astype(float)
-        self.load_at_growth = np.where(grew, self.recent_load, self.load_at_growth)
-        self.ticks_since_growth = ~grew * (self.ticks_since_growth + 1)
-        same_load = np.abs(self.recent_load - self.load_at_growth) < SAME_LOAD * self.recent_load
-        same_load &= self.ticks_since_growth < SAME_LOAD_WINDOWS * timing.ticks_per_window
-        keep_share = np.where(same_load, SAME_LOAD_PRICE_SHARE, KEEP_AT_PRICE_SHARE)
+        Both are [app, count], per hour. The value at the baseline count stays, and each replica's worth becomes
+
+            running factor * max(worth, recent worth) + (1 - keep share) * price     if it is running
+            worth - (start share - 1) * price                                        if it must be started
+        """
+        worth = values[:, 1:] - values[:, :-1]
+        self._learn_worth(worth, signals, timing, tuning)
+        self._learn_growth(signals, timing, tuning)
 
         price, baseline = signals.price_per_hour, signals.baseline_replicas
-        kept = RUNNING_BONUS * np.maximum(worth, self.recent_worth) + ((1 - keep_share) * price)[:, None]
-        started = worth - ((START_AT_PRICE_SHARE - 1) * price)[:, None]
-        adjusted = np.zeros(values.shape)
-        np.where(np.arange(worth.shape[1]) < baseline[:, None], kept, started).cumsum(axis=1, out=adjusted[:, 1:])
-        # The value at the standing count stays as it is, and moving either way from it is worth less.
-        anchor = np.arange(len(values)), np.minimum(baseline, worth.shape[1])
-        return np.asarray(adjusted + (values[anchor] - adjusted[anchor])[:, None])
+        discount = (1 - self._keep_price_share(timing, tuning)) * price
+        surcharge = (tuning.start_price_share - 1) * price
+        kept = tuning.running_factor * np.maximum(worth, self.recent_worth) + discount[:, None]
+        running = np.arange(worth.shape[1]) < baseline[:, None]
+        return _curves_through(values, baseline, np.where(running, kept, worth - surcharge[:, None]))
+
+    def _learn_worth(self, worth: Floats, signals: Signals, timing: Timing, tuning: HysteresisTuning) -> None:
+        if self.recent_worth.shape != worth.shape:
+            self.recent_worth = np.pad(self.recent_worth, ((0, 0), (0, worth.shape[1])))[:, : worth.shape[1]].copy()
+        memory_seconds = tuning.memory_factor * (signals.startup_seconds + timing.window_seconds)
+        gain = signals.usable / np.maximum(memory_seconds / timing.interval_seconds, 1.0)
+        self.recent_worth += gain[:, None] * (worth - self.recent_worth)
+
+    def _learn_growth(self, signals: Signals, timing: Timing, tuning: HysteresisTuning) -> None:
+        gain = signals.usable / (tuning.load_windows * timing.ticks_per_window)
+        self.recent_load += gain * (signals.requests_per_second - self.recent_load)
+        grew = signals.baseline_replicas > self.replicas
+        self.replicas = signals.baseline_replicas.astype(float)
+        np.copyto(self.load_at_growth, self.recent_load, where=grew)
+        self.ticks_since_growth += 1
+        self.ticks_since_growth[grew] = 0
+
+    def _keep_price_share(self, timing: Timing, tuning: HysteresisTuning) -> Floats:
+        """Give the share of its price that a running replica of each app must be worth."""
+        same_load = np.abs(self.recent_load - self.load_at_growth) < tuning.same_load_share * self.recent_load
+        grew_lately = self.ticks_since_growth < tuning.same_load_windows * timing.ticks_per_window
+        return np.where(same_load & grew_lately, tuning.same_load_price_share, tuning.keep_price_share)
+
+
+def _curves_through(values: Floats, baseline: Ints, worth: Floats) -> Floats:
+    """Sum `worth`, [app, replica], into curves, [app, count], that meet `values` at each app's baseline count."""
+    curves = np.zeros(values.shape)
+    worth.cumsum(axis=1, out=curves[:, 1:])
+    anchor = np.arange(len(values)), np.minimum(baseline, worth.shape[1])
+    return np.asarray(curves + (values[anchor] - curves[anchor])[:, None])
