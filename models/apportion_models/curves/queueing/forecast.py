@@ -1,7 +1,8 @@
 """How far load may have moved by the time a replica that is asked for now is Ready.
 
 A small regression says where load is headed. How far past that it has gone before is counted separately
-for each level of load and each degree of unrest, since a quiet night and a burst have different tails.
+for each level of load and each degree of unrest, since a quiet night and a burst have different tails. One level
+with one degree of unrest is a cell. The horizon is the number of ticks that the forecast looks ahead.
 """
 
 from dataclasses import dataclass
@@ -10,185 +11,230 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, Ints, interpolate_rows
+from apportion_models.arrays import Flags, Floats, Ints
+from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING, ForecastTuning
+from apportion_models.curves.queueing.outlook import GROWTH, Outlook, chance_beyond_grid
 from apportion_models.domain.timing import Timing
 
-# Log of later load over expected load: finely spaced near 0, where smooth traffic stays.
-_FINE, _FIRST, _STEP = 0.15, -3.0, 0.11
-GROWTH = _FINE * np.sinh(_FIRST + _STEP * np.arange(64))
-_GROWTH_FACTORS = np.exp(GROWTH)
-_LOSS_WEIGHTS = np.gradient(GROWTH) / _GROWTH_FACTORS
 HISTORY_TICKS = 128
-MEMORY_WINDOWS = 2880
-# Averages of load over these many windows are what the regression sees.
-TREND_WINDOWS = np.array([0.5, 2.0, 8.0, 40.0])
-RIDGE = 0.5
-LEVELS, LEVEL_WIDTH = 14, 0.5
-# Recent movement over usual movement, at the borders between calm, normal and restless.
-UNREST_BORDERS = np.array([0.6, 1.5])
-MOVEMENT_WINDOWS = np.array([5, 288])
-CELLS = LEVELS * (len(UNREST_BORDERS) + 1)
-# A record counts as much as the one that it refines once it has this many windows.
-PRIOR_WINDOWS = 20
-CELL_PRIOR_WINDOWS = 30
-# A surge that happened once is not yet a habit, and is not worth keeping replicas for.
-FORGIVEN_SURGES = 1.5
-CELL_FORGIVEN_SURGES = 0.25
-PRIOR_SPREAD = 0.045
-# Whether an interval near the knee misses its objective is partly chance, the more so the fewer requests it
-# holds. That acts like spread in the load: this much always, and a variance of this over the requests.
-KNEE_BLUR = 0.02
-COUNTING_BLUR = 1.2
-# The newest rate is already about an interval old, and a decision stands for another.
-HORIZON_TICKS = 2
-# The regression heeds swings less from this size up, so that a few bursts do not set its slopes.
-DAMPING = 1.0
-# It may explain away at most this many of the app's usual movements as a blip. More than that is news.
-MAX_REVERSION = 6.0
+TRENDS = len(DEFAULT_TUNING.forecast.trend_windows)
+LEVELS = 14
+CELLS = LEVELS * (len(DEFAULT_TUNING.forecast.unrest_borders) + 1)
+
+# The columns of `past`.
+_COURSE, _EXPECTED_COURSE, _CELL, _INPUTS = 0, 1, 2, slice(3, 3 + TRENDS)
+# The columns of `movement`.
+_RECENT, _USUAL = 0, 1
+# The columns of `counts`, and its row for all cells together.
+_TICKS, _TICKS_BEYOND, _OVERALL = slice(0, 1), slice(1, None), CELLS
 
 
-def _beyond(growth: Floats, scale: Floats) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh((growth - GROWTH) * (0.5 / scale)))
+class _TickScales(NamedTuple):
+    """These are the parts of the tuning that every tick needs as arrays or in ticks."""
+
+    trend_ticks: Floats
+    movement_ticks: Floats
+    unrest_borders: Floats
+    refit_ticks: int
+    kept_share: float
+    """This share of the regression's sums and of the overall record outlasts a tick."""
 
 
-class Outlook(NamedTuple):
-    log_load: Floats
-    """[app]: where load is headed."""
-    exceeds: Floats
-    """[app, point of GROWTH]: the chance that load ends up further above that."""
-
-    def risks(self, log_headroom: Floats) -> tuple[Floats, Floats]:
-        """`log_headroom` is [app, limit, count]: logs of limits over the expected load, the last being capacity.
-
-        Gives the chance that load passes each of the other limits, and the share that capacity cannot serve.
-        """
-        apps, limits, _ = log_headroom.shape
-        pieces = self.exceeds * _LOSS_WEIGHTS
-        lost = _GROWTH_FACTORS * (pieces[:, ::-1].cumsum(axis=1)[:, ::-1] - pieces / 2)
-        # In single precision, since this is the largest array of a tick and only says where to read.
-        position = np.arcsinh(log_headroom.astype(np.float32) / _FINE) / _STEP - _FIRST / _STEP
-        read = interpolate_rows(np.concatenate([self.exceeds, lost]), position, _table_rows(apps, limits))
-        below_grid = np.exp(np.minimum(log_headroom[:, -1] - GROWTH[0], 0))
-        return read[:, :-1], 1 - (1 - read[:, -1]) * below_grid
-
-
-@lru_cache(maxsize=64)
-def _table_rows(apps: int, limits: int) -> Ints:
-    return np.asarray(np.arange(apps)[:, None] + apps * (np.arange(limits) == limits - 1))[:, :, None]
+@lru_cache(maxsize=16)
+def _tick_scales(tuning: ForecastTuning, ticks_per_window: float) -> _TickScales:
+    return _TickScales(
+        trend_ticks=np.array(tuning.trend_windows) * ticks_per_window + 1,
+        movement_ticks=np.array(tuning.movement_windows) * ticks_per_window,
+        unrest_borders=np.array(tuning.unrest_borders),
+        refit_ticks=max(round(tuning.refit_windows * ticks_per_window), 1),
+        kept_share=1 - 1 / (tuning.memory_windows * ticks_per_window),
+    )
 
 
 @dataclass
 class LoadForecast:
-    """Each app's own record of how its load moved over its own start-up time. The first axis is the app."""
+    """This is each app's own record of how its load moved over its own start-up time. The first axis is the app."""
 
     past: Floats
-    """[app, slot, column]: the course (NaN if unknown), its forecast, its cell, and the regression's inputs."""
+    """[app, tick modulo HISTORY_TICKS, column]: a ring buffer of forecasts that await their outcomes.
+
+    Each has the course (NaN if unknown), the course that was expected, the cell, and the regression's inputs.
+    """
     course: Floats
     """The sum of the moves of log load so far. Only its differences mean anything."""
     last_log_load: Floats
     trends: Floats
+    """[app, trend]: moving averages of the course."""
     movement: Floats
-    """Recent and usual."""
+    """[app, column]: how far the course lies from its fastest trend, recently and usually."""
     moments: Floats
-    """The regression's normal equations: inputs by inputs and target."""
+    """[app, trend, trend + 1]: the regression's normal equations, with the target in the last column."""
     slopes: Floats
+    """[app, trend]: their solution."""
     counts: Floats
     """[app, cell, column]: ticks in all, then ticks beyond each point of GROWTH. The last cell is all cells."""
 
     @classmethod
     def unknown(cls, apps: int) -> Self:
-        inputs = len(TREND_WINDOWS)
         return cls(
-            np.full((apps, HISTORY_TICKS, 3 + inputs), np.nan),
-            np.zeros(apps),
-            np.full(apps, np.nan),
-            np.full((apps, inputs), np.nan),
-            np.zeros((apps, 2)),
-            np.zeros((apps, inputs, inputs + 1)),
-            np.zeros((apps, inputs)),
-            np.zeros((apps, CELLS + 1, 1 + len(GROWTH))),
+            past=np.full((apps, HISTORY_TICKS, _INPUTS.stop), np.nan),
+            course=np.zeros(apps),
+            last_log_load=np.full(apps, np.nan),
+            trends=np.full((apps, TRENDS), np.nan),
+            movement=np.zeros((apps, 2)),
+            moments=np.zeros((apps, TRENDS, TRENDS + 1)),
+            slopes=np.zeros((apps, TRENDS)),
+            counts=np.zeros((apps, CELLS + 1, 1 + len(GROWTH))),
         )
 
     def learn(
-        self, tick: int, log_load: Floats, log_floor: Floats, valid: Flags, startup_seconds: Floats, timing: Timing
+        self,
+        tick: int,
+        log_load: Floats,
+        log_floor: Floats,
+        valid: Flags,
+        startup_seconds: Floats,
+        timing: Timing,
+        tuning: ForecastTuning = DEFAULT_TUNING.forecast,
     ) -> Outlook:
-        """Below `log_floor`, swings of load are large in ratio and mean nothing for the count.
+        """Learn from the forecast that falls due in this tick, and make a new one. The arrays are [app].
 
-        The outlook of a smaller load starts from the floor, which the caller must not take for demand.
+        Below `log_floor`, swings of load are large in ratio and mean nothing for the count. The outlook of a smaller
+        load starts from the floor, which the caller must not take for demand.
         """
-        # Chance cannot overload a pod that is all but idle.
-        busy = np.exp(2 * np.minimum(log_load - log_floor, 0))
-        course = self._follow(log_load, log_floor, valid)
-        log_load, apps, per_window = np.maximum(log_load, log_floor), np.arange(len(valid)), timing.ticks_per_window
-        horizon = np.minimum(startup_seconds / timing.interval_seconds + HORIZON_TICKS + 0.5, HISTORY_TICKS - 1).astype(
-            np.int64
-        )
-        then = self.past[apps, (tick - horizon) % HISTORY_TICKS]
-        seen = valid & ~np.isnan(then[:, 0])
-        requests = np.maximum(np.exp(log_load) * timing.interval_seconds, 10)
-        blur = np.sqrt(KNEE_BLUR**2 + busy * COUNTING_BLUR / requests)[:, None]
+        scales, apps = _tick_scales(tuning, timing.ticks_per_window), np.arange(len(valid))
+        log_tracked = np.maximum(log_load, log_floor)
+        horizon = _horizon_ticks(startup_seconds, timing, tuning)
+        blur = _blur(log_load, log_tracked, timing, tuning)
+        course = self._advance_course(log_load, log_tracked, log_floor, valid)
+
+        due = self.past[apps, (tick - horizon) % HISTORY_TICKS]
+        seen = valid & ~np.isnan(due[:, _COURSE])
+        # A slice makes no copies, and in most ticks every app has an outcome.
         rows = slice(None) if seen.all() else seen
-        self._count(rows, apps[rows], then[rows], course[rows], blur[rows], timing)
-        if tick % max(round(4 * per_window), 1) == 0:
-            ridge = RIDGE * np.eye(len(TREND_WINDOWS))
-            self.slopes[:] = np.linalg.solve(self.moments[..., :-1] + ridge, self.moments[..., -1:])[..., 0]
+        self._learn_regression(rows, due[rows], course[rows], scales, tuning)
+        self._learn_growth(rows, apps[rows], due[rows], course[rows], blur[rows], scales, tuning)
+        if tick % scales.refit_ticks == 0:
+            self._refit_slopes(tuning)
 
-        trends = np.where(np.isnan(self.trends), course[:, None], self.trends)
-        away = trends - course[:, None]
-        moved = np.abs(away[:, :1]) - self.movement
-        self.movement += valid[:, None] * moved / (MOVEMENT_WINDOWS * per_window)
-        self.trends = np.where(valid[:, None], trends - away / (TREND_WINDOWS * per_window + 1), self.trends)
-
-        level = np.minimum((log_load - log_floor) / LEVEL_WIDTH, LEVELS - 1).astype(np.int64)
-        cell = level + LEVELS * UNREST_BORDERS.searchsorted(self.movement[:, 0] / (self.movement[:, 1] + 1e-9))
-        expected_move = np.maximum((self.slopes * away).sum(axis=1), -MAX_REVERSION * self.movement[:, 1])
-        now = self.past[:, tick % HISTORY_TICKS]
-        now[:, 0], now[:, 1], now[:, 2], now[:, 3:] = (
-            np.where(valid, course, np.nan),
-            course + expected_move,
-            cell,
-            away,
-        )
-
-        surge = (horizon + per_window)[:, None]
-        prior = _beyond(np.zeros(1), np.hypot(PRIOR_SPREAD, blur))
-        overall = _refined(prior, self.counts[:, -1], FORGIVEN_SURGES * surge, PRIOR_WINDOWS * per_window)
-        # An idle app would otherwise keep replicas for hours, for the one time that it was woken.
-        forgiven = np.where(level == 0, FORGIVEN_SURGES, CELL_FORGIVEN_SURGES)[:, None] * surge
-        own = _refined(overall, self.counts[apps, cell], forgiven, CELL_PRIOR_WINDOWS * per_window)
-        return Outlook(log_load + expected_move, own)
+        inputs = self._advance_trends(course, valid, scales)
+        level, cell = self._level_and_cell(log_tracked - log_floor, scales, tuning)
+        expected_move = self._expected_move(inputs, tuning)
+        self._remember(tick, np.where(valid, course, np.nan), course + expected_move, cell, inputs)
+        exceeds = self._growth_chances(self.counts[apps, cell], level, horizon, blur, timing, tuning)
+        return Outlook(log_tracked + expected_move, exceeds)
 
     def renumber_ticks(self, row: int, later_by: int) -> None:
         """The ring buffer is indexed by tick, so a row from a forecast that counted differently must be turned."""
         self.past[row] = np.roll(self.past[row], later_by, axis=0)
 
-    def _follow(self, log_load: Floats, log_floor: Floats, valid: Flags) -> Floats:
-        """The course with this tick's move.
+    def _advance_course(self, log_load: Floats, log_tracked: Floats, log_floor: Floats, valid: Flags) -> Floats:
+        """Give the course with this tick's move, and keep it where the reading is valid.
 
         The floor follows a belief, which drifts. Both ends of a move are therefore raised to the present floor, so
         that only a change of load counts as a move.
         """
-        move = np.maximum(log_load, log_floor) - np.maximum(self.last_log_load, log_floor)
-        course = self.course + np.nan_to_num(move)
-        self.course = np.where(valid, course, self.course)
-        self.last_log_load = np.where(valid, log_load, self.last_log_load)
+        move = log_tracked - np.maximum(self.last_log_load, log_floor)
+        move[np.isnan(move)] = 0  # An app's first reading has nothing to move from.
+        course = self.course + move
+        np.copyto(self.course, course, where=valid)
+        np.copyto(self.last_log_load, log_load, where=valid)
         return np.asarray(course)
 
-    def _count(
-        self, rows: slice | Flags, apps: Ints, then: Floats, course: Floats, blur: Floats, timing: Timing
+    def _learn_regression(
+        self, rows: slice | Flags, due: Floats, course: Floats, scales: _TickScales, tuning: ForecastTuning
     ) -> None:
-        kept = 1 - 1 / (MEMORY_WINDOWS * timing.ticks_per_window)
-        terms = np.concatenate([then[:, 3:], course[:, None] - then[:, :1]], axis=1)
-        weighted = terms[:, :-1] / (1 + (terms * terms).sum(axis=1, keepdims=True) / DAMPING**2)
-        self.moments[rows] = kept * self.moments[rows] + weighted[:, :, None] * terms[:, None, :]
-        outcome = np.ones((len(apps), 1 + len(GROWTH)))
-        outcome[:, 1:] = _beyond((course - then[:, 1])[:, None], blur)
-        cell = then[:, 2].astype(np.int64)
-        self.counts[rows, -1] = kept * self.counts[rows, -1] + outcome
-        # A cell is visited only now and then, so it must forget faster to keep up.
-        self.counts[apps, cell] = kept**4 * self.counts[apps, cell] + outcome
+        """Add an example to the normal equations of `rows`, which the other arrays are already cut down to.
+
+        With x for the inputs a horizon ago, and y for the move of the course since then:
+
+            moments = kept share * moments + outer(x, [x, y]) / (1 + |[x, y]|^2 / damping^2)
+        """
+        terms = np.concatenate([due[:, _INPUTS], (course - due[:, _COURSE])[:, None]], axis=1)
+        weighted = terms[:, :-1] / (1 + (terms * terms).sum(axis=1, keepdims=True) / tuning.damping_log_load**2)
+        self.moments[rows] = scales.kept_share * self.moments[rows] + weighted[:, :, None] * terms[:, None, :]
+
+    def _learn_growth(
+        self,
+        rows: slice | Flags,
+        apps: Ints,
+        due: Floats,
+        course: Floats,
+        blur: Floats,
+        scales: _TickScales,
+        tuning: ForecastTuning,
+    ) -> None:
+        """Count how far load has passed its forecast, overall and in the cell where that forecast was made."""
+        outcome = np.empty((len(apps), 1 + len(GROWTH)))
+        outcome[:, _TICKS] = 1
+        outcome[:, _TICKS_BEYOND] = chance_beyond_grid((course - due[:, _EXPECTED_COURSE])[:, None], blur)
+        cell, kept = due[:, _CELL].astype(np.int64), scales.kept_share
+        self.counts[rows, _OVERALL] = kept * self.counts[rows, _OVERALL] + outcome
+        self.counts[apps, cell] = kept**tuning.cell_fading_power * self.counts[apps, cell] + outcome
+
+    def _refit_slopes(self, tuning: ForecastTuning) -> None:
+        """Solve the ridge regression: (X'X + ridge * I) slopes = X'y."""
+        ridge = tuning.ridge * np.eye(TRENDS)
+        self.slopes[:] = np.linalg.solve(self.moments[..., :-1] + ridge, self.moments[..., -1:])[..., 0]
+
+    def _advance_trends(self, course: Floats, valid: Flags, scales: _TickScales) -> Floats:
+        """Update the trends and the movement. Give the regression's inputs, [app, trend]: old trends less course."""
+        course, valid = course[:, None], valid[:, None]
+        trends = np.where(np.isnan(self.trends), course, self.trends)
+        inputs = trends - course
+        self.movement += valid * (np.abs(inputs[:, :1]) - self.movement) / scales.movement_ticks
+        np.copyto(self.trends, trends - inputs / scales.trend_ticks, where=valid)
+        return np.asarray(inputs)
+
+    def _level_and_cell(self, log_over_floor: Floats, scales: _TickScales, tuning: ForecastTuning) -> tuple[Ints, Ints]:
+        level = np.minimum(log_over_floor / tuning.level_width_log_load, LEVELS - 1).astype(np.int64)
+        unrest = self.movement[:, _RECENT] / (self.movement[:, _USUAL] + 1e-9)
+        return level, level + LEVELS * scales.unrest_borders.searchsorted(unrest)
+
+    def _expected_move(self, inputs: Floats, tuning: ForecastTuning) -> Floats:
+        deepest_fall = -tuning.max_reversion_movements * self.movement[:, _USUAL]
+        return np.asarray(np.maximum((self.slopes * inputs).sum(axis=1), deepest_fall))
+
+    def _remember(self, tick: int, course: Floats, expected_course: Floats, cell: Ints, inputs: Floats) -> None:
+        slot = self.past[:, tick % HISTORY_TICKS]
+        slot[:, _COURSE] = course
+        slot[:, _EXPECTED_COURSE] = expected_course
+        slot[:, _CELL] = cell
+        slot[:, _INPUTS] = inputs
+
+    def _growth_chances(
+        self, cell_counts: Floats, level: Ints, horizon: Ints, blur: Floats, timing: Timing, tuning: ForecastTuning
+    ) -> Floats:
+        """Give [app, point of GROWTH]: a prior, refined by the overall record and then by that of the present cell."""
+        per_window = timing.ticks_per_window
+        # One surge takes this many forecasts by surprise.
+        surge_ticks = (horizon + per_window)[:, None]
+        prior = chance_beyond_grid(0.0, np.hypot(tuning.prior_spread, blur))
+        forgiven_ticks = tuning.forgiven_surges * surge_ticks
+        overall = _refined(prior, self.counts[:, _OVERALL], forgiven_ticks, tuning.prior_windows * per_window)
+        # An idle app would otherwise keep replicas for hours, for the one time that it was woken.
+        forgiven_ticks = np.where(level[:, None] == 0, forgiven_ticks, tuning.cell_forgiven_surges * surge_ticks)
+        return _refined(overall, cell_counts, forgiven_ticks, tuning.cell_prior_windows * per_window)
 
 
-def _refined(prior: Floats, counts: Floats, forgiven: Floats, prior_ticks: float) -> Floats:
-    counted = np.maximum(counts - forgiven, 0)
-    return np.asarray((counted[:, 1:] + prior_ticks * prior) / (counted[:, :1] + prior_ticks))
+def _horizon_ticks(startup_seconds: Floats, timing: Timing, tuning: ForecastTuning) -> Ints:
+    """Give the nearest whole number of ticks, as far as the ring buffer reaches."""
+    ticks = startup_seconds / timing.interval_seconds + tuning.extra_horizon_ticks
+    return np.minimum(ticks + 0.5, HISTORY_TICKS - 1).astype(np.int64)
+
+
+def _blur(log_load: Floats, log_tracked: Floats, timing: Timing, tuning: ForecastTuning) -> Floats:
+    """Give the spread in log load that stands for chance near the knee, as [app, 1].
+
+    It is sqrt(knee blur^2 + busy * counting blur / requests). Chance cannot overload a pod that is all but idle, so
+    below the floor `busy` falls from 1 with the square of the load.
+    """
+    busy = np.exp(2 * (log_load - log_tracked))
+    requests = np.maximum(np.exp(log_tracked) * timing.interval_seconds, tuning.min_counted_requests)
+    return np.asarray(np.sqrt(tuning.knee_blur**2 + busy * tuning.counting_blur / requests)[:, None])
+
+
+def _refined(prior: Floats, counts: Floats, forgiven_ticks: Floats, prior_ticks: float) -> Floats:
+    """Give (ticks beyond + prior ticks * prior) / (ticks + prior ticks), with the forgiven taken off both counts."""
+    counted = np.maximum(counts - forgiven_ticks, 0.0)
+    return np.asarray((counted[:, _TICKS_BEYOND] + prior_ticks * prior) / (counted[:, _TICKS] + prior_ticks))

@@ -10,172 +10,217 @@ all agree once the pod has been seen near its limit. The one-worker hypothesis i
 """
 
 from dataclasses import dataclass
-from functools import cache
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, interpolate_rows
+from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.interface import Signals
+from apportion_models.curves.queueing.adaptive_tuning import PodTuning
+from apportion_models.curves.queueing.hypotheses import WORKERS, log_utilisation_at_wait, utilisation_at_occupancy
 from apportion_models.domain.timing import Timing
 
-_WORKER_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 40, 64, 128, 256, 1024)
-# Allen and Cunneen's factor on the M/M/c wait, (1 + CV^2) / 2. High ones also stand for uneven balancing.
-_VARIABILITIES = (0.6, 1.0, 2.5)
-WORKERS = np.repeat(np.array(_WORKER_COUNTS, dtype=float), len(_VARIABILITIES))
-VARIABILITY = np.tile(_VARIABILITIES, len(_WORKER_COUNTS))
-HYPOTHESES = np.arange(len(WORKERS))
-ONE_WORKER = _VARIABILITIES.index(1.0)
-_LOG_PRIOR = -0.5 * np.log(WORKERS)  # Fewer workers mean an earlier knee, which is the safer mistake.
-
-# Standard deviations, in logs, of a window's mean latency and load per pod, beyond what counting explains.
-LATENCY_NOISE = 0.06
-LOAD_NOISE = 0.02
-# How far capacity wanders in a window.
-DRIFT = 0.005
-# Degrees of freedom of the errors: low, since backlogs and pauses make outliers common.
-TAIL_WEIGHT = 4.0
-EVIDENCE_WINDOWS = 200
-PROVEN_WINDOWS = 1440
-# Pods that are warming up say little about what warm ones can do.
-COLD_WEIGHT = 0.1
-# No hypothesis falls further behind than this, so that a changed app is soon believed again.
-MAX_LOG_ODDS = 10.0
-
-_LOG_AXIS = np.linspace(-12.0, 8.0, 1001)
+_LOG_WORKERS = np.log(WORKERS)
 
 
-@dataclass(frozen=True)
-class _Tables:
-    """[hypothesis, position on the log axis]"""
+class _Measurement(NamedTuple):
+    """This is what one reading says about a pod's capacity. The arrays are [app, hypothesis]."""
 
-    log_utilisation_by_occupancy: Floats
-    sensitivity_by_occupancy: Floats
-    log_utilisation_by_wait: Floats
-
-
-@cache
-def _tables() -> _Tables:
-    log_utilisation = -np.logaddexp(0, -np.linspace(-13.0, 14.0, 2000))
-    utilisation = np.exp(log_utilisation)
-    by_occupancy, sensitivity, by_wait = [], [], []
-    for workers in _WORKER_COUNTS:
-        offered, blocked = workers * utilisation, np.ones_like(utilisation)
-        for worker in range(1, workers + 1):
-            blocked = offered * blocked / (worker + offered * blocked)
-        erlang_c = blocked / (1 - utilisation * (1 - blocked))
-        for variability in _VARIABILITIES:
-            wait = variability * erlang_c / (workers * (1 - utilisation))  # In service times.
-            log_occupancy = log_utilisation + np.log1p(wait)  # Requests in the pod, per worker.
-            by_occupancy.append(np.interp(_LOG_AXIS, log_occupancy, log_utilisation))
-            sensitivity.append(np.interp(_LOG_AXIS, log_occupancy, np.gradient(log_occupancy, log_utilisation)))
-            by_wait.append(np.interp(_LOG_AXIS, np.log(np.maximum(wait, 1e-300)), log_utilisation))
-    return _Tables(np.array(by_occupancy), np.array(sensitivity), np.array(by_wait))
+    log_capacity: Floats
+    noise_variance: Floats
+    squared_sensitivity: Floats
+    """An error in log capacity is the square root of this times as large in log latency."""
+    mean_seconds: Floats
+    """This is the reading's mean latency, kept above 0, as [app, 1]."""
 
 
-def _position(log_value: Floats) -> Floats:
-    return np.asarray((log_value - _LOG_AXIS[0]) / (_LOG_AXIS[1] - _LOG_AXIS[0]))
+class _Innovation(NamedTuple):
+    """This is how far a measurement lies from each filter's estimate. The arrays are [app, hypothesis]."""
+
+    error: Floats
+    variance: Floats
+    """The error was expected to have this variance: the measurement's plus the estimate's."""
+    squared_deviations: Floats
+    """This is error^2 / variance."""
 
 
 @dataclass
 class PodModel:
-    """Arrays are [app, hypothesis], except the first three, which are [app]."""
+    """This holds, for each app, a Kalman filter on log capacity under each hypothesis, and the evidence for each.
+
+    The first three arrays are [app], and the others are [app, hypothesis].
+    """
 
     known: Flags
+    """Some request has been seen to succeed."""
     windows_seen: Floats
     proven_load: Floats
     """The most successes per second that a pod has lately given."""
     log_capacity: Floats
-    """Of requests per second with every worker busy."""
+    """The log of a pod's requests per second with every worker busy."""
     variance: Floats
+    """The variance of `log_capacity`."""
     surprise: Floats
     """Recent errors in standard deviations, averaged with their signs."""
     spread: Floats
     """The judged percentile of service time alone, over its mean."""
     log_evidence: Floats
+    """The log likelihood of recent readings, less that under the best hypothesis."""
 
     @classmethod
     def unknown(cls, apps: int) -> Self:
-        zeros = np.zeros((apps, len(WORKERS)))
+        shape = (apps, len(WORKERS))
         return cls(
-            np.zeros(apps, dtype=bool),
-            np.zeros(apps),
-            np.zeros(apps),
-            zeros,
-            zeros + 1,
-            zeros.copy(),
-            zeros + 1,
-            zeros.copy(),
+            known=np.zeros(apps, dtype=bool),
+            windows_seen=np.zeros(apps),
+            proven_load=np.zeros(apps),
+            log_capacity=np.zeros(shape),
+            variance=np.ones(shape),
+            surprise=np.zeros(shape),
+            spread=np.ones(shape),
+            log_evidence=np.zeros(shape),
         )
 
-    def learn(self, signals: Signals, windows: Floats, swamped: Flags, tail_factor: Floats, timing: Timing) -> None:
-        """`windows` is how many windows' worth of news each app's reading counts for."""
+    def learn(
+        self, signals: Signals, windows: Floats, swamped: Flags, tail_factor: Floats, timing: Timing, tuning: PodTuning
+    ) -> None:
+        """Update every filter with one reading, which counts for `windows` windows. The arrays are [app]."""
         measured = signals.usable & (signals.successes_per_pod > 0) & (signals.mean_latency_seconds > 0)
-        first = (measured & ~self.known)[:, None]
         warm = signals.cold_share == 0
-        news = (measured & self.known & signals.complete) * windows * np.where(warm, 1, COLD_WEIGHT)
+        news = (measured & self.known & signals.complete) * windows * np.where(warm, 1.0, tuning.cold_weight)
         self.windows_seen += news
-        self.proven_load = np.maximum(
-            self.proven_load * (1 - news / PROVEN_WINDOWS), measured * signals.successes_per_pod
-        )
-        news = news[:, None]
-        load = np.maximum(signals.successes_per_pod, 1e-9)
-        mean_seconds = np.maximum(signals.mean_latency_seconds, 1e-9)[:, None]
-        log_load = np.log(load)
+        faded_load = self.proven_load * (1 - news / tuning.proven_windows)
+        self.proven_load = np.maximum(faded_load, measured * signals.successes_per_pod)
 
-        position = _position(np.log(load[:, None] * mean_seconds / WORKERS))
-        log_utilisation = interpolate_rows(_tables().log_utilisation_by_occupancy, position, HYPOTHESES)
-        sensitivity = interpolate_rows(_tables().sensitivity_by_occupancy, position, HYPOTHESES)
-        observed = log_load[:, None] - log_utilisation
-
-        counting = 1 / np.maximum(load * signals.serving_pods * timing.window_seconds, 1)
-        # While load or pods change, the window's average load is not the load that made its latency.
-        blur = np.abs(np.log((signals.latest_requests_per_second + 1e-9) / (signals.requests_per_second + 1e-9)))
-        blur = np.minimum(blur, 1) + signals.pod_churn
-        noise = (LATENCY_NOISE**2 + counting)[:, None] / sensitivity**2
-        noise = noise + (LOAD_NOISE**2 + counting)[:, None] + blur[:, None] ** 2 * (1 - 1 / sensitivity) ** 2
-        error = observed - self.log_capacity
-        total_variance = noise + self.variance
-        z_squared = error**2 / total_variance
-
-        # Errors are judged as errors of latency. In capacity, a few workers would always look steadiest.
-        fit = -0.5 * np.log(sensitivity**2 * total_variance) - (TAIL_WEIGHT + 1) / 2 * np.log1p(z_squared / TAIL_WEIGHT)
-        if swamped.any():
-            # A queue that has overflowed looks like ever so many slow workers. So it may count against a
-            # hypothesis, but never for one.
-            fit = np.where(swamped[:, None], np.minimum(fit, (self.belief() * fit).sum(axis=1, keepdims=True)), fit)
-        evidence = self.log_evidence * (1 - news / EVIDENCE_WINDOWS) + news * fit
-        self.log_evidence = np.maximum(evidence - evidence.max(axis=1, keepdims=True), -MAX_LOG_ODDS)
-
-        # One outlier is ignored. A run of them in one direction means that the app has changed.
-        self.surprise += news * warm[:, None] / 2 * (np.clip(error / np.sqrt(total_variance), -5, 5) - self.surprise)
-        variance = self.variance + news * (DRIFT**2 + (np.abs(self.surprise) > 2.5) * warm[:, None] * error**2)
-        trust = news * np.minimum((TAIL_WEIGHT + 1) / (TAIL_WEIGHT + z_squared), 1)
-        gain = np.where(first, 1.0, trust * variance / (trust * variance + noise))
-        self.log_capacity += gain * error
-        self.variance = np.where(first, noise + 0.1**2, variance * (1 - gain))
-
-        service_seconds = WORKERS * np.exp(-observed)
-        wait_seconds = np.maximum(mean_seconds - service_seconds, 0)
-        spread = (signals.latency_seconds[:, None] - tail_factor[:, None] * wait_seconds) / service_seconds
-        # Behind a long queue, the spread of service time cannot be seen.
-        visible = np.minimum(service_seconds / mean_seconds, 1) ** 2
-        spread = np.clip(spread, np.minimum(tail_factor, 1)[:, None], 10 * tail_factor[:, None])
-        self.spread += np.where(first, 1.0, 0.2 * trust * visible) * (spread - self.spread)
-
+        # From here on each app's numbers are columns, to be spread over its hypotheses.
+        news, warm, first = news[:, None], warm[:, None], (measured & ~self.known)[:, None]
+        measurement = _measure(signals, timing, tuning)
+        innovation = self._innovation(measurement)
+        self._learn_evidence(_log_likelihood(measurement, innovation, tuning), news, swamped, tuning)
+        self._learn_surprise(innovation, news * warm, tuning)
+        weight = news * _outlier_discount(innovation, tuning)
+        self._widen_variance(innovation, news, warm, tuning)
+        self._learn_capacity(measurement, innovation, weight, first, tuning)
+        self._learn_spread(signals, measurement, tail_factor[:, None], weight, first, tuning)
         self.known |= measured
 
-    def belief(self) -> Floats:
-        weights = np.exp(self.log_evidence + _LOG_PRIOR)
+    def belief(self, tuning: PodTuning) -> Floats:
+        """Give the probability of each hypothesis, as [app, hypothesis]."""
+        weights = np.exp(self.log_evidence + tuning.worker_prior_power * _LOG_WORKERS)
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
     def unloaded_latency_seconds(self) -> Floats:
+        """Give the judged latency of a pod with no queue, as [app, hypothesis]."""
         return np.asarray(self.spread * WORKERS * np.exp(-self.log_capacity))
 
     def log_knees(self, latency_seconds: Floats, tail_factor: Floats) -> Floats:
-        """[app, step, hypothesis]: the load per pod at which the judged latency reaches each of these."""
+        """Give the log of the load per pod at which the judged latency reaches each of `latency_seconds`.
+
+        That and the result are [app, step, hypothesis], and `tail_factor` is [app]. It solves this for the wait:
+
+            latency = service time * (spread + tail factor * wait)
+        """
         service_seconds = (WORKERS * np.exp(-self.log_capacity))[:, None, :]
         wait = (latency_seconds / service_seconds - self.spread[:, None, :]) / tail_factor[:, None, None]
-        position = _position(np.log(np.maximum(wait, 1e-30)))
-        log_utilisation = interpolate_rows(_tables().log_utilisation_by_wait, position, HYPOTHESES)
-        return np.asarray(self.log_capacity[:, None, :] + np.where(wait > 0, log_utilisation, _LOG_AXIS[0]))
+        return np.asarray(self.log_capacity[:, None, :] + log_utilisation_at_wait(wait))
+
+    def _innovation(self, measurement: _Measurement) -> _Innovation:
+        error = measurement.log_capacity - self.log_capacity
+        variance = measurement.noise_variance + self.variance
+        return _Innovation(error, variance, error**2 / variance)
+
+    def _learn_evidence(self, log_likelihood: Floats, news: Floats, swamped: Flags, tuning: PodTuning) -> None:
+        """Let the old evidence fade, and add that of this reading."""
+        if swamped.any():
+            # A queue that has overflowed looks like ever so many slow workers. So it may count against a
+            # hypothesis, but never for one.
+            average = (self.belief(tuning) * log_likelihood).sum(axis=1, keepdims=True)
+            log_likelihood = np.where(swamped[:, None], np.minimum(log_likelihood, average), log_likelihood)
+        evidence = self.log_evidence * (1 - news / tuning.evidence_windows) + news * log_likelihood
+        self.log_evidence = np.maximum(evidence - evidence.max(axis=1, keepdims=True), -tuning.max_log_odds)
+
+    def _learn_surprise(self, innovation: _Innovation, warm_news: Floats, tuning: PodTuning) -> None:
+        most = tuning.max_surprise_deviations
+        deviations = (innovation.error / np.sqrt(innovation.variance)).clip(-most, most)
+        self.surprise += warm_news / tuning.surprise_windows * (deviations - self.surprise)
+
+    def _widen_variance(self, innovation: _Innovation, news: Floats, warm: Flags, tuning: PodTuning) -> None:
+        """Take the filter's step in time, in which capacity may have drifted.
+
+        One outlier is ignored. A run of them in one direction means that the app has changed, and the estimate is
+        then taken to be as uncertain as the error is large.
+        """
+        changed = (np.abs(self.surprise) > tuning.changed_deviations) & warm
+        self.variance = self.variance + news * (tuning.drift_per_window**2 + changed * innovation.error**2)
+
+    def _learn_capacity(
+        self, measurement: _Measurement, innovation: _Innovation, weight: Floats, first: Flags, tuning: PodTuning
+    ) -> None:
+        """Take Kalman's step, for a measurement that counts `weight` times. An app's first is taken as it is.
+
+        The estimate moves by gain * error, where gain = weight * variance / (weight * variance + noise variance).
+        """
+        weighted = weight * self.variance
+        gain = np.where(first, 1.0, weighted / (weighted + measurement.noise_variance))
+        self.log_capacity += gain * innovation.error
+        first_variance = measurement.noise_variance + tuning.first_reading_doubt**2
+        self.variance = np.where(first, first_variance, self.variance * (1 - gain))
+
+    def _learn_spread(
+        self,
+        signals: Signals,
+        measurement: _Measurement,
+        tail_factor: Floats,
+        weight: Floats,
+        first: Flags,
+        tuning: PodTuning,
+    ) -> None:
+        """Move towards the spread that solves: judged latency = spread * service time + tail factor * mean wait."""
+        service_seconds = WORKERS * np.exp(-measurement.log_capacity)
+        wait_seconds = np.maximum(measurement.mean_seconds - service_seconds, 0.0)
+        spread = (signals.latency_seconds[:, None] - tail_factor * wait_seconds) / service_seconds
+        spread = spread.clip(np.minimum(tail_factor, 1.0), tuning.max_spread_in_tail_factors * tail_factor)
+        # Behind a long queue, the spread of service time cannot be seen.
+        visible = np.minimum(service_seconds / measurement.mean_seconds, 1.0) ** 2
+        self.spread += np.where(first, 1.0, tuning.spread_gain * weight * visible) * (spread - self.spread)
+
+
+def _measure(signals: Signals, timing: Timing, tuning: PodTuning) -> _Measurement:
+    """Turn a reading into a capacity under each hypothesis, and say how noisy that is.
+
+    Little's law gives the occupancy, the hypothesis its utilisation u, and capacity is load / u. With s for the
+    sensitivity of occupancy to u, and n for the requests in the window, the variance of log capacity is
+
+        (latency noise^2 + 1/n) / s^2  +  (load noise^2 + 1/n)  +  change^2 * (1 - 1/s)^2
+    """
+    load = np.maximum(signals.successes_per_pod, 1e-9)
+    mean_seconds = np.maximum(signals.mean_latency_seconds, 1e-9)[:, None]
+    log_utilisation, sensitivity = utilisation_at_occupancy(load[:, None] * mean_seconds / WORKERS)
+    squared_sensitivity = sensitivity**2
+
+    counting = 1 / np.maximum(load * signals.serving_pods * timing.window_seconds, 1.0)[:, None]
+    # While load or pods change, the window's average load is not the load that made its latency.
+    load_change = np.abs(np.log((signals.latest_requests_per_second + 1e-9) / (signals.requests_per_second + 1e-9)))
+    change = (np.minimum(load_change, tuning.max_load_change) + signals.pod_churn)[:, None]
+    noise_variance = (
+        (tuning.latency_noise**2 + counting) / squared_sensitivity
+        + (tuning.load_noise**2 + counting)
+        + change**2 * (1 - 1 / sensitivity) ** 2
+    )
+    return _Measurement(np.log(load)[:, None] - log_utilisation, noise_variance, squared_sensitivity, mean_seconds)
+
+
+def _log_likelihood(measurement: _Measurement, innovation: _Innovation, tuning: PodTuning) -> Floats:
+    """Give the log density of each error under Student's t, less a constant, as [app, hypothesis].
+
+    Errors are judged as errors of latency. In capacity, a few workers would always look steadiest.
+    """
+    freedom, latency_variance = tuning.degrees_of_freedom, measurement.squared_sensitivity * innovation.variance
+    misfit = (freedom + 1) / 2 * np.log1p(innovation.squared_deviations / freedom)
+    return np.asarray(-0.5 * np.log(latency_variance) - misfit)
+
+
+def _outlier_discount(innovation: _Innovation, tuning: PodTuning) -> Floats:
+    """Give the weight that Student's t leaves each error: 1 up to a standard deviation, and ever less beyond."""
+    freedom = tuning.degrees_of_freedom
+    return np.asarray(np.minimum((freedom + 1) / (freedom + innovation.squared_deviations), 1.0))

@@ -2,108 +2,164 @@
 
 Most apps fail a few requests whatever their load, and in a quiet app's window that share swings widely. So
 every judgement here rests on counts, gathered over as many windows as it takes to rule out chance.
+
+When too many requests fail, a probe cuts the load per pod. If the failures go with it, the ceiling on load stays and
+slowly rises. If they do not, it is lifted, and their share is taken to be the app's background.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.interface import Signals
+from apportion_models.curves.queueing.adaptive_tuning import SheddingTuning
 from apportion_models.domain.timing import Timing
 
-# Failures are a sign of overload from this share up, once this many standard deviations are taken off their count.
-NOTICEABLE_SHARE = 0.02
-DOUBT_DEVIATIONS = 2
-# A window that is this far from the recent share, in failures plus standard deviations, begins a new count.
-CHANGE_FAILURES, CHANGE_DEVIATIONS = 5, 4
-# A probe cuts the load per pod to this share. If that leaves UNCURED of the failures, load is not the cause.
-PROBE_LOAD = 0.65
-UNCURED = 0.8
-# It is judged once this many requests would have failed without it.
-VERDICT_FAILURES = 30
-RELAXATION_PER_WINDOW = 0.02
-RECENT_WINDOWS = 30
-MEMORY_WINDOWS = 120
+# The columns of an array of counts.
+_FAILURES, _REQUESTS = 0, 1
+
+
+class _FailureEvidence(NamedTuple):
+    """This is what the counts say in one tick. The arrays are [app]."""
+
+    steady: Flags
+    """The reading may be learned from."""
+    relieved: Flags
+    """It was also taken under the lighter load that a probe asked for."""
+    judged: Flags
+    """The probe has seen enough of that load for a verdict."""
+    share: Floats
+    """This share of recent requests failed."""
+    sure_share: Floats
+    """So much of that share is beyond what chance explains."""
+    tolerated_share: Floats
+    failing: Flags
+    """The reading is steady, and the sure share is more than is tolerated."""
 
 
 @dataclass
 class Shedding:
+    """This keeps a ceiling on the load per pod of each app that sheds load. The first axis is the app."""
+
     log_ceiling: Floats
-    """The load per pod to stay under, so that it refuses nothing. Infinite if it never did."""
+    """The load per pod to stay under, so that it refuses nothing. It is infinite if the pods never did."""
     background_share: Floats
-    """Failures that more replicas did not cure."""
+    """The share of failures that more replicas did not cure."""
     probe_load: Floats
-    """The offered load per pod that relief is measured from. 0 while there is no probe."""
+    """The offered load per pod that relief is measured from. It is 0 while there is no probe."""
     probe_share: Floats
+    """The share that surely failed when the probe began."""
     last_load: Floats
+    """The offered load per pod in the last tick."""
     memory_ticks: Floats
-    """Until the ceiling is forgotten, if nothing more fails."""
+    """How long it is until the ceiling is forgotten, if nothing more fails."""
     recent: Floats
-    """[failures, requests] for each app, since the share that fails last changed."""
+    """[app, column]: failures and requests since the share that fails last changed."""
     under_relief: Floats
-    """The same, since the probe cut the load."""
+    """[app, column]: failures and requests since the probe cut the load."""
 
     @classmethod
     def unknown(cls, apps: int) -> Self:
         return cls(np.full(apps, np.inf), *np.zeros((5, apps)), *np.zeros((2, apps, 2)))
 
-    def learn(self, signals: Signals, late: Flags, timing: Timing) -> bool:
-        """`late` apps are skipped: their queues already show the pod model where the limit is.
+    def learn(self, signals: Signals, late: Flags, timing: Timing, tuning: SheddingTuning) -> bool:
+        """Learn from one tick. Return False if no app has a ceiling.
 
-        Returns whether any app has a ceiling.
+        `late` apps are skipped: their queues already show the pod model where the limit is.
         """
-        steady = signals.complete & ~late & (signals.pod_churn == 0) & (signals.requests_per_second > 0)
         offered = signals.requests_per_second / signals.serving_pods
-        # While load moves, the window's failures may belong to a load that has passed.
-        steady &= np.abs(offered - self.last_load) < 0.1 * offered
+        steady = self._steady(signals, late, offered, tuning)
         self.last_load = offered
-        requests = signals.requests_per_second * timing.window_seconds
-        window = np.stack([signals.failed_share * requests, requests], axis=1)
-        self._count(window, steady, timing)
 
-        relieved = steady & (offered < PROBE_LOAD * self.probe_load)
-        self.under_relief += relieved[:, None] * window / timing.ticks_per_window
-        judged = relieved & (self.under_relief[:, 1] * self.probe_share >= VERDICT_FAILURES)
-        self.recent[judged] = self.under_relief[judged]
-
-        share, sure_share = _share(self.recent), _share(self.recent, DOUBT_DEVIATIONS)
-        tolerated = NOTICEABLE_SHARE + 1.5 * self.background_share
-        failing = steady & (sure_share > tolerated)
-        recovery = steady / (RECENT_WINDOWS * timing.ticks_per_window)
-        self.background_share += recovery * np.minimum(share - self.background_share, 0)
-        if not failing.any() and not self.memory_ticks.any():
+        window = _window_counts(signals, timing)
+        self._count_recent(window, steady, timing, tuning)
+        relieved = steady & (offered < tuning.probe_load_share * self.probe_load)
+        judged = self._count_under_relief(window, relieved, timing, tuning)
+        evidence = self._evidence(steady, relieved, judged, tuning)
+        self._lower_background(evidence, timing, tuning)
+        if not evidence.failing.any() and not self.memory_ticks.any():
             return False
 
-        # Even a full pod serves some, so failing everything is never overload.
-        uncured = (judged & (share > UNCURED * self.probe_share)) | (failing & (share > 0.95))
-        self.background_share = np.where(uncured, share, self.background_share)
-        self.memory_ticks = np.where(
-            failing, MEMORY_WINDOWS * timing.ticks_per_window, np.maximum(self.memory_ticks - 1, 0)
-        )
-        forgotten = self.memory_ticks == 0
-        begins = failing & ~uncured & (judged | (offered > self.probe_load))
-        ends = judged | uncured | forgotten | (steady & ~relieved & (share <= tolerated))
-        self.probe_load = np.where(begins, offered, self.probe_load * ~ends)
-        self.probe_share = np.where(begins, sure_share, self.probe_share)
-        self.under_relief[begins] = 0
-
-        log_served = np.log(np.maximum(signals.successes_per_pod, 1e-9))
-        relaxed = self.log_ceiling + RELAXATION_PER_WINDOW / timing.ticks_per_window
-        relaxed = np.where(steady & ~failing, np.maximum(relaxed, log_served), relaxed)
-        probed = np.where(self.probe_load > 0, np.log(np.maximum(PROBE_LOAD * self.probe_load, 1e-9)), np.inf)
-        self.log_ceiling = np.where(uncured | forgotten, np.inf, np.minimum(relaxed, probed))
+        uncured = self._uncured(evidence, tuning)
+        np.copyto(self.background_share, evidence.share, where=uncured)
+        full_memory = tuning.memory_windows * timing.ticks_per_window
+        self.memory_ticks = np.where(evidence.failing, full_memory, np.maximum(self.memory_ticks - 1, 0.0))
+        lifted = uncured | (self.memory_ticks == 0)
+        self._begin_and_end_probes(evidence, offered, uncured, lifted)
+        self._move_ceiling(signals, evidence, lifted, timing, tuning)
         return True
 
-    def _count(self, window: Floats, steady: Flags, timing: Timing) -> None:
-        expected = _share(self.recent) * window[:, 1]
-        changed = np.abs(window[:, 0] - expected) >= CHANGE_FAILURES + CHANGE_DEVIATIONS * np.sqrt(expected)
+    def _steady(self, signals: Signals, late: Flags, offered: Floats, tuning: SheddingTuning) -> Flags:
+        # While load moves, the window's failures may belong to a load that has passed. A load of 0 fails this too.
+        same_load = np.abs(offered - self.last_load) < tuning.steady_load_share * offered
+        return np.asarray(signals.complete & ~late & (signals.pod_churn == 0) & same_load)
+
+    def _count_recent(self, window: Floats, steady: Flags, timing: Timing, tuning: SheddingTuning) -> None:
+        """Add the window to the fading counts, or start afresh from it if it fails at another rate than they do."""
+        expected = _failed_share(self.recent) * window[:, _REQUESTS]
+        by_chance = tuning.change_failures + tuning.change_deviations * np.sqrt(expected)
+        changed = np.abs(window[:, _FAILURES] - expected) >= by_chance
         # Windows overlap, so each tick brings only its part of one.
-        added = self.recent + (window - self.recent / RECENT_WINDOWS) / timing.ticks_per_window
-        self.recent[steady] = np.where(changed[:, None], window, added)[steady]
+        added = self.recent + (window - self.recent / tuning.recent_windows) / timing.ticks_per_window
+        np.copyto(self.recent, np.where(changed[:, None], window, added), where=steady[:, None])
+
+    def _count_under_relief(self, window: Floats, relieved: Flags, timing: Timing, tuning: SheddingTuning) -> Flags:
+        """Add the window to the probes' counts. Give the probes that are ready for a verdict, to be based on those."""
+        if not relieved.any():
+            return relieved
+        self.under_relief += relieved[:, None] * window / timing.ticks_per_window
+        judged = relieved & (self.under_relief[:, _REQUESTS] * self.probe_share >= tuning.verdict_failures)
+        self.recent[judged] = self.under_relief[judged]
+        return judged
+
+    def _evidence(self, steady: Flags, relieved: Flags, judged: Flags, tuning: SheddingTuning) -> _FailureEvidence:
+        """A count of failures is taken to be Poisson's, so its standard deviation is its square root."""
+        failures, requests = self.recent[:, _FAILURES], np.maximum(self.recent[:, _REQUESTS], 1e-9)
+        sure_share = (failures - tuning.doubt_deviations * np.sqrt(failures)) / requests
+        tolerated_share = tuning.noticeable_share + tuning.background_factor * self.background_share
+        failing = steady & (sure_share > tolerated_share)
+        return _FailureEvidence(steady, relieved, judged, failures / requests, sure_share, tolerated_share, failing)
+
+    def _lower_background(self, evidence: _FailureEvidence, timing: Timing, tuning: SheddingTuning) -> None:
+        """The background follows the share that fails downwards. Only a verdict raises it."""
+        gain = evidence.steady / (tuning.recent_windows * timing.ticks_per_window)
+        self.background_share += gain * np.minimum(evidence.share - self.background_share, 0.0)
+
+    def _uncured(self, evidence: _FailureEvidence, tuning: SheddingTuning) -> Flags:
+        """Give the apps whose failures have been shown not to come from load."""
+        probed_in_vain = evidence.judged & (evidence.share > tuning.uncured_share * self.probe_share)
+        return probed_in_vain | (evidence.failing & (evidence.share > tuning.outage_share))
+
+    def _begin_and_end_probes(self, evidence: _FailureEvidence, offered: Floats, uncured: Flags, lifted: Flags) -> None:
+        """A failing app is probed anew if the last probe helped but not enough, or if its load has risen since."""
+        begins = evidence.failing & ~uncured & (evidence.judged | (offered > self.probe_load))
+        passed_by_itself = evidence.steady & ~evidence.relieved & (evidence.share <= evidence.tolerated_share)
+        self.probe_load[evidence.judged | lifted | passed_by_itself] = 0
+        np.copyto(self.probe_load, offered, where=begins)
+        np.copyto(self.probe_share, evidence.sure_share, where=begins)
+        self.under_relief[begins] = 0
+
+    def _move_ceiling(
+        self, signals: Signals, evidence: _FailureEvidence, lifted: Flags, timing: Timing, tuning: SheddingTuning
+    ) -> None:
+        """The ceiling creeps up, and jumps to any load that is carried well, but a probe holds it down."""
+        log_served = np.log(np.maximum(signals.successes_per_pod, 1e-9))
+        relaxed = self.log_ceiling + tuning.relaxation_per_window / timing.ticks_per_window
+        relaxed = np.where(evidence.steady & ~evidence.failing, np.maximum(relaxed, log_served), relaxed)
+        log_relief = np.log(np.maximum(tuning.probe_load_share * self.probe_load, 1e-9))
+        probed = np.where(self.probe_load > 0, log_relief, np.inf)
+        self.log_ceiling = np.where(lifted, np.inf, np.minimum(relaxed, probed))
 
 
-def _share(counts: Floats, less_deviations: float = 0) -> Floats:
-    failures, requests = counts.T
-    return np.asarray((failures - less_deviations * np.sqrt(failures)) / np.maximum(requests, 1e-9))
+def _window_counts(signals: Signals, timing: Timing) -> Floats:
+    """Give the failures and requests in each app's window, as [app, column]."""
+    requests = signals.requests_per_second * timing.window_seconds
+    counts = np.empty((len(requests), 2))
+    counts[:, _FAILURES], counts[:, _REQUESTS] = signals.failed_share * requests, requests
+    return counts
+
+
+def _failed_share(counts: Floats) -> Floats:
+    return np.asarray(counts[:, _FAILURES] / np.maximum(counts[:, _REQUESTS], 1e-9))
