@@ -1,4 +1,9 @@
-"""Fit a twin to an app's history, and judge whether it reproduces that history well enough to be asked more."""
+"""Fit a `LatencyTwin` to an app's history, and judge whether it reproduces that history well enough to be asked more.
+
+It fits the latency of every steady window, since the replayed policy learns from latency at all loads. The trainer's
+fitter, `training/twin_fit.py`, will not do here: it fits only whether windows near the knee were late, so it learns
+little from an app that always had replicas to spare, and it needs torch.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -45,6 +50,8 @@ _OFFERED = np.concatenate([np.geomspace(1e-9, 0.05, 100, endpoint=False), np.lin
 
 @dataclass(frozen=True)
 class LatencyTwin:
+    """This is one app's pods as fitted to its history, with what they make of that history and what they miss."""
+
     history: History
     sla: Sla
     pods: PodQueues

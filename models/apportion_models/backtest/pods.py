@@ -1,7 +1,11 @@
-"""The backtest's twin of an app's pods: their latency under any load.
+"""The pods of the backtest's `LatencyTwin`: their latency under any load.
 
 A pod is a queue with several workers, whose wait follows Sakasegawa's approximation. It slows down as it fills,
 and builds a backlog when it is overloaded.
+
+A backtest runs the operator's own Decider, which must be shown a mean latency, a percentile and failures in every
+tick. The trainer's `CostTwin` will not do here: it gives only the value that is lost, and it takes its knee from
+Adaptive, the very policy that a backtest is to judge.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""Fit an app's twin: find the knee, the lag and the cold pods that best explain when its readings were late."""
+"""Fit an app's `CostTwin`: find the knee, the lag and the cold pods that best explain when its readings were late.
+
+It fits whether windows near the knee were late, since that is all that a replica's worth rests on. The backtest's
+fitter, `backtest/fitting.py`, will not do here: it fits the latency of all steady windows, most of which may lie far
+below the knee, and it gives no offset on Adaptive's live knee for a served model to follow.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,7 +1,15 @@
-"""A twin of one app: what a schedule of replica counts would have cost under a given load.
+"""The trainer's twin of one app: what a schedule of replica counts would have cost under a given load.
+
+It goes straight from load to the chance of losing the value, smoothly and with no backlog to carry, so thousands of
+schedules can be priced at once:
+
+    P(late) = sigmoid((log(load / Ready pods) - log knee - knee offset + cold shift) / blur)
 
 Its knee is an offset on the one that the Adaptive model keeps refitting from live latency, so a trained model
-follows pods that become slower or faster.
+follows pods that become slower or faster. It is stored in the ScalingModel and used while serving.
+
+The backtest's `LatencyTwin` will not do here. Its pods' speed is fixed by the history, so it could not follow them
+while serving. It also tends to understate what taking replicas away costs, which a learner would exploit.
 """
 
 import math
@@ -21,7 +29,10 @@ COLD_SHARE_NOTICED = 0.08
 
 
 class CostTwin(NamedTuple):
-    """Each field is [app]."""
+    """This says at what load per pod an app loses its value, and how long its pods take to be of use.
+
+    Each field is [app]. Released ScalingModels store the fields by name.
+    """
 
     knee_offset: Floats
     """Log of the load per pod at which half of the value is lost, over the live knee."""
@@ -37,32 +48,33 @@ class CostTwin(NamedTuple):
     """How much older than the last interval the newest reading is."""
 
     def delays(self) -> list[int]:
-        """For one app: the intervals that an early and a late pod miss."""
+        """Give the intervals that an early and a late pod miss. The twin must be of one app."""
         return [max(math.ceil(share * self.startup_ticks.item() - _LATE_SHARE), 0) for share in _STARTUP_SHARES]
 
     def memory_ticks(self) -> int:
-        """For one app: how long a count still bears on its pods."""
+        """Give how long a count still bears on the pods. The twin must be of one app."""
         return self.delays()[-1] + round(self.warmup_ticks.item())
 
     def pods(self, schedule: Floats) -> tuple[Floats, Floats]:
-        """For one app: its Ready pods and their cold share in the interval after each count. Time is the last axis.
+        """Give one app's Ready pods and their cold share in the interval after each count. Time is the last axis.
 
         The newest pods go first, so those that are Ready are the fewest asked for since a start-up time ago.
         """
-        delays = self.delays()
-        least = trailing_minima(schedule, [*delays, *(delay + round(self.warmup_ticks.item()) for delay in delays)])
-        ready, warm = (least[0] + least[1]) / 2, (least[2] + least[3]) / 2
+        (early, late), warmup = self.delays(), round(self.warmup_ticks.item())
+        spans = [early, late, early + warmup, late + warmup]
+        ready_early, ready_late, warm_early, warm_late = trailing_minima(schedule, spans)
+        ready, warm = (ready_early + ready_late) / 2, (warm_early + warm_late) / 2
         return ready, 1 - warm / np.maximum(ready, 1e-9)
 
 
 def cold_shift(drag: Floats | float, step: Floats | float, cold_share: Floats) -> Floats:
-    """How far the knee falls, in log load."""
+    """Give how far the knee falls, in log load, for a cold share c: drag * c + step * c^2 / (c^2 + noticed^2)."""
     squared = cold_share * cold_share
     return np.asarray(drag * cold_share + step * squared / (squared + COLD_SHARE_NOTICED**2))
 
 
 def trailing_minima(values: Floats, spans: Sequence[int]) -> list[Floats]:
-    """For each span, the least of every entry and that many before it. The first entry is taken to have stood."""
+    """Give, for each span, the least of every entry and that many before it. The first is taken to have stood."""
     least, found = values.copy(), {0: values}
     for back in range(1, max(spans) + 1):
         np.minimum(least[..., back:], values[..., :-back], out=least[..., back:])
@@ -72,5 +84,5 @@ def trailing_minima(values: Floats, spans: Sequence[int]) -> list[Floats]:
 
 
 def sigmoid(x: Floats) -> Floats:
-    """In a form that cannot overflow."""
+    """Give 1 / (1 + exp(-x)), in a form that cannot overflow."""
     return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))
