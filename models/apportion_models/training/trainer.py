@@ -11,7 +11,7 @@ from apportion_models.arrays import Floats, map_arrays
 from apportion_models.curves.learned import marginal_value
 from apportion_models.curves.learned.model import DelayAware, ServedModel, Weights
 from apportion_models.curves.learned.twin import CostTwin
-from apportion_models.curves.queueing.adaptive import NEGLIGIBLE_LOAD
+from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING
 from apportion_models.training import gate
 from apportion_models.training.belief_replay import (
     BeliefReplay,
@@ -135,7 +135,8 @@ def _train_batch(
         return results
 
     twins = [fit.twin for fit in fits]
-    floors = [_usual_log_knee(beliefs) + math.log(NEGLIGIBLE_LOAD) for beliefs in all_beliefs]
+    log_negligible_share = math.log(DEFAULT_TUNING.negligible_load_share)
+    floors = [_usual_log_knee(beliefs) + log_negligible_share for beliefs in all_beliefs]
     inputs = replay_forecast_inputs(all_beliefs, twins, floors)
     trained: Sequence[Weights]
     if options.learner == "Sarsa":

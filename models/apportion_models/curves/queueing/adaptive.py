@@ -18,9 +18,6 @@ from apportion_models.curves.queueing.shedding import Shedding
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 
-# The trainer sets the floor of its own forecast by this share of the knee too.
-NEGLIGIBLE_LOAD = DEFAULT_TUNING.negligible_load_share
-
 
 class _Demand(NamedTuple):
     """This is each app's load, now and ahead. Loads are [app], and are logs of requests per second."""
