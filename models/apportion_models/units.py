@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -86,10 +86,16 @@ def format_resources(resources: Resources) -> dict[str, str]:
 
 def price_of(size: Resources, prices_per_hour: Mapping[str, float]) -> float:
     """The hourly price of `size`, at prices per core, per GiB and per device."""
-    return sum(
-        price * size.get(name, 0) / (1000 if name == "cpu" else _GIB if _is_bytes(name) else 1)
-        for name, price in prices_per_hour.items()
-    )
+    return prices_of([size], prices_per_hour)[0]
+
+
+def prices_of(sizes: Sequence[Resources], prices_per_hour: Mapping[str, float]) -> list[float]:
+    """`price_of` for many sizes, which is several times quicker than asking for each."""
+    totals = [0.0] * len(sizes)
+    for name, price in prices_per_hour.items():
+        unit = 1000 if name == "cpu" else _GIB if _is_bytes(name) else 1
+        totals = [total + price * size.get(name, 0) / unit for total, size in zip(totals, sizes, strict=True)]
+    return totals
 
 
 def _is_bytes(resource: str) -> bool:

@@ -126,7 +126,10 @@ class App:
     @property
     def range_per_hour(self) -> float:
         """The most that the app can lose by missing all of its objectives."""
-        return sum([sla.range_per_hour for sla in self.objectives])
+        total = 0.0
+        for sla in self.objectives:  # A tick asks this of every app, and `sum` takes several times as long.
+            total += sla.range_per_hour
+        return total
 
     @property
     def published_reading(self) -> PublishedReading:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from apportion_models.scaling.decision import Alternative
 from apportion_models.scaling.guards.bounds import Bounds
 from apportion_models.scaling.guards.budget import value_scales
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.units import price_of
+from apportion_models.units import prices_of
 
 # Even a free replica must add this share of its app's range, or an app would take all that it may.
 MIN_PRICE_SHARE = 1e-6
@@ -55,7 +56,7 @@ class Bidding:
     def collect(self, pool: CapacityPoolSpec, assessed: Sequence[AssessedApp], bounds: Bounds, now: float) -> Bids:
         """The valuers learn from this tick as they answer."""
         apps = [each.app for each in assessed]
-        prices, scales = [price_of(app.workload.size, pool.price_per_hour) for app in apps], value_scales(apps)
+        prices, scales = prices_of([app.workload.size for app in apps], pool.price_per_hour), value_scales(apps)
         charged = np.maximum(prices, scales * [MIN_PRICE_SHARE * app.range_per_hour for app in apps])
         # One past the maximum shows whether the maximum binds.
         width = max(int(bounds.maximum.max()), *(app.spec.max_replicas for app in apps)) + 2
@@ -69,7 +70,7 @@ class Bidding:
             value_scales=scales,
             knee_requests_per_second=curves.knee_requests_per_second,
             replicas_do_not_help=curves.replicas_do_not_help,
-            choosers=[Chooser("Queueing", each.kind.model_name(each.app)) for each in assessed],
+            choosers=[_untrained(each.kind.model_name(each.app)) for each in assessed],
         )
         if len(rows := curves.learned_rows):
             learned = scales[rows, None] * curves.learned_values_per_hour - costs[rows]
@@ -87,6 +88,11 @@ class Bidding:
             parts.append((rows, valuer.appraise(own, prices[rows], width, now)))
         self._valuers, self._restored = valuers, {}
         return ValueCurves.joined(parts, len(assessed), width)
+
+
+@cache  # Thousands of apps share a few names.
+def _untrained(model: str) -> Chooser:
+    return Chooser("Queueing", model)
 
 
 def _let_trained_models_bid(

@@ -12,6 +12,7 @@ from apportion_models.kinds.interface import TrustRule, WorkKind
 GAP_INTERVALS = 3
 # A change of pods shows in the readings for this long: one window to warm up, and one to leave the window.
 UNSETTLED_WINDOWS = 2
+_SETTLED = DataQuality(settled=True)
 
 
 class DataQualityWatch:
@@ -45,4 +46,4 @@ class DataQualityWatch:
             else:
                 partial = self._rule.assess(app)
         self._complete_since = math.inf if problem or partial else min(self._complete_since, now)
-        return DataQuality(problem, partial, now - self._complete_since >= timing.window_seconds)
+        return _SETTLED if now - self._complete_since >= timing.window_seconds else DataQuality(problem, partial)

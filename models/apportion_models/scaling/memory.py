@@ -42,7 +42,7 @@ class AppMemory:
             baseline_replicas=app.workload.replicas if advised is None else advised,
             startup_seconds=startup_seconds(app, self._timing),
             model=model,
-            demotion=watch.demotion if watch and watch.demotion and watch.model == model else None,
+            demotion=watch.demotion if model and watch and watch.demotion and watch.follows(model) else None,
         )
 
     def remember(self, decision: Decision, model: ServedModel | None, now: float) -> None:
@@ -53,7 +53,7 @@ class AppMemory:
     def _judge_model(self, decision: Decision, model: ServedModel, now: float) -> None:
         """Hold the app's results against the model, in the ticks in which they are the model's doing."""
         drove = decision.policy == "Hybrid"
-        if drove and (self._demotion is None or self._demotion.model != model):
+        if drove and (self._demotion is None or not self._demotion.follows(model)):
             self._demotion = DemotionWatch(model)
         if self._demotion is None:
             return

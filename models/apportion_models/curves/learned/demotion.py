@@ -24,6 +24,9 @@ class DemotionWatch:
     _ticks: int = 0
     _excused_until: float = -math.inf
 
+    def follows(self, model: ServedModel) -> bool:
+        return self.model.version == model.version and self.model.name == model.name
+
     def excuse(self, now: float, startup_seconds: float, timing: Timing) -> None:
         """The app did not get what the model asked for, so the readings that follow are not the model's doing."""
         self._excused_until = now + startup_seconds + 2 * timing.window_seconds

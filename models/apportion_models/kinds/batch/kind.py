@@ -20,7 +20,7 @@ class BatchKind(WorkKind):
     name = "Batch"
 
     def claims(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> bool:
-        return spec.metrics is None or any(sla.is_batch for sla in objectives)
+        return spec.metrics is None or (len(objectives) > 0 and objectives[0].is_batch)
 
     def misfit(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> Problem | None:
         if all(sla.is_batch for sla in objectives):

@@ -30,6 +30,8 @@ class RequestKind(WorkKind):
         return spec.metrics is not None
 
     def misfit(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> Problem | None:
+        if any(sla.is_batch for sla in objectives):
+            return Problem(Reason.CURVE_MISMATCH, "A batch curve cannot go with one that judges latency.")
         queries, sla = spec.metrics and spec.metrics.queries, objectives[0]
         if not queries or sla.quantile is None or queries.percentile_latency:
             return None

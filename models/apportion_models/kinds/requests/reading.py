@@ -38,7 +38,9 @@ class RequestReading(Reading):
 
     @property
     def failed_share(self) -> float:
-        return 1 - self.successes_per_second / self.requests_per_second if self.requests_per_second else 0.0
+        if not (self.failures_per_second and self.requests_per_second):
+            return 0.0
+        return 1 - self.successes_per_second / self.requests_per_second
 
     @property
     def arrivals_per_second(self) -> float:
@@ -79,7 +81,7 @@ class RequestReading(Reading):
         ):
             if value is not None and not 0 <= value <= limit:
                 return f"the {name} is not a number between 0 and {limit:g}"
-        if self.successes_per_second > 0 and None in (self.mean_latency_seconds, self.latency_seconds):
+        if None in (self.mean_latency_seconds, self.latency_seconds) and self.successes_per_second > 0:
             return "requests succeed, yet they have no latency"
         return None
 

@@ -44,8 +44,10 @@ def traffic_row(app: App, quality: DataQuality, recent_ready: Sequence[int], tim
     # Pods that Prometheus does not see are taken to carry as much as those that it does.
     unseen = 1 + reading.silent_pods / serving
     latest = reading.latest_requests_per_second
-    change = max(recent_ready) - min(recent_ready)
-    added = change and sum(max(later - earlier, 0) for earlier, later in pairwise(recent_ready))
+    change = added = 0
+    if recent_ready.count(ready) < len(recent_ready):
+        change = max(recent_ready) - min(recent_ready)
+        added = sum([later - earlier for earlier, later in pairwise(recent_ready) if later > earlier])
     return TrafficRow(
         usable=quality.problem is None,
         complete=quality.problem is None and quality.partial is None,
@@ -57,8 +59,8 @@ def traffic_row(app: App, quality: DataQuality, recent_ready: Sequence[int], tim
         latency_seconds=reading.latency_seconds or 0.0,
         customers=reading.customers or 0.0,
         serving_pods=serving,
-        pod_churn=change / max(ready, 1),
-        cold_share=added / max(ready, 1),
+        pod_churn=change / (ready or 1),
+        cold_share=added / (ready or 1),
         ready_pods=ready,
         startup_seconds=startup_seconds(app, timing),
     )
