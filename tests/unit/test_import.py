@@ -13,7 +13,7 @@ from apportion.commands.importing.notes import Notes, grouped
 from apportion.inputs.manifests import Document, read_documents
 from apportion_models.errors import InputError
 from apportion_models.kinds.requests.presets import PRESETS
-from apportion_models.scaling.guards.rate_limits import ScaleHistory
+from apportion_models.scaling.guards.rate_limits import ScaleHistory, most_by_default
 from apportion_models.specs.app import Behavior, PresetName
 from support.command import apportion
 from support.surface.released import assert_released_keys
@@ -191,7 +191,8 @@ def test_a_partly_given_behavior_moves_as_it_did_under_the_hpa(behavior, propose
     converted = Behavior.model_validate(spec_of(hpa(behavior=behavior))[0]["behavior"])
     history, replicas, counts = ScaleHistory(), 10, {}
     for now in range(0, 400, 5):
-        fewest, most = history.limits(converted, now, replicas, proposed)
+        history.record(converted, now, replicas, proposed)
+        fewest, most = history.allowed_range(converted, now, replicas, int(most_by_default(replicas)))
         replicas = counts[now] = min(max(proposed, fewest), most)
     assert {now: counts[now] for now in expected} == expected
 
