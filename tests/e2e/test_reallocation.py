@@ -1,6 +1,7 @@
 """Real traffic on real pods, read from a real Prometheus. How far counts move is tested in tests/stepped."""
 
 import time
+from itertools import dropwhile
 
 from apportion_loadgen.workloads import batch_container
 from apportion_models.units import parse_duration, seconds_of
@@ -34,16 +35,17 @@ def test_a_spike_takes_capacity_from_batch_work_and_gives_it_back(team):
         def moves():
             return scalings(history.complete(), {"checkout", "reports"}, pool_pods=9)
 
-        team.until(lambda: any(move.app == "reports" and move.after > move.before for move in moves()))
-        order = [(move.app, "up" if move.after > move.before else "down") for move in moves()]
+        def order():
+            return [(move.app, "up" if move.after > move.before else "down") for move in moves()]
+
+        def given_back():
+            return ("reports", "up") in dropwhile(lambda move: move != ("checkout", "down"), order())
+
+        # Reports may also grow earlier: it gives up room for more pods than checkout may start at once, and gets the
+        # rest back if checkout's next reading asks for fewer.
+        team.until(given_back)
+        assert list(dict.fromkeys(order()))[:2] == [("reports", "down"), ("checkout", "up")]
         assert not [move for move in moves() if move.overdraws]
-    # Each first had to give way to the other.
-    assert list(dict.fromkeys(order)) == [
-        ("reports", "down"),
-        ("checkout", "up"),
-        ("checkout", "down"),
-        ("reports", "up"),
-    ]
     assert any(f"worth more to {team.name}/checkout" in event["message"] for event in team.scalings("reports"))
 
 
