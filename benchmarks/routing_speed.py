@@ -14,10 +14,10 @@ from apportion_loadgen.endpoints import job_creator
 from apportion_loadgen.jobs.stream import synthetic_stream
 from apportion_loadgen.jobs.submit import submit
 from apportion_loadgen.workloads import Json, sample_job
+from apportion_models.allocation.node_constraints import Host, NodeConstraints, Requirement
 from apportion_models.routing.fit import FreeCapacity, JobDemand, Obstacle, SiteMap
 from apportion_models.routing.index import LinearIndex, hand_index
 from apportion_models.routing.inputs import LOADS, PROFILE
-from apportion_models.routing.node_constraints import Host, NodeConstraints, Requirement
 from apportion_models.routing.policy import LEARNED_SCORE_WEIGHTS, RoutingPolicy
 from apportion_models.routing.records import candidates_of
 from apportion_models.routing.router import Job, Router, Site

@@ -8,8 +8,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from apportion_controller.kube.cache import Cache
-from apportion_controller.kube.client import ApiError, Kube, own_namespace, unreadable
+from apportion_controller.kube.cache import load_cache
+from apportion_controller.kube.client import ApiError, Kube, own_namespace
 from apportion_controller.kube.watches import watch
 from apportion_controller.runtime.lease import Lease, default_name, pool_selector
 from apportion_controller.runtime.services import Services
@@ -90,15 +90,3 @@ async def _serve(services: Services, supervisor: Supervisor, settings: Settings)
         finally:
             supervisor.stop()
             services.transition_writer.stop()
-
-
-def load_cache(kube: Kube, cache: Cache) -> None:
-    for table in cache.tables:
-        try:
-            if table in cache.tables:
-                table.relist(kube)
-        except ApiError as error:
-            # An older install lacks the CRDs or the rights for what came later, and must go on scaling.
-            if error.status not in (403, 404) or not (loss := cache.do_without(table)):
-                raise unreadable(table.plural, error) from error
-            log.warning("%s until this is mended and the operator restarted. %s", loss, unreadable(table.plural, error))

@@ -7,8 +7,8 @@ from contextlib import suppress
 import yaml
 from prometheus_client import generate_latest
 
+from apportion_controller.kube.cache import load_cache
 from apportion_controller.kube.client import ApiError, Kube
-from apportion_controller.operator import load_cache
 from apportion_controller.runtime.lease import pool_selector
 from apportion_controller.runtime.services import Services
 from apportion_controller.store.log import Store

@@ -6,7 +6,8 @@ import pytest
 
 from apportion_controller.capacity.available import capacity_of
 from apportion_controller.kube.cache import Table
-from apportion_controller.kube.objects import Node, Pod, pod_size
+from apportion_controller.kube.nodes import Node
+from apportion_controller.kube.pods import Pod, pod_size
 from apportion_controller.kube.selectors import parse_selector
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.specs import POOL

@@ -1,6 +1,6 @@
 import pytest
 
-from apportion_controller.kube.objects import Pod
+from apportion_controller.kube.pods import Pod
 from apportion_models.domain.samples import Sample, Unusable
 from apportion_models.kinds.requests.interpret import from_histogram, with_coverage
 from apportion_models.kinds.requests.reading import RequestReading

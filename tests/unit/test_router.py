@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from apportion_models.allocation.node_constraints import Host, NodeConstraints, Requirement, Taint, Tolerance
 from apportion_models.routing import inputs
 from apportion_models.routing.filters import FilterBank
 from apportion_models.routing.fit import FreeCapacity, JobDemand, Obstacle, SiteMap, describe_obstacles
-from apportion_models.routing.node_constraints import Host, NodeConstraints, Requirement, Taint, Tolerance
 from apportion_models.routing.policy import HAND_POLICY
 from apportion_models.routing.records import candidates_of
 from apportion_models.routing.router import Job, Router, Site

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from apportion_controller.kube.cache import Cache, Key
-from apportion_controller.kube.objects import Custom, Node, Pod
+from apportion_controller.kube.nodes import Node
+from apportion_controller.kube.objects import Custom
+from apportion_controller.kube.pods import Pod
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.specs.pool import CapacityPoolSpec

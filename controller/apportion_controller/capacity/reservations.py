@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from apportion_controller.capacity.available import sites_outside
 from apportion_controller.kube.cache import Cache, Key
 from apportion_controller.kube.jobs import BatchJob
-from apportion_controller.kube.objects import Pod
+from apportion_controller.kube.pods import Pod
 from apportion_models.domain.problems import Problem
 from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.pool import CapacityPoolSpec

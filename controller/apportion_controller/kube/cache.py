@@ -1,19 +1,25 @@
 """The operator's copy of the cluster, fed by watches and corrected by lists."""
 
+import logging
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from apportion_controller.kube.client import ApiError, Json, Kube
+from apportion_controller.kube.client import ApiError, Json, Kube, unreadable
 from apportion_controller.kube.jobs import BatchJob
-from apportion_controller.kube.objects import Autoscaler, Custom, Node, Pod, Scalable, own_annotations, parse_model
+from apportion_controller.kube.nodes import Node
+from apportion_controller.kube.objects import Custom, own_annotations, parse_model
+from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.quotas import ResourceQuota
+from apportion_controller.kube.workloads import Autoscaler, Scalable
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import POOL_LABEL, PlacementSiteSpec, RoutingModelSpec
+
+log = logging.getLogger(__name__)
 
 Record = TypeVar("Record")
 # Namespace ("" if there is none) and name.
@@ -176,3 +182,15 @@ class Cache:
             raise
         seen = metadata["uid"], metadata["generation"], metadata.get("labels") or {}, own_annotations(metadata)
         return seen == (resource.uid, resource.generation, resource.labels, resource.annotations)
+
+
+def load_cache(kube: Kube, cache: Cache) -> None:
+    for table in cache.tables:
+        try:
+            if table in cache.tables:
+                table.relist(kube)
+        except ApiError as error:
+            # An older install lacks the CRDs or the rights for what came later, and must go on scaling.
+            if error.status not in (403, 404) or not (loss := cache.do_without(table)):
+                raise unreadable(table.plural, error) from error
+            log.warning("%s until this is mended and the operator restarted. %s", loss, unreadable(table.plural, error))

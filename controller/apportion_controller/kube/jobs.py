@@ -7,9 +7,10 @@ from typing import ClassVar, Self
 from pydantic import Field, ValidationError
 
 from apportion_controller.kube.client import Json
-from apportion_controller.kube.objects import pod_size, true_since
+from apportion_controller.kube.metadata import true_since
+from apportion_controller.kube.pods import node_constraints, pod_size
+from apportion_models.allocation.node_constraints import Tolerance
 from apportion_models.routing.fit import JobDemand
-from apportion_models.routing.node_constraints import NodeConstraints, Requirement, Tolerance
 from apportion_models.routing.records import JobOutcome
 from apportion_models.routing.router import Job
 from apportion_models.specs.model import Lenient, Moment
@@ -118,7 +119,7 @@ class BatchJob:
             job_class=class_name and f"{metadata['namespace']}/{class_name}",
             origin=annotations.get(ORIGIN_ANNOTATION, "")[:253] or None,
             created=seconds_of(metadata["creationTimestamp"]),
-            demand=JobDemand(_needs(pod), pod_size(pod), pods),
+            demand=JobDemand(node_constraints(pod), pod_size(pod), pods),
             tolerations=pod.get("tolerations") or [],
             manager=None if manager == _JOB_CONTROLLER else manager,
             suspended=bool(spec.get("suspend")),
@@ -154,24 +155,3 @@ def _note(annotations: Json, uid: str) -> RoutingNote | None:
     except (KeyError, ValidationError):
         return None
     return note if note.uid == uid and SITE_ANNOTATION in annotations else None
-
-
-def _needs(pod: Json) -> NodeConstraints:
-    selector = [Requirement(key, "In", (value,)) for key, value in (pod.get("nodeSelector") or {}).items()]
-    if pod.get("nodeName"):
-        selector.append(Requirement(None, "In", (pod["nodeName"],)))
-    required = ((pod.get("affinity") or {}).get("nodeAffinity") or {}).get(
-        "requiredDuringSchedulingIgnoredDuringExecution"
-    )
-    terms = tuple(_term(term) for term in required["nodeSelectorTerms"]) if required else None
-    return NodeConstraints(tuple(selector), terms, tuple(map(Tolerance.of, pod.get("tolerations") or ())))
-
-
-def _term(term: Json) -> tuple[Requirement, ...]:
-    return tuple(
-        Requirement(
-            found["key"] if part == "matchExpressions" else None, found["operator"], tuple(found.get("values") or ())
-        )
-        for part in ("matchExpressions", "matchFields")
-        for found in term.get(part) or ()
-    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from apportion_controller.kube.client import Json
-from apportion_controller.kube.objects import Pod
+from apportion_controller.kube.pods import Pod
 from apportion_models.domain.observation import Quota, Workload
 from apportion_models.specs.base import LabelRequirement
 from apportion_models.units import parse_amount

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from apportion_controller.kube.cache import Cache, api_path
 from apportion_controller.kube.client import ApiError, Kube
-from apportion_controller.kube.objects import Pod, replicas_writer
+from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.selectors import parse_selector
+from apportion_controller.kube.workloads import replicas_writer
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.specs.app import ScaleTargetRef

@@ -13,9 +13,9 @@ from apportion_controller.kube.objects import Custom
 from apportion_controller.routing.messages import note_of
 from apportion_controller.routing.policy_selection import PolicySelector
 from apportion_controller.routing.site_load import SiteLoad
+from apportion_models.allocation.node_constraints import Host
 from apportion_models.arrays import Flags
 from apportion_models.routing.fit import SiteMap
-from apportion_models.routing.node_constraints import Host
 from apportion_models.routing.records import SiteCandidate, candidates_of
 from apportion_models.routing.router import ONE_CORE, Job, Router, Site
 from apportion_models.specs.pool import CapacityPoolSpec

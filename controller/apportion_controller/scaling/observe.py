@@ -8,7 +8,9 @@ from weakref import WeakValueDictionary
 
 from apportion_controller.capacity.available import capacity_of, node_problem
 from apportion_controller.kube.cache import Cache, Key
-from apportion_controller.kube.objects import Custom, Pod, TargetName
+from apportion_controller.kube.metadata import TargetName
+from apportion_controller.kube.objects import Custom
+from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.quotas import QuotaWatch
 from apportion_controller.kube.targets import Target, Targets
 from apportion_models.domain.digest import digest

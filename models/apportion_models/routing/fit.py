@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion_models.allocation.node_constraints import Host, NodeConstraints, Tolerance
 from apportion_models.arrays import Flags, Floats, Ints
-from apportion_models.routing.node_constraints import Host, NodeConstraints, Tolerance
 from apportion_models.specs.routing import PlacementSiteSpec
 from apportion_models.units import Resources
 
