@@ -45,6 +45,8 @@ class Table(Generic[Record]):
         self.api_version, self.plural, self.label = api_version, plural, label
         self.listeners: dict[str, Callable[[Record, bool], None]] = {}
         """Told of each change, and whether it is a deletion."""
+        self.changes = 0
+        """It rises whenever a record is added, replaced by an unequal one, or removed. Read it before the records."""
         self._parse = parse
         self._lock = threading.Lock()
         self._records: dict[Key, Record] = {}
@@ -60,7 +62,7 @@ class Table(Generic[Record]):
 
     def clear(self) -> None:
         with self._lock:
-            self._records = {}
+            self._records, self.changes = {}, self.changes + len(self._records)
 
     def get(self, namespace: str, name: str) -> Record | None:
         return self._records.get((namespace, name))
@@ -84,10 +86,12 @@ class Table(Generic[Record]):
             if version < self._versions.get(key, self._listed_version):
                 return
             self._versions[key] = version
+            changed = record != self._records.get(key)
             if record is None:
                 self._records.pop(key, None)
             else:
                 self._records[key] = record
+            self.changes += changed
 
     def relist(self, kube: Kube) -> None:
         """Load everything, and drop what was deleted while a watch was down, which kopf does not report."""
@@ -108,7 +112,9 @@ class Table(Generic[Record]):
         with self._lock:
             self._listed_version = version
             self._versions = {key: seen for key, seen in self._versions.items() if seen >= version}
+            before = len(self._records)
             self._records = {key: record for key, record in self._records.items() if key in self._versions}
+            self.changes += before - len(self._records)
 
 
 class Cache:
