@@ -1,8 +1,10 @@
 """Which sites a Job fits, and for each of the others why not."""
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,8 @@ from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.specs.routing import PlacementSiteSpec
 from apportion_models.units import Resources
 
-MAX_REMEMBERED_NEEDS = 1024
+# Enough for a long queue in which no two Jobs are alike.
+MAX_REMEMBERED_DEMANDS = 8192
 MAX_NAMED_SITES = 4
 
 
@@ -47,10 +50,39 @@ class JobDemand(NamedTuple):
     pod_size: Resources
     pods: int
     """How many run at once."""
+    preempts_below: int | None = None
+    """Its pods may preempt those of a priority below this. None if they preempt nothing."""
 
     @property
     def size(self) -> Resources:
         return {name: amount * self.pods for name, amount in self.pod_size.items()}
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for Jobs that fit the same places."""
+        return self.needs, tuple(self.pod_size.items()), self.pods, self.preempts_below
+
+
+class _Claim(NamedTuple):
+    """All that follows from a demand and the sites alone, whatever runs there."""
+
+    resources: Ints
+    """Those of which a pod takes any."""
+    pod: Floats
+    """[one of those, 1]"""
+    size: Floats
+    """[resource], of all its pods."""
+    allowed: Flags
+    """[seat]"""
+    obstacles: Ints
+    """[site]: those that no waiting will remove."""
+    hopeless: bool
+    """Every site has one."""
+
+    def pods_in(self, room: Floats) -> Floats:
+        """How many pods each node could take, where `room` is [resource, node]."""
+        counts: Floats = (room.take(self.resources, axis=0) / self.pod).min(axis=0)
+        return np.floor(np.maximum(counts, 0))
 
 
 def describe_obstacles(sites: Sequence[str], obstacles: Ints) -> str:
@@ -79,13 +111,19 @@ class SiteMap:
         known = {host.name: host for _, host in self._seats}
         self.host_rows = {name: row for row, name in enumerate(known)}
         self.resources = sorted({"pods"}.union(*(host.allocatable for host in known.values())))
-        self.allocatable = self._table([{"pods": 2**31, **host.allocatable} for host in known.values()])
+        self.allocatable = self._table([{"pods": 2**31, **host.allocatable} for host in known.values()]).T.copy()
+        """[resource, node]"""
         self.seat_sites = np.array([row for row, _ in self._seats], dtype=np.int64)
         self.seat_hosts = np.array([self.host_rows[host.name] for _, host in self._seats], dtype=np.int64)
+        ends = np.searchsorted(self.seat_sites, np.arange(len(sites) + 1)).tolist()
+        self.seats_of = [slice(start, end) for start, end in pairwise(ends)]
         self.max_jobs = np.array([np.inf if spec.max_jobs is None else spec.max_jobs for spec in sites.values()])
         self.grows = np.array([spec.capacity is not None for spec in sites.values()], dtype=bool)
         self.limits = self._table([spec.capacity or {} for spec in sites.values()], np.inf)
+        self._has_nodes = np.diff(ends) > 0
+        self._added = [[Tolerance.of(vars(t)) for t in spec.tolerations or ()] for spec in sites.values()]
         self._allowed: dict[NodeConstraints, Flags] = {}
+        self._claims: dict[Hashable, _Claim] = {}
 
     def _table(self, rows: Sequence[Resources], missing: float = 0) -> Floats:
         amounts = [[row.get(name, missing) for name in self.resources] for row in rows]
@@ -100,17 +138,33 @@ class SiteMap:
             total.update(host.allocatable)
         return {**total, **(list(self.sites.values())[row].capacity or {})}
 
-    def allowed(self, needs: NodeConstraints) -> Flags:
-        """[seat]"""
-        if needs not in self._allowed:
-            if len(self._allowed) >= MAX_REMEMBERED_NEEDS:
-                self._allowed.clear()
-            added = [[Tolerance.of(vars(t)) for t in spec.tolerations or ()] for spec in self.sites.values()]
-            self._allowed[needs] = np.array([needs.allow(host, added[row]) for row, host in self._seats], dtype=bool)
-        return self._allowed[needs]
+    def claim(self, demand: JobDemand) -> _Claim:
+        key = demand.key
+        if (claim := self._claims.get(key)) is None:
+            if len(self._claims) >= MAX_REMEMBERED_DEMANDS:
+                self._claims, self._allowed = {}, {}
+            claim = self._claims[key] = self._new_claim(demand)
+        return claim
 
-    def per_site(self, by_seat: Floats | Flags) -> Floats:
-        return np.bincount(self.seat_sites, by_seat, len(self.sites)).astype(float)
+    def _new_claim(self, demand: JobDemand) -> _Claim:
+        if (allowed := self._allowed.get(demand.needs)) is None:
+            seats = [demand.needs.allow(host, self._added[row]) for row, host in self._seats]
+            allowed = self._allowed[demand.needs] = np.array(seats, dtype=bool)
+        offered = all(name in self.resources for name, amount in demand.pod_size.items() if amount)
+        pod, obstacles = self.vector({**demand.pod_size, "pods": 1}), np.zeros(len(self.sites), dtype=np.int64)
+        (resources,) = pod.nonzero()
+        usable = allowed if offered else np.zeros_like(allowed)
+        claim = _Claim(resources, pod[resources, None], self.vector(demand.size), usable, obstacles, hopeless=False)
+        too_few = self.pods_by_site(claim, self.allocatable) < np.where(self.grows, 1, demand.pods)
+        # Where several apply, the last of these is named.
+        obstacles[too_few | (claim.size > self.limits).any(axis=1)] = Obstacle.TOO_LARGE
+        obstacles[np.bincount(self.seat_sites, allowed, len(self.sites)) == 0] = Obstacle.NOT_ALLOWED
+        obstacles[~self._has_nodes] = Obstacle.NO_NODES
+        return claim._replace(hopeless=bool(obstacles.all()))
+
+    def pods_by_site(self, claim: _Claim, room: Floats) -> Floats:
+        by_seat = claim.pods_in(room).take(self.seat_hosts) * claim.allowed
+        return np.asarray(np.bincount(self.seat_sites, by_seat, len(self.sites)), dtype=float)
 
 
 def _to_come(name: str, spec: PlacementSiteSpec) -> list[Host]:
@@ -124,50 +178,89 @@ def _to_come(name: str, spec: PlacementSiteSpec) -> list[Host]:
 class FreeCapacity:
     """What is free at this moment. Each Job that is routed is taken off before the next is tried."""
 
-    def __init__(self, site_map: SiteMap, used: Mapping[str, Resources]) -> None:
-        """`used` is by node."""
-        self._map, self._free = site_map, site_map.allocatable.copy()
-        for name, size in used.items():
-            if (row := site_map.host_rows.get(name)) is not None:
-                self._free[row] -= site_map.vector(size)
+    def __init__(
+        self,
+        site_map: SiteMap,
+        used: Mapping[str, Resources],
+        preemptible: Mapping[str, Mapping[int, Resources]] | None = None,
+    ) -> None:
+        """`used` is by node. `preemptible` is a part of it, by node and priority. Both count "pods" too."""
+        self._map, self._free = site_map, site_map.allocatable - self._by_node(site_map, used)
+        self._preemptible = preemptible or {}
+        self._priorities = sorted({priority for own in self._preemptible.values() for priority in own})
+        self._held_by_lowest: dict[int, Floats] = {}
         self._jobs, self._taken = np.zeros(len(site_map.sites)), np.zeros(site_map.limits.shape)
+        self._any_grows = bool(site_map.grows.any())
 
     def obstacles(self, demand: JobDemand) -> Ints:
         """[site]"""
-        site_map, size = self._map, self._map.vector(demand.size)
-        allowed = site_map.allowed(demand.needs)
-        needed = np.where(site_map.grows, 1, demand.pods)
-        at_most = site_map.per_site(self._pods_by_seat(site_map.allocatable, demand))
-        at_once = site_map.per_site(self._pods_by_seat(self._free, demand))
-        causes = {
-            Obstacle.NO_NODES: site_map.per_site(np.ones(len(allowed))) == 0,
-            Obstacle.NOT_ALLOWED: site_map.per_site(allowed) == 0,
-            Obstacle.TOO_LARGE: (at_most < needed) | (size > site_map.limits).any(axis=1),
-            Obstacle.MAX_JOBS: self._jobs >= site_map.max_jobs,
-            Obstacle.NO_ROOM: np.where(
-                site_map.grows, ((self._taken + size > site_map.limits) & (size > 0)).any(axis=1), at_once < needed
-            ),
-        }
-        return np.select(list(causes.values()), list(causes), Obstacle.NONE)
+        site_map, claim = self._map, self._map.claim(demand)
+        if claim.hopeless:
+            return claim.obstacles.copy()
+        yielded = self._yielded_to(demand)
+        full = site_map.pods_by_site(claim, self._free if yielded is None else self._free + yielded) < demand.pods
+        if self._any_grows:
+            at_limit = ((self._taken + claim.size > site_map.limits) & (claim.size > 0)).any(axis=1)
+            full = np.where(site_map.grows, at_limit, full)
+        passing = np.where(self._jobs >= site_map.max_jobs, Obstacle.MAX_JOBS.value, full * Obstacle.NO_ROOM.value)
+        return np.where(claim.obstacles, claim.obstacles, passing)
 
     def take(self, row: int, demand: JobDemand, unbound_pods: int) -> None:
-        """Pods that the scheduler has not bound yet are put on the emptiest nodes, as it would put them."""
-        site_map = self._map
-        self._jobs[row] += 1
-        self._taken[row] += site_map.vector(demand.size)
-        if unbound_pods <= 0:
-            return
-        here = site_map.seat_sites == row
-        counts, hosts = self._pods_by_seat(self._free, demand)[here], site_map.seat_hosts[here]
-        pod = site_map.vector({**demand.pod_size, "pods": 1})
-        for _ in range(int(min(unbound_pods, counts.sum()))):
-            seat = counts.argmax()
-            counts[seat] -= 1
-            self._free[hosts[seat]] -= pod
+        """Pods that the scheduler has not bound yet are put on the emptiest nodes, as it would put them.
 
-    def _pods_by_seat(self, free: Floats, demand: JobDemand) -> Floats:
-        site_map = self._map
-        pod = site_map.vector({**demand.pod_size, "pods": 1})
-        offered = all(name in site_map.resources for name, amount in demand.pod_size.items() if amount)
-        counts = np.floor(np.maximum(free[:, pod > 0] / pod[pod > 0], 0).min(axis=1))
-        return np.asarray(counts[site_map.seat_hosts] * site_map.allowed(demand.needs) * offered)
+        They preempt only once nothing is free. What is free on a node then falls below zero, by what its victims hold.
+        """
+        claim = self._map.claim(demand)
+        self._jobs[row] += 1
+        self._taken[row] += claim.size
+        left = self._place(row, claim, unbound_pods, None)
+        if left > 0 and (yielded := self._yielded_to(demand)) is not None:
+            self._place(row, claim, left, yielded)
+
+    def _place(self, row: int, claim: _Claim, pods: int, yielded: Floats | None) -> int:
+        """Returns how many pods found no room."""
+        seats = self._map.seats_of[row]
+        hosts = self._map.seat_hosts[seats]
+        if pods <= 0 or not len(hosts):
+            return pods
+        room = self._free.take(hosts, axis=1)
+        counts = claim.pods_in(room if yielded is None else room + yielded.take(hosts, axis=1)) * claim.allowed[seats]
+        placed = min(pods, int(counts.sum()))
+        if placed == 1:  # As for most Jobs.
+            self._free[:, hosts[counts.argmax()]][claim.resources] -= claim.pod[:, 0]
+        elif placed:
+            self._free[claim.resources[:, None], hosts] -= claim.pod * _spread(placed, counts)
+        return pods - placed
+
+    def _yielded_to(self, demand: JobDemand) -> Floats | None:
+        """[resource, node]: what is held by pods that the Job's may preempt. None if there are none."""
+        below = demand.preempts_below
+        if below is None or not (levels := bisect_left(self._priorities, below)):
+            return None
+        if levels not in self._held_by_lowest:
+            by_priority = (
+                {node: own[priority] for node, own in self._preemptible.items() if priority in own}
+                for priority in self._priorities[:levels]
+            )
+            self._held_by_lowest[levels] = np.sum([self._by_node(self._map, held) for held in by_priority], axis=0)
+        return self._held_by_lowest[levels]
+
+    @staticmethod
+    def _by_node(site_map: SiteMap, sizes: Mapping[str, Resources]) -> Floats:
+        table = np.zeros(site_map.allocatable.shape)
+        for name, size in sizes.items():
+            if (column := site_map.host_rows.get(name)) is not None:
+                table[:, column] = site_map.vector(size)
+        return table
+
+
+def _spread(pods: int, counts: Floats) -> Floats:
+    """How many pods each node gets, if each in turn goes to the first of those that could take most.
+
+    That levels the highest counts, so the level can be worked out at once however many pods there are.
+    """
+    highest = np.sort(counts)[::-1]
+    level = np.ceil(((highest.cumsum() - pods) / np.arange(1, len(counts) + 1)).max())
+    given: Floats = np.maximum(counts - level, 0)
+    given[np.flatnonzero(counts >= level)[: pods - int(given.sum())]] += 1
+    return given
