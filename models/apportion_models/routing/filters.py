@@ -20,6 +20,7 @@ class FilterBank:
         self.averages = np.zeros((sites, len(LOADS), len(FILTER_WINDOWS)))
         self.times = np.full((sites, len(LOADS)), -np.inf)
         """Of each load's newest sample."""
+        self._last: tuple[bytes, Floats, Floats] | None = None
 
     def observe(self, times: Floats, loads: Floats) -> None:
         """`times` is [site], and `loads` is [site, load] with NaN where there is no reading."""
@@ -29,14 +30,20 @@ class FilterBank:
         kept[elapsed > self._stale_seconds] = 0
         blended = kept * self.averages + (1 - kept) * np.where(new, np.minimum(loads, MAX_LOAD), 0)[..., None]
         self.averages[new] = blended[new]
-        self.times = np.where(new, times[:, None], self.times)
+        self.times, self._last = np.where(new, times[:, None], self.times), None
 
-    def fresh(self, now: float) -> Flags:
-        """[site, load]"""
-        return np.asarray(now - self.times <= self._stale_seconds)
+    def read(self, now: float) -> tuple[Floats, Floats]:
+        """[site, input], and the time of each site's newest usable sample, or -inf.
 
-    def inputs(self, fresh: Flags) -> Floats:
-        """[site, input]. A load that is not known is the mean of the other sites', so silence attracts no Job."""
+        The same two arrays are returned until a sample arrives or goes stale, so they must not be written to.
+        """
+        fresh = now - self.times <= self._stale_seconds
+        if self._last is None or self._last[0] != fresh.tobytes():
+            self._last = fresh.tobytes(), self._inputs(fresh), np.where(fresh, self.times, -np.inf).max(axis=1)
+        return self._last[1:]
+
+    def _inputs(self, fresh: Flags) -> Floats:
+        """A load that is not known is the mean of the other sites', so silence attracts no Job."""
         known = self.averages * fresh[..., None]
         usual = known.sum(axis=0) / np.maximum(fresh.sum(axis=0), 1)[:, None]
         return np.where(fresh[..., None], known, usual).reshape(len(fresh), -1)

@@ -17,7 +17,7 @@ class LinearIndex(NamedTuple):
     """[site, resource]. The last row is for a site that the model does not know."""
 
     def of(self, inputs: Floats, sites: Ints, profile: Floats) -> Floats:
-        return np.asarray(inputs @ (profile @ self.weights) + self.site_offsets[sites] @ profile)
+        return np.asarray(inputs @ (profile @ self.weights) + self.site_offsets.take(sites, axis=0) @ profile)
 
 
 class NetworkIndex(NamedTuple):

@@ -30,6 +30,7 @@ class Ledger:
         self._ended: deque[_Entry] = deque()
         # The totals for one set of samples, kept up to date until the next arrives.
         self._rows: dict[str, int] = {}
+        self._sample_times = b""
         self._shown: list[float] = []
         self._totals = np.zeros((0, 3))
 
@@ -59,9 +60,9 @@ class Ledger:
 
     def shares(self, rows: dict[str, int], sample_times: Floats) -> Floats:
         """[site, 3]: the slots of Jobs that are unfinished, that the newest sample lacks, and that it still counts."""
-        shown = (sample_times - LAG_WINDOWS * self._window_seconds).tolist()
-        if rows is not self._rows or shown != self._shown:
-            self._rows, self._shown, self._totals = rows, shown, np.zeros((len(rows), 3))
+        if rows is not self._rows or sample_times.tobytes() != self._sample_times:
+            self._rows, self._sample_times, self._totals = rows, sample_times.tobytes(), np.zeros((len(rows), 3))
+            self._shown = (sample_times - LAG_WINDOWS * self._window_seconds).tolist()
             for entry in chain(self._open.values(), self._ended):
                 self._count(entry, +1)
         return self._totals.round(9)  # Or what adding and taking away leaves behind would break ties.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from apportion_models.specs.routing import HAND_INDEX
 from apportion_models.units import Resources
 
 # A score is a weighted sum of the index and these inputs.
-SCORED_INPUTS = [RUNNING, UNSEEN, OWN_SHARE, TRANSFER, AWAY]
+SCORED_INPUTS = np.array([RUNNING, UNSEEN, OWN_SHARE, TRANSFER, AWAY])
 # The weight on running Jobs charges for the harm done to them, which the Job's own run time does not show.
 LEARNED_SCORE_WEIGHTS = np.array([1, 0.6, 0, 0, 1, 0.1])
 # Its margin for staying is smaller, since only a Job that moves shows how fast another site is.
@@ -29,8 +30,15 @@ def requested_profile(size: Resources, typical_millicores: float) -> Floats:
     """A guess from requests alone: more CPU than most, or a GPU, suggests that the time goes there."""
     cpu = min(max(size.get("cpu", 0) / typical_millicores, 0.1), 10) if size.get("cpu") else 1
     gpu = any(amount and "gpu" in name for name, amount in size.items())
-    shares = np.array([2 * cpu**1.5, 1, 1, 12 * gpu])
-    return np.asarray(shares / shares.sum())
+    return _guessed_profile(cpu, gpu)
+
+
+@lru_cache(maxsize=256)
+def _guessed_profile(relative_cpu: float, gpu: bool) -> Floats:
+    shares = np.array([2 * relative_cpu**1.5, 1, 1, 12 * gpu], dtype=float)
+    shares /= shares.sum()
+    shares.flags.writeable = False  # Every caller gets the same array.
+    return shares
 
 
 def score_terms(index: Floats, inputs: Floats) -> Floats:

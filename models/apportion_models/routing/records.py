@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from apportion_models.routing.router import Job, Placement, Router
 from apportion_models.units import Resources
 
@@ -58,17 +60,18 @@ def candidates_of(router: Router, job: Job, placement: Placement) -> tuple[SiteC
     """The origin is kept whenever it fitted, since speed-up is measured against it."""
     rows = placement.order[:LOGGED_CANDIDATES].tolist()
     origin = router.rows.get(job.origin or "")
-    if origin is not None and origin not in rows and origin in placement.order:
+    if origin is not None and origin not in rows and origin in placement.order.tolist():
         rows[-1] = origin
+    kept = np.array(rows)
     facts = zip(
         rows,
-        placement.scores[rows].round(4).tolist(),
-        placement.indices[rows].round(4).tolist(),
-        placement.sample_times[rows].round(3).tolist(),
-        placement.inputs[rows].round(4).tolist(),
+        placement.scores[kept].round(4).tolist(),
+        placement.indices[kept].round(4).tolist(),
+        placement.sample_times[kept].round(3).tolist(),
+        placement.inputs.take(kept, axis=0).round(4).tolist(),
         strict=True,
     )
     return tuple(
-        SiteCandidate(router.sites[row].name, score, index, time if time > -float("inf") else None, tuple(inputs))
+        SiteCandidate(router.sites[row].name, score, index, time if time > -np.inf else None, tuple(inputs))
         for row, score, index, time, inputs in facts
     )

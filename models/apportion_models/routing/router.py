@@ -78,6 +78,7 @@ class Router:
         self.filters, self.ledger = FilterBank(0, window_seconds), Ledger(window_seconds)
         self._run_times: dict[str | None, RunTimes] = {}
         self._by_size: dict[tuple[tuple[str, int], ...], Floats] = {}
+        self._policy_rows: tuple[RoutingPolicy, Ints] | None = None
         self._transfer_seconds = np.zeros(0)
 
     def set_sites(self, sites: Sequence[Site]) -> None:
@@ -88,6 +89,7 @@ class Router:
             if (was := self.rows.get(site.name)) is not None:
                 filters.averages[row], filters.times[row] = self.filters.averages[was], self.filters.times[was]
         self.sites, self.filters, self._by_size = list(sites), filters, {}
+        self._policy_rows = None
         self.rows = {site.name: row for row, site in enumerate(sites)}
         self._transfer_seconds = np.array([site.transfer_seconds for site in sites], dtype=float)
 
@@ -108,14 +110,14 @@ class Router:
     def route(self, job: Job, fits: Flags, policy: RoutingPolicy, now: float) -> Placement:
         """At least one site must fit. Call `note_routed` before the next Job is scored."""
         inputs, sample_times = self.inputs_for(job, policy, now)
-        rows, profile = policy.rows_of(list(self.rows)), policy.profile_of(job.job_class, job.size)
+        rows, profile = self._rows_in(policy), policy.profile_of(job.job_class, job.size)
         index = policy.index_of(inputs, rows, profile)
         scores = score_terms(index, inputs) @ policy.score_weights
-        order = np.flatnonzero(fits)
-        order = order[np.argsort(scores[order], kind="stable")]
+        (order,) = fits.nonzero()
+        order = order[scores[order].argsort(kind="stable")]
 
         log_prices, choice = self._for_size(job.size)[1], 0
-        roomy = order[inputs[order, column.RUNNING] < 1 - 1e-9]
+        roomy = order[inputs[:, column.RUNNING][order] < 1 - 1e-9]
         if len(roomy) and log_prices[order[0]] > log_prices[roomy].min():
             # Time is money: a dearer site must be faster by the ratio of the prices. Our own Jobs are left out of
             # that comparison, or they would push the next one to the dear site while the cheap one had room.
@@ -123,15 +125,14 @@ class Router:
             alone[:, column.RUNNING : column.INDEX_INPUTS] = 0
             log_costs = policy.index_of(alone, rows, profile) + alone[:, column.TRANSFER] + log_prices
             choice = int((log_prices[order] <= log_prices[roomy[log_costs[roomy].argmin()]]).argmax())
-            order = np.concatenate([order[choice : choice + 1], np.delete(order, choice)])
+            order = np.concatenate([order[choice : choice + 1], order[:choice], order[choice + 1 :]])
         return Placement(int(order[0]), policy.name, order, inputs, index, scores, sample_times, choice > 0)
 
     def inputs_for(self, job: Job, policy: RoutingPolicy, now: float) -> tuple[Floats, Floats]:
         """[site, input], and the time of each site's newest usable sample."""
-        fresh = self.filters.fresh(now)
-        sample_times = np.where(fresh, self.filters.times, -np.inf).max(axis=1)
+        loads, sample_times = self.filters.read(now)
         inputs = np.zeros((len(self.sites), column.INPUTS))
-        inputs[:, : column.LOAD_INPUTS] = self.filters.inputs(fresh)
+        inputs[:, : column.LOAD_INPUTS] = loads
         inputs[:, column.RUNNING : column.OWN_SHARE] = self.ledger.shares(self.rows, sample_times)
         inputs[:, column.OWN_SHARE] = self._for_size(job.size)[0]
         if (origin := self.rows.get(job.origin or "")) is not None:
@@ -139,6 +140,11 @@ class Router:
             inputs[:, column.AWAY] = 1
             inputs[origin, column.TRANSFER :] = 0
         return inputs, sample_times
+
+    def _rows_in(self, policy: RoutingPolicy) -> Ints:
+        if self._policy_rows is None or self._policy_rows[0] is not policy:
+            self._policy_rows = policy, policy.rows_of(list(self.rows))
+        return self._policy_rows[1]
 
     def _typical_seconds(self, job: Job, policy: RoutingPolicy) -> float:
         if known := policy.classes.get(job.job_class or ""):
