@@ -3,9 +3,13 @@
 import argparse
 import asyncio
 import json
+import os
+import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 
@@ -28,6 +32,7 @@ from support.specs import resource
 
 SITES, NODES_PER_SITE, RUNNING_JOBS, DECISIONS = 100, 10, 1000, 5000
 NAMESPACE = "default"
+SOURCE_ROOTS = ("benchmarks", "cli", "controller", "loadgen", "models", "tests")
 
 
 def percentiles(seconds: list[float]) -> dict[str, float]:
@@ -51,14 +56,16 @@ def time_decisions() -> dict[str, float]:
     router.set_sites([Site(n, site_map.allocatable_of(r), None, 12, {"cpu": prices[r]}) for r, n in enumerate(names)])
     index = LinearIndex(hand_index().weights, random.normal(0, 0.1, (SITES + 1, len(PROFILE))))
     policy = RoutingPolicy("model", index, LEARNED_SCORE_WEIGHTS, router.rows)
-    room, seconds = FreeCapacity(site_map, {}), []
+    # Every node runs pods of three priorities, of which the Jobs may preempt two.
+    pods = {priority: {"cpu": 8000, "memory": 2**34, "pods": 8} for priority in (-10, 0, 1000)}
+    used = {name: 3 * amount for name, amount in pods[0].items()}
+    room, seconds = FreeCapacity(site_map, {h.name: used for h in hosts}, {h.name: pods for h in hosts}), []
     for number in range(RUNNING_JOBS + DECISIONS):
         now = number / 10
         if number % 150 == 0:
             router.filters.observe(np.full(SITES, now), random.uniform(0, 1, (SITES, len(LOADS))))
-        demand = JobDemand(
-            NodeConstraints((Requirement("os", "In", ("linux",)),)), {"cpu": 500 * (1 + number % 8), "memory": 2**30}, 1
-        )
+        needs = NodeConstraints((Requirement("os", "In", ("linux",)),))
+        demand = JobDemand(needs, {"cpu": 500 * (1 + number % 8), "memory": 2**30}, 1, preempts_below=100)
         started = time.perf_counter()
         job = Job(str(number), "jobs/class", names[number % SITES], demand.size)
         placement = router.route(job, room.obstacles(demand) == Obstacle.NONE, policy, now)
@@ -67,6 +74,26 @@ def time_decisions() -> dict[str, float]:
         seconds.append(time.perf_counter() - started)
         router.ledger.end(str(number - RUNNING_JOBS), now)
     return percentiles(seconds[RUNNING_JOBS:])
+
+
+def time_decisions_of(checkout: Path) -> dict[str, float]:
+    """With that checkout's own packages and its own copy of this file, in a process of its own."""
+    roots = os.pathsep.join(str(checkout / root) for root in SOURCE_ROOTS)
+    program = "import json, routing_speed; print(json.dumps(routing_speed.time_decisions()))"
+    command, environment = [sys.executable, "-c", program], os.environ | {"PYTHONPATH": roots}
+    return json.loads(subprocess.check_output(command, cwd=checkout, env=environment))
+
+
+def compare_decisions(other: Path, rounds: int) -> dict[str, dict[str, float]]:
+    """The two take turns, so that a busy machine slows both alike. Each figure is the median over the rounds."""
+    checkouts = {"decision": Path(__file__).resolve().parents[1], "beside": other.resolve()}
+    runs = {name: [] for name in checkouts}
+    for number in range(rounds):
+        for name in sorted(checkouts, reverse=number % 2 == 1):
+            runs[name].append(time_decisions_of(checkouts[name]))
+    result = {name: {key: median_low(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
+    ratios = [round(ours["p50Seconds"] / theirs["p50Seconds"], 3) for ours, theirs in zip(*runs.values(), strict=True)]
+    return result | {"ratio": {"rounds": rounds, "p50": median_low(ratios), "least": min(ratios), "most": max(ratios)}}
 
 
 def time_releases(cluster: LocalCluster, seconds: float, rate: float) -> dict[str, float]:
@@ -106,11 +133,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=120, help="how long Jobs arrive")
     parser.add_argument("--rate", type=float, default=2, help="Jobs per second, of which 30 %% come in bursts")
+    parser.add_argument("--beside", type=Path, metavar="PATH", help="also time this checkout's decision, in turns")
+    parser.add_argument("--rounds", type=int, default=5, help="how many turns each gets under --beside")
+    parser.add_argument("--no-cluster", action="store_true", help="time only the decision")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    result = {"decision": time_decisions()}
-    with local_cluster(lambda message: print(message, file=sys.stderr)) as cluster:
-        result["release"] = time_releases(cluster, options.seconds, options.rate)
+    if options.beside and not (options.beside / "benchmarks/routing_speed.py").is_file():
+        parser.error(f"{options.beside} has no benchmarks/routing_speed.py")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    result = compare_decisions(options.beside, options.rounds) if options.beside else {"decision": time_decisions()}
+    if not options.no_cluster:
+        with local_cluster(lambda message: print(message, file=sys.stderr)) as cluster:
+            result["release"] = time_releases(cluster, options.seconds, options.rate)
     print(json.dumps(result, indent=2) if options.json else "\n".join(f"{name}: {own}" for name, own in result.items()))
 
 
