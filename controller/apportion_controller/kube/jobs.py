@@ -2,9 +2,9 @@
 
 import json
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from apportion_controller.kube.client import Json
 from apportion_controller.kube.metadata import true_since
@@ -23,10 +23,20 @@ from apportion_models.specs.routing import (
     SITE_ANNOTATION,
     PlacementSiteSpec,
 )
-from apportion_models.units import seconds_of
+from apportion_models.units import Resources, seconds_of
 
 KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
+MAX_NAME_CHARACTERS = 253
+# Several times what the operator writes.
+MAX_NOTE_CHARACTERS = 16_384
+# Generous, since the operator's clock is not the API server's.
+MAX_WAIT_SECONDS = 10 * 365 * 86_400
+# More than any node has, and few enough to calculate with.
+MAX_AMOUNT = 2**63
+
+# PostgreSQL cannot store NUL.
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00]*$")]
 
 
 class Scored(Lenient):
@@ -38,15 +48,20 @@ class Scored(Lenient):
 
 
 class RoutingNote(Lenient):
-    """The decision, kept on the Job. It is written along with the release, so no crash can part the two."""
+    """The decision, kept on the Job. It is written along with the release, so no crash can part the two.
+
+    The Job's team can write it too, so every field is bounded.
+    """
 
     uid: str
     """A Job made from a copy of another's manifest has that one's note, and is routed anew."""
     time: Moment
-    model: str = Field(max_length=253)
-    trial: str | None = Field(None, max_length=253)
+    model: Name
+    trial: Name | None = None
     block: int | None = Field(None, ge=0, le=10_000)
-    transfer_seconds: float = Field(0, ge=0)
+    transfer_seconds: float = Field(0, ge=0, le=1e10)
+    pods: int | None = Field(None, ge=0, lt=2**31)
+    """How many pods at once it was released with. Older operators did not record it."""
     reason: str = ""
     candidates: list[Scored] = Field(default_factory=list)
 
@@ -83,6 +98,7 @@ class BatchJob:
     """Set together with `site`, once it has been routed."""
     outcome: JobOutcome | None
     ended: float | None
+    priority_class: str | None = None
 
     @property
     def awaits_routing(self) -> bool:
@@ -103,8 +119,9 @@ class BatchJob:
         if POOL_LABEL not in labels:
             return None
         cron_jobs = [owner["name"] for owner in metadata.get("ownerReferences") or () if owner["kind"] == "CronJob"]
-        class_name = labels.get(CLASS_LABEL) or next(iter(cron_jobs), None)
-        pod, note = spec["template"]["spec"], _note(annotations, metadata["uid"])
+        class_name = _name(labels.get(CLASS_LABEL) or next(iter(cron_jobs), ""))
+        pod, created = spec["template"]["spec"], seconds_of(metadata["creationTimestamp"])
+        note = _note(annotations, metadata["uid"], created)
         pods = spec.get("parallelism", 1)
         if "completions" in spec:
             pods = min(pods, max(spec["completions"] - status.get("succeeded", 0), 0))
@@ -116,19 +133,20 @@ class BatchJob:
             uid=metadata["uid"],
             resource_version=metadata["resourceVersion"],
             pool=labels[POOL_LABEL],
-            job_class=class_name and f"{metadata['namespace']}/{class_name}",
-            origin=annotations.get(ORIGIN_ANNOTATION, "")[:253] or None,
-            created=seconds_of(metadata["creationTimestamp"]),
-            demand=JobDemand(node_constraints(pod), pod_size(pod), pods),
+            job_class=f"{metadata['namespace']}/{class_name}" if class_name else None,
+            origin=_name(annotations.get(ORIGIN_ANNOTATION, "")) or None,
+            created=created,
+            demand=JobDemand(node_constraints(pod), _bounded_size(pod), pods),
             tolerations=pod.get("tolerations") or [],
             manager=None if manager == _JOB_CONTROLLER else manager,
             suspended=bool(spec.get("suspend")),
             started=any(status.get(key) for key in ("startTime", "active", "succeeded", "failed")),
             deleting="deletionTimestamp" in metadata,
-            site=annotations[SITE_ANNOTATION] if note else None,
+            site=_name(annotations[SITE_ANNOTATION]) if note else None,
             note=note,
             outcome="Finished" if finished else "Failed" if failed else None,
             ended=finished or failed,
+            priority_class=pod.get("priorityClassName"),
         )
 
     def release(self, site: str, spec: PlacementSiteSpec, note: RoutingNote) -> Json:
@@ -149,9 +167,29 @@ class BatchJob:
         }
 
 
-def _note(annotations: Json, uid: str) -> RoutingNote | None:
+def _name(text: str) -> str:
+    """Free text of a team's, made fit for the Job log."""
+    return text[:MAX_NAME_CHARACTERS].replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def _bounded_size(pod: Json) -> Resources:
+    """The API server accepts a request of 1e200. Such a Job fits nowhere."""
     try:
-        note = RoutingNote.model_validate_json(annotations[DECISION_ANNOTATION])
-    except (KeyError, ValidationError):
+        size = pod_size(pod)
+    except (ValueError, ArithmeticError):
+        return {"cpu": MAX_AMOUNT}
+    if max(size.values(), default=0) <= MAX_AMOUNT:
+        return size
+    return {name: min(amount, MAX_AMOUNT) for name, amount in size.items()}
+
+
+def _note(annotations: Json, uid: str, created: float) -> RoutingNote | None:
+    """None also for one that the operator cannot have written."""
+    text = annotations.get(DECISION_ANNOTATION, "")
+    if SITE_ANNOTATION not in annotations or len(text) > MAX_NOTE_CHARACTERS:
         return None
-    return note if note.uid == uid and SITE_ANNOTATION in annotations else None
+    try:
+        note = RoutingNote.model_validate_json(text)
+        return note if note.uid == uid and 0 <= note.seconds <= created + MAX_WAIT_SECONDS else None
+    except (ValueError, OverflowError):
+        return None

@@ -39,6 +39,7 @@ def note_of(
             "trial": active.trial,
             "block": active.block,
             "transferSeconds": transfer_seconds,
+            "pods": job.demand.pods,
             "reason": _reason(job, placement, candidates),
             "candidates": scored,
         }
