@@ -1,6 +1,9 @@
 """Release waiting Jobs. It wakes as soon as one appears, and never waits for Prometheus or the store."""
 
+from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
+from typing import NamedTuple
 
 from apportion_controller.capacity.reservations import PublishedDecision, Reservations
 from apportion_controller.kube.client import ApiError
@@ -8,6 +11,7 @@ from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.kube.objects import Custom
 from apportion_controller.kube.targets import CONFLICT_ATTEMPTS
 from apportion_controller.routing.admission import Admission
+from apportion_controller.routing.backlog import Backlog, shape_of
 from apportion_controller.routing.job_log import PendingJobLog, record_of
 from apportion_controller.routing.state import KnownSites, RoutedJob, RoutingState
 from apportion_controller.runtime.loop import Loop
@@ -27,6 +31,13 @@ ROUND_SECONDS = 1.0
 FIRST_READING_SECONDS = 0.5
 
 
+class _Refusal(NamedTuple):
+    """The API server refused to release this version of a Job. Another version is tried at once."""
+
+    resource_version: str
+    until: float
+
+
 class Dispatcher(Loop):
     """Chooses a site for each of a pool's waiting Jobs, reserves its capacity, and unsuspends it."""
 
@@ -35,7 +46,11 @@ class Dispatcher(Loop):
     ) -> None:
         super().__init__("dispatcher", pool, services)
         self._reservations, self._state, self._job_log = reservations, state, job_log
-        self._refused_until: dict[str, float] = {}
+        self._refusals: dict[str, _Refusal] = {}
+        self._backlogs: dict[str, Backlog] = {}
+        self._releases_tried = 0
+        self._idle_while: object = None
+        """How things stood at the start of the last round, if that round left nothing to do."""
         services.cache.jobs.listeners[self.name] = self._on_job
 
     def period_seconds(self, spec: CapacityPoolSpec) -> float:
@@ -57,15 +72,23 @@ class Dispatcher(Loop):
             for job in self._reservations.reserved().values():
                 self._read_again(job)
                 self._settle(job)
-            if waiting := self._waiting(spec, now):
-                self._dispatch(pool, spec, waiting, now)
+            self._refusals = {uid: refusal for uid, refusal in self._refusals.items() if refusal.until > now}
+            surroundings = self._surroundings(pool)
+            situation = surroundings, self._services.cache.jobs.changes, len(self._refusals)
+            if situation != self._idle_while:
+                self._idle_while = situation if self._dispatch(pool, spec, surroundings, now) else None
         except ApiError:
             self._clock.wait(self.stopping, RETRY_SECONDS)  # The tick reports an API server that is away.
+
+    def _surroundings(self, pool: Custom[CapacityPoolSpec]) -> Hashable:
+        """It changes with all that decides whether a Job fits, but for the Jobs, and at least once in each tick."""
+        cache, published = self._services.cache, self._reservations.published()
+        changes = tuple(table.changes for table in cache.tables if table is not cache.jobs)
+        return pool.uid, pool.generation, published and published.number, self._releases_tried, changes
 
     def _waiting(self, spec: CapacityPoolSpec, now: float) -> list[BatchJob]:
         """Oldest first."""
         cache, job_events, waiting = self._services.cache, self._services.job_events, []
-        self._refused_until = {uid: until for uid, until in self._refused_until.items() if until > now}
         for job in cache.jobs.snapshot().values():
             if job.pool != self._pool or job.note or job.outcome or job.deleting:
                 continue
@@ -84,48 +107,85 @@ class Dispatcher(Loop):
             else:
                 waiting.append(job)
         self._services.telemetry.waiting_jobs[self._pool] = len(waiting)
-        waiting = [job for job in waiting if job.uid not in self._refused_until]
+        refused = {uid: refusal.resource_version for uid, refusal in self._refusals.items()}
+        waiting = [job for job in waiting if refused.get(job.uid) != job.resource_version]
         return sorted(waiting, key=lambda job: (job.created, job.namespace, job.name))
 
     def _dispatch(
-        self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, waiting: list[BatchJob], now: float
-    ) -> None:
+        self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, surroundings: Hashable, now: float
+    ) -> bool:
+        """Whether nothing is left to do until something changes."""
         clock, job_events, started = self._clock, self._services.job_events, self._clock.monotonic()
-        published = self._reservations.published()
+        waiting, published = self._waiting(spec, now), self._reservations.published()
+        if not waiting:
+            self._backlogs = {}
+            return True
         if published is None or published.pool_generation != pool.generation:
-            return  # The tick is about to say what the apps have.
+            return True  # The tick is about to say what the apps have.
         clock.wait(self._state.load_was_read, FIRST_READING_SECONDS)
         self._state.load_was_read.set()
         sites = self._state.refresh(spec, now)
         if standstill := _standstill(pool.name, spec, sites.site_map, published):
             for job in waiting:
                 job_events.tell(job, standstill, now)
-            return
+            return True
 
+        # Before the holdings are read, so that a change in between is seen in the next round.
+        room = surroundings, [job for job in self._services.cache.jobs.snapshot().values() if job.holds_site]
+        shapes = self._begin_round(waiting, room)
         admission = Admission(self._services.cache, spec, sites.site_map, self._reservations.holdings(spec))
-        confirmed, deadline = False, clock.monotonic() + ROUND_SECONDS
-        blocked: dict[object, Problem] = {}  # A long queue is mostly copies of a few Jobs.
-        for job in waiting:
-            shape = (job.namespace, job.demand.needs, tuple(job.demand.pod_size.items()), job.demand.pods)
-            if shape not in blocked and (obstacles := admission.obstacles(job, published.outcome)).all():
-                blocked[shape] = Problem(Reason.NO_SITE_FITS, describe_obstacles(list(sites.site_map.sites), obstacles))
-            if shape in blocked:
-                job_events.tell(job, blocked[shape], now)
+        confirmed, all_tried, deadline = False, True, clock.monotonic() + ROUND_SECONDS
+        for job, shape in zip(waiting, shapes, strict=True):
+            backlog = self._backlogs[job.namespace]
+            if (obstacles := self._try(job, shape, admission, sites, published)) is None:
+                if problem := backlog.problem(shape):
+                    job_events.tell(job, problem, now)
+                else:
+                    all_tried = False
                 continue
             over = self.stopping.is_set() or (confirmed and clock.monotonic() > deadline)
             moment = now + clock.monotonic() - started
             if over or not (routed := self._reserve(job, sites, obstacles, published, moment)):
                 self.wake.set()  # The next round begins at once, from what is true by then.
-                return
+                return False
             admission.take(job, routed.site)
             if not (confirmed := confirmed or self._services.may_write(pool)):
                 self._settle(job)
-                return
+                return False
             if self._release(job, routed, sites.site_map.sites[routed.site], spec, now):
                 self._job_log.decided(record_of(routed.job, routed.candidates))
                 self._services.telemetry.routed_jobs.labels(self._pool, routed.site).inc()
                 job_events.tell(job, Explanation(Reason.ROUTED, routed.note.reason), now, warning=False)
             self._settle(job)
+        if not all_tried:
+            self.wake.set()
+        return all_tried and all(backlog.is_up_to_date(room) for backlog in self._backlogs.values())
+
+    def _begin_round(self, waiting: list[BatchJob], room: object) -> list[Hashable]:
+        """Returns each Job's shape."""
+        shapes, by_namespace = [shape_of(job) for job in waiting], defaultdict(set)
+        for job, shape in zip(waiting, shapes, strict=True):
+            by_namespace[job.namespace].add(shape)
+        self._backlogs = {namespace: self._backlogs.get(namespace) or Backlog() for namespace in by_namespace}
+        for namespace, own in by_namespace.items():
+            self._backlogs[namespace].begin_round(own, room)
+        return shapes
+
+    def _try(
+        self, job: BatchJob, shape: Hashable, admission: Admission, sites: KnownSites, published: PublishedDecision
+    ) -> Ints | None:
+        """Each site's obstacle. None if no site fits, or if the Job is not to be tried in this round."""
+        backlog = self._backlogs[job.namespace]
+        if not backlog.should_try(shape):
+            return None
+        started = self._clock.monotonic()
+        obstacles = admission.obstacles(job, published.outcome)
+        if not obstacles.all():
+            backlog.fitted(shape)
+            return obstacles
+        problem = Problem(Reason.NO_SITE_FITS, describe_obstacles(list(sites.site_map.sites), obstacles))
+        backlog.blocked(shape, problem, self._clock.monotonic() - started)
+        return None
 
     def _reserve(
         self, job: BatchJob, sites: KnownSites, obstacles: Ints, published: PublishedDecision, now: float
@@ -151,7 +211,8 @@ class Dispatcher(Loop):
                 if not 400 <= error.status < 500:
                     raise
                 if error.status not in (404, 409):
-                    self._refused_until[job.uid] = now + spec.prometheus.window_seconds
+                    # Early Kubernetes 1.36 refuses until the Job controller has marked the Job as suspended.
+                    self._refusals[job.uid] = _Refusal(job.resource_version, now + spec.prometheus.window_seconds)
                     self._services.job_events.tell(
                         job, Problem(Reason.RELEASE_FAILED, f"Cannot release the Job: {error}."), now
                     )
@@ -176,6 +237,7 @@ class Dispatcher(Loop):
     def _settle(self, job: BatchJob) -> None:
         """The cache now shows what became of the release."""
         self._reservations.settle(job)
+        self._releases_tried += 1
         found = self._services.cache.jobs.get(job.namespace, job.name)
         if not (found and found.note):
             self._state.cancel(job)

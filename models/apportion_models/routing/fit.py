@@ -86,11 +86,11 @@ class _Claim(NamedTuple):
 
 
 def describe_obstacles(sites: Sequence[str], obstacles: Ints) -> str:
-    clauses = []
-    for obstacle, words in _WORDS.items():
-        if names := [sites[row] for row in np.flatnonzero(obstacles == obstacle).tolist()]:
-            more = f" and {len(names) - MAX_NAMED_SITES} more" * (len(names) > MAX_NAMED_SITES)
-            clauses.append(f"at {', '.join(names[:MAX_NAMED_SITES])}{more}, {words}")
+    clauses, found = [], obstacles.tolist()
+    for obstacle in sorted(set(found) - {Obstacle.NONE}):
+        names, words = [site for site, own in zip(sites, found, strict=True) if own == obstacle], _WORDS[obstacle]
+        more = f" and {len(names) - MAX_NAMED_SITES} more" * (len(names) > MAX_NAMED_SITES)
+        clauses.append(f"at {', '.join(names[:MAX_NAMED_SITES])}{more}, {words}")
     return f"No site fits: {'; '.join(clauses)}."
 
 
