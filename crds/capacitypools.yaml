@@ -117,6 +117,45 @@ spec:
                 description: Prices per core, per GiB and per device. A resource that is not listed is free.
                 maxProperties: 16
                 type: object
+              burst:
+                items:
+                  properties:
+                    capacity:
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        maxLength: 30
+                        minimum: 0
+                        pattern: ^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      description: The most that this tier adds.
+                      maxProperties: 16
+                      minProperties: 1
+                      type: object
+                    pricePerHour:
+                      additionalProperties:
+                        maximum: 1000000000
+                        minimum: 0
+                        type: number
+                      description: Its full prices per core, per GiB and per device. A resource that is not listed
+                        has the pool's price.
+                      maxProperties: 16
+                      type: object
+                    startupTime:
+                      default: 3m
+                      description: How long a pod waits for one of its nodes.
+                      maxLength: 20
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a positive duration such as 250ms, 15s or 72h
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
+                  required:
+                  - capacity
+                  type: object
+                maxItems: 8
+                type: array
+                description: What a node autoscaler may add beyond capacity or today's nodes, cheapest first.
               policy:
                 default: Hybrid
                 description: Queueing always uses the queueing models and the hand index. Hybrid uses them until
@@ -364,6 +403,17 @@ spec:
                   type: string
                 type: object
                 description: What routed, unfinished Jobs have taken. Absent when there are none.
+              rented:
+                additionalProperties:
+                  type: string
+                type: object
+                description: The part of capacity that is bought from burst tiers. Absent when there is none.
+              ownNodes:
+                additionalProperties:
+                  type: string
+                type: object
+                description: 'With a nodeSelector: what the nodes offered when renting began. Whatever they offer
+                  beyond that is rented.'
               apps:
                 type: integer
                 description: How many ManagedApps name this pool.

@@ -126,6 +126,20 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
+              replicaResources:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  maxLength: 30
+                  minimum: 0
+                  pattern: ^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                maxProperties: 16
+                minProperties: 1
+                type: object
+                description: What one replica takes, where its pods cannot show it. Resources that are not listed
+                  are read from its pods.
               metrics:
                 properties:
                   preset:
@@ -631,6 +645,12 @@ spec:
               scaledToZero:
                 type: boolean
                 description: True while the workload is at a zero that Apportion set. Any other zero is left alone.
+              replicaSize:
+                additionalProperties:
+                  type: string
+                type: object
+                description: 'For a custom kind: what one replica was last seen to take, so that it can be started
+                  from zero.'
             type: object
             default:
               observedGeneration: -1

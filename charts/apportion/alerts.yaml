@@ -58,6 +58,22 @@ groups:
       summary: Minimums, pins and held apps take more {{ $labels.resource }} than pool {{ $labels.pool }} has.
       description: Add capacity, or lower them.
 
+  - alert: ApportionPodsStuck
+    expr: max by (namespace, job, pool, app_namespace, app_name) (apportion_stuck_pods{RELEASE, reason!="WaitingForNode"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Pods of {{ $labels.app_namespace }}/{{ $labels.app_name }} get no node, do not turn Ready or do not end.
+      description: The app's PodsHealthy condition has the cause.
+
+  - alert: ApportionNoNodeCame
+    expr: max by (namespace, job, pool) (apportion_apps_without_nodes{RELEASE}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Pool {{ $labels.pool }} asked for rented nodes, and none came.
+      description: It shares the nodes that it has. Check the node autoscaler and its limits.
+
   - alert: ApportionJobsWaiting
     expr: max by (namespace, job, pool) (apportion_jobs_waiting{RELEASE}) > 0
     for: 30m

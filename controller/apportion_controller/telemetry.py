@@ -66,7 +66,22 @@ class Telemetry(Collector):
                     if (value := measure(decision)) is not None:
                         gauge.add_metric([pool, decision.app.namespace, decision.app.name], value)
             yield gauge
-        for name in ("capacity", "allocated", "wanted"):
+        meaning = "Pods that get no node, do not turn Ready or do not end, by the reason of the condition PodsHealthy."
+        gauge = GaugeMetricFamily(
+            "apportion_stuck_pods", meaning, labels=["pool", "app_namespace", "app_name", "reason"]
+        )
+        for pool, outcome in latest.items():
+            for app in (decision.app for decision in outcome.decisions):
+                if (stuck := app.workload.stuck) and stuck.problem:
+                    gauge.add_metric([pool, app.namespace, app.name, stuck.problem.reason], stuck.pods)
+        yield gauge
+        gauge = GaugeMetricFamily(
+            "apportion_apps_without_nodes", "Apps that waited in vain for a rented node.", labels=["pool"]
+        )
+        for pool, outcome in latest.items():
+            gauge.add_metric([pool], len(outcome.no_node_came))
+        yield gauge
+        for name in ("capacity", "allocated", "wanted", "rented"):
             meaning = f"The pool's status.{name}, in cores, bytes or devices."
             gauge = GaugeMetricFamily(f"apportion_pool_{name}", meaning, labels=["pool", "resource"])
             for pool, outcome in latest.items():

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from decimal import Decimal
+from decimal import Context, Decimal, localcontext
 from functools import lru_cache
 
 # Resource name to amount: millicores for cpu, else whole units such as bytes or devices.
@@ -14,6 +14,10 @@ Resources = Mapping[str, int]
 DURATION_PATTERN = r"^([0-9]+([.][0-9]+)?(ms|s|m|h))+$"
 QUANTITY_PATTERN = r"^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
 
+# No node offers this much, and sums of smaller amounts stay exact as floats. The API server accepts 1e200.
+MAX_REQUESTED_AMOUNT = 2**50
+
+_ANY_QUANTITY = re.compile(r"([+-]?[0-9.]+(?:[eE][+-]?[0-9]+)?)([KMGTPE]i|[numkMGTPE]|)")
 _SECONDS = {"ms": Decimal("0.001"), "s": Decimal(1), "m": Decimal(60), "h": Decimal(3600)}
 _MULTIPLIERS = {
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], start=-3)},
@@ -57,12 +61,26 @@ def seconds_of(moment: str) -> float:
 @lru_cache(maxsize=4096)
 def parse_amount(resource: str, quantity: str | int) -> int:
     """A quantity in the units of `Resources`, rounded up as the scheduler does."""
-    match = re.fullmatch(QUANTITY_PATTERN, str(quantity))
-    if match is None:
+    if not re.fullmatch(QUANTITY_PATTERN, str(quantity)):
         raise ValueError(f"{quantity!r} is not a quantity such as 40, 500m or 16Gi")
-    suffix = match[3] or ""
-    value = Decimal(match[1]) * _MULTIPLIERS[suffix] if suffix in _MULTIPLIERS else Decimal(match[0])
-    return math.ceil(value * 1000 if resource == "cpu" else value)
+    return math.ceil(_value_of(resource, quantity))
+
+
+@lru_cache(maxsize=4096)
+def read_amount(resource: str, quantity: str | int) -> int:
+    """The same for Kubernetes' own objects, in which the API server accepts a sign and any exponent."""
+    return math.ceil(min(max(_value_of(resource, quantity), Decimal(0)), Decimal(MAX_REQUESTED_AMOUNT)))
+
+
+def _value_of(resource: str, quantity: str | int) -> Decimal:
+    if (match := _ANY_QUANTITY.fullmatch(str(quantity))) is None:
+        raise ValueError(f"{quantity!r} is not a quantity")
+    with localcontext(Context(traps=[])):  # An overflow then gives infinity.
+        return Decimal(match[1]) * _MULTIPLIERS[match[2]] * (1000 if resource == "cpu" else 1)
+
+
+def read_resources(quantities: Mapping[str, str | int] | None) -> dict[str, int]:
+    return {name: read_amount(name, quantity) for name, quantity in (quantities or {}).items()}
 
 
 def parse_resources(quantities: Mapping[str, str | int]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from apportion_controller.kube.cache import api_path
 from apportion_controller.kube.client import ApiError, Json
-from apportion_controller.kube.pods import pod_size
+from apportion_controller.kube.pod_specs import pod_size
 from apportion_controller.runtime.lease import pool_selector
 from apportion_controller.runtime.services import Services
 from apportion_controller.store.log import Store

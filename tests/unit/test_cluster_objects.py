@@ -4,13 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from apportion_controller.capacity.available import capacity_of
 from apportion_controller.kube.cache import Table
-from apportion_controller.kube.nodes import Node
-from apportion_controller.kube.pods import Pod, pod_size
+from apportion_controller.kube.pod_specs import pod_size
 from apportion_controller.kube.selectors import parse_selector
-from apportion_models.specs.pool import CapacityPoolSpec
-from support.specs import POOL
 
 
 def container(cpu, kind="requests", **fields):
@@ -31,21 +27,6 @@ def container(cpu, kind="requests", **fields):
 )
 def test_a_pods_size_is_what_the_scheduler_reserves(spec, millicores):
     assert pod_size(spec) == {"cpu": millicores}
-
-
-def test_a_node_pool_has_what_other_pods_leave_and_keeps_its_pods_on_cordoned_nodes():
-    def pod(node, cpu):
-        return Pod("", None, {}, node, {"cpu": cpu}, 0, 0, restarted=False, terminating=False, images="")
-
-    nodes = {
-        ("", "open"): Node({"pool": "a"}, {"cpu": 8000, "pods": 110}, takes_pods=True),
-        ("", "cordoned"): Node({"pool": "a"}, {"cpu": 8000}, takes_pods=False),
-        ("", "other"): Node({"pool": "b"}, {"cpu": 8000}, takes_pods=True),
-    }
-    ours = {("a", "1"): pod("open", 2000), ("a", "2"): pod("cordoned", 300)}
-    theirs = {("b", "1"): pod("open", 1000), ("b", "2"): pod("cordoned", 40), ("b", "3"): pod("other", 5)}
-    spec = CapacityPoolSpec(nodeSelector={"matchLabels": {"pool": "a"}}, prometheus=POOL["prometheus"])
-    assert capacity_of(spec, nodes, ours | theirs, ours.keys()) == {"cpu": 7300}
 
 
 def test_selectors_of_the_scale_subresource():

@@ -133,7 +133,7 @@ def test_the_last_core_is_handed_out_exactly_once_and_no_job_waits_for_a_decisio
 
 
 def test_a_tick_that_ignored_jobs_released_meanwhile_would_hand_it_out_twice(store, monkeypatch):
-    monkeypatch.setattr(tick_module, "regrant", lambda outcome, jobs: outcome)
+    monkeypatch.setattr(tick_module, "regrant", lambda outcome, *_: outcome)
     assert any(cluster.millicores_held() > 1000 * CORES for cluster, _ in each_interleaving(store, "tick"))
 
 

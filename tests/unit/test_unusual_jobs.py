@@ -115,7 +115,7 @@ def test_the_note_keeps_how_many_pods_were_released(cluster):
     submit(cluster, "wide", spec={"parallelism": 3, "template": {"spec": {"priorityClassName": "high"}}})
     dispatch(cluster)
     job = BatchJob.parse(cluster.edit("jobs", "shop", "wide", {"spec": {"parallelism": 9}}))
-    assert (job.note.pods, job.demand.pods, job.priority_class) == (3, 9, "high")
+    assert (job.note.pods, job.demand.pods, job.template.priority_class) == (3, 9, "high")
 
 
 def test_a_waiting_job_is_tried_again_only_when_there_may_be_more_room(cluster, judged):

@@ -52,8 +52,19 @@ rules:
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
   verbs: [list, watch]
+- apiGroups: [keda.sh]
+  resources: [scaledobjects]
+  verbs: [list, watch]
+# ReplicaSets lead from a pod to a custom kind that owns it.
 - apiGroups: [apps]
-  resources: [deployments, statefulsets]
+  resources: [deployments, replicasets, statefulsets]
+  verbs: [list, watch]
+# To know what a new pod may preempt, and which devices it takes.
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceclaims, resourceclaimtemplates]
   verbs: [list, watch]
 # The only way in which the operator can change an app.
 - apiGroups: [apps]

@@ -1,6 +1,7 @@
 """The pools and apps as the operator would see them, with a user's manifests laid over the cluster. Read-only."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 
 from apportion.inputs.resources import items_of
 from apportion.inputs.validation import Declared
+from apportion_controller.capacity.jobs import JobHoldings, job_holdings
 from apportion_controller.kube.cache import Cache, Table, api_path
 from apportion_controller.kube.client import ApiError, Json, Kube, own_namespace
 from apportion_controller.kube.objects import Custom
@@ -37,6 +39,7 @@ class PoolState:
     name: str
     spec: CapacityPoolSpec
     view: PoolView
+    jobs: JobHoldings
     assumed: bool
     """No such pool is declared."""
 
@@ -61,19 +64,33 @@ class ClusterView:
             raise InputError(f"There is no ManagedApp{where}. Name a file of them, as `apportion import` writes.")
 
         by_nodes = any(pool.spec and pool.spec.node_selector for pool in cache.pools.snapshot().values())
-        self._load(cache.namespace_labels, "", optional=True)
+        for cluster_wide in (
+            cache.namespace_labels,
+            cache.priority_classes,
+            cache.device_classes,
+            cache.sites,
+            cache.jobs,
+        ):
+            self._load(cluster_wide, "", optional=True)
         if by_nodes:
             self._load(cache.nodes, "")
             self._load(cache.pods, "")
-        for own in {key[0] for key in cache.apps.snapshot()}:
+        for own in {namespace for namespace, _ in (*cache.apps.snapshot(), *cache.jobs.snapshot())}:
             needed: list[Table[Any]] = [*cache.workloads.values(), *[cache.pods] * (not by_nodes)]
             for table in needed:
                 self._load(table, own)
-            for extra in (cache.autoscalers, cache.quotas):
+            for extra in (
+                cache.autoscalers,
+                cache.scaled_objects,
+                cache.quotas,
+                cache.replica_set_owners,
+                cache.claims,
+                cache.claim_templates,
+            ):
                 self._load(extra, own, optional=True)
 
     def _load(self, table: Table[Any], namespace: str, *, optional: bool = False) -> None:
-        for body in items_of(self.kube, table.api_version, table.plural, namespace, optional):
+        for body in items_of(self.kube, table.api_version, table.plural, namespace, optional, table.label):
             table.observe(body)
 
     def _lay_over(self, found: Declared, namespace: str | None) -> None:
@@ -120,7 +137,8 @@ class ClusterView:
             # The pool's Secret is for the pool's server, and is not sent to another.
             source = spec.prometheus.model_copy(update={"url": self._url, "secret_ref": None})
             spec = spec.model_copy(update={"prometheus": source})
-        return PoolState(name, spec, Observer(self._cache, self.targets).observe(pool, spec), known is None)
+        view = Observer(self._cache, self.targets).observe(pool, spec, time.time())
+        return PoolState(name, spec, view, job_holdings(self._cache, name, spec, {}, 0), known is None)
 
     @cached_property
     def operators(self) -> list[Json] | None:

@@ -31,9 +31,12 @@ def _items(kube: Kube, plural: str, namespace: str | None, optional: bool = Fals
     return items_of(kube, "batch/v1" if plural == "jobs" else API_VERSION, plural, namespace or "", optional)
 
 
-def items_of(kube: Kube, api_version: str, plural: str, namespace: str, optional: bool) -> Iterator[Json]:
+def items_of(
+    kube: Kube, api_version: str, plural: str, namespace: str, optional: bool, label: str = ""
+) -> Iterator[Json]:
+    """With `label`, only the objects that have it."""
     try:
-        for page in kube.pages(api_path(api_version, plural, namespace)):
+        for page in kube.pages(api_path(api_version, plural, namespace), {"labelSelector": label} if label else {}):
             yield from page["items"]
     except ApiError as error:
         if not (optional and error.status in (403, 404)):

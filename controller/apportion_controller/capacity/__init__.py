@@ -1,1 +1,1 @@
-"""This package works out what a pool has to share, and records what its apps and Jobs have been promised."""
+"""This package keeps a pool's account, which the tick, the router, `plan` and `check` share. Start at `account.py`."""

@@ -4,15 +4,17 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
+from apportion_controller.kube.claims import parse_claim, parse_claim_template, parse_device_class
 from apportion_controller.kube.client import ApiError, Json, Kube, unreadable
 from apportion_controller.kube.jobs import BatchJob
-from apportion_controller.kube.nodes import Node
+from apportion_controller.kube.nodes import Node, PriorityClass
 from apportion_controller.kube.objects import Custom, own_annotations, parse_model
 from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.quotas import ResourceQuota
-from apportion_controller.kube.workloads import Autoscaler, Scalable
+from apportion_controller.kube.workloads import Autoscaler, Scalable, parse_replica_set
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
@@ -20,6 +22,8 @@ from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import POOL_LABEL, PlacementSiteSpec, RoutingModelSpec
 
 log = logging.getLogger(__name__)
+
+_DRA = "resource.k8s.io/v1"
 
 Record = TypeVar("Record")
 # Namespace ("" if there is none) and name.
@@ -71,7 +75,7 @@ class Table(Generic[Record]):
         key, version = _key_and_version(body)
         if not deleted and version <= self._versions.get(key, -1):
             return  # A watch repeats what a list or a write of our own has shown.
-        record = self._parse(body) if self.listeners or not deleted else None
+        record = self._read(body) if self.listeners or not deleted else None
         if not deleted:
             self.put(key, version, record)
         # In between, so that a listener hears of an object's end before anyone can find it missing.
@@ -80,6 +84,14 @@ class Table(Generic[Record]):
                 listener(record, deleted)
         if deleted:
             self.put(key, version, None)
+
+    def _read(self, body: Json) -> Record | None:
+        """Anyone can make an object, so one that cannot be read must cost nothing but itself."""
+        try:
+            return self._parse(body)
+        except Exception:
+            log.exception("Leaving out %s, one of the %s", "/".join(_key_and_version(body)[0]), self.plural)
+            return None
 
     def put(self, key: Key, version: int, record: Record | None) -> None:
         with self._lock:
@@ -108,7 +120,7 @@ class Table(Generic[Record]):
                     if known := key in self._records and changed <= self._versions.get(key, -1):
                         self._versions[key] = max(self._versions[key], version)
                 if not known:
-                    self.put(key, version, self._parse(body))
+                    self.put(key, version, self._read(body))
         with self._lock:
             self._listed_version = version
             self._versions = {key: seen for key, seen in self._versions.items() if seen >= version}
@@ -150,17 +162,37 @@ class Cache:
         self.jobs = Table("batch/v1", "jobs", BatchJob.parse, POOL_LABEL)
         self.routing_tables: list[Table[Any]] = [self.routing_models, self.sites, self.jobs]
         self.quotas = Table("v1", "resourcequotas", ResourceQuota.parse)
-        self._optional: list[Table[Any]] = [self.quotas, *self.routing_tables]
+        self.replica_set_owners = Table("apps/v1", "replicasets", parse_replica_set)
+        self.priority_classes = Table("scheduling.k8s.io/v1", "priorityclasses", PriorityClass.parse)
+        self.scaled_objects = Table("keda.sh/v1alpha1", "scaledobjects", Autoscaler.parse_scaled_object)
+        self.claims = Table(_DRA, "resourceclaims", parse_claim)
+        self.claim_templates = Table(_DRA, "resourceclaimtemplates", parse_claim_template)
+        self.device_classes = Table(_DRA, "deviceclasses", parse_device_class)
+        self.add_on_tables: list[Table[Any]] = [
+            self.scaled_objects,
+            self.claims,
+            self.claim_templates,
+            self.device_classes,
+        ]
+        """Many clusters do not have these kinds."""
+        self._optional: dict[str, list[Table[Any]]] = {
+            "ResourceQuotas are not heeded": [self.quotas],
+            "No Job is routed": self.routing_tables,
+            "Pods that a custom kind owns through ReplicaSets count only if its selector finds them": [
+                self.replica_set_owners
+            ],
+            "A pod that does not exist yet is taken to preempt nothing": [self.priority_classes],
+            "A paused ScaledObject is not noticed": [self.scaled_objects],
+            "Devices in ResourceClaims are not counted": [self.claims, self.claim_templates, self.device_classes],
+        }
+        """The tables that the operator can do without, by what is then lost."""
 
     def do_without(self, table: Table[Any]) -> str | None:
         """Says what is lost, or None if the operator cannot work without it."""
-        if table not in self._optional:
-            return None
-        dropped = self.routing_tables if table in self.routing_tables else [table]
-        for other in dropped:
-            other.clear()
-        self._optional = [other for other in self._optional if other not in dropped]
-        return "No Job is routed" if table in self.routing_tables else "ResourceQuotas are not heeded"
+        loss = next((loss for loss, tables in self._optional.items() if table in tables), None)
+        for dropped in self._optional.pop(loss) if loss else ():
+            dropped.clear()
+        return loss
 
     @property
     def tables(self) -> list[Table[Any]]:
@@ -172,7 +204,7 @@ class Cache:
             self.models,
             *others,
             *self.workloads.values(),
-            *self._optional,
+            *chain.from_iterable(self._optional.values()),
         ]
 
     def table_of(self, resource: Custom[Any]) -> Table[Any]:
@@ -199,4 +231,6 @@ def load_cache(kube: Kube, cache: Cache) -> None:
             # An older install lacks the CRDs or the rights for what came later, and must go on scaling.
             if error.status not in (403, 404) or not (loss := cache.do_without(table)):
                 raise unreadable(table.plural, error) from error
-            log.warning("%s until this is mended and the operator restarted. %s", loss, unreadable(table.plural, error))
+            if error.status == 403 or table not in cache.add_on_tables:
+                cause = unreadable(table.plural, error)
+                log.warning("%s until this is mended and the operator restarted. %s", loss, cause)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from apportion_controller.kube.client import Json
 from apportion_controller.kube.metadata import true_since
-from apportion_controller.kube.pods import node_constraints, pod_size
+from apportion_controller.kube.pods import Pod
 from apportion_models.allocation.node_constraints import Tolerance
 from apportion_models.routing.fit import JobDemand
 from apportion_models.routing.records import JobOutcome
@@ -23,7 +23,7 @@ from apportion_models.specs.routing import (
     SITE_ANNOTATION,
     PlacementSiteSpec,
 )
-from apportion_models.units import Resources, seconds_of
+from apportion_models.units import seconds_of
 
 KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _JOB_CONTROLLER = "kubernetes.io/job-controller"
@@ -32,8 +32,6 @@ MAX_NAME_CHARACTERS = 253
 MAX_NOTE_CHARACTERS = 16_384
 # Generous, since the operator's clock is not the API server's.
 MAX_WAIT_SECONDS = 10 * 365 * 86_400
-# More than any node has, and few enough to calculate with.
-MAX_AMOUNT = 2**63
 
 # PostgreSQL cannot store NUL.
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00]*$")]
@@ -98,7 +96,9 @@ class BatchJob:
     """Set together with `site`, once it has been routed."""
     outcome: JobOutcome | None
     ended: float | None
-    priority_class: str | None = None
+    template: Pod
+    podless: bool
+    """Its controller has tried to make its pods, and has made none."""
 
     @property
     def awaits_routing(self) -> bool:
@@ -121,7 +121,7 @@ class BatchJob:
         cron_jobs = [owner["name"] for owner in metadata.get("ownerReferences") or () if owner["kind"] == "CronJob"]
         class_name = _name(labels.get(CLASS_LABEL) or next(iter(cron_jobs), ""))
         pod, created = spec["template"]["spec"], seconds_of(metadata["creationTimestamp"])
-        note = _note(annotations, metadata["uid"], created)
+        note, template = _note(annotations, metadata["uid"], created), Pod.of_template(pod)
         pods = spec.get("parallelism", 1)
         if "completions" in spec:
             pods = min(pods, max(spec["completions"] - status.get("succeeded", 0), 0))
@@ -136,7 +136,7 @@ class BatchJob:
             job_class=f"{metadata['namespace']}/{class_name}" if class_name else None,
             origin=_name(annotations.get(ORIGIN_ANNOTATION, "")) or None,
             created=created,
-            demand=JobDemand(node_constraints(pod), _bounded_size(pod), pods),
+            demand=JobDemand(template.constraints, template.size, pods),
             tolerations=pod.get("tolerations") or [],
             manager=None if manager == _JOB_CONTROLLER else manager,
             suspended=bool(spec.get("suspend")),
@@ -146,7 +146,8 @@ class BatchJob:
             note=note,
             outcome="Finished" if finished else "Failed" if failed else None,
             ended=finished or failed,
-            priority_class=pod.get("priorityClassName"),
+            template=template,
+            podless="startTime" in status and not any(status.get(key) for key in ("active", "succeeded", "failed")),
         )
 
     def release(self, site: str, spec: PlacementSiteSpec, note: RoutingNote) -> Json:
@@ -170,17 +171,6 @@ class BatchJob:
 def _name(text: str) -> str:
     """Free text of a team's, made fit for the Job log."""
     return text[:MAX_NAME_CHARACTERS].replace("\0", "\N{REPLACEMENT CHARACTER}")
-
-
-def _bounded_size(pod: Json) -> Resources:
-    """The API server accepts a request of 1e200. Such a Job fits nowhere."""
-    try:
-        size = pod_size(pod)
-    except (ValueError, ArithmeticError):
-        return {"cpu": MAX_AMOUNT}
-    if max(size.values(), default=0) <= MAX_AMOUNT:
-        return size
-    return {name: min(amount, MAX_AMOUNT) for name, amount in size.items()}
 
 
 def _note(annotations: Json, uid: str, created: float) -> RoutingNote | None:

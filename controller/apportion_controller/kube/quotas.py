@@ -9,9 +9,10 @@ from apportion_controller.kube.client import Json
 from apportion_controller.kube.pods import Pod
 from apportion_models.domain.observation import Quota, Workload
 from apportion_models.specs.base import LabelRequirement
-from apportion_models.units import parse_amount
+from apportion_models.units import read_amount
 
 _PLAIN = ("cpu", "memory", "ephemeral-storage")
+_DEVICES = ".deviceclass.resource.k8s.io/devices"
 # The pods of a Deployment or a StatefulSet have no deadline, and those that we scale have requests.
 _ALWAYS_IN_SCOPE = ("NotTerminating", "NotBestEffort")
 
@@ -20,7 +21,9 @@ def _measure(key: str) -> tuple[str, str] | None:
     """For a key of a quota that counts pods: whether by requests, limits or number, and of which resource."""
     if key in ("pods", "count/pods"):
         return "pods", ""
-    kind, _, resource = key.partition(".") if key not in _PLAIN else ("requests", "", key)
+    if key in _PLAIN or key.startswith("hugepages-") or key.endswith(_DEVICES):
+        return "requests", key.removesuffix(_DEVICES)
+    kind, _, resource = key.partition(".")
     return (kind, resource) if kind in ("requests", "limits") and resource != "storage" else None
 
 
@@ -42,7 +45,7 @@ class ResourceQuota:
         if any(scope["scopeName"] != "PriorityClass" for scope in narrowing):
             return None
         amounts = {
-            key: (parse_amount(measure[1], hard), parse_amount(measure[1], used[key]))
+            key: (read_amount(measure[1], hard), read_amount(measure[1], used[key]))
             for key, hard in (spec.get("hard") or {}).items()
             if (measure := _measure(key)) and key in used
         }

@@ -6,7 +6,7 @@ from apportion_controller.kube.cache import Cache, api_path
 from apportion_controller.kube.client import ApiError, Kube
 from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.selectors import parse_selector
-from apportion_controller.kube.workloads import replicas_writer
+from apportion_controller.kube.workloads import count_is_ours, replicas_writer
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.specs.app import ScaleTargetRef
@@ -26,7 +26,10 @@ class Target:
     refusal: str | None = None
     knative_revision: str | None = None
     selector: LabelSelector | None = None
-    """For kinds that are not watched, whose pods cannot be found by their owner."""
+    """For a kind that is not watched, its scale subresource says which of its pods stand for a replica."""
+    count_is_ours: bool = False
+    unreadable: Problem | None = None
+    """Why this is only what was last known of it."""
 
 
 class Targets:
@@ -36,6 +39,10 @@ class Targets:
         self._kube, self._cache = kube, cache
         self._plurals = {kind: table.plural for kind, table in cache.workloads.items()}
 
+    def is_watched(self, ref: ScaleTargetRef) -> bool:
+        """Reading any other kind asks the API server."""
+        return (ref.api_version, ref.kind) in self._cache.workloads
+
     def read(self, namespace: str, ref: ScaleTargetRef) -> Target | Problem:
         missing = Problem(
             Reason.TARGET_NOT_FOUND, f"{ref} ({ref.api_version}) does not exist in namespace {namespace}."
@@ -43,7 +50,14 @@ class Targets:
         if table := self._cache.workloads.get((ref.api_version, ref.kind)):
             if (found := table.get(namespace, ref.name)) is None:
                 return missing
-            return Target(found.replicas, found.template, found.writer, found.refusal, found.knative_revision)
+            return Target(
+                found.replicas,
+                found.template,
+                found.writer,
+                found.refusal,
+                found.knative_revision,
+                count_is_ours=found.count_is_ours,
+            )
         try:
             scale = self._kube.get(self._scale_path(namespace, ref))
             selector = parse_selector(scale.get("status", {}).get("selector", ""))
@@ -63,7 +77,13 @@ class Targets:
                 else Problem(Reason.TARGET_UNREADABLE, f"Cannot read {ref}: {error}.{mend}")
             )
         # At zero, the field is left out.
-        return Target(scale["spec"].get("replicas", 0), None, replicas_writer(scale), selector=selector)
+        return Target(
+            scale["spec"].get("replicas", 0),
+            None,
+            replicas_writer(scale),
+            selector=selector,
+            count_is_ours=count_is_ours(scale),
+        )
 
     def scale(
         self, namespace: str, ref: ScaleTargetRef, expected: int, replicas: int, *, dry_run: bool = False
@@ -87,7 +107,7 @@ class Targets:
             table = self._cache.workloads.get((ref.api_version, ref.kind))
             if table and not dry_run and (cached := table.get(namespace, ref.name)):
                 version = int(written["metadata"]["resourceVersion"])
-                table.put((namespace, ref.name), version, replace(cached, replicas=replicas))
+                table.put((namespace, ref.name), version, replace(cached, replicas=replicas, count_is_ours=True))
             return True
         return False
 

@@ -1,16 +1,20 @@
 """Which sites a waiting Job may go to: those whose nodes fit it, as long as its pool and its tenant have room."""
 
+import math
 from collections import Counter, defaultdict
 
 import numpy as np
 
-from apportion_controller.capacity.reservations import JobHoldings
+from apportion_controller.capacity.jobs import JobHoldings, job_size
+from apportion_controller.capacity.nodes import node_use
+from apportion_controller.capacity.priorities import preempts_below
+from apportion_controller.capacity.reservations import PublishedDecision
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.jobs import BatchJob
 from apportion_models.arrays import Ints
-from apportion_models.routing.fit import FreeCapacity, Obstacle, SiteMap
-from apportion_models.scaling.decision import PoolDecision
+from apportion_models.routing.fit import FreeCapacity, JobDemand, Obstacle, SiteMap
 from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.routing import ROUTED_POD_LABEL
 from apportion_models.units import Resources
 
 
@@ -18,41 +22,52 @@ class Admission:
     """What is free during one round of the dispatcher, which takes from it as it releases Jobs."""
 
     def __init__(self, cache: Cache, spec: CapacityPoolSpec, site_map: SiteMap, holdings: JobHoldings) -> None:
-        self._cache, self._spec, self._holdings = cache, spec, holdings
+        self._cache, self._spec, self._outside = cache, spec, holdings.outside
         self._rows = {name: row for row, name in enumerate(site_map.sites)}
         self._in_pool = np.array([name not in holdings.outside for name in self._rows], dtype=bool)
-        used: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        bound = Counter[tuple[str, object]]()
-        for (namespace, _), pod in cache.pods.snapshot().items():
-            if pod.node:
-                used[pod.node].update(pod.size, pods=1)
-                bound[namespace, pod.owner] += not pod.terminating
-        self._free = FreeCapacity(site_map, used)
-        for job in holdings.jobs:
-            if job.site in self._rows:
-                unplaced = job.demand.pods - bound[job.namespace, ("Job", job.name)]
-                self._free.take(self._rows[job.site], job.demand, unplaced)
+        self._held = defaultdict(Counter[str], {name: Counter(size) for name, size in holdings.by_namespace.items()})
+        self._asked: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for (namespace, _), size in holdings.asked.items():
+            self._asked[namespace].update(size)
 
-    def obstacles(self, job: BatchJob, apps: PoolDecision) -> Ints:
+        pods = cache.pods.snapshot()
+        # No Job is sent where it would have to preempt another that we have started.
+        routed = {key for key, pod in pods.items() if ROUTED_POD_LABEL in pod.labels}
+        self._free = FreeCapacity(site_map, *node_use(pods, routed))
+        bound = Counter((key[0], pod.owner) for key in routed if (pod := pods[key]).node and not pod.terminating)
+        for job, expected in holdings.promised:
+            if job.site in self._rows:
+                placed = bound[job.namespace, ("Job", job.name)]
+                demand = self._demand(job)._replace(pods=max(expected, placed))
+                self._free.take(self._rows[job.site], demand, expected - placed)
+
+    def obstacles(self, job: BatchJob, apps: PublishedDecision) -> Ints:
         """For each site, the `Obstacle` that keeps the Job from it."""
-        obstacles = self._free.obstacles(job.demand)
+        obstacles = self._free.obstacles(self._demand(job))
         obstacles[self._in_pool & (obstacles == Obstacle.NONE)] = self._shortage(job, apps)
         return obstacles
 
     def take(self, job: BatchJob, site: str) -> None:
-        self._free.take(self._rows[site], job.demand, job.demand.pods)
-        if site not in self._holdings.outside:
-            self._holdings.by_namespace[job.namespace].update(job.demand.size)
+        self._free.take(self._rows[site], self._demand(job), job.demand.pods)
+        if site not in self._outside:
+            for total in (self._held, self._asked):
+                total[job.namespace].update(job_size(self._cache, job, job.demand.pods))
 
-    def _shortage(self, job: BatchJob, apps: PoolDecision) -> Obstacle:
-        size, held = job.demand.size, self._holdings.by_namespace
+    def _demand(self, job: BatchJob) -> JobDemand:
+        priority = preempts_below(self._cache, job.template)
+        return job.demand._replace(preempts_below=int(priority) if math.isfinite(priority) else None)
+
+    def _shortage(self, job: BatchJob, published: PublishedDecision) -> Obstacle:
+        """A team's Jobs that cannot run still count against its next one, but not against any other team's."""
+        size, apps, own = job_size(self._cache, job, job.demand.pods), published.outcome, self._asked[job.namespace]
 
         def exceeds(limits: Resources, *taken: Resources) -> bool:
             return any(size.get(n) and size[n] + sum(t.get(n, 0) for t in taken) > limit for n, limit in limits.items())
 
         tenant = self._spec.tenant_for(self._cache.namespace_labels.get("", job.namespace) or {})
-        own: tuple[Resources, Resources]
-        own = apps.claimed_by_namespace.get(job.namespace, {}), held.get(job.namespace, {})
-        if tenant is None or exceeds(tenant.max_resources or {}, *own):
+        if tenant is None or exceeds(tenant.max_resources or {}, apps.claimed_by_namespace.get(job.namespace, {}), own):
             return Obstacle.TENANT_CAP
-        return Obstacle.POOL_FULL if exceeds(apps.capacity, apps.claimed, *held.values()) else Obstacle.NONE
+        more = published.nodes.more_for(preempts_below(self._cache, job.template)) if published.nodes else {}
+        capacity = {name: amount + max(more.get(name, 0), 0) for name, amount in apps.capacity.items()}
+        others = [held for namespace, held in self._held.items() if namespace != job.namespace]
+        return Obstacle.POOL_FULL if exceeds(capacity, apps.claimed, own, *others) else Obstacle.NONE

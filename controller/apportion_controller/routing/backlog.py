@@ -14,7 +14,7 @@ TRIES_IN_ANY_TURN = 32
 
 def shape_of(job: BatchJob) -> Hashable:
     """Equal for those of a team's Jobs that fit or fail together. A long queue is mostly copies of a few Jobs."""
-    return job.demand.key, job.priority_class
+    return job.demand.key, job.template.priority_class, job.template.claims
 
 
 class Backlog:

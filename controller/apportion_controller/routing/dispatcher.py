@@ -179,7 +179,7 @@ class Dispatcher(Loop):
         if not backlog.should_try(shape):
             return None
         started = self._clock.monotonic()
-        obstacles = admission.obstacles(job, published.outcome)
+        obstacles = admission.obstacles(job, published)
         if not obstacles.all():
             backlog.fitted(shape)
             return obstacles

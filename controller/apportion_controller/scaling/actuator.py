@@ -61,7 +61,7 @@ class Actuator:
         app, contested = member.app, None
         blocker = self._recheck_rejection(app, window_seconds, now, deadline)
         if watch := self._reverts.get(app.identity):
-            watch.observe(app.workload.replicas, member.writer, now, window_seconds)
+            watch.observe(app.workload.replicas, member.target.writer if member.target else "", now, window_seconds)
             contested = _contested(app.spec, watch.writer) if watch.contested else None
             if watch.backs_off(now, window_seconds):
                 blocker = blocker or contested

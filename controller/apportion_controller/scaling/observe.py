@@ -1,36 +1,39 @@
-"""The Kubernetes half of observing: which apps are in a pool, and the state of their pods."""
+"""The Kubernetes half of observing: which apps are in a pool, and what is wrong with how any of them is declared."""
 
-import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from apportion_controller.capacity.available import capacity_of, node_problem
-from apportion_controller.kube.cache import Cache, Key
+from apportion_controller.capacity.account import Accountant, NodeAccount
+from apportion_controller.capacity.devices import pods_with_devices, template_with_devices
+from apportion_controller.capacity.ownership import Ownership
+from apportion_controller.capacity.replicas import Applicant, Holding
+from apportion_controller.capacity.selection import node_problem
+from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.metadata import TargetName
 from apportion_controller.kube.objects import Custom
 from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.quotas import QuotaWatch
+from apportion_controller.kube.target_reader import TargetReader
 from apportion_controller.kube.targets import Target, Targets
-from apportion_models.domain.digest import digest
-from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload
+from apportion_models.domain.observation import App, Quota
 from apportion_models.domain.problems import Problem, invalid_spec, not_admitted
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
 from apportion_models.kinds.registry import kind_of
 from apportion_models.scaling.guards.bounds import forced_replicas
-from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION, ManagedAppSpec, Metrics, ScaleTargetRef
+from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION, ManagedAppSpec, ScaleTargetRef
 from apportion_models.specs.base import MAX_REPLICAS
 from apportion_models.specs.pool import CapacityPoolSpec, Tenant
-from apportion_models.specs.routing import ROUTED_POD_LABEL
-from apportion_models.units import Resources
+from apportion_models.units import Resources, parse_resources
 
-# A pod that took longer than this most likely lost its readiness later and regained it.
-MAX_STARTUP_SECONDS = 3600
 MAX_APPS = 10_000
 # A tick holds a value for each app at each count up to the largest maxReplicas.
 MAX_VALUES = 10_000_000
+# The API of a custom kind is too slow once it has not answered for a quarter of an interval, or this long if longer.
+MIN_API_PATIENCE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,9 @@ class Member:
     resource: Custom[ManagedAppSpec]
     app: App
     pods: Sequence[Pod]
-    template: Pod | None = None
-    writer: str = ""
-    """Who else last set the count."""
+    """One for each replica, terminating ones included."""
+    target: Target | None = None
     contested: Problem | None = None
-    spec_generation: int = 0
-    """The generation that `app` was built from. It lags behind the resource's while the workload is unreadable."""
 
 
 @dataclass(frozen=True)
@@ -53,90 +53,146 @@ class PoolView:
     """What the cluster shows of one pool in one tick."""
 
     capacity: Resources
+    """Its own, without burst."""
     problem: Problem | None
     members: list[Member]
     """The apps that count against the pool, whether or not they can be scaled."""
     excluded: list[tuple[Custom[ManagedAppSpec], Problem]]
     """The apps that name the pool but cannot join it. They are neither scaled nor counted."""
+    nodes: NodeAccount | None
+
+
+class _Admitted(NamedTuple):
+    resource: Custom[ManagedAppSpec]
+    spec: ManagedAppSpec
+    tenant: Tenant
 
 
 class Observer:
     """Builds a pool's `App` records from the cache. An app that is declared wrongly gets its problem here."""
 
     def __init__(self, cache: Cache, targets: Targets) -> None:
-        self._cache, self._targets = cache, targets
+        self._cache, self._targets = cache, TargetReader(targets)
         self._last: dict[str, Member] = {}
-        self._quotas = QuotaWatch()
+        self._accountant, self._quotas = Accountant(cache), QuotaWatch()
         self._slas: WeakValueDictionary[tuple[str, int], Sla] = WeakValueDictionary()
         """By uid and generation, so that the arithmetic of each is done once."""
 
-    def observe(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec) -> PoolView:
-        resources = sorted(self._cache.apps.snapshot().values(), key=lambda app: (app.created, app.name))
-        pods = self._cache.pods.snapshot()
-        index = _Index(self._cache, resources, pods)
-        named = [resource for resource in resources if resource.pool == pool.name]
-        joined = [(resource, self._join(resource, spec, index)) for resource in named[:MAX_APPS]]
-        full = Problem(Reason.POOL_TOO_LARGE, f"CapacityPool {pool.name} already has {MAX_APPS:,} apps. Split it.")
-        joined += [(resource, full) for resource in named[MAX_APPS:]]
-        members = [outcome for _, outcome in joined if isinstance(outcome, Member)]
-        excluded = [(resource, outcome) for resource, outcome in joined if isinstance(outcome, Problem)]
+    def observe(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> PoolView:
+        cache = self._cache
+        resources = sorted(cache.apps.snapshot().values(), key=lambda app: (app.created, app.name))
+        owners = _owners(resources)
+        admitted, excluded = self._admit([found for found in resources if found.pool == pool.name], spec, owners)
+        refs = [(each.resource.namespace, each.spec.scale_target_ref) for each in admitted]
+        targets = self._targets.read(refs, max(spec.interval_seconds / 4, MIN_API_PATIENCE_SECONDS))
+
+        pods = pods_with_devices(cache)
+        ownership, joined = Ownership(cache, pods, owners.keys()), []
+        for each, target in zip(admitted, targets, strict=True):
+            if isinstance(applicant := self._applicant(each, target, ownership), Problem):
+                excluded.append((each.resource, applicant))
+            else:
+                joined.append((each, applicant))
+        account = self._accountant.take(pool, spec, [applicant for _, applicant in joined], pods, now)
+
+        entries = [
+            (each, applicant, holding) for (each, applicant), holding in zip(joined, account.holdings, strict=True)
+        ]
+        users = [
+            (each.resource.namespace, holding.workload, applicant.pods.every, holding.sample)
+            for each, applicant, holding in entries
+        ]
+        rivals, pool_problem, members = _rivals(cache), node_problem(cache, pool), []
+        for (each, applicant, holding), quotas in zip(
+            entries, self._quotas.shares(cache.quotas.snapshot(), users), strict=True
+        ):
+            app = _within_limits(self._app(each, applicant.target, holding, quotas, rivals), len(entries))
+            if (problem := pool_problem or _first_problem(app, account.capacity)) is not app.problem:
+                app = replace(app, problem=problem)
+            members.append(Member(each.resource, app, applicant.pods.leads, applicant.target))
         self._last = {member.resource.uid: member for member in members}
+        return PoolView(account.capacity, pool_problem, members, excluded, account.nodes)
 
-        own_pods = {(member.resource.namespace, pod.name) for member in members for pod in member.pods}
-        own_pods.update(key for key, pod in pods.items() if pod.labels.get(ROUTED_POD_LABEL) == pool.name)
-        capacity = capacity_of(spec, self._cache.nodes.snapshot(), pods, own_pods)
-        pool_problem = node_problem(self._cache, pool)
-        users = [(m.resource.namespace, m.app.workload, m.pods, _newest(m.pods) or m.template) for m in members]
-        for position, quotas in enumerate(self._quotas.shares(self._cache.quotas.snapshot(), users)):
-            app = _within_limits(members[position].app, len(members))
-            problem = pool_problem or _first_problem(app, capacity)
-            if problem or quotas:
-                members[position] = replace(members[position], app=replace(app, problem=problem, quotas=quotas))
-        return PoolView(capacity, pool_problem, members, excluded)
+    def _admit(
+        self,
+        oldest_first: Sequence[Custom[ManagedAppSpec]],
+        pool: CapacityPoolSpec,
+        owners: Mapping[tuple[str, TargetName], str],
+    ) -> tuple[list[_Admitted], list[tuple[Custom[ManagedAppSpec], Problem]]]:
+        namespaces = {resource.namespace for resource in oldest_first}
+        tenants = {name: pool.tenant_for(self._cache.namespace_labels.get("", name) or {}) for name in namespaces}
+        admitted, excluded = [], []
+        for resource in oldest_first:
+            if (spec := resource.spec) is None:
+                excluded.append((resource, invalid_spec(resource.kind, resource.name, resource.spec_error)))
+            elif (tenant := tenants[resource.namespace]) is None:
+                excluded.append((resource, not_admitted(resource.namespace, spec.pool_ref.name)))
+            elif (owner := owners[resource.namespace, _target_name(spec)]) != resource.name:
+                message = f"{spec.scale_target_ref} belongs to the older ManagedApp {owner}. Delete one of the two."
+                excluded.append((resource, Problem(Reason.DUPLICATE_TARGET, message)))
+            else:
+                admitted.append(_Admitted(resource, spec, tenant))
+        if len(admitted) > MAX_APPS:
+            admitted = _by_turns(admitted)
+            message = f"CapacityPool {admitted[0].spec.pool_ref.name} already has {MAX_APPS:,} apps. Split it."
+            excluded += [(each.resource, Problem(Reason.POOL_TOO_LARGE, message)) for each in admitted[MAX_APPS:]]
+        return admitted[:MAX_APPS], excluded
 
-    def _join(self, resource: Custom[ManagedAppSpec], pool: CapacityPoolSpec, index: "_Index") -> Member | Problem:
-        spec, namespace = resource.spec, resource.namespace
-        if spec is None:
-            return invalid_spec(resource.kind, resource.name, resource.spec_error)
-        tenant = pool.tenant_for(self._cache.namespace_labels.get("", namespace) or {})
-        if tenant is None:
-            return not_admitted(namespace, spec.pool_ref.name)
-        ref = spec.scale_target_ref
-        name = (ref.kind, ref.name)
-        if (owner := index.owners[namespace, name]) != resource.name:
-            return Problem(
-                Reason.DUPLICATE_TARGET, f"{ref} belongs to the older ManagedApp {owner}. Delete one of the two."
-            )
-
+    def _applicant(self, each: _Admitted, target: Target | Problem, ownership: Ownership) -> Applicant | Problem:
+        resource, spec, tenant = each
         last = self._last.get(resource.uid)
-        if last and last.app.spec.scale_target_ref != ref:
+        if last and last.app.spec.scale_target_ref != spec.scale_target_ref:
             last = None
-        target = self._targets.read(namespace, ref)
         if isinstance(target, Problem):
-            if last and target.reason == Reason.TARGET_UNREADABLE:  # Its pods still run, so its share is not free.
-                return replace(last, resource=resource, app=replace(last.app, problem=target))
-            return target
-        if target.selector:
-            pods = [pod for pod in index.by_namespace[namespace] if target.selector.matches(pod.labels)]
-        else:
-            pods = index.by_owner[namespace, name]
-
-        objectives, problem = self._objectives(namespace, spec)
-        paused, pinned, misspelled = _overrides(resource.annotations)
-        same_spec = last if last and last.spec_generation == resource.generation else None
-        app = App(
+            if target.reason != Reason.TARGET_UNREADABLE:
+                return target
+            # Its pods still run, so its share is not free.
+            noted = Target(resource.status.get("currentReplicas", 0), None, "")
+            target = replace(last.target if last and last.target else noted, unreadable=target)
+        if target.template and target.template.claims:
+            target = replace(target, template=template_with_devices(self._cache, resource.namespace, target.template))
+        pods = ownership.pods_of(resource.namespace, _target_name(spec), target.selector)
+        if target.unreadable and not (last or target.replicas or pods.leads):
+            return target.unreadable
+        return Applicant(
             key=resource.key,
-            identity=same_spec.app.identity if same_spec else _identity(resource, spec),
+            uid=resource.uid,
+            spec=spec,
+            target=target,
+            pods=pods,
+            active=spec.mode == "Active",
+            cap=tenant.max_resources or {},
+            last_size=_last_size(resource, spec, target, last),
+        )
+
+    def _app(
+        self,
+        each: _Admitted,
+        target: Target,
+        holding: Holding,
+        quotas: tuple[Quota, ...],
+        rivals: Mapping[tuple[str, TargetName], str],
+    ) -> App:
+        resource, spec, tenant = each
+        last = self._last.get(resource.uid)
+        objectives, problem = self._objectives(resource.namespace, spec)
+        paused, pinned, misspelled = _overrides(resource.annotations)
+        rival = rivals.get((resource.namespace, _target_name(spec)))
+        return App(
+            key=resource.key,
+            identity=last.app.identity
+            if last and last.resource.generation == resource.generation
+            else _identity(resource, spec),
             spec=spec,
             tenant=tenant,
-            workload=_unchanged_workload(same_spec, target, pods) or _workload(target, pods, spec.metrics, last),
+            workload=holding.workload,
             objectives=objectives,
-            problem=misspelled or _forbidden(resource, spec, tenant, target) or problem,
-            write_blocker=_rival_autoscaler(ref, target, index.autoscalers.get((namespace, name))),
+            problem=target.unreadable or misspelled or _forbidden(resource, spec, tenant, target) or problem,
+            write_blocker=_rival_autoscaler(spec.scale_target_ref, target, rival),
+            quotas=quotas,
             paused=paused,
             pinned_replicas=pinned,
         )
-        return Member(resource, app, pods, target.template, target.writer, spec_generation=resource.generation)
 
     def _objectives(self, namespace: str, spec: ManagedAppSpec) -> tuple[tuple[Sla, ...], Problem | None]:
         name = spec.sla_ref.name
@@ -150,20 +206,38 @@ class Observer:
         return (sla,), kind_of(spec, (sla,)).misfit(spec, (sla,))
 
 
-class _Index:
-    def __init__(self, cache: Cache, oldest_first: Sequence[Custom[ManagedAppSpec]], pods: Mapping[Key, Pod]) -> None:
-        self.owners: dict[tuple[str, TargetName], str] = {}
-        for app in oldest_first:
-            if app.spec:
-                ref = app.spec.scale_target_ref
-                self.owners.setdefault((app.namespace, (ref.kind, ref.name)), app.name)
-        autoscalers = sorted(cache.autoscalers.snapshot().items())
-        self.autoscalers = {(namespace, found.target): found.title for (namespace, _), found in autoscalers}
-        self.by_owner: defaultdict[tuple[str, TargetName | None], list[Pod]] = defaultdict(list)
-        self.by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
-        for (namespace, _), pod in pods.items():
-            self.by_owner[namespace, pod.owner].append(pod)
-            self.by_namespace[namespace].append(pod)
+def _target_name(spec: ManagedAppSpec) -> TargetName:
+    return spec.scale_target_ref.kind, spec.scale_target_ref.name
+
+
+def _owners(oldest_first: Sequence[Custom[ManagedAppSpec]]) -> dict[tuple[str, TargetName], str]:
+    """By workload: the ManagedApp, of any pool, that it belongs to."""
+    return {(app.namespace, _target_name(app.spec)): app.name for app in reversed(oldest_first) if app.spec}
+
+
+def _rivals(cache: Cache) -> dict[tuple[str, TargetName], str]:
+    """By workload: another autoscaler of it. An HPA that KEDA owns names its ScaledObject too."""
+    found = [*sorted(cache.scaled_objects.snapshot().items()), *sorted(cache.autoscalers.snapshot().items())]
+    return {(namespace, autoscaler.target): autoscaler.title for (namespace, _), autoscaler in found}
+
+
+def _by_turns(oldest_first: Sequence[_Admitted]) -> list[_Admitted]:
+    """Every namespace's first app, then every second, and so on, so that one team cannot take all of the places."""
+    seen, turns = Counter[str](), []
+    for each in oldest_first:
+        seen[each.resource.namespace] += 1
+        turns.append((seen[each.resource.namespace], each))
+    return [each for _, each in sorted(turns, key=lambda entry: entry[0])]
+
+
+def _last_size(
+    resource: Custom[ManagedAppSpec], spec: ManagedAppSpec, target: Target, last: Member | None
+) -> Resources:
+    if last and last.target:
+        same = last.target.template == target.template and last.app.spec.replica_resources == spec.replica_resources
+        return last.app.workload.size if same else {}
+    current = resource.status.get("observedGeneration") == resource.generation
+    return parse_resources(resource.status.get("replicaSize", {})) if current else {}
 
 
 def _identity(resource: Custom[ManagedAppSpec], spec: ManagedAppSpec) -> str:
@@ -174,7 +248,7 @@ def _forbidden(
     resource: Custom[ManagedAppSpec], spec: ManagedAppSpec, tenant: Tenant, target: Target
 ) -> Problem | None:
     """Someone has stopped the workload, or the pool bars the app's queries."""
-    if target.replicas == 0 and not resource.status.get("scaledToZero"):
+    if target.replicas == 0 and not (target.count_is_ours or resource.status.get("scaledToZero")):
         return Problem(
             Reason.SCALED_TO_ZERO, f"{spec.scale_target_ref} was scaled to 0 by someone else. Scale it to 1 to resume."
         )
@@ -220,46 +294,6 @@ def _within_limits(app: App, apps: int) -> App:
     return replace(app, spec=spec, pinned_replicas=None, problem=Problem(Reason.POOL_TOO_LARGE, message))
 
 
-def _newest(pods: Sequence[Pod]) -> Pod | None:
-    return max(pods, key=lambda pod: (not pod.terminating, pod.created), default=None)
-
-
-def _unchanged_workload(last: Member | None, target: Target, pods: Sequence[Pod]) -> Workload | None:
-    """Most workloads are as they were in the last tick, and summing them up again would be most of the work."""
-    if last is None:
-        return None
-    workload = last.app.workload
-    before = (workload.replicas, workload.refusal, last.template, last.pods)
-    return workload if before == (target.replicas, target.refusal, target.template, pods) else None
-
-
-def _workload(target: Target, pods: Sequence[Pod], metrics: Metrics | None, member: Member | None) -> Workload:
-    last = member.app.workload if member else None
-    live = [pod for pod in pods if not pod.terminating]
-    # Only pods show injected sidecars, and only the template shows a rollout that is about to grow them.
-    size = Counter(target.template.size if target.template else {})
-    for known in [pod.size for pod in live] or ([last.size] if last else []):
-        size |= Counter(known)
-    occupied = Counter({name: amount * max(target.replicas - len(live), 0) for name, amount in size.items()})
-    for pod in pods:
-        occupied.update(pod.size)
-
-    newest = sorted(live, key=lambda pod: -pod.created)
-    startups = [pod.ready_since - pod.created for pod in newest if pod.ready_since is not None and not pod.restarted]
-    startups = [max(seconds, 0) for seconds in startups if seconds < MAX_STARTUP_SECONDS][:STARTUP_SAMPLE]
-    return Workload(
-        replicas=target.replicas,
-        ready=sum(pod.ready_since is not None for pod in live),
-        live=len(live),
-        terminating=len(pods) - len(live),
-        size=size,
-        occupied=occupied,
-        startup_seconds=statistics.median(startups) if startups else last.startup_seconds if last else None,
-        revision=digest(newest[0].images, metrics) if newest else last.revision if last else "",
-        refusal=target.refusal,
-    )
-
-
 def _first_problem(app: App, capacity: Resources) -> Problem | None:
     unsized = _unsized(app, capacity)
     if unsized and forced_replicas(app, app.problem) is not None:
@@ -268,10 +302,12 @@ def _first_problem(app: App, capacity: Resources) -> Problem | None:
 
 
 def _unsized(app: App, capacity: Resources) -> Problem | None:
-    if any(app.workload.size.get(resource) for resource in capacity):
+    workload = app.workload
+    # A custom kind at zero has nothing to show its size by, and is allowed one replica to do so.
+    if any(workload.size.get(resource) for resource in capacity) or not (workload.size or workload.replicas):
         return None
     return Problem(
         Reason.NO_REQUESTS,
         f"The pods of {app.spec.scale_target_ref} request none of the pool's resources ({', '.join(capacity)}), "
-        "so they cannot be counted. Set resources.requests.",
+        "so they cannot be counted. Set resources.requests, or spec.replicaResources.",
     )

@@ -2,11 +2,14 @@
 
 from collections import Counter
 
+from apportion_controller.capacity.jobs import JobHoldings
+from apportion_controller.capacity.rented_nodes import OwnNodesNote
 from apportion_controller.kube.objects import Custom
 from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.actuator import Actuator, Writes
 from apportion_controller.scaling.model_selection import ModelSelector
 from apportion_controller.scaling.observe import Member, PoolView
+from apportion_controller.scaling.over_cap import over_cap
 from apportion_controller.status.build import app_status, pool_status, refused_status, with_evidence
 from apportion_controller.status.routing import RoutingReport
 from apportion_models.domain.problems import Problem
@@ -14,6 +17,7 @@ from apportion_models.domain.reasons import SERVER_REASONS, Reason
 from apportion_models.scaling.decision import Decision, PoolDecision
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.status import CapacityPoolStatus, ManagedAppStatus
+from apportion_models.units import format_resources
 
 
 class TickReporter:
@@ -21,6 +25,7 @@ class TickReporter:
 
     def __init__(self, services: Services, models: ModelSelector, actuator: Actuator, routing: RoutingReport) -> None:
         self._services, self._models, self._actuator, self._routing = services, models, actuator, routing
+        self._own_nodes = OwnNodesNote()
         self._shown: dict[str, tuple[str, ManagedAppStatus]] = {}
         """By uid: a resourceVersion of the app, and the status that it is known to show."""
 
@@ -29,18 +34,27 @@ class TickReporter:
         pool: Custom[CapacityPoolSpec],
         spec: CapacityPoolSpec,
         view: PoolView,
+        jobs: JobHoldings,
         outcome: PoolDecision,
         writes: Writes,
         now: float,
     ) -> None:
         for reason, count in _holds(view, outcome, writes).items():
             self._services.telemetry.holds.labels(pool.name, reason).inc(count)
-        self._services.status_writer.report(pool, self._pool_status(spec, view, outcome), now)
+        self._services.status_writer.report(pool, self._pool_status(pool, spec, view, jobs, outcome, now), now)
         # Status that does not fit into this tick waits for the next, so that it never delays a decision.
         deadline = self._services.clock.monotonic() + spec.interval_seconds / 2
         self._report_apps(view, outcome, writes, now, deadline)
 
-    def _pool_status(self, spec: CapacityPoolSpec, view: PoolView, outcome: PoolDecision) -> CapacityPoolStatus:
+    def _pool_status(
+        self,
+        pool: Custom[CapacityPoolSpec],
+        spec: CapacityPoolSpec,
+        view: PoolView,
+        jobs: JobHoldings,
+        outcome: PoolDecision,
+        now: float,
+    ) -> CapacityPoolStatus:
         problems = (decision.quality.problem for decision in outcome.decisions if decision.quality.problem)
         return pool_status(
             outcome,
@@ -49,6 +63,10 @@ class TickReporter:
             problem=view.problem or next((problem for problem in problems if problem.reason in SERVER_REASONS), None),
             store_failure=self._services.transition_writer.problem or self._routing.store_failure,
             routing=self._routing.model_condition,
+            over_cap=over_cap(view, jobs),
+            own_nodes=self._own_nodes.after_tick(pool, spec, view.nodes.selected.allocatable, outcome, now)
+            if view.nodes
+            else {},
         )
 
     def _report_apps(self, view: PoolView, outcome: PoolDecision, writes: Writes, now: float, deadline: float) -> None:
@@ -72,8 +90,14 @@ class TickReporter:
     def _report_app(self, member: Member, decision: Decision, write: bool | Problem, now: float) -> None:
         resource, unreported = member.resource, self._actuator.unreported
         status = app_status(decision, write, self._models.condition(decision), member.contested)
-        at_our_zero = status.current_replicas == 0 and (decision.current > 0 or "scaledToZero" in resource.status)
-        status = status.model_copy(update={"last_scale": unreported.get(resource.uid), "scaled_to_zero": at_our_zero})
+        ours = (
+            decision.current > 0 or "scaledToZero" in resource.status or (member.target and member.target.count_is_ours)
+        )
+        at_our_zero = status.current_replicas == 0 and bool(ours)
+        noted: dict[str, object] = {"last_scale": unreported.get(resource.uid), "scaled_to_zero": at_our_zero}
+        if member.target and member.target.template is None:
+            noted["replica_size"] = format_resources(decision.app.workload.size) or None
+        status = status.model_copy(update=noted)
         # Most apps have nothing new to say, and drawing up their evidence would be most of a tick's work.
         if self._shown.get(resource.uid) == (resource.resource_version, status):
             return

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from apportion_controller.capacity.reservations import JobHoldings, Reservations
+from apportion_controller.capacity.jobs import JobHoldings
+from apportion_controller.capacity.reservations import Reservations
 from apportion_controller.kube.objects import Custom
 from apportion_controller.kube.targets import Targets
 from apportion_controller.prometheus.connection import PrometheusConnection
@@ -75,7 +76,7 @@ class TickLoop(Loop):
 
         It changes nothing, although it may send a dry run to see whether a workload takes writes again.
         """
-        view = self._observer.observe(pool, spec)
+        view = self._observer.observe(pool, spec, now)
         view = replace(view, members=self._actuator.hold_unwritable(view.members, spec, now))
         apps = self._reader.read(spec, view.members, now)
         models = self._models.select(spec, apps)
@@ -85,15 +86,17 @@ class TickLoop(Loop):
         """Value the apps and share the pool. Most guards bound that solve, so the decider applies them."""
         if self._decider.timing != timing_of(spec):  # What was learned is counted in ticks and windows.
             self._decider = Decider(timing_of(spec))
-        return self._decider.decide(spec, seen.view.capacity, seen.apps, now, seen.jobs.by_namespace, seen.models)
+        return self._decider.decide(
+            spec, seen.view.capacity, seen.apps, now, seen.jobs.by_namespace, seen.models, seen.view.nodes
+        )
 
     def _guard(
         self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, seen: Observation, decided: PoolDecision
     ) -> PoolDecision:
         """Claim the apps' shares, and take back any growth whose room a Job got while the tick was deciding."""
-        if self._reservations.publish(pool.generation, decided, seen.view.problem, seen.jobs):
+        if self._reservations.publish(pool.generation, decided, seen.view.problem, seen.view.nodes, seen.jobs):
             return decided
-        return regrant(decided, self._reservations.holdings(spec).by_namespace)
+        return regrant(decided, self._reservations.holdings(spec).by_namespace, seen.view.nodes)
 
     def _act(self, pool: Custom[CapacityPoolSpec], seen: Observation, outcome: PoolDecision, now: float) -> Writes:
         """Write the granted counts, each with its event, and set the gauges that another autoscaler may follow."""
@@ -113,5 +116,5 @@ class TickLoop(Loop):
         written = {d.app.key: d.granted for d in outcome.decisions if writes.get(d.app.key) is True}
         transitions = self._tracker.advance(outcome.decisions, written, now, self._decider.timing)
         if self._services.leading:
-            self._reporter.report(pool, spec, seen.view, outcome, writes, now)
+            self._reporter.report(pool, spec, seen.view, seen.jobs, outcome, writes, now)
             self._services.transition_writer.submit(transitions)

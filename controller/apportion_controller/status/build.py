@@ -7,6 +7,7 @@ import numpy as np
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import STALLING_REASONS, Reason
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision, Share
+from apportion_models.scaling.explanation import MAX_NAMED_APPS
 from apportion_models.scaling.messages import describe, describe_limit
 from apportion_models.specs.status import (
     CapacityPoolStatus,
@@ -19,7 +20,7 @@ from apportion_models.specs.status import (
     Readings,
     ScaleChange,
 )
-from apportion_models.units import format_resources, timestamp
+from apportion_models.units import Resources, format_resources, timestamp
 
 CURVE_POINTS = 16
 
@@ -109,6 +110,8 @@ def _app_conditions(decision: Decision, failure: Problem | None) -> list[Conditi
         short = f" It wants {decision.wanted}." if decision.limit is Limit.POOL_CAPACITY else ""
         message = f"{text[0].upper()}{text[1:]}.{short}"
         conditions.append(Condition(type="Limited", status="True", reason=decision.limit, message=message))
+    if (stuck := app.workload.stuck) and stuck.problem:
+        conditions.append(condition("PodsHealthy", False, stuck.problem))
     return conditions + [condition(name, False, cause) for name, cause in decision.kind.warnings(app).items()]
 
 
@@ -142,6 +145,8 @@ def pool_status(
     problem: Problem | None,
     store_failure: Problem | None,
     routing: Condition | None,
+    over_cap: Problem | None,
+    own_nodes: Resources,
 ) -> CapacityPoolStatus:
     if suspended:
         conditions = readiness(problem, Reason.SUSPENDED, "spec.suspend is true, so no workload is being scaled.")
@@ -150,6 +155,15 @@ def pool_status(
     if over := outcome.overcommitted:
         message = f"Minimums and apps that are held already take more {', '.join(over)} than the pool has."
         conditions.append(condition("Overcommitted", True, Problem(Reason.FLOORS_EXCEED_CAPACITY, message)))
+    if over_cap:
+        conditions.append(condition("TenantOverCap", True, over_cap))
+    if waiting := outcome.no_node_came:
+        names = ", ".join(waiting[:MAX_NAMED_APPS]) + " and others" * (len(waiting) > MAX_NAMED_APPS)
+        message = (
+            f"No rented node came for {names}, so the nodes that there are go to whoever values them most. It will "
+            "ask again. Check the node autoscaler and its limits."
+        )
+        conditions.append(condition("NodesArriving", False, Problem(Reason.NO_NODE_CAME, message)))
     if store_failure:
         conditions.append(condition("Logging", False, store_failure))
     capacity, allocated = format_resources(outcome.capacity), format_resources(outcome.allocated)
@@ -159,6 +173,8 @@ def pool_status(
         allocated=allocated,
         wanted=format_resources(outcome.wanted),
         held_by_jobs=format_resources(outcome.held_by_jobs) if any(outcome.held_by_jobs.values()) else None,
+        rented=format_resources(outcome.rented) if any(outcome.rented.values()) else None,
+        own_nodes=format_resources(own_nodes) or None,
         apps=apps,
         summary=", ".join(f"{name} {allocated[name]}/{capacity[name]}" for name in capacity),
     )

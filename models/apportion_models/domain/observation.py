@@ -1,7 +1,8 @@
 """What a tick sees of one app: only what Prometheus and the API server can show."""
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from apportion_models.domain.histogram import Histogram
@@ -63,6 +64,28 @@ class PodStatus(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
+class StuckPods:
+    """The replicas of one app that have no node or do not turn Ready, and what follows from that for its share."""
+
+    problem: Problem | None
+    """None while it is too early to speak of a fault."""
+    pods: int
+    """How many pods they have, or should have."""
+    placeable: int | None = None
+    """Replicas beyond this many get no node. They hold nothing, so no share is theirs, not even below minReplicas."""
+    on_trial: bool = False
+    """Those have waited only briefly, and keep their room, although nobody gives way to them."""
+    useful: int | None = None
+    """Its newest pods do not turn Ready, so nobody gives way to replicas beyond this many."""
+    idle: int = 0
+    """Replicas that do not serve, and that would stay if the count were lowered, as in a rollout that has stalled."""
+    idle_first: int = 0
+    """Replicas that do not serve, and that would be the first to go."""
+    no_node_came: bool = False
+    """Its pods have waited for a rented node for longer than one takes."""
+
+
+@dataclass(frozen=True, slots=True)
 class Workload:
     """The state of an app's Deployment or other workload, and of its pods."""
 
@@ -70,10 +93,10 @@ class Workload:
     """The count in its spec."""
     ready: int
     live: int
-    """Pods that are not terminating. Above `replicas` while a rollout surges."""
+    """Replicas that hold room and are not terminating. Above `replicas` while a rollout surges."""
     terminating: int
     size: Resources
-    """What one replica requests."""
+    """What one more replica would take."""
     occupied: Resources
     """What its pods hold now, terminating ones and ones yet to be created included."""
     startup_seconds: float | None = None
@@ -82,6 +105,15 @@ class Workload:
     """A digest of its newest pod's images, and of where its metrics are read."""
     refusal: str | None = None
     """Why the API server will not create its pods, if it will not."""
+    extra: Resources = field(default_factory=dict)
+    """What it holds beyond `size` for each replica, whatever its count. A pod that was made smaller counts below 0."""
+    stuck: StuckPods | None = None
+    preempts_below: float = -math.inf
+    """Its new pods may preempt those of a priority below this."""
+
+    def holding(self, replicas: int) -> int:
+        """How many of this many replicas would hold room."""
+        return replicas if self.stuck is None or self.stuck.placeable is None else min(replicas, self.stuck.placeable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +149,8 @@ class App:
     quotas: tuple[Quota, ...] = ()
     paused: bool = False
     pinned_replicas: int | None = None
+    node_wait_seconds: float = 0.0
+    """How long its next replicas would wait for a rented node."""
 
     @property
     def sla(self) -> Sla | None:
@@ -158,4 +192,4 @@ class DataQuality(NamedTuple):
 def startup_seconds(app: App, timing: Timing) -> float:
     """How long a new replica is expected to take to become Ready."""
     known = app.spec.startup_seconds or app.workload.startup_seconds
-    return DEFAULT_STARTUP_INTERVALS * timing.interval_seconds if known is None else known
+    return app.node_wait_seconds + (DEFAULT_STARTUP_INTERVALS * timing.interval_seconds if known is None else known)

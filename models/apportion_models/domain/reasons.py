@@ -53,6 +53,13 @@ class Reason(StrEnum):
     NO_READY_PODS = "NoReadyPods"
     PARTIAL_DATA = "PartialData"
 
+    # Some of an app's pods do not serve, or do not leave.
+    NEVER_ENDING = "NeverEnding"
+    NEVER_READY = "NeverReady"
+    NOT_CREATED = "NotCreated"
+    UNSCHEDULABLE = "Unschedulable"
+    WAITING_FOR_NODE = "WaitingForNode"
+
     # An app's metrics are usable, but could be better.
     ABOVE_LAST_EDGE = "AboveLastEdge"
     BETWEEN_EDGES = "BetweenEdges"
@@ -62,6 +69,8 @@ class Reason(StrEnum):
     # The state of an app, a pool or an SLACurve, and what was done to it.
     ACTIVE = "Active"
     FLOORS_EXCEED_CAPACITY = "FloorsExceedCapacity"
+    NO_NODE_CAME = "NoNodeCame"
+    OVER_CAP = "OverCap"
     PAUSED = "Paused"
     SCALED_DOWN = "ScaledDown"
     SCALED_UP = "ScaledUp"
@@ -158,7 +167,13 @@ STALLING_REASONS = frozenset(
         Reason.TARGET_NOT_SCALABLE,
     }
 )
-# A trained model that does not decide for one of these reasons is no cause for a warning.
+# A condition that is false for one of these reasons is no cause for a warning.
 HARMLESS_REASONS = frozenset(
-    {Reason.WARMING_UP, Reason.PINNED_TO_QUEUEING, Reason.PINNED_TO_HAND_INDEX, Reason.POLICY_QUEUEING}
+    {
+        Reason.WARMING_UP,
+        Reason.PINNED_TO_QUEUEING,
+        Reason.PINNED_TO_HAND_INDEX,
+        Reason.POLICY_QUEUEING,
+        Reason.WAITING_FOR_NODE,
+    }
 )

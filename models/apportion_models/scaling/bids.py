@@ -9,11 +9,13 @@ import numpy as np
 
 from apportion_models.allocation.arbiter import best_counts
 from apportion_models.arrays import Flags, Floats, Ints
+from apportion_models.domain.observation import App
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
 from apportion_models.scaling.decision import Alternative
 from apportion_models.scaling.guards.bounds import Bounds
 from apportion_models.scaling.guards.budget import value_scales
+from apportion_models.scaling.guards.stuck_pods import serving_replicas
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import prices_of
 
@@ -65,7 +67,7 @@ class Bidding:
 
         costs = charged[:, None] * np.arange(width)
         bids = Bids(
-            net_values_per_hour=scales[:, None] * curves.values_per_hour - costs,
+            net_values_per_hour=_as_served(scales[:, None] * curves.values_per_hour, apps) - costs,
             prices_per_hour=prices,
             value_scales=scales,
             knee_requests_per_second=curves.knee_requests_per_second,
@@ -73,7 +75,8 @@ class Bidding:
             choosers=[_untrained(each.kind.model_name(each.app)) for each in assessed],
         )
         if len(rows := curves.learned_rows):
-            learned = scales[rows, None] * curves.learned_values_per_hour - costs[rows]
+            learned = scales[rows, None] * curves.learned_values_per_hour
+            learned = _as_served(learned, [apps[row] for row in rows]) - costs[rows]
             _let_trained_models_bid(bids, assessed, bounds, rows, learned)
         return bids
 
@@ -88,6 +91,14 @@ class Bidding:
             parts.append((rows, valuer.appraise(own, prices[rows], width, now)))
         self._valuers, self._restored = valuers, {}
         return ValueCurves.joined(parts, len(assessed), width)
+
+
+def _as_served(values: Floats, apps: Sequence[App]) -> Floats:
+    """Change `values` in place, from what each number of serving replicas is worth to what each count is."""
+    for row, app in enumerate(apps):
+        if app.workload.stuck:
+            values[row] = values[row, serving_replicas(app.workload, np.arange(values.shape[1]))]
+    return values
 
 
 @cache  # Thousands of apps share a few names.

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from apportion_models.allocation.nodes import PoolNodes
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import Learned
 from apportion_models.scaling.bids import Bidding
-from apportion_models.scaling.decision import PoolDecision, jobs_total
+from apportion_models.scaling.decision import PoolDecision
 from apportion_models.scaling.explanation import explain, moves_of
 from apportion_models.scaling.guards.binding import binding_limits
 from apportion_models.scaling.guards.bounds import bounds_of
@@ -15,7 +16,8 @@ from apportion_models.scaling.guards.budget import Budget
 from apportion_models.scaling.guards.rate_limits import record_proposals
 from apportion_models.scaling.guards.suspension import suspended
 from apportion_models.scaling.memory import AppMemory
-from apportion_models.scaling.sharing import propose, reach_of, share_pool
+from apportion_models.scaling.renting import Renting
+from apportion_models.scaling.sharing import Market, propose, reach_of, share_pool
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 
@@ -32,6 +34,7 @@ class Decider:
         self.timing = timing
         self._bidding = Bidding(timing, learned or {})
         self._memories: dict[str, AppMemory] = {}
+        self._renting = Renting()
 
     def save(self) -> Learned:
         """A copy of what the policies have learned. Whether data can be trusted is judged afresh after a restore."""
@@ -45,15 +48,19 @@ class Decider:
         now: float,
         jobs: Mapping[str, Resources] | None = None,
         models: Mapping[str, ServedModel] | None = None,
+        nodes: PoolNodes | None = None,
     ) -> PoolDecision:
-        """`jobs` is what routed Jobs hold, by namespace. `models` are the trained models to ask, by `App.key`."""
+        """`capacity` is the pool's own, without burst. `jobs` is what routed Jobs hold, by namespace.
+
+        `models` are the trained models to ask, by `App.key`. Without `nodes`, a pod fits wherever the sums allow.
+        """
         jobs, models = jobs or {}, models or {}
         # Sorted, so that the order in which apps arrived cannot break a tie.
-        apps = sorted(apps, key=lambda app: app.key)
+        apps = self._renting.with_node_waits(sorted(apps, key=lambda app: app.key))
         memories = [self._memories.get(app.identity) or AppMemory(self.timing) for app in apps]
         self._memories = {app.identity: memory for app, memory in zip(apps, memories, strict=True)}
         if not apps:
-            return PoolDecision([], capacity, jobs_total(jobs, capacity))
+            return PoolDecision([], capacity, jobs)
 
         # 1. Assess: how far can each app's data be trusted?
         assessed = [memory.assess(app, models.get(app.key), now) for app, memory in zip(apps, memories, strict=True)]
@@ -68,13 +75,16 @@ class Decider:
 
         # 4. Share: which counts are worth most together, and how much of that may happen now?
         values = bids.net_values_per_hour
-        budget = Budget.of(capacity, apps, jobs, reach_of(values, bounds))
-        proposal = propose(values, bounds, budget)
-        rates = record_proposals([m.scale_history for m in memories], apps, bounds, proposal.proposed, now)
-        counts = share_pool(values, bounds, budget, proposal, rates)
+        budget = Budget.of(capacity, apps, jobs, reach_of(values, bounds), nodes)
+        tiers, may_rent = budget.tiers(pool, capacity, apps), self._renting.may_rent(pool, apps)
+        market = Market(apps, values, bounds, budget, tiers, may_rent, nodes)
+        proposal = propose(market)
+        rates = record_proposals([m.scale_history for m in memories], apps, bounds, proposal.solution.counts, now)
+        counts, solution = share_pool(market, proposal, rates)
+        self._renting.look_ahead(pool, market, counts.desired)
 
         # 5. Explain: what stood in each app's way, and who made room for whom?
-        binding = binding_limits(apps, bounds, budget, counts, bids.replicas_do_not_help)
+        binding = binding_limits(apps, bounds, budget, counts, bids.replicas_do_not_help, solution.no_node_fits)
         moves = moves_of(apps, bounds, counts, [memory.paid for memory in memories])
         decisions = explain(assessed, bounds, bids, counts, binding, moves)
         if pool.suspend:
@@ -82,4 +92,5 @@ class Decider:
 
         for memory, decision, each in zip(memories, decisions, assessed, strict=True):
             memory.remember(decision, each.model, now)
-        return PoolDecision(decisions, capacity, jobs_total(jobs, capacity))
+        rented = dict(zip(capacity, map(int, solution.rented.tolist()), strict=False))
+        return PoolDecision(decisions, capacity, jobs, rented, self._renting.disappointed(apps))

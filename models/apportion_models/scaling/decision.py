@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -34,11 +34,13 @@ class Limit(StrEnum):
     PINNED = "Pinned"
     RESOURCE_QUOTA = "ResourceQuota"
     PODS_REFUSED = "PodsRefused"
+    PODS_STUCK = "PodsStuck"
+    NO_NODE_FITS = "NoNodeFits"
 
 
-_NOT_THE_POOL = (Limit.TENANT_CAP, Limit.RESOURCE_QUOTA)
+_NOT_THE_POOL = (Limit.TENANT_CAP, Limit.RESOURCE_QUOTA, Limit.PODS_REFUSED, Limit.PODS_STUCK)
 # An app under one of these would not move if the pool grew.
-FIXED_LIMITS = (*_NOT_THE_POOL, Limit.PAUSED, Limit.PINNED, Limit.PODS_REFUSED)
+FIXED_LIMITS = (*_NOT_THE_POOL, Limit.PAUSED, Limit.PINNED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,13 +114,19 @@ class Decision(NamedTuple):
 
     def footprint(self, replicas: int) -> Resources:
         """What its pods hold until it has reached this count, terminating and surge pods included."""
-        workload, growth = self.app.workload, max(replicas - self.current, 0)
-        return {name: workload.occupied.get(name, 0) + growth * size for name, size in workload.size.items()}
+        workload = self.app.workload
+        growth = max(workload.holding(replicas) - self.current, 0)
+        return {**workload.occupied} | {
+            name: workload.occupied.get(name, 0) + growth * size for name, size in workload.size.items()
+        }
 
-
-def jobs_total(jobs: Mapping[str, Resources], capacity: Resources) -> Resources:
-    """What the Jobs of all namespaces hold of the pool's resources."""
-    return {name: sum(size.get(name, 0) for size in jobs.values()) for name in capacity}
+    def share(self, replicas: int) -> Resources:
+        """What its pods would hold once it had reached this count."""
+        workload = self.app.workload
+        count = workload.holding(replicas)
+        return {**workload.extra} | {
+            name: workload.extra.get(name, 0) + count * size for name, size in workload.size.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -126,23 +134,35 @@ class PoolDecision:
     """One tick's decisions for all of a pool's apps, and the totals that follow from them."""
 
     decisions: list[Decision]
-    capacity: Resources
-    held_by_jobs: Resources
+    own_capacity: Resources
+    jobs: Mapping[str, Resources]
+    """What routed Jobs hold, by namespace."""
+    rented: Resources = field(default_factory=dict)
+    """What the shares take from burst tiers."""
+    no_node_came: tuple[str, ...] = ()
+    """The apps that waited in vain for a rented node, and must make do with the nodes that there are."""
+
+    @cached_property
+    def capacity(self) -> Resources:
+        return {name: amount + self.rented.get(name, 0) for name, amount in self.own_capacity.items()}
+
+    @cached_property
+    def held_by_jobs(self) -> Resources:
+        return {name: sum(size.get(name, 0) for size in self.jobs.values()) for name in self.capacity}
 
     @cached_property
     def allocated(self) -> Resources:
-        return self._total([decision.desired for decision in self.decisions])
+        return self._charged([decision.share(decision.desired) for decision in self.decisions])
 
     @cached_property
     def wanted(self) -> Resources:
-        return self._total([decision.wanted for decision in self.decisions])
+        sizes = [(decision.wanted, decision.app.workload.size) for decision in self.decisions]
+        return {name: sum(count * size.get(name, 0) for count, size in sizes) for name in self.capacity}
 
     @cached_property
     def claimed(self) -> Resources:
         """What no Job may take. An app that is short has first call on what Jobs give back, or they would starve it."""
-        total = Counter[str]()
-        for decision in self.decisions:
-            total.update(decision.footprint(decision.desired))
+        total = Counter(self._charged([decision.footprint(decision.desired) for decision in self.decisions]))
         for decision in self.decisions:
             if decision.controlled and decision.wanted > decision.desired and decision.limit not in _NOT_THE_POOL:
                 size = decision.app.workload.size
@@ -159,11 +179,18 @@ class PoolDecision:
             totals[decision.app.namespace].update(decision.footprint(replicas))
         return dict(totals)
 
-    def _total(self, counts: list[int]) -> Resources:
-        sizes = [decision.app.workload.size for decision in self.decisions]
-        return {
-            name: sum(n * size.get(name, 0) for n, size in zip(counts, sizes, strict=True)) for name in self.capacity
-        }
+    def _charged(self, amounts: list[Resources]) -> Resources:
+        """The sum of one amount for each app. What a namespace takes beyond its cap is not the pool's to give."""
+        total = {name: sum(amount.get(name, 0) for amount in amounts) for name in self.capacity}
+        left: dict[tuple[str, str], int] = {}
+        for decision, amount in zip(self.decisions, amounts, strict=True):
+            for name, cap in (decision.app.tenant.max_resources or {}).items():
+                key = (decision.app.namespace, name)
+                left[key] = left.get(key, cap - self.jobs.get(key[0], {}).get(name, 0)) - amount.get(name, 0)
+        for (_, name), amount_left in left.items():
+            if amount_left < 0 and name in total:
+                total[name] += amount_left
+        return total
 
     @cached_property
     def marginal_values_per_hour(self) -> dict[str, float]:
@@ -172,7 +199,7 @@ class PoolDecision:
         if not short:
             return dict.fromkeys(self.capacity, 0.0)
         moving = [d for d in self.decisions if d.quality.problem is None and d.limit not in FIXED_LIMITS]
-        taken = self._total([d.recommended for d in self.decisions])
+        taken = self._charged([d.share(d.recommended) for d in self.decisions])
         floors = [min(d.app.spec.min_replicas, d.recommended) for d in moving]
         sizes = np.array([[d.app.workload.size.get(name, 0) for name in self.capacity] for d in moving], dtype=float)
         sizes = sizes.reshape(len(moving), len(self.capacity))

@@ -1,5 +1,7 @@
 """What the decider remembers about one app from tick to tick, apart from what its policy learns."""
 
+import numpy as np
+
 from apportion_models.curves.learned.demotion import DemotionWatch
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App, startup_seconds
@@ -10,9 +12,16 @@ from apportion_models.scaling.data_quality import DataQualityWatch
 from apportion_models.scaling.decision import Decision, Limit, Share
 from apportion_models.scaling.guards.collapse import CollapseWatch
 from apportion_models.scaling.guards.rate_limits import ScaleHistory
+from apportion_models.scaling.guards.stuck_pods import serving_replicas
 
 # An app under one of these does not get what its trained model would give it, however good the model is.
-_NOT_THE_MODELS_DOING = (Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP, Limit.PINNED, Limit.PODS_REFUSED)
+_NOT_THE_MODELS_DOING = (
+    Limit.MAX_REPLICAS,
+    Limit.REPLICAS_DO_NOT_HELP,
+    Limit.PINNED,
+    Limit.PODS_REFUSED,
+    Limit.PODS_STUCK,
+)
 
 
 class AppMemory:
@@ -34,12 +43,15 @@ class AppMemory:
         kind, watch = kind_of(app.spec, app.objectives), self._demotion
         quality = self._quality.assess(app, kind, now)
         advised = None if app.spec.mode == "Active" else self._recommended
+        baseline = app.workload.replicas if advised is None else advised
+        if app.workload.stuck:  # Curves are drawn for replicas that serve, and hysteresis defends only those.
+            baseline = int(serving_replicas(app.workload, np.array(app.workload.holding(baseline))))
         return AssessedApp(
             app=app,
             kind=kind,
             quality=quality,
             recent_ready=self._quality.recent_ready,
-            baseline_replicas=app.workload.replicas if advised is None else advised,
+            baseline_replicas=baseline,
             startup_seconds=startup_seconds(app, self._timing),
             model=model,
             demotion=watch.demotion if model and watch and watch.demotion and watch.follows(model) else None,

@@ -56,6 +56,8 @@ def describe_limit(decision: Decision) -> str:
         Limit.PAUSED: f"the annotation {PAUSED_ANNOTATION} is true",
         Limit.PINNED: f"the annotation {REPLICAS_ANNOTATION} pins it to {decision.app.pinned_replicas}",
         Limit.RESOURCE_QUOTA: f"ResourceQuota {decision.quota} allows no more",
+        Limit.PODS_STUCK: "some of its pods get no node or do not turn Ready, so no other app gives way to more",
+        Limit.NO_NODE_FITS: "no node has room for another of its pods, and making room would cost more than it adds",
         Limit.PODS_REFUSED: f"its pods cannot be created ({decision.app.workload.refusal})",
     }[decision.limit]
 

@@ -1,15 +1,44 @@
 """From bids to counts. The arbiter is asked here, within what the guards allow."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from apportion_models.allocation.arbiter import allocate, best_counts
+from apportion_models.allocation.nodes import PoolNodes
+from apportion_models.allocation.tiers import Tiers, allocate_with_tiers
 from apportion_models.arrays import Flags, Floats, Ints
+from apportion_models.domain.observation import App
 from apportion_models.scaling.decision import Counts
 from apportion_models.scaling.guards.bounds import Bounds
 from apportion_models.scaling.guards.budget import Budget
+from apportion_models.scaling.guards.node_fit import NodeFit, Shares
 from apportion_models.scaling.guards.rate_limits import RateLimits
+from apportion_models.scaling.guards.stuck_pods import ceilings, holding, with_stuck_replicas
+
+
+class Market(NamedTuple):
+    """All that one tick's solves have in common."""
+
+    apps: Sequence[App]
+    net_values: Floats
+    bounds: Bounds
+    budget: Budget
+    tiers: Tiers
+    may_rent: Flags
+    nodes: PoolNodes | None
+
+
+class Solution(NamedTuple):
+    """One way of sharing the pool."""
+
+    counts: Ints
+    rented: Floats
+    """[column]: what it takes from the tiers."""
+    no_node_fits: Flags
+    most_now: Ints
+    """More than this must wait for room on a node."""
 
 
 class Proposal(NamedTuple):
@@ -17,60 +46,113 @@ class Proposal(NamedTuple):
 
     unbounded: Ints
     wanted: Ints
-    proposed: Ints
+    solution: Solution
 
 
 def reach_of(net_values: Floats, bounds: Bounds) -> Ints:
     """The most that each app could be given."""
-    return np.asarray(np.maximum(bounds.floor, np.minimum(net_values.argmax(axis=1), bounds.maximum)))
+    reach = np.maximum(bounds.floor, np.minimum(net_values.argmax(axis=1), bounds.maximum))
+    for row in bounds.stuck:
+        reach[row] = bounds.maximum[row]
+    return np.asarray(reach)
 
 
-def propose(net_values: Floats, bounds: Bounds, budget: Budget) -> Proposal:
+def propose(market: Market) -> Proposal:
+    net_values, bounds, budget = market.net_values, market.bounds, market.budget
     unbounded = net_values.argmax(axis=1)
     outside = (unbounded < bounds.minimum) | (unbounded > bounds.maximum)
     best = best_counts(net_values, bounds.minimum, bounds.maximum) if outside.any() else unbounded
     wanted = np.where(bounds.controlled | bounds.advised, best, bounds.current)
     # Most of the time everything that is wanted fits, and there is nothing to solve.
     unhindered = bounds.settled.all() and not bounds.advised.any() and (wanted >= bounds.floor).all()
-    if unhindered and (wanted @ budget.sizes <= budget.shareable(bounds.controlled)).all():
-        return Proposal(unbounded, wanted, wanted)
-    return Proposal(unbounded, wanted, _solve(net_values, bounds, budget, bounds.controlled, bounds.floor))
+    needs_nodes = market.nodes is not None and (market.nodes.awaiting or (wanted > bounds.current).any())
+    if (
+        unhindered
+        and not (bounds.stuck or needs_nodes)
+        and (wanted @ budget.sizes <= budget.shareable(bounds.controlled)).all()
+    ):
+        return Proposal(unbounded, wanted, Solution(wanted, np.zeros(len(budget.capacity)), ~bounds.settled, wanted))
+    return Proposal(unbounded, wanted, _solve(market, wanted, bounds.controlled, bounds.floor))
 
 
-def share_pool(net_values: Floats, bounds: Bounds, budget: Budget, proposal: Proposal, rates: RateLimits) -> Counts:
+def share_pool(market: Market, proposal: Proposal, rates: RateLimits) -> tuple[Counts, Solution]:
     """Fit the proposal to the rate limits and to the capacity that is free now, and advise the Shadow apps."""
-    controlled, solved = bounds.controlled, proposal.proposed
-    # A limit on shrinking takes capacity from the others, so they must be solved again around it.
-    floors = np.minimum(np.maximum(rates.fewest, bounds.floor), bounds.maximum)
-    if (controlled & (rates.fewest > solved)).any():
-        solved = _solve(net_values, bounds, budget, controlled, floors)
+    bounds, solution = market.bounds, proposal.solution
+    controlled = bounds.controlled
+    # A limit on shrinking takes capacity from the others, so they must be solved again around it. It does not keep
+    # replicas that have no node, since they protect nothing.
+    fewest = holding(bounds, rates.fewest)
+    floors = np.minimum(np.maximum(fewest, bounds.floor), bounds.maximum)
+    if (controlled & (fewest > solution.counts)).any():
+        solution = _solve(market, proposal.wanted, controlled, floors)
     # A limit on growth comes after the solve. Inside it, an app that needs many replicas before it gains
     # anything would never find the first few worth having.
-    desired = np.where(controlled, np.minimum(solved, np.maximum(rates.most, bounds.minimum)), bounds.current)
+    desired = np.where(controlled, np.minimum(solution.counts, np.maximum(rates.most, bounds.minimum)), bounds.current)
+    ready_for = np.minimum(desired, np.maximum(solution.most_now, bounds.current))
 
-    recommended = solved
+    recommended = solution.counts
     if bounds.advised.any():
         advice_floors = np.where(controlled, floors, bounds.floor)
-        recommended = _solve(net_values, bounds, budget, controlled | bounds.advised, advice_floors)
-    return Counts(
+        recommended = _solve(market, proposal.wanted, controlled | bounds.advised, advice_floors).counts
+    counts = Counts(
         unbounded=proposal.unbounded,
         wanted=proposal.wanted,
-        proposed=proposal.proposed,
-        solved=solved,
+        proposed=proposal.solution.counts,
+        solved=solution.counts,
         recommended=recommended,
         desired=desired,
-        granted=budget.grant(bounds.current, desired, bounds.minimum, net_values),
+        granted=market.budget.grant(bounds.current, ready_for, bounds.minimum, market.net_values, solution.rented),
+    )
+    return counts, solution
+
+
+def _solve(market: Market, wanted: Ints, moving: Flags, floors: Ints) -> Solution:
+    """Share the pool among the `moving` apps, with every other held at its current count."""
+    bounds, budget, nodes = market.bounds, market.budget, market.nodes
+    now = holding(bounds, bounds.current)
+    # With no pods an app has no metrics and could never ask again, so a cap leaves it one.
+    floors = budget.lowered_to_caps(np.where(moving, floors, now), moving, np.minimum(bounds.minimum, 1))
+    floors = np.where(moving, bounds.while_settling(floors), now)
+    low = holding(bounds, floors)
+    high = np.where(moving, np.maximum(ceilings(bounds), low), low)
+    room = low @ budget.sizes + budget.within_caps(budget.shareable(moving) - low @ budget.sizes)
+
+    counts = _allocate(market, moving, low, high, room)
+    no_node_fits, most_now, by_nodes = np.zeros(len(counts), dtype=bool), counts, np.zeros(len(room))
+    if nodes and (nodes.awaiting or (counts > now).any()):
+        keys, best = [app.key for app in market.apps], np.clip(wanted, low, high)
+        shares = Shares(keys, market.net_values, moving, now, low, best, counts, budget.sizes, room, market.may_rent)
+        counts, no_node_fits, most_now, by_nodes = NodeFit(shares, nodes, market.tiers, _on_rented_nodes(market)).fit()
+
+    rented = market.tiers.split(np.maximum(counts @ budget.sizes - room, by_nodes)).sum(axis=0)
+    if bounds.stuck:
+        shared = counts
+        counts = with_stuck_replicas(bounds, budget, moving, shared, wanted, floors, room - shared @ budget.sizes)
+        most_now = np.where(counts > shared, counts, most_now)
+    return Solution(np.where(moving, counts, bounds.current), rented, no_node_fits, most_now)
+
+
+def _on_rented_nodes(market: Market) -> Floats:
+    """[column]: what the nodes that have come already offer."""
+    rented, budget = market.nodes.rented if market.nodes else {}, market.budget
+    return np.array(
+        [rented.get(name, 0) * (place < budget.pool_columns) for place, name in enumerate(budget.names)], float
     )
 
 
-def _solve(net_values: Floats, bounds: Bounds, budget: Budget, moving: Flags, floors: Ints) -> Ints:
-    """Share the pool among the `moving` apps, with every other held at its current count."""
-    # With no pods an app has no metrics and could never ask again, so a cap leaves it one.
-    low = budget.within_tenant_caps(np.where(moving, floors, bounds.current), moving, np.minimum(bounds.minimum, 1))
-    low = bounds.while_settling(low)
-    counts = bounds.current.copy()
-    room = budget.shareable(moving) - bounds.current[~moving] @ budget.sizes[~moving]
-    counts[moving] = allocate(
-        net_values[moving], low[moving], bounds.maximum[moving], budget.sizes[moving], room
-    ).counts
+def _allocate(market: Market, moving: Flags, low: Ints, high: Ints, room: Floats) -> Ints:
+    rows, counts, tiers = np.flatnonzero(moving), low.copy(), market.tiers
+    values, sizes = market.net_values if moving.all() else market.net_values[rows], market.budget.sizes[rows]
+    room = room - low[~moving] @ market.budget.sizes[~moving]
+    counts[rows] = allocate_with_tiers(values, low[rows], high[rows], sizes, room, tiers.for_apps(rows))
+    if not len(tiers.amounts) or market.may_rent[rows].all():
+        return counts
+
+    # Apps whose nodes did not come bid for the nodes that there are, against the replicas that run on them.
+    running = np.array([min(market.apps[row].workload.live, counts[row]) for row in rows.tolist()])
+    there = np.maximum(room + _on_rented_nodes(market), np.where(tiers.amounts.any(axis=0), running @ sizes, -np.inf))
+    may_rent = market.may_rent[rows]
+    most = np.maximum(np.where(may_rent, running, counts[rows]), low[rows])
+    within = allocate(values, low[rows], most, sizes, there).counts
+    counts[rows] = np.where(may_rent & (within >= running), counts[rows], within)
     return counts

@@ -10,6 +10,7 @@ from apportion_models.specs import GROUP
 from apportion_models.specs.base import (
     MAX_REPLICAS,
     ObjectName,
+    Quantities,
     Reference,
     Replicas,
     Rule,
@@ -192,6 +193,8 @@ class ManagedAppSpec(Spec):
     """The fewest replicas. 0 is allowed only with a batch curve."""
     max_replicas: int = Field(ge=1, le=MAX_REPLICAS)
     """The most replicas."""
+    replica_resources: Quantities | None = None
+    """What one replica takes, where its pods cannot show it. Resources that are not listed are read from its pods."""
     metrics: Metrics | None = None
     """Where to read traffic and latency. Needed unless the curve is a batch curve."""
     queueing: Queueing | None = None

@@ -61,6 +61,15 @@ class Tenant(Spec):
     """False refuses apps with PromQL of their own, which could read any namespace's series."""
 
 
+class BurstTier(Spec):
+    capacity: Quantities
+    """The most that this tier adds."""
+    price_per_hour: dict[str, Price] = Field(default_factory=dict, max_length=16)
+    """Its full prices per core, per GiB and per device. A resource that is not listed has the pool's price."""
+    startup_seconds: Seconds = Field("3m", alias="startupTime", validate_default=True)
+    """How long a pod waits for one of its nodes."""
+
+
 class CapacityPoolSpec(Spec):
     """Capacity that applications share, and the Prometheus that measures them."""
 
@@ -70,6 +79,8 @@ class CapacityPoolSpec(Spec):
     """Instead of capacity: share what these nodes have left after other pods."""
     price_per_hour: dict[str, Price] = Field({"cpu": 0.04, "memory": 0.005, "nvidia.com/gpu": 2}, max_length=16)
     """Prices per core, per GiB and per device. A resource that is not listed is free."""
+    burst: list[BurstTier] | None = Field(None, max_length=8)
+    """What a node autoscaler may add beyond capacity or today's nodes, cheapest first."""
     policy: Literal["Hybrid", "Queueing"] = "Hybrid"
     """Queueing always uses the queueing models and the hand index. Hybrid uses them until a model is promoted."""
     promotion: Literal["Automatic", "Manual"] = "Automatic"
@@ -104,6 +115,12 @@ class CapacityPoolSpec(Spec):
     @property
     def timeout_seconds(self) -> float:
         return self.prometheus.timeout_seconds or self.interval_seconds * 2 / 3
+
+    @property
+    def node_patience_seconds(self) -> float:
+        """How long a pod may wait for a rented node before none is expected. It is 0 without `burst`."""
+        slowest = max((tier.startup_seconds for tier in self.burst or ()), default=0)
+        return slowest and 2 * slowest + self.prometheus.window_seconds
 
     @property
     def routes_by_rule(self) -> bool:

@@ -132,6 +132,8 @@ class ManagedAppStatus(Status):
     """The last change that Apportion made."""
     scaled_to_zero: bool | None = None
     """True while the workload is at a zero that Apportion set. Any other zero is left alone."""
+    replica_size: dict[str, str] | None = None
+    """For a custom kind: what one replica was last seen to take, so that it can be started from zero."""
 
 
 class CapacityPoolStatus(Status):
@@ -145,6 +147,10 @@ class CapacityPoolStatus(Status):
     """What the apps would take, were the pool unlimited."""
     held_by_jobs: dict[str, str] | None = None
     """What routed, unfinished Jobs have taken. Absent when there are none."""
+    rented: dict[str, str] | None = None
+    """The part of capacity that is bought from burst tiers. Absent when there is none."""
+    own_nodes: dict[str, str] | None = None
+    """With a nodeSelector: what the nodes offered when renting began. Whatever they offer beyond that is rented."""
     apps: int | None = None
     """How many ManagedApps name this pool."""
     summary: str | None = None

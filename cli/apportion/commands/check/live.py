@@ -10,7 +10,9 @@ from apportion.commands.check.permissions import missing_permission
 from apportion.inputs.cluster_view import ClusterView, PoolState, connected
 from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_controller.prometheus.client import PrometheusClient
+from apportion_controller.scaling.over_cap import over_cap
 from apportion_controller.scaling.readings import MetricsReader
+from apportion_models.allocation.tiers import most_capacity
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import Reason
@@ -30,7 +32,8 @@ def check_pool(cluster: ClusterView, pool: PoolState, now: float) -> Iterator[Ch
     subject.add("error", view.problem)
     if pool.assumed:
         subject.add("note", Problem(Reason.POOL_NOT_FOUND, "It is not declared yet. The operator needs it."))
-    for name, capacity in view.capacity.items():
+    subject.add("warning", over_cap(view, pool.jobs))
+    for name, capacity in most_capacity(spec, view.capacity).items():
         if sum(m.app.spec.min_replicas * m.app.workload.size.get(name, 0) for m in view.members) > capacity:
             message = f"The apps' minReplicas alone need more {name} than the pool has."
             subject.add("warning", Problem(Reason.FLOORS_EXCEED_CAPACITY, message))
@@ -66,6 +69,8 @@ def _check_app(
             _check_sla(subject, client, pool, app, now)
     if not any(finding.level == "error" for finding in subject.findings):
         subject.add("error", app.problem)
+    if (stuck := app.workload.stuck) and stuck.problem:
+        subject.add("note" if stuck.problem.reason == Reason.WAITING_FOR_NODE else "warning", stuck.problem)
     if app.write_blocker:
         later = Problem(app.write_blocker.reason, f"{app.write_blocker.message} In Shadow mode it can stay.")
         subject.add("error" if active else "warning", app.write_blocker if active else later)

@@ -6,6 +6,8 @@ They apply in this order:
 - `bounds.py` holds the apps that may not move, and says between which counts the others may. It keeps an app that is
   still settling from shrinking, and `collapse.py` may raise an app's floor.
 - `budget.py` keeps the solve within the pool, the tenants' caps and the ResourceQuotas.
+- `stuck_pods.py` gives no share to replicas that get no node or never turn Ready.
+- `node_fit.py` keeps only the growth that a node has room for, and only the cuts that make such room.
 - `rate_limits.py` limits how far a count moves in one tick.
 - `budget.py` then grants growth only from capacity that is free at this moment.
 - `suspension.py` cancels every change in a suspended pool.

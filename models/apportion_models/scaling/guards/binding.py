@@ -10,6 +10,7 @@ from apportion_models.domain.observation import App
 from apportion_models.scaling.decision import Counts, Limit
 from apportion_models.scaling.guards.bounds import Bounds
 from apportion_models.scaling.guards.budget import THE_POOL, Budget
+from apportion_models.scaling.guards.stuck_pods import ceilings, holding
 
 
 class BindingLimits(NamedTuple):
@@ -21,7 +22,12 @@ class BindingLimits(NamedTuple):
 
 
 def binding_limits(
-    apps: Sequence[App], bounds: Bounds, budget: Budget, counts: Counts, replicas_do_not_help: Flags
+    apps: Sequence[App],
+    bounds: Bounds,
+    budget: Budget,
+    counts: Counts,
+    replicas_do_not_help: Flags,
+    no_node_fits: Flags,
 ) -> BindingLimits:
     controlled, solved = bounds.controlled, counts.solved
     movable = controlled | bounds.advised
@@ -30,13 +36,19 @@ def binding_limits(
     columns = np.full(len(result), THE_POOL)
     if len(budget.capacity) > budget.pool_columns != THE_POOL:
         columns = np.where(
-            controlled, *(budget.binding_columns(n, counts.wanted) for n in (solved, counts.recommended))
+            controlled,
+            *(budget.binding_columns(holding(bounds, n), counts.wanted) for n in (solved, counts.recommended)),
         )
     by_namespace = short & (columns != THE_POOL)
     by_quota = by_namespace & (columns >= budget.tenant_columns.stop)
+    stuck = np.zeros(len(result), dtype=bool)
+    if bounds.stuck:
+        most = ceilings(bounds)
+        stuck = (counts.wanted > most) & (result >= most)
     # The first that holds is the one reported.
     causes: list[tuple[Limit | None, Flags]] = [
         (None, ~movable),
+        (Limit.PODS_STUCK, stuck & ~by_namespace),
         (Limit.AWAITING_RELEASE, counts.granted < counts.desired),
         (Limit.SCALE_UP_BEHAVIOR, controlled & (counts.desired < solved)),
         (Limit.SETTLING, surplus & ~bounds.settled),
@@ -45,6 +57,7 @@ def binding_limits(
         (Limit.REPLICAS_DO_NOT_HELP, replicas_do_not_help),
         (Limit.RESOURCE_QUOTA, by_quota),
         (Limit.TENANT_CAP, by_namespace),
+        (Limit.NO_NODE_FITS, short & controlled & no_node_fits),
         (Limit.POOL_CAPACITY, short),
         (Limit.MIN_REPLICAS, (counts.unbounded < bounds.minimum) & (result == bounds.minimum)),
         (Limit.MAX_REPLICAS, (counts.unbounded > bounds.maximum) & (result == bounds.maximum)),
@@ -55,7 +68,7 @@ def binding_limits(
         _as_declared(app, causes[cause][0], forced)
         for app, cause, forced in zip(apps, first, bounds.forced.tolist(), strict=True)
     ]
-    quotas = {row: budget.quotas[columns[row] - budget.tenant_columns.stop] for row in by_quota.nonzero()[0].tolist()}
+    quotas = {row: budget.names[columns[row]] for row in by_quota.nonzero()[0].tolist()}
     return BindingLimits(limits, quotas)
 
 
@@ -65,4 +78,6 @@ def _as_declared(app: App, limit: Limit | None, forced: bool) -> Limit | None:
         return Limit.PAUSED
     if forced and limit in (None, Limit.MIN_REPLICAS, Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP):
         return Limit.MIN_REPLICAS if app.pinned_replicas is None else Limit.PINNED
-    return Limit.PODS_REFUSED if app.workload.refusal and limit in (None, Limit.MAX_REPLICAS) else limit
+    return (
+        Limit.PODS_REFUSED if app.workload.refusal and limit in (None, Limit.MAX_REPLICAS, Limit.PODS_STUCK) else limit
+    )

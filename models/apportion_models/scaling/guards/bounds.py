@@ -1,12 +1,12 @@
 """Which apps may move in this tick, and between which counts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from apportion_models.arrays import Flags, Ints
-from apportion_models.domain.observation import App
+from apportion_models.domain.observation import App, StuckPods
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import UNTOUCHABLE_REASONS
 from apportion_models.kinds.interface import AssessedApp
@@ -30,6 +30,8 @@ class Bounds(NamedTuple):
     """It is in Shadow mode or paused, and has good data, so it gets advice."""
     settled: Flags
     """It has had a whole window of complete data."""
+    stuck: Mapping[int, StuckPods]
+    """By row, for the few apps that have such pods."""
 
     def while_settling(self, floors: Ints) -> Ints:
         """An app that is not settled may grow but not shrink, so its floor is raised to its current count."""
@@ -67,10 +69,13 @@ def bounds_of(assessed: Sequence[AssessedApp], collapse_floors: Sequence[int]) -
         controlled=decidable & active & [app.write_blocker is None for app in apps],
         advised=decidable & ~active,
         settled=forced | [each.quality.settled for each in assessed],
+        stuck={row: app.workload.stuck for row, app in enumerate(apps) if app.workload.stuck},
     )
 
 
 def _most(app: App) -> int:
     if app.workload.refusal:  # More pods would not start either, and would take a neighbour's share.
         return min(app.spec.max_replicas, max(app.workload.replicas, app.spec.min_replicas))
+    if not app.workload.size:  # It has no pods to show their size, and one is enough to learn it.
+        return min(app.spec.max_replicas, max(app.workload.replicas, app.spec.min_replicas, 1))
     return app.spec.max_replicas

@@ -1,5 +1,6 @@
 """The limits on what apps may hold together: the pool's capacity, each tenant's caps, and ResourceQuotas."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,83 +8,96 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from apportion_models.allocation.nodes import PoolNodes
+from apportion_models.allocation.tiers import Tiers
 from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.domain.observation import App
+from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 
 # What `binding_columns` gives where no limit of the namespace is to blame.
 THE_POOL = 0
 
 
+class _Use(NamedTuple):
+    """What one app takes of one limit."""
+
+    row: int
+    size: int
+    occupied: int
+    extra: int
+
+
 class _Column(NamedTuple):
+    name: str
     limit: int
-    users: list[tuple[int, int, int]]
-    """Each app's row, the size of a replica, and what its pods hold."""
+    users: list[_Use]
 
 
 @dataclass(frozen=True)
 class Budget:
     """What there is to share, and what each app takes of it.
 
-    It has one column for each of the pool's resources, then for each that caps a namespace, then for each quota.
+    Its first columns are the pool's resources, with more for apps that may preempt less than others. Then come the
+    resources that cap a namespace, and then the quotas.
     """
 
+    names: list[str]
+    """Each column's resource, or its quota."""
     capacity: Floats
     sizes: Floats
     """[app, column]: one replica."""
     occupied: Floats
     """[app, column]: everything that its pods hold now."""
-    surge: Floats
-    """[app, column]: pods beyond its replica count, during a rollout."""
+    extra: Floats
+    """[column]: what apps hold beyond the size of their replicas, whatever their counts."""
+    surging: Ints
+    """[app]: replicas beyond its count, during a rollout."""
     pool_columns: int
-    quotas: list[str]
-    """The names of the last columns."""
+    tenant_columns: range
 
     @classmethod
-    def of(cls, capacity: Resources, apps: Sequence[App], jobs: Mapping[str, Resources], reach: Ints) -> Self:
+    def of(
+        cls,
+        capacity: Resources,
+        apps: Sequence[App],
+        jobs: Mapping[str, Resources],
+        reach: Ints,
+        nodes: PoolNodes | None,
+    ) -> Self:
         """What routed Jobs hold, by namespace, is not there to share. No app could be given more than its `reach`."""
-        limits = [amount - sum(size.get(name, 0) for size in jobs.values()) for name, amount in capacity.items()]
-        workloads = [app.workload for app in apps]
-        caps: dict[tuple[str, str], _Column] = {}
-        quotas: dict[tuple[str, str], _Column] = {}
-        for row, app in enumerate(apps):
-            for name, cap in (app.tenant.max_resources or {}).items():
-                column = caps.setdefault(
-                    (app.namespace, name), _Column(cap - jobs.get(app.namespace, {}).get(name, 0), [])
-                )
-                column.users.append((row, app.workload.size.get(name, 0), app.workload.occupied.get(name, 0)))
-            for quota in app.quotas:
-                column = quotas.setdefault((app.namespace, quota.name), _Column(quota.limit, []))
-                column.users.append((row, quota.size, quota.occupied))
-        # Most quotas are far from binding, and a column for each would dwarf the rest.
-        quotas = {
-            key: column
-            for key, column in quotas.items()
-            if sum(held + max(reach[row] - workloads[row].replicas, 0) * size for row, size, held in column.users)
-            > column.limit
-        }
-        columns = [*caps.values(), *quotas.values()]
-        sizes, occupied = np.zeros((2, len(apps), len(capacity) + len(columns)))
-        for place, name in enumerate(capacity):
+        left = {name: amount - sum(size.get(name, 0) for size in jobs.values()) for name, amount in capacity.items()}
+        workloads, by_priority = [app.workload for app in apps], list[_Column]()
+        if nodes:
+            left, by_priority = _with_preemption(left, apps, nodes)
+        caps, quotas = _namespace_columns(apps, jobs, reach)
+        columns = [*by_priority, *caps, *quotas]
+        sizes, occupied = np.zeros((2, len(apps), len(left) + len(columns)))
+        uneven = [workload.extra for workload in workloads if workload.extra]
+        extra = [sum(amounts.get(name, 0) for amounts in uneven) for name in left]
+        for place, name in enumerate(left):
             sizes[:, place] = [workload.size.get(name, 0) for workload in workloads]
             occupied[:, place] = [workload.occupied.get(name, 0) for workload in workloads]
-        for place, column in enumerate(columns, len(capacity)):
-            for row, size, held in column.users:
-                sizes[row, place], occupied[row, place] = size, held
-        surging = np.array([max(workload.live - workload.replicas, 0) for workload in workloads])
-        limits += [column.limit for column in columns]
+        for place, column in enumerate(columns, len(left)):
+            extra.append(sum(use.extra for use in column.users))
+            for use in column.users:
+                sizes[use.row, place], occupied[use.row, place] = use.size, use.occupied
+        pool_columns = len(left) + len(by_priority)
         return cls(
-            np.array(limits, float),
-            sizes,
-            occupied,
-            surging[:, None] * sizes,
-            len(capacity),
-            [name for _, name in quotas],
+            names=[*left, *(column.name for column in columns)],
+            capacity=np.array([*left.values(), *(column.limit for column in columns)], float),
+            sizes=sizes,
+            occupied=occupied,
+            extra=np.array(extra, float),
+            surging=np.array([max(workload.live - workload.replicas, 0) for workload in workloads]),
+            pool_columns=pool_columns,
+            tenant_columns=range(pool_columns, pool_columns + len(caps)),
         )
 
-    @property
-    def tenant_columns(self) -> range:
-        return range(self.pool_columns, len(self.capacity) - len(self.quotas))
+    def tiers(self, pool: CapacityPoolSpec, own: Resources, apps: Sequence[App]) -> Tiers:
+        """Renting adds to the pool, and to no namespace's limit."""
+        columns = [name if place < self.pool_columns else None for place, name in enumerate(self.names)]
+        return Tiers.of(pool, own, columns, [app.workload.size for app in apps])
 
     def shareable(self, moving: Flags) -> Floats:
         """What the solve may hand out as replicas. Terminating pods are left out, since they will go.
@@ -91,23 +105,33 @@ class Budget:
         An app that we have just shrunk looks like one that surges until its pods are marked for deletion.
         Counting that would make it shrink again, so a moving app's surge only delays grants.
         """
-        return np.asarray(self.capacity - self.surge[~moving].sum(axis=0))
+        return np.asarray(self.capacity - self.extra - (self.surging * ~moving) @ self.sizes)
 
-    def within_tenant_caps(self, floors: Ints, moving: Flags, least: Ints) -> Ints:
-        """Lower the largest floors until each namespace fits its cap, but none below `least`."""
-        floors = floors.copy()
+    def within_caps(self, left: Floats) -> Floats:
+        """Give the pool back whatever a namespace takes beyond its cap, so that no neighbour pays for it.
+
+        `left` is what remains of each column once the part that nobody can lower has been taken from it.
+        """
+        left = left.copy()
         for column in self.tenant_columns:
-            size = self.sizes[:, column]
-            while floors @ size > self.capacity[column]:
-                reducible = np.where(moving & (floors > least), floors * size, 0)
-                if not reducible.any():
-                    break
-                floors[reducible.argmax()] -= 1
+            if left[column] < 0:
+                same_resource = [place for place in range(self.pool_columns) if self.names[place] == self.names[column]]
+                left[same_resource] -= left[column]
+        return left
+
+    def lowered_to_caps(self, floors: Ints, moving: Flags, least: Ints) -> Ints:
+        """Lower the largest floors until each namespace fits its cap, but none below `least`."""
+        floors, limits = floors.copy(), self.capacity - self.extra
+        for column in self.tenant_columns:
+            rows = np.flatnonzero(self.sizes[:, column])
+            size, fewest = self.sizes[rows, column], np.where(moving, np.minimum(least, floors), floors)[rows]
+            if floors[rows] @ size > limits[column]:
+                floors[rows] = _levelled(floors[rows], fewest, size, limits[column])
         return floors
 
     def binding_columns(self, counts: Ints, wanted: Ints) -> Ints:
         """For apps that got less than they wanted: the namespace's column that is why, or THE_POOL."""
-        left = self.capacity - counts @ self.sizes
+        left = self.capacity - self.extra - counts @ self.sizes
         full = (self.sizes > 0) & (self.sizes > left)
         too_small = (self.sizes > 0) & ((wanted - counts)[:, None] * self.sizes > left)
         pool_has_room = ~too_small[:, : self.pool_columns].any(axis=1, keepdims=True)
@@ -117,11 +141,11 @@ class Budget:
         blame[:, : self.pool_columns] = 0
         return np.asarray(blame.argmax(axis=1))
 
-    def grant(self, current: Ints, desired: Ints, floors: Ints, values: Floats) -> Ints:
+    def grant(self, current: Ints, desired: Ints, floors: Ints, values: Floats, rented: Floats) -> Ints:
         """The counts to write now. Growth takes only what is free at this moment: release first, then grant."""
         granted = np.minimum(current, desired)
-        free = self.capacity - self.occupied.sum(axis=0)
-        if ((desired - granted) @ self.sizes <= free).all():
+        free = self.within_caps(self.capacity + rented - self.occupied.sum(axis=0))
+        if ((desired - granted) @ self.sizes <= np.maximum(free, 0)).all():
             return desired
         growing = np.flatnonzero(desired > current)
         gain_per_replica = (values[growing, desired[growing]] - values[growing, current[growing]]) / (
@@ -130,12 +154,76 @@ class Budget:
         growing = growing[np.argsort(-gain_per_replica, kind="stable")]
         for goal in (np.minimum(floors, desired), desired):
             for app in growing:
-                size = self.sizes[app]
-                fit = np.min(free[size > 0] // size[size > 0], initial=goal[app] - granted[app])
-                if fit > 0:
-                    granted[app] += int(fit)
-                    free = free - fit * size
+                fit = replicas_within(free, self.sizes[app], goal[app] - granted[app])
+                granted[app] += fit
+                free = free - fit * self.sizes[app]
         return np.asarray(granted)
+
+
+def replicas_within(left: Floats, size: Floats, most: int) -> int:
+    """How many replicas fit in what is left of every column, up to `most`."""
+    return max(int(np.min(left[size > 0] // size[size > 0], initial=most)), 0)
+
+
+def _with_preemption(left: Resources, apps: Sequence[App], nodes: PoolNodes) -> tuple[dict[str, int], list[_Column]]:
+    """The pool as the highest priority finds it, and a tighter limit for the apps of each priority that finds less."""
+    top, *lower = sorted({app.workload.preempts_below for app in apps}, reverse=True)
+    above, columns = nodes.correction(top), []
+    whole = {name: amount + above.get(name, 0) for name, amount in left.items()}
+    for level in lower:
+        correction = nodes.correction(level)
+        for name, amount in left.items():
+            if correction.get(name, 0) < above.get(name, 0):
+                users = [_use(row, app, name) for row, app in enumerate(apps) if app.workload.preempts_below <= level]
+                columns.append(_Column(name, amount + correction.get(name, 0), users))
+        above = correction
+    return whole, columns
+
+
+def _use(row: int, app: App, resource: str) -> _Use:
+    workload = app.workload
+    return _Use(
+        row, workload.size.get(resource, 0), workload.occupied.get(resource, 0), workload.extra.get(resource, 0)
+    )
+
+
+def _namespace_columns(
+    apps: Sequence[App], jobs: Mapping[str, Resources], reach: Ints
+) -> tuple[list[_Column], list[_Column]]:
+    """The caps and the quotas that could bind. Most are far from it, and a column for each would dwarf the rest."""
+    caps: dict[tuple[str, str], _Column] = {}
+    quotas: dict[tuple[str, str], _Column] = {}
+    for row, app in enumerate(apps):
+        for name, cap in (app.tenant.max_resources or {}).items():
+            limit = cap - jobs.get(app.namespace, {}).get(name, 0)
+            caps.setdefault((app.namespace, name), _Column(name, limit, [])).users.append(_use(row, app, name))
+        for quota in app.quotas:
+            column = quotas.setdefault((app.namespace, quota.name), _Column(quota.name, quota.limit, []))
+            column.users.append(_Use(row, quota.size, quota.occupied, 0))
+
+    def most_taken(use: _Use) -> float:
+        workload = apps[use.row].workload
+        held = max(use.occupied, use.extra + max(workload.replicas, workload.live) * use.size)
+        return held + max(float(reach[use.row]) - workload.replicas, 0) * use.size
+
+    def binding(columns: dict[tuple[str, str], _Column]) -> list[_Column]:
+        return [column for column in columns.values() if sum(map(most_taken, column.users)) > column.limit]
+
+    return binding(caps), binding(quotas)
+
+
+def _levelled(counts: Ints, fewest: Ints, sizes: Floats, limit: float) -> Ints:
+    """Take replicas from whichever app takes most, until all fit in `limit` or are at their `fewest`."""
+
+    def up_to(level: int) -> Ints:
+        return np.asarray(np.clip(level // sizes, fewest, counts).astype(np.int64))
+
+    # Floors can be in the thousands, so they are first cut in one step to the lowest level that is still too high.
+    highest = min(int((counts * sizes).max()), 2**62)
+    counts = up_to(bisect_left(range(highest), True, key=lambda level: bool(up_to(level) @ sizes > limit)))
+    while counts @ sizes > limit and (reducible := np.where(counts > fewest, counts * sizes, 0)).any():
+        counts[reducible.argmax()] -= 1
+    return counts
 
 
 def value_scales(apps: Sequence[App]) -> Floats:

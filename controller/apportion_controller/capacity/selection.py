@@ -1,19 +1,16 @@
-"""What a pool has to share: a stated amount, or what its nodes have left."""
+"""Which nodes and sites are a pool's own."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from apportion_controller.kube.cache import Cache, Key
 from apportion_controller.kube.nodes import Node
 from apportion_controller.kube.objects import Custom
-from apportion_controller.kube.pods import Pod
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.units import Resources
 
 
-def _selected(spec: CapacityPoolSpec | None, nodes: Mapping[Key, Node]) -> dict[str, Node]:
+def selected_nodes(spec: CapacityPoolSpec | None, nodes: Mapping[Key, Node]) -> dict[str, Node]:
     if spec is None or spec.node_selector is None:
         return {}
     return {name: node for (_, name), node in nodes.items() if spec.node_selector.matches(node.labels)}
@@ -23,12 +20,12 @@ def node_problem(cache: Cache, pool: Custom[CapacityPoolSpec]) -> Problem | None
     if pool.spec is None or pool.spec.node_selector is None:
         return None
     nodes = cache.nodes.snapshot()
-    if not (own := _selected(pool.spec, nodes)):
+    if not (own := selected_nodes(pool.spec, nodes)) and not pool.spec.burst:
         return Problem(Reason.NO_NODES, f"No node matches the nodeSelector of CapacityPool {pool.name}.")
     for other in cache.pools.snapshot().values():
         # The older pool goes on, so that a mistake in a new one cannot stop it.
         older = (other.created, other.name) < (pool.created, pool.name)
-        if older and (shared := own.keys() & _selected(other.spec, nodes).keys()):
+        if older and (shared := own.keys() & selected_nodes(other.spec, nodes).keys()):
             return Problem(
                 Reason.POOLS_OVERLAP,
                 f"CapacityPool {pool.name} selects node {min(shared)}, which belongs to the older CapacityPool "
@@ -42,7 +39,7 @@ def sites_outside(cache: Cache, pool: str, spec: CapacityPoolSpec) -> set[str]:
     if spec.node_selector is None:
         return set()
     nodes, outside = cache.nodes.snapshot(), set()
-    own = _selected(spec, nodes)
+    own = selected_nodes(spec, nodes)
     for site in cache.sites.snapshot().values():
         if site.spec and site.pool == pool:
             labels = (site.spec.node_labels or {}).items()
@@ -50,23 +47,3 @@ def sites_outside(cache: Cache, pool: str, spec: CapacityPoolSpec) -> set[str]:
             if names and not names & own.keys():
                 outside.add(site.name)
     return outside
-
-
-def capacity_of(
-    spec: CapacityPoolSpec, nodes: Mapping[Key, Node], pods: Mapping[Key, Pod], members: Collection[Key]
-) -> Resources:
-    """`members` are the pods of the pool's own apps and routed Jobs."""
-    if spec.capacity is not None:
-        return spec.capacity
-    selected = _selected(spec, nodes)
-    left = Counter[str]()
-    for node in selected.values():
-        left.update({name: amount * node.takes_pods for name, amount in node.allocatable.items()})
-    for key, pod in pods.items():
-        if (host := selected.get(pod.node or "")) is None:
-            continue
-        if host.takes_pods and key not in members:
-            left.subtract(pod.size)
-        elif not host.takes_pods and key in members:
-            left.update(pod.size)  # A cordoned or silent node offers no more, but what runs there may stay.
-    return {name: max(left[name], 0) for name in sorted(left) if name in ("cpu", "memory") or "/" in name}

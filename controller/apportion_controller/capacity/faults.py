@@ -1,0 +1,95 @@
+"""Judge which of a workload's pods will not get a node, will not turn Ready, or will not leave."""
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from apportion_controller.capacity.waits import Waits
+from apportion_controller.kube.pods import Pod
+from apportion_models.specs.pool import CapacityPoolSpec
+
+# How long anything may take whose usual time is not known, such as the first start of an app's pods.
+LONG_WINDOWS = 10
+
+
+class Prospect(IntEnum):
+    """What is to be expected of a pod that is not terminating. A replica has the worst prospect of its pods."""
+
+    FINE = 0
+    """It serves, or is on its way."""
+    NEVER_READY = 1
+    AWAITS_ROOM = 2
+    """It has no node, but would get one if other pods gave way or a rented node came."""
+    ON_TRIAL = 3
+    """It has no node for some other reason, and not yet for long."""
+    UNPLACEABLE = 4
+
+
+class Patience(NamedTuple):
+    """How long each kind of wait may last, for one app."""
+
+    window_seconds: float
+    ready_seconds: float
+    node_seconds: float
+
+    @classmethod
+    def of(cls, pool: CapacityPoolSpec, startup_seconds: float | None) -> "Patience":
+        window = pool.prometheus.window_seconds
+        ready = LONG_WINDOWS * window if startup_seconds is None else 2 * (startup_seconds + window)
+        return cls(window, ready, pool.node_patience_seconds)
+
+
+class PodJudge:
+    """Judges the pods of one app in one tick."""
+
+    def __init__(
+        self, app: str, waits: Waits, patience: Patience, active: bool, lacks_only_room: Callable[[Pod], bool]
+    ) -> None:
+        self._app, self._waits, self._patience = app, waits, patience
+        self._active, self._lacks_only_room = active, lacks_only_room
+        self.no_node_came = False
+        """Set once a pod has been found that a rented node should have taken by now."""
+
+    def prospect(self, pod: Pod) -> Prospect:
+        if pod.ready_since is not None:
+            return Prospect.FINE
+        if pod.placed:
+            late = self._waited(pod, "to be Ready", max(pod.since, pod.scheduled or 0)) > self._patience.ready_seconds
+            return Prospect.NEVER_READY if late else Prospect.FINE
+        window, waited = self._patience.window_seconds, self._waited(pod, "for a node", pod.created)
+        if pod.unschedulable is None:  # The scheduler answers within seconds, unless the pod names one that is absent.
+            return Prospect.UNPLACEABLE if waited > window else Prospect.FINE
+        if not self._active:
+            return Prospect.UNPLACEABLE
+        # A verdict stands for as long as the pod does. Otherwise neighbours would give way to it again and again.
+        on_trial = (self._app, pod.name, "on trial")
+        if self._waits.seconds_so_far(on_trial) <= window and self._may_get_room(pod, waited):
+            return Prospect.AWAITS_ROOM
+        return Prospect.UNPLACEABLE if self._waits.seconds(on_trial, pod.created) > window else Prospect.ON_TRIAL
+
+    def _may_get_room(self, pod: Pod, waited_seconds: float) -> bool:
+        patience = self._patience
+        # After the wait for a rented node, other pods get the time to give way instead.
+        renting = patience.node_seconds > 0 and waited_seconds <= patience.node_seconds + 2 * patience.window_seconds
+        hopeful = renting or self._lacks_only_room(pod)
+        self.no_node_came |= hopeful and 0 < patience.node_seconds < waited_seconds
+        return hopeful
+
+    def lingering(self, terminating: Sequence[Pod]) -> list[Pod]:
+        """Those that are past their grace period, or whose grace period is too long to wait for."""
+        window = self._patience.window_seconds
+        return [
+            pod
+            for pod in terminating
+            if self._waited(pod, "to end", pod.since) > min(pod.grace_seconds + 2 * window, LONG_WINDOWS * window)
+        ]
+
+    def creation_overdue(self, existing: int) -> bool:
+        """Some controllers make one pod at a time, so each new pod starts the wait again."""
+        return self._waits.seconds((self._app, existing, "for more pods")) > self._patience.ready_seconds
+
+    def surge_lasts(self) -> bool:
+        return self._waits.seconds((self._app, "surges")) > LONG_WINDOWS * self._patience.window_seconds
+
+    def _waited(self, pod: Pod, purpose: str, stamped: float) -> float:
+        return self._waits.seconds((self._app, pod.name, purpose), stamped)

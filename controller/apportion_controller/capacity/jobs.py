@@ -1,0 +1,82 @@
+"""What a pool's routed Jobs hold."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from apportion_controller.capacity.devices import pods_with_devices, template_with_devices
+from apportion_controller.capacity.selection import sites_outside
+from apportion_controller.capacity.sizes import times, total_size
+from apportion_controller.kube.cache import Cache, Key
+from apportion_controller.kube.jobs import BatchJob
+from apportion_controller.kube.pods import Pod
+from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.specs.routing import ROUTED_POD_LABEL
+from apportion_models.units import Resources
+
+
+@dataclass(frozen=True)
+class JobHoldings:
+    """What a pool's routed Jobs held at one moment."""
+
+    reservations_made: int
+    """How many Jobs had ever been reserved by then."""
+    outside: set[str]
+    """Sites that take nothing from the pool."""
+    promised: list[tuple[BatchJob, int]] = field(default_factory=list)
+    """Each routed and unfinished Job, and how many pods it is expected to run."""
+    by_namespace: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """What they take from the pool, which is never more than the namespace's cap."""
+    asked: dict[Key, Resources] = field(default_factory=dict)
+    """By Job: what it would take if it could."""
+    caps: dict[str, Resources] = field(default_factory=dict)
+
+
+def job_size(cache: Cache, job: BatchJob, pods: int) -> Resources:
+    return times(template_with_devices(cache, job.namespace, job.template).size, pods)
+
+
+def job_holdings(
+    cache: Cache, pool: str, spec: CapacityPoolSpec, reserved: Mapping[str, BatchJob], reservations_made: int
+) -> JobHoldings:
+    """`reserved` has the Jobs, by uid, whose release the cache may not show yet."""
+    routed = {job.uid: job for job in cache.jobs.snapshot().values() if job.pool == pool and job.holds_site}
+    pods: defaultdict[Key, list[Pod]] = defaultdict(list)
+    for (namespace, name), pod in pods_with_devices(cache).items():
+        if pod.labels.get(ROUTED_POD_LABEL) == pool:
+            pods[namespace, pod.owner[1] if pod.owner else name].append(pod)
+
+    # Pods show injected sidecars, and go on holding their nodes for a while after their Job is deleted.
+    held = {key: total_size(pod for pod in own if pod.placed) for key, own in pods.items()}
+    holdings = JobHoldings(reservations_made, sites_outside(cache, pool, spec), asked=dict(held))
+    for job in {**reserved, **routed}.values():
+        key, site = (job.namespace, job.name), cache.sites.get("", job.site or "")
+        expected = _expected_pods(job, pods[key], autoscales=bool(site and site.spec and site.spec.capacity))
+        holdings.promised.append((job, expected))
+        size = held.pop(key, Counter[str]())
+        if job.site in holdings.outside:
+            holdings.asked.pop(key, None)
+        else:
+            held[key] = size | Counter(job_size(cache, job, expected))
+            holdings.asked[key] = size | Counter(job_size(cache, job, job.demand.pods))
+
+    for (namespace, _), size in held.items():
+        holdings.by_namespace[namespace].update(size)
+    # Anyone can put the labels and annotations of routing on a pod or a Job, so a tenant's terms bind here too.
+    for namespace, total in list(holdings.by_namespace.items()):
+        if (tenant := spec.tenant_for(cache.namespace_labels.get("", namespace) or {})) is None:
+            del holdings.by_namespace[namespace]
+        elif cap := tenant.max_resources:
+            holdings.caps[namespace] = cap
+            holdings.by_namespace[namespace] = Counter(
+                {n: min(amount, cap.get(n, amount)) for n, amount in total.items()}
+            )
+    return holdings
+
+
+def _expected_pods(job: BatchJob, pods: Sequence[Pod], autoscales: bool) -> int:
+    """It keeps what it was released with, unless its pods cannot be made, or get no node at a site that adds none."""
+    if job.manager or (job.podless and not pods) or (not autoscales and any(pod.unschedulable for pod in pods)):
+        return 0
+    released = job.note.pods if job.note else None
+    return job.demand.pods if released is None else min(job.demand.pods, released)
