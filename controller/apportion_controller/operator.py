@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from apportion_controller.kube.cache import load_cache
-from apportion_controller.kube.client import ApiError, Kube, own_namespace
+from apportion_controller.kube.client import ApiError, Kube, load_configuration, own_namespace
+from apportion_controller.kube.transport import watch_proxy_of
 from apportion_controller.kube.watches import watch
 from apportion_controller.runtime.lease import Lease, default_name, pool_selector
 from apportion_controller.runtime.services import Services
@@ -36,7 +37,9 @@ class Settings:
 
 
 def run(settings: Settings) -> None:
-    selector, lease_kube = pool_selector(settings.selector), Kube(settings.kubeconfig)
+    selector = pool_selector(settings.selector)
+    watch_proxy_of(load_configuration(settings.kubeconfig))  # Refused here, since the watches would try for ever.
+    lease_kube = Kube(settings.kubeconfig)
     namespace = settings.namespace or own_namespace(settings.kubeconfig)
     name = settings.lease or default_name(settings.selector)
     lease = Lease(lease_kube, namespace, name, settings.selector)

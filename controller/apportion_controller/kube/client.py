@@ -13,6 +13,7 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
+from apportion_controller.kube.transport import api_client
 from apportion_models.errors import InputError
 
 Json = dict[str, Any]
@@ -84,7 +85,7 @@ class Kube:
     ) -> None:
         """`seconds_to_write` says for how long writing is still safe, so that no write can outlast the Lease."""
         self.kubeconfig, self._seconds_to_write = kubeconfig, seconds_to_write
-        self._client, self._logged_in = client.ApiClient(load_configuration(kubeconfig)), time.monotonic()
+        self._client, self._logged_in = api_client(load_configuration(kubeconfig)), time.monotonic()
 
     def get(
         self, path: str, query: Mapping[str, object] | None = None, timeout_seconds: float = TIMEOUT_SECONDS
@@ -133,7 +134,7 @@ class Kube:
         if time.monotonic() - self._logged_in > LOG_IN_AGAIN_SECONDS:
             self._logged_in = time.monotonic()
             with suppress(InputError):
-                self._client = client.ApiClient(load_configuration(self.kubeconfig))
+                self._client = api_client(load_configuration(self.kubeconfig))
 
     def _call(
         self, method: str, path: str, query: Mapping[str, object], body: object, media: str, seconds: float

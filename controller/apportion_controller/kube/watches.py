@@ -3,17 +3,30 @@
 import asyncio
 import logging
 import signal
+import ssl
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import kopf
 
 from apportion_controller.kube.cache import Cache, Table
 from apportion_controller.kube.client import PAGE_SIZE, ApiError, Kube, load_configuration
+from apportion_controller.kube.transport import watch_proxy_of, watch_tls_context
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Login(kopf.ConnectionInfo):
+    """kopf compares logins to see whether one has been refused before, so the context is left out of that."""
+
+    context: ssl.SSLContext = field(compare=False)
+
+    def as_ssl_context(self) -> ssl.SSLContext:
+        return self.context
 
 
 async def watch(kube: Kube, cache: Cache) -> None:
@@ -51,10 +64,10 @@ async def _run_kopf(kube: Kube, cache: Cache) -> None:
         # Read afresh, since kopf comes back here when a token has expired.
         configuration = await asyncio.to_thread(load_configuration, kube.kubeconfig)
         scheme, _space, token = (configuration.get_api_key_with_prefix("BearerToken") or "").rpartition(" ")
-        return kopf.ConnectionInfo(
+        return _Login(
             server=configuration.host,
-            ca_path=configuration.ssl_ca_cert,
-            insecure=not configuration.verify_ssl,
+            proxy_url=watch_proxy_of(configuration),
+            context=watch_tls_context(configuration),
             scheme=scheme or None,
             token=token or None,
             certificate_path=configuration.cert_file,
