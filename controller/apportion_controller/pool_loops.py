@@ -13,6 +13,7 @@ from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.tick import TickLoop
 from apportion_controller.status.routing import RoutingReport
+from apportion_controller.telemetry import Telemetry
 from apportion_models.specs.pool import CapacityPoolSpec
 
 
@@ -27,6 +28,7 @@ class PoolLoops:
         self._reservations, self._report = Reservations(pool, services.cache), RoutingReport()
         self.tick = TickLoop(pool, spec, services, self._reservations, self._report, connect())
         self.all: list[Loop] = [self.tick]
+        _start_series(services.telemetry, pool)
 
     def add_routing(self, spec: CapacityPoolSpec) -> None:
         """It does nothing the second time, or once the pool is being stopped."""
@@ -53,5 +55,14 @@ class PoolLoops:
 
     @property
     def ended(self) -> bool:
-        """The Job log's writer does not count, since it may wait for the store for ever."""
-        return not any(loop.is_alive() for loop in self.all if not isinstance(loop, JobLogWriter))
+        """Stopped, not dead. The Job log's writer does not count, since it may wait for the store for ever."""
+        running = any(loop.is_alive() for loop in self.all if not isinstance(loop, JobLogWriter))
+        return self.tick.stopping.is_set() and not running
+
+
+def _start_series(telemetry: Telemetry, pool: str) -> None:
+    """At 0, since a series that first appears at 1 has no rate for an alert to see."""
+    for metric in (telemetry.tick_errors, telemetry.tick_seconds, telemetry.lost_jobs):
+        metric.labels(pool)
+    for outcome in ("logged", "lost"):
+        telemetry.transitions.labels(pool, outcome)

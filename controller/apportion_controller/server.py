@@ -22,6 +22,8 @@ async def serving(host: str, port: int, supervisor: Supervisor, telemetry: Telem
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: content_type})
 
     async def alive(_: web.Request) -> web.Response:
+        if dead := supervisor.dead():
+            return web.Response(status=503, text=f"dead: {', '.join(dead)}\n")
         if supervisor.is_alive() and (stuck := supervisor.stuck()):
             return web.Response(status=503, text=f"stuck: {', '.join(stuck)}\n")
         return web.Response(text="ok\n")

@@ -31,9 +31,21 @@ class Supervisor(threading.Thread):
         self._last_finished = self._last_relist = self._clock.monotonic()
         self._term = services.lease.term if services.lease else 0
         self._last_failure = ""
+        # On its own, since a store that hangs must not hold up anything else.
+        self._pruner = threading.Thread(target=self._prune, name="prune", daemon=True)
 
     def _every_loop(self) -> list[Loop]:
         return [loop for loops in list(self._loops.values()) for loop in loops.all]
+
+    def dead(self) -> list[str]:
+        """The threads that have ended although nobody stopped them."""
+        services, loops = self._services, self._every_loop()
+        threads = [self, self._pruner, services.transition_writer, services.lease, *loops]
+        started = [thread for thread in threads if thread and thread.ident is not None]
+        running = threading.enumerate()  # Unlike is_alive, it counts a thread that is just starting.
+        stopped = [loop for loop in loops if loop.stopping.is_set()]
+        ended = [thread.name for thread in started if thread not in running and thread not in stopped]
+        return [] if self._stopping.is_set() else ended
 
     def stuck(self) -> list[str]:
         names = [loop.name for loop in self._every_loop() if loop.stuck]
@@ -50,8 +62,7 @@ class Supervisor(threading.Thread):
                 thread.join(max(deadline - self._clock.monotonic(), 0))
 
     def run(self) -> None:
-        # On its own, since a store that hangs must not hold up anything else.
-        threading.Thread(target=self._prune, name="prune", daemon=True).start()
+        self._pruner.start()
         while not self._stopping.is_set():
             for chore in (self._match_loops_to_pools, self._report, self._relist):
                 try:
@@ -105,10 +116,16 @@ class Supervisor(threading.Thread):
                 table.relist(self._services.kube)
 
     def _prune(self) -> None:
+        last_failure = ""
         while not self._stopping.is_set():
             try:
                 if self._services.leading:
                     self._services.store.prune(before=self._clock.now() - self._retention_seconds)
+                last_failure = ""
             except StoreError as error:
-                log.warning("Old rows were not deleted. %s", error)
+                if str(error) != last_failure:
+                    log.warning("Old rows were not deleted. %s", error)
+                last_failure = str(error)
+            except Exception:
+                log.exception("Old rows were not deleted")
             self._clock.wait(self._stopping, min(PRUNE_SECONDS, self._retention_seconds / 10))

@@ -16,7 +16,7 @@ from apportion_loadgen.cluster.processes import reserve_port
 
 @asynccontextmanager
 async def session_with(telemetry):
-    port, supervisor = reserve_port(), SimpleNamespace(is_alive=lambda: True, stuck=list)
+    port, supervisor = reserve_port(), SimpleNamespace(is_alive=lambda: True, stuck=list, dead=list)
     async with (
         serving("127.0.0.1", port, supervisor, telemetry),
         aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,

@@ -46,7 +46,7 @@ class Lease(threading.Thread):
     def __init__(self, kube: Kube, namespace: str, name: str, selector: str, clock: Clock = SYSTEM_CLOCK) -> None:
         """`kube` must not be fenced by this Lease."""
         super().__init__(name="lease", daemon=True)
-        self._kube, self._namespace, self._name, self._selector = kube, namespace, name, selector
+        self._kube, self._namespace, self._lease_name, self._selector = kube, namespace, name, selector
         self._clock = clock
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._stopping, self._lock = threading.Event(), threading.Lock()
@@ -80,10 +80,10 @@ class Lease(threading.Thread):
                 self._last_failure = ""
             except ApiError as error:
                 if str(error) != self._last_failure:
-                    log.warning("Cannot use Lease %s/%s: %s", self._namespace, self._name, error)
+                    log.warning("Cannot use Lease %s/%s: %s", self._namespace, self._lease_name, error)
                 self._last_failure = str(error)
             except Exception:
-                log.exception("Cannot use Lease %s/%s", self._namespace, self._name)
+                log.exception("Cannot use Lease %s/%s", self._namespace, self._lease_name)
 
     def _pause_seconds(self) -> float:
         return RENEW_SECONDS if self.seconds_left() > WRITE_SECONDS / 2 else POLL_SECONDS
@@ -114,7 +114,7 @@ class Lease(threading.Thread):
                 raise
             if not self.held:
                 self.term += 1
-                log.info("Leading, with Lease %s/%s.", self._namespace, self._name)
+                log.info("Leading, with Lease %s/%s.", self._namespace, self._lease_name)
             self.held, self._valid_until = True, started + WRITE_SECONDS
 
     def release(self) -> None:
@@ -130,7 +130,7 @@ class Lease(threading.Thread):
 
     def _lose(self) -> None:
         if self.held:
-            log.warning("Lease %s/%s is no longer ours. Standing by.", self._namespace, self._name)
+            log.warning("Lease %s/%s is no longer ours. Standing by.", self._namespace, self._lease_name)
         self.held, self._valid_until = False, -math.inf
 
     @staticmethod
@@ -139,7 +139,7 @@ class Lease(threading.Thread):
 
     def _read(self) -> Json | None:
         try:
-            return self._kube.get(self._path(self._name), timeout_seconds=CALL_SECONDS)
+            return self._kube.get(self._path(self._lease_name), timeout_seconds=CALL_SECONDS)
         except ApiError as error:
             if error.status == 404:
                 return None
@@ -156,12 +156,14 @@ class Lease(threading.Thread):
         metadata: Json = {"labels": {SHARD_LABEL: "true"}, "annotations": {SELECTOR_ANNOTATION: self._selector}}
         if found:
             metadata["resourceVersion"] = found["metadata"]["resourceVersion"]
-            self._kube.patch(self._path(self._name), {"metadata": metadata, "spec": spec}, timeout_seconds=CALL_SECONDS)
+            self._kube.patch(
+                self._path(self._lease_name), {"metadata": metadata, "spec": spec}, timeout_seconds=CALL_SECONDS
+            )
         else:
-            self._kube.create(self._path(), {"metadata": metadata | {"name": self._name}, "spec": spec})
+            self._kube.create(self._path(), {"metadata": metadata | {"name": self._lease_name}, "spec": spec})
 
     def _read_older_shards(self, own: Json | None) -> list[LabelSelector]:
-        age = (own["metadata"]["creationTimestamp"] if own else "9999", self._name)
+        age = (own["metadata"]["creationTimestamp"] if own else "9999", self._lease_name)
         selectors = []
         for other in self._kube.get(self._path(), {"labelSelector": SHARD_LABEL}, timeout_seconds=CALL_SECONDS)[
             "items"
