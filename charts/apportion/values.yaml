@@ -14,6 +14,9 @@ poolSelector: ""
 store:
   # How long transitions are kept.
   retention: 168h
+  # The room for a SQLite store, within which the oldest rows make way for new ones. The default is persistence.size,
+  # or with an existingClaim all that its file system has free.
+  maxSize: ""
   postgresql:
     # A Secret with a postgresql:// URL. Without it, the store is a SQLite file.
     secretName: ""
@@ -24,6 +27,7 @@ store:
     enabled: true
     # Use block storage: SQLite's locks are not reliable on NFS. The default is the cluster's default class.
     storageClass: ""
+    # A week of about 250 apps. It also bounds the store when enabled is false.
     size: 5Gi
     # A claim of your own, instead of one made by the chart.
     existingClaim: ""

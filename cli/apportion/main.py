@@ -30,6 +30,7 @@ from apportion.options import (
     seconds_in,
 )
 from apportion_models.errors import InputError
+from apportion_models.units import parse_amount
 
 app = typer.Typer(
     help="Move replicas to where they are worth most, and Jobs to where they finish soonest.",
@@ -41,6 +42,7 @@ app = typer.Typer(
 
 # The module whose absence shows that an extra is not installed.
 EXTRAS = {"rattler": "demo", "trustme": "demo", "numba": "simulate", "scipy": "train", "torch": "train"}
+MIN_STORE_BYTES = 1_000_000
 
 
 class ExportFormat(StrEnum):
@@ -71,6 +73,12 @@ def run(
         str, typer.Option(metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
     ] = "127.0.0.1:8080",
     retention: Annotated[str, typer.Option(metavar="DURATION", help="How long transitions are kept.")] = "168h",
+    max_store_size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="The room for a SQLite store, such as 5Gi. The default is what its disk has free."
+        ),
+    ] = None,
     namespace: Annotated[
         str | None,
         typer.Option(
@@ -91,6 +99,7 @@ def run(
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise InputError(f"--listen: {listen!r} is not HOST:PORT, such as 127.0.0.1:8080.")
     retention_seconds = seconds_in("--retention", retention)
+    max_store_bytes = None if max_store_size is None else _store_bytes(max_store_size)
 
     import logging
 
@@ -101,7 +110,22 @@ def run(
     # It would log each retry of each watch, with a traceback. The operator says once what is wrong.
     logging.getLogger("kopf").setLevel(logging.CRITICAL)
     where = host.strip("[]"), int(port)
-    operator.run(operator.Settings(kubeconfig, store, *where, retention_seconds, namespace, lease, pool_selector))
+    operator.run(
+        operator.Settings(
+            kubeconfig, store, *where, retention_seconds, namespace, lease, pool_selector, max_store_bytes
+        )
+    )
+
+
+def _store_bytes(size: str) -> int:
+    try:
+        size_bytes = parse_amount("memory", size)
+    except ValueError:
+        size_bytes = 0
+    # A slip such as 5 or 500m would otherwise delete the whole log.
+    if size_bytes < MIN_STORE_BYTES:
+        raise InputError(f"--max-store-size: {size!r} is not a size of 1M or more, such as 5Gi.")
+    return size_bytes
 
 
 @app.command(epilog="Example: apportion demo --duration 3m --trace shop.csv --trace search.csv")

@@ -34,6 +34,7 @@ class Settings:
     namespace: str | None
     lease: str | None
     selector: str
+    max_store_bytes: int | None
 
 
 def run(settings: Settings) -> None:
@@ -52,7 +53,7 @@ def run(settings: Settings) -> None:
         services = Services.of(kube, store, namespace, selector, lease if elected else None)
         await _serve(services, Supervisor(services, settings.retention_seconds), settings)
 
-    with closing(Store(settings.store_url, create=True, patient=True)) as store:
+    with closing(Store(settings.store_url, create=True, patient=True, max_bytes=settings.max_store_bytes)) as store:
         try:
             asyncio.run(operate(store))
         finally:

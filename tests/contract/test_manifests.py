@@ -99,6 +99,22 @@ def test_with_postgresql_there_is_a_standby_a_cron_job_and_no_claim(api):
     }
 
 
+@pytest.mark.parametrize(
+    ("values", "size"),
+    [
+        ("replicas=1", "5Gi"),
+        ("store.persistence.enabled=false,store.persistence.size=1Gi,store.persistence.existingClaim=mine", "1Gi"),
+        ("store.persistence.existingClaim=mine", None),
+        ("store.persistence.existingClaim=mine,store.maxSize=20Gi", "20Gi"),
+        ("store.postgresql.secretName=db,store.maxSize=20Gi", None),
+    ],
+)
+def test_the_operator_is_told_the_size_of_its_volume_where_the_chart_knows_it(local, values, size):
+    (deployment,) = (document for document in rendered(local, values) if document["kind"] == "Deployment")
+    flags = dict(flag.split("=") for flag in deployment["spec"]["template"]["spec"]["containers"][0]["args"][1:])
+    assert flags.get("--max-store-size") == size
+
+
 def test_without_persistence_there_is_no_claim(api):
     documents = rendered(api, "store.persistence.enabled=false")
     assert accepted(api, documents)

@@ -143,7 +143,7 @@ def test_a_database_that_is_not_ours_is_refused_and_left_alone(url, statements, 
 def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     (tmp_path / "notes").write_text("some notes\n" * 100)
     with pytest.raises(StoreError, match="not a database"):
-        Store(f"sqlite:///{tmp_path}/notes", create=True, patient=True)
+        Store(f"sqlite:///{tmp_path}/notes", create=True)
     assert (tmp_path / "notes").read_text() == "some notes\n" * 100
 
 

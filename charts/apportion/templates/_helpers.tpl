@@ -23,6 +23,14 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- (.Values.store.postgresql).secretName | default "" -}}
 {{- end -}}
 
+{{- /* An emptyDir, and many a claim, shows the size of a whole disk. The size of an existing claim is not known here. */}}
+{{- define "apportion.maxStoreSize" -}}
+{{- if not (include "apportion.postgresql" .) -}}
+{{- $volume := .Values.store.persistence -}}
+{{- .Values.store.maxSize | default (and $volume.enabled $volume.existingClaim | empty | ternary $volume.size "") | default "" -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "apportion.pod" -}}
 # A Service named apportion would otherwise fill the environment with APPORTION_* variables.
 enableServiceLinks: false

@@ -44,6 +44,9 @@ spec:
         - run
         - --listen=$(POD_IP):8080
         - --retention={{ .Values.store.retention }}
+        {{- with include "apportion.maxStoreSize" . }}
+        - --max-store-size={{ . }}
+        {{- end }}
         - --namespace={{ .Release.Namespace }}
         - --lease={{ include "apportion.name" . }}
         {{- with .Values.poolSelector }}

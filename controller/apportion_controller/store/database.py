@@ -1,10 +1,12 @@
 """Open the database, bring it to the current schema, and turn its errors into one kind."""
 
 import logging
+import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from alembic import command
@@ -13,17 +15,24 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from apportion_controller.store.engines import StoreError, StoreUnavailable, open_backend
+from apportion_controller.store.room import Room
 from apportion_controller.store.schema import VERSION_TABLE, metadata
+from apportion_controller.store.sqlite_file import SqliteFile
 
 log = logging.getLogger(__name__)
 
 ROWS_AT_ONCE = 5000
+PRUNE_PAUSE_SECONDS = 0.005
+
+Record = TypeVar("Record")
 
 
 class Database:
     """Gives out transactions on the store, which it opens and migrates on first use."""
 
-    def __init__(self, url: str, *, create: bool, copy: bool = False, patient: bool = False) -> None:
+    def __init__(
+        self, url: str, *, create: bool, copy: bool = False, patient: bool = False, max_bytes: int | None = None
+    ) -> None:
         """Without `create`, the store must exist and is only read, so an older operator can go on using it.
 
         With `copy`, a SQLite file is read through a private backup, so that a long reader can neither hold up the
@@ -31,7 +40,12 @@ class Database:
         """
         self._backend, self._create = open_backend(url, create=create, copy=copy), create
         self.shared = self._backend.shared
-        self._opening, self._opened = threading.Lock(), False
+        if self.shared and max_bytes:
+            raise StoreError("--max-store-size is for SQLite. Bound a PostgreSQL store with --retention.")
+        engine, path = self._backend.engine, self._backend.path
+        self._file = SqliteFile(path, engine) if path and create else None
+        self._room = Room(self._file, engine, max_bytes) if self._file else None
+        self._lock, self._opened = threading.RLock(), False
         try:
             self._open()
         except StoreError as error:
@@ -40,12 +54,23 @@ class Database:
                 raise
             log.warning("Starting without the store. %s", error)
 
+    @property
+    def damage(self) -> str:
+        return self._file.damage if self._file else ""
+
     def close(self) -> None:
+        if self._file and not self._file.still_in_use():
+            self._file.let_go()
         self._backend.engine.dispose()
 
     def rows(
-        self, table: sa.Table, names: Sequence[str], since: float, **wanted: str | None
-    ) -> Iterator[dict[str, Any]]:
+        self,
+        table: sa.Table,
+        names: Sequence[str],
+        parse: Callable[[dict[str, Any]], Record],
+        since: float,
+        **wanted: str | None,
+    ) -> Iterator[Record]:
         """In order of time."""
         query = sa.select(*(table.c[name] for name in names)).where(table.c.time >= since)
         query = query.where(*(table.c[name] == value for name, value in wanted.items() if value is not None))
@@ -53,7 +78,10 @@ class Database:
         with self.transaction(writes=False) as connection:
             if sa.inspect(connection).has_table(table.name):  # An older schema lacks the newer tables.
                 with connection.execute(query) as result:
-                    yield from map(dict, result.mappings())
+                    try:
+                        yield from map(parse, map(dict, result.mappings()))
+                    except (ValueError, TypeError, LookupError):  # SQLite keeps no checksums of what is in a row.
+                        raise self._backend.failure(sqlite3.DatabaseError("a row cannot be read")) from None
 
     def prune(self, table: sa.Table, before: float) -> None:
         """In small steps, so that no writer waits long for the lock. Both databases reuse the freed pages."""
@@ -62,28 +90,44 @@ class Database:
             with self.transaction() as connection:
                 if not connection.execute(table.delete().where(table.c.id.in_(oldest))).rowcount:
                     return
+            time.sleep(PRUNE_PAUSE_SECONDS)  # Else this thread would take the lock again before a writer woke.
 
     @contextmanager
     def transaction(self, *, writes: bool = True) -> Iterator[sa.Connection]:
-        self._open()
-        with self._errors(), self._backend.engine.execution_options(writes=writes).begin() as connection:
-            yield connection
+        # SQLite has one writer at a time anyway, and so none is under way when a damaged file is let go.
+        with self._lock if writes and self._file else nullcontext():
+            self._open()
+            with self._errors():
+                if writes and self._room:
+                    self._room.make()
+                with self._backend.engine.execution_options(writes=writes).begin() as connection:
+                    yield connection
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except sa.exc.DBAPIError as error:
-            raise self._backend.failure(error.orig or error) from None
-        except self._backend.engine.dialect.loaded_dbapi.Error as error:
-            raise self._backend.failure(error) from None
+            raise self._failure(error.orig or error) from None
+        except (self._backend.engine.dialect.loaded_dbapi.Error, UnicodeDecodeError) as error:
+            raise self._failure(error) from None
         except sa.exc.TimeoutError:
             raise StoreUnavailable(f"The store {self._backend.title} does not answer.") from None
 
+    def _failure(self, error: BaseException) -> StoreError:
+        failure = self._backend.failure(error)
+        if self._file:
+            with self._lock:
+                self._file.failed(error, failure)
+        return failure
+
     def _open(self) -> None:
-        if self._opened:
-            return
-        with self._opening, self._errors():
+        with self._lock, self._errors():
+            if self._file and not self._file.still_in_use():
+                self._opened = False
+                self._file.take_up()
+            if self._opened:
+                return
             with self._backend.engine.begin() as connection:
                 self._migrate(connection)
             if self._create:

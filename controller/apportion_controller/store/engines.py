@@ -1,7 +1,7 @@
-"""From a store's URL to an engine. Everything in which SQLite and PostgreSQL differ is here."""
+"""From a store's URL to an engine. How SQLite and PostgreSQL differ in connecting, locking and failing is here."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,12 @@ LOCK_TIMEOUT_SECONDS = 2
 CONNECT_TIMEOUT_SECONDS = 3
 # Any number that other users of the database are unlikely to pick.
 _MIGRATION_LOCK = 0x6170706F7274
+_CHECK_ACCESS = " Check that it is a file, and that this user may read it and write to its folder."
+_ADVICE = {
+    sqlite3.SQLITE_CANTOPEN: _CHECK_ACCESS,
+    sqlite3.SQLITE_READONLY: _CHECK_ACCESS,
+    sqlite3.SQLITE_FULL: " Free some room on its volume, or enlarge that.",
+}
 
 
 class StoreError(InputError):
@@ -23,12 +29,18 @@ class StoreUnavailable(StoreError):
     """Full, locked or unreachable, which may pass."""
 
 
+class StoreDamaged(StoreUnavailable):
+    """It passes only when someone moves the file away."""
+
+
 @dataclass(frozen=True)
 class Backend:
     engine: sa.Engine
     title: str
     """For messages. It holds no credential."""
     secrets: tuple[str, ...] = ()
+    path: Path | None = None
+    """Of a SQLite file."""
 
     @property
     def shared(self) -> bool:
@@ -49,9 +61,29 @@ class Backend:
         cause = " ".join(str(error).partition("\n")[0].split()).rstrip(".")
         for secret in self.secrets:
             cause = cause.replace(secret, "***")
-        # In SQLite, anything else means that the file is not a sound database.
-        passing = self.shared or isinstance(error, sqlite3.OperationalError)
-        return (StoreUnavailable if passing else StoreError)(f"Cannot use the store {self.title}: {cause}.")
+        message = f"Cannot use the store {self.title}: {cause}."
+        if self.path and _shows_damage(error):
+            return StoreDamaged(
+                f"{message} The file is damaged, or is not a store, and has been left as it is. "
+                "Move it away with its -wal and -shm files, and the operator will start a new one."
+            )
+        return StoreUnavailable(message + _ADVICE.get(result_code(error), ""))
+
+
+def _shows_damage(error: BaseException) -> bool:
+    """The driver has a subclass for every error of SQLite's but corruption. Garbled text and headers have no code."""
+    garbled = str(error).startswith(("unsupported file format", "Could not decode"))
+    return garbled or type(error) in (sqlite3.DatabaseError, UnicodeDecodeError)
+
+
+def result_code(error: BaseException) -> int:
+    """SQLite's code for the error, without the detail in its upper bits, or 0."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def read_only(path: Path) -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    return sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
 
 
 def open_backend(url: str, *, create: bool, copy: bool) -> Backend:
@@ -92,12 +124,15 @@ def _postgresql(text: str) -> Backend:
 
 
 def _sqlite(path: Path, create: bool, copy: bool) -> Backend:
-    if not create and not path.is_file():
-        raise StoreError(f"There is no store at {path.absolute()}. Give --store the operator's URL.")
-    if not path.parent.is_dir():
-        raise StoreError(f"The store's folder {path.parent.absolute()} does not exist. Create it first.")
+    with suppress(PermissionError):  # SQLite is refused too, and that is reported.
+        if not create and not path.is_file():
+            raise StoreError(f"There is no store at {path.absolute()}. Give --store the operator's URL.")
+        if not path.parent.is_dir():
+            raise StoreError(f"The store's folder {path.parent.absolute()} does not exist. Create it first.")
     if copy:
         engine = sa.create_engine("sqlite://", creator=lambda: _backup(path), poolclass=sa.StaticPool)
+    elif not create:
+        engine = sa.create_engine("sqlite://", creator=lambda: read_only(path), poolclass=sa.QueuePool)
     else:
         options = {"timeout": LOCK_TIMEOUT_SECONDS, "isolation_level": None}
         engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), connect_args=options)
@@ -108,12 +143,12 @@ def _sqlite(path: Path, create: bool, copy: bool) -> Backend:
     def begin(connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
 
-    return Backend(engine, str(path))
+    return Backend(engine, str(path), path=path)
 
 
 def _backup(path: Path) -> sqlite3.Connection:
     """The copy is a file with no name, which is gone however the process ends."""
     copy = sqlite3.connect("", isolation_level=None)
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as source:
+    with closing(read_only(path)) as source:
         source.backup(copy)
     return copy

@@ -44,12 +44,13 @@ class JobLog:
 
     def read(self, *, pool: str | None = None, namespace: str | None = None, since: float = 0) -> Iterator[JobRecord]:
         """In order of release."""
-        for row in self._database.rows(jobs, _FIELDS, since, pool=pool, namespace=namespace):
-            row["requests"] = json.loads(row["requests"])
-            row["candidates"] = tuple(
-                SiteCandidate._make([*c[:-1], tuple(c[-1])]) for c in json.loads(row["candidates"])
-            )
-            yield JobRecord(**row)
+        return self._database.rows(jobs, _FIELDS, _from_row, since, pool=pool, namespace=namespace)
+
+
+def _from_row(row: dict[str, Any]) -> JobRecord:
+    row["requests"] = json.loads(row["requests"])
+    row["candidates"] = tuple(SiteCandidate._make([*c[:-1], tuple(c[-1])]) for c in json.loads(row["candidates"]))
+    return JobRecord(**row)
 
 
 def _to_row(record: JobRecord) -> dict[str, Any]:

@@ -17,10 +17,17 @@ _FIELDS = [field.name for field in fields(Transition)]
 class Store:
     """The way to the database for both the operator and the commands."""
 
-    def __init__(self, url: str, *, create: bool, copy: bool = False, patient: bool = False) -> None:
-        self._database = Database(url, create=create, copy=copy, patient=patient)
+    def __init__(
+        self, url: str, *, create: bool, copy: bool = False, patient: bool = False, max_bytes: int | None = None
+    ) -> None:
+        self._database = Database(url, create=create, copy=copy, patient=patient, max_bytes=max_bytes)
         self.shared = self._database.shared
         self.jobs = JobLog(self._database)
+
+    @property
+    def damage(self) -> str:
+        """What is known to be wrong with the file, and what to do about it. It never waits for the store."""
+        return self._database.damage
 
     def close(self) -> None:
         self._database.close()
@@ -33,8 +40,8 @@ class Store:
         self, *, pool: str | None = None, namespace: str | None = None, app: str | None = None, since: float = 0
     ) -> Iterator[Transition]:
         """In order of time."""
-        rows = self._database.rows(schema.transitions, _FIELDS, since, pool=pool, namespace=namespace, app=app)
-        return map(_from_row, rows)
+        wanted = {"pool": pool, "namespace": namespace, "app": app}
+        return self._database.rows(schema.transitions, _FIELDS, _from_row, since, **wanted)
 
     def prune(self, *, before: float) -> None:
         for table in (schema.transitions, schema.jobs):

@@ -41,7 +41,7 @@ class TransitionWriter(threading.Thread):
     def problem(self) -> Problem | None:
         busy_since = self._busy_since
         hung = busy_since is not None and self._clock.monotonic() - busy_since > HUNG_SECONDS
-        cause = "The store does not answer." if hung else self._failure
+        cause = "The store does not answer." if hung else self._store.damage or self._failure
         return Problem(Reason.STORE_FAILED, f"Transitions are not being logged. {cause}") if cause else None
 
     def submit(self, rows: Sequence[Transition]) -> None:
