@@ -4,7 +4,9 @@ import time
 
 from apportion_loadgen.workloads import batch_container, workload
 from apportion_models.units import seconds_of
+from support.custom_kinds import definition
 from support.specs import batch
+from support.waiting import until
 
 
 def test_a_workload_with_an_hpa_is_left_to_it_but_still_advised(team):
@@ -35,14 +37,18 @@ def test_of_two_managed_apps_on_one_workload_the_older_wins(team):
     assert team.replicas("old") == 3
 
 
-def test_someone_elses_zero_stays_and_ours_is_undone_even_after_a_restart(team):
+def test_someone_elses_zero_stays_and_ours_is_undone_even_after_a_restore(team):
     team.pool(4)
     team.batch_app("high", 2, worth=5)
     team.batch_app("low", 2, worth=1, minReplicas=0)
     team.until(lambda: (team.ready("high"), team.replicas("low")) == (4, 0))
+    team.kubectl("scale", "deploy/high", "--replicas=0")
+    # As after a restore, or a GitOps tool's replace, neither app has a status to go by.
+    team.kubectl("delete", "mapp", "high", "low")
+    for name in ("high", "low"):
+        team.manage(name, minReplicas=0)
     team.operator.restart()
 
-    team.kubectl("scale", "deploy/high", "--replicas=0")
     team.wait_for_reason("high", "ScaledToZero")
     team.until(lambda: team.ready("low") == 4)
     assert team.replicas("high") == 0
@@ -115,3 +121,15 @@ def test_another_kind_is_scaled_once_the_chart_lists_it_even_with_no_rights_to_j
     )
     team.until(lambda: team.ready("app", "rs") == 3)
     assert "No Job is routed" in caplog.text
+
+
+def test_a_workload_is_left_to_a_scaled_object_that_is_paused_and_so_has_no_hpa(team):
+    team.pool(9)
+    team.batch_app("app", 2)
+    team.cluster.apply([definition("keda.sh/v1alpha1", "ScaledObject")])
+    metadata = {"name": "frozen", "namespace": team.name, "annotations": {"autoscaling.keda.sh/paused": "true"}}
+    paused = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": metadata}
+    until(lambda: team.cluster.apply([paused | {"spec": {"scaleTargetRef": {"name": "app"}}}]) or True)
+    team.operator.restart()
+    assert "ScaledObject frozen" in team.wait_for_reason("app", "RivalAutoscaler")
+    assert team.replicas("app") == 2

@@ -29,6 +29,7 @@ CLUSTER_WIDE = {
     "clusterrolebinding": ("rbac.authorization.k8s.io/v1", "clusterrolebindings"),
     "namespace": ("v1", "namespaces"),
     "nodes": ("v1", "nodes"),
+    "priorityclass": ("scheduling.k8s.io/v1", "priorityclasses"),
     "routingmodel": (API_VERSION, "routingmodels"),
     "site": (API_VERSION, "placementsites"),
 }

@@ -12,6 +12,7 @@ from apportion_testing.postgres import postgres
 from support.api import OUR_KINDS, Api
 from support.cluster import Given, Local, install_crds
 from support.installed import InstalledOperator
+from support.small_nodes import SmallNodes
 from support.stepped import INTERVAL_SECONDS, WINDOW_TICKS, SteppedOperator
 from support.team import Team
 
@@ -122,6 +123,14 @@ def new_team(request, cluster):
 @pytest.fixture
 def team(new_team):
     return new_team()
+
+
+@pytest.fixture
+def nodes(team):
+    """Nodes of the team's own, of which there are none yet."""
+    small = SmallNodes(team)
+    yield small
+    small.close()
 
 
 def _check_status_invariants(resource):

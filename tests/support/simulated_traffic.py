@@ -14,8 +14,12 @@ HISTOGRAM = "http_request_duration_seconds"
 class SimulatedTraffic:
     """Change `service.rate` for a spike, and `reported` for a time in which nothing is scraped."""
 
-    def __init__(self, team, app, customers=None, think_seconds=None, **service):
-        """With `customers`, the rate is that of so many users, who each wait for their answer and then think."""
+    def __init__(self, team, app, customers=None, think_seconds=None, nodes=None, **service):
+        """With `customers`, the rate is that of so many users, who each wait for their answer and then think.
+
+        With `nodes`, the app runs on those SmallNodes, where some of its pods may not be Ready.
+        """
+        self._nodes = nodes
         self._team, self._app, self._customers, self._think_seconds = team, app, customers, think_seconds
         self.service = Service(f"{team.name}/{app}", startup_seconds=0, **service)
         self.reported = True
@@ -25,9 +29,10 @@ class SimulatedTraffic:
 
     def _advance(self, now):
         # However slow the machine, every pod that one tick asked for is there by the next, so each run is the same.
-        self._team.wait_for_pods()
+        if self._nodes is None:
+            self._team.wait_for_pods()
         service, start = self.service, now - INTERVAL_SECONDS
-        service.scale(self._team.replicas(self._app), start)
+        service.scale(self._nodes.ready(self._app) if self._nodes else self._team.replicas(self._app), start)
         if self._customers:
             service.rate = self._customers / (self._think_seconds + self._mean_seconds)
         service.serve(start, INTERVAL_SECONDS, self._random)

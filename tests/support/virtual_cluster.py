@@ -143,6 +143,11 @@ class VirtualCluster:
         _, *fields = body[1]["path"].strip("/").split("/")
         return self.put(old | {"status": old["status"] | {fields[0]: body[1]["value"]} if fields else body[1]["value"]})
 
+    def apply(self, path: str, body: Json) -> Json:
+        plural, namespace, name, _ = self._locate(path)
+        self.patch(path, {"spec": body["spec"]})
+        return self.edit(plural, namespace, name, {}, writer="apportion")
+
     def ask(self, pool: CapacityPoolSpec, queries: Iterable[str], now: float) -> dict[str, Answer]:
         ready = Counter(
             p["metadata"]["ownerReferences"][0]["name"] for p in self.all("pods") if p["status"].get("conditions")

@@ -138,7 +138,9 @@ class ClusterView:
             source = spec.prometheus.model_copy(update={"url": self._url, "secret_ref": None})
             spec = spec.model_copy(update={"prometheus": source})
         view = Observer(self._cache, self.targets).observe(pool, spec, time.time())
-        return PoolState(name, spec, view, job_holdings(self._cache, name, spec, {}, 0), known is None)
+        return PoolState(
+            name, spec, view, job_holdings(self._cache, name, spec, {}, 0, view.top_priority), known is None
+        )
 
     @cached_property
     def operators(self) -> list[Json] | None:

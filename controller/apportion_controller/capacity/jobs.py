@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from apportion_controller.capacity.devices import pods_with_devices, template_with_devices
+from apportion_controller.capacity.priorities import priority_of
 from apportion_controller.capacity.selection import sites_outside
 from apportion_controller.capacity.sizes import times, total_size
 from apportion_controller.kube.cache import Cache, Key
@@ -37,9 +38,17 @@ def job_size(cache: Cache, job: BatchJob, pods: int) -> Resources:
 
 
 def job_holdings(
-    cache: Cache, pool: str, spec: CapacityPoolSpec, reserved: Mapping[str, BatchJob], reservations_made: int
+    cache: Cache,
+    pool: str,
+    spec: CapacityPoolSpec,
+    reserved: Mapping[str, BatchJob],
+    reservations_made: int,
+    apps_priority: float,
 ) -> JobHoldings:
-    """`reserved` has the Jobs, by uid, whose release the cache may not show yet."""
+    """`reserved` has the Jobs, by uid, whose release the cache may not show yet.
+
+    A Job below `apps_priority` would lose its room to the pool's apps, so none is kept for pods that it does not have.
+    """
     routed = {job.uid: job for job in cache.jobs.snapshot().values() if job.pool == pool and job.holds_site}
     pods: defaultdict[Key, list[Pod]] = defaultdict(list)
     for (namespace, name), pod in pods_with_devices(cache).items():
@@ -57,7 +66,8 @@ def job_holdings(
         if job.site in holdings.outside:
             holdings.asked.pop(key, None)
         else:
-            held[key] = size | Counter(job_size(cache, job, expected))
+            yields = priority_of(cache, job.template).value < apps_priority
+            held[key] = size | Counter(job_size(cache, job, 0 if yields else expected))
             holdings.asked[key] = size | Counter(job_size(cache, job, job.demand.pods))
 
     for (namespace, _), size in held.items():

@@ -18,6 +18,8 @@ from apportion_models.units import Resources
 
 # What a node that does not say how many pods it takes is taken to allow.
 _ANY_NUMBER = 2**31
+# Rules times nodes, in one tick. Any further pod is taken to suit every node, and the scheduler has the last word.
+MAX_CONSTRAINT_CHECKS = 500_000
 
 
 class NodeUse(NamedTuple):
@@ -58,6 +60,7 @@ class SelectedNodes:
         ]
         self._rows = {host.name: row for row, host in enumerate(self._hosts)}
         self._allowed: dict[NodeConstraints, Flags] = {}
+        self._checks_left = MAX_CONSTRAINT_CHECKS
         self._left = Counter[str]()
         self._foreign: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._routed: defaultdict[int, Counter[str]] = defaultdict(Counter)
@@ -105,7 +108,12 @@ class SelectedNodes:
 
     def allowed(self, constraints: NodeConstraints) -> Flags:
         if constraints not in self._allowed:
-            self._allowed[constraints] = np.array([constraints.allow(host) for host in self._hosts], dtype=bool)
+            rules = len(constraints.selector) + len(constraints.tolerances) + sum(map(len, constraints.affinity or ()))
+            affordable = rules * len(self._hosts) <= self._checks_left
+            self._checks_left -= affordable * rules * len(self._hosts)
+            self._allowed[constraints] = np.array(
+                [not affordable or constraints.allow(host) for host in self._hosts], dtype=bool
+            )
         return self._allowed[constraints]
 
     def lacks_only_room(self, pod: Pod, preempts_below: float) -> bool:

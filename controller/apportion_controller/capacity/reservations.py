@@ -1,5 +1,6 @@
 """What a pool's apps and Jobs have been promised."""
 
+import math
 import threading
 from dataclasses import dataclass
 
@@ -76,8 +77,8 @@ class Reservations:
         with self._lock:
             return dict(self._reserved)
 
-    def holdings(self, spec: CapacityPoolSpec) -> JobHoldings:
+    def holdings(self, spec: CapacityPoolSpec, apps_priority: float = -math.inf) -> JobHoldings:
         # Before the cache is read: a Job enters the cache before it is settled, so it cannot be missing from both.
         with self._lock:
             reserved, made = dict(self._reserved), self._reservations_made
-        return job_holdings(self._cache, self._pool, spec, reserved, made)
+        return job_holdings(self._cache, self._pool, spec, reserved, made, apps_priority)

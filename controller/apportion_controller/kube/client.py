@@ -112,6 +112,12 @@ class Kube:
         query = {"fieldManager": FIELD_MANAGER} | ({"dryRun": "All"} if dry_run else {})
         return self._write("PATCH", path, query, body, media, timeout_seconds)
 
+    def apply(self, path: str, body: Json) -> Json:
+        """A server-side apply, which takes the fields over from whoever had them."""
+        return self._write(
+            "PATCH", path, {"fieldManager": FIELD_MANAGER, "force": "true"}, body, "application/apply-patch+yaml"
+        )
+
     def delete(self, path: str, resource_version: str) -> None:
         self._write("DELETE", path, {}, {"preconditions": {"resourceVersion": resource_version}}, "application/json")
 

@@ -80,9 +80,10 @@ def claim_references(spec: Json, status: Json) -> tuple[ClaimReference, ...]:
     )
 
 
-def node_constraints(pod: Json) -> NodeConstraints:
+def node_constraints(pod: Json, *, template: bool) -> NodeConstraints:
+    """Only in a template is nodeName a wish. In a pod, it is where the scheduler has put it."""
     selector = [Requirement(key, "In", (value,)) for key, value in (pod.get("nodeSelector") or {}).items()]
-    if pod.get("nodeName"):
+    if template and pod.get("nodeName"):
         selector.append(Requirement(None, "In", (pod["nodeName"],)))
     required = ((pod.get("affinity") or {}).get("nodeAffinity") or {}).get(
         "requiredDuringSchedulingIgnoredDuringExecution"

@@ -94,7 +94,7 @@ class Pod:
             priority_class=spec.get("priorityClassName"),
             priority=spec.get("priority", 0),
             preempts=spec.get("preemptionPolicy") != "Never",
-            constraints=node_constraints(spec),
+            constraints=node_constraints(spec, template=False),
             claims=claim_references(spec, status),
             uid=metadata.get("uid", ""),
             revision=next((sys.intern(labels[key]) for key in _REVISION_LABELS if key in labels), ""),
@@ -122,7 +122,7 @@ class Pod:
             images="",
             limits=pod_size(spec, "limits"),
             priority_class=spec.get("priorityClassName"),
-            constraints=node_constraints(spec),
+            constraints=node_constraints(spec, template=True),
             claims=claim_references(spec, {}),
         )
 

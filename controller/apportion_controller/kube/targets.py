@@ -6,7 +6,7 @@ from apportion_controller.kube.cache import Cache, api_path
 from apportion_controller.kube.client import ApiError, Kube
 from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.selectors import parse_selector
-from apportion_controller.kube.workloads import count_is_ours, replicas_writer
+from apportion_controller.kube.workloads import replicas_writer
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.specs.app import ScaleTargetRef
@@ -77,13 +77,7 @@ class Targets:
                 else Problem(Reason.TARGET_UNREADABLE, f"Cannot read {ref}: {error}.{mend}")
             )
         # At zero, the field is left out.
-        return Target(
-            scale["spec"].get("replicas", 0),
-            None,
-            replicas_writer(scale),
-            selector=selector,
-            count_is_ours=count_is_ours(scale),
-        )
+        return Target(scale["spec"].get("replicas", 0), None, replicas_writer(scale), selector=selector)
 
     def scale(
         self, namespace: str, ref: ScaleTargetRef, expected: int, replicas: int, *, dry_run: bool = False
@@ -94,11 +88,18 @@ class Targets:
             scale = self._kube.get(path)
             if scale["spec"].get("replicas", 0) != expected:
                 return False
-            unchanged = {"resourceVersion": scale["metadata"]["resourceVersion"]}
+            change = {
+                "metadata": {"resourceVersion": scale["metadata"]["resourceVersion"]},
+                "spec": {"replicas": replicas},
+            }
             try:
-                written = self._kube.patch(
-                    path, {"metadata": unchanged, "spec": {"replicas": replicas}}, dry_run=dry_run
-                )
+                if replicas == 0 and self.is_watched(ref) and not dry_run:
+                    # A patch to zero leaves the field with no owner. An apply records on the workload that the zero
+                    # is ours, which outlasts the ManagedApp's status. Custom kinds may not take one.
+                    change["metadata"] |= {"namespace": namespace, "name": ref.name}
+                    written = self._kube.apply(path, {"apiVersion": "autoscaling/v1", "kind": "Scale", **change})
+                else:
+                    written = self._kube.patch(path, change, dry_run=dry_run)
             except ApiError as error:
                 if error.status == 409:
                     continue

@@ -35,7 +35,7 @@ class Scalable:
             refusal=refusal,
             knative_revision=_knative_revision(body),
             owner=controller_of(body),
-            count_is_ours=count_is_ours(body),
+            count_is_ours=_count_is_ours(body),
         )
 
 
@@ -56,7 +56,7 @@ def _replicas_owners(body: Json) -> list[Json]:
     return [entry for entry in entries if "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {})]
 
 
-def count_is_ours(body: Json) -> bool:
+def _count_is_ours(body: Json) -> bool:
     """The API server takes spec.replicas from us as soon as anyone else changes it."""
     return [entry.get("manager") for entry in _replicas_owners(body)] == [FIELD_MANAGER]
 

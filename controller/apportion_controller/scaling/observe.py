@@ -1,5 +1,6 @@
 """The Kubernetes half of observing: which apps are in a pool, and what is wrong with how any of them is declared."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -60,6 +61,11 @@ class PoolView:
     excluded: list[tuple[Custom[ManagedAppSpec], Problem]]
     """The apps that name the pool but cannot join it. They are neither scaled nor counted."""
     nodes: NodeAccount | None
+
+    @property
+    def top_priority(self) -> float:
+        """Its apps count on preempting pods below this. Only a pool that knows its nodes can."""
+        return self.nodes.top_priority if self.nodes else -math.inf
 
 
 class _Admitted(NamedTuple):
@@ -149,6 +155,10 @@ class Observer:
             # Its pods still run, so its share is not free.
             noted = Target(resource.status.get("currentReplicas", 0), None, "")
             target = replace(last.target if last and last.target else noted, unreadable=target)
+        if target.selector and resource.status.get("currentReplicas") is None:
+            # Nothing says who set a custom kind's count before we first saw it. A zero that the app allows may be ours.
+            allowed = spec.min_replicas == 0 or resource.annotations.get(REPLICAS_ANNOTATION) == "0"
+            target = replace(target, count_is_ours=allowed)
         if target.template and target.template.claims:
             target = replace(target, template=template_with_devices(self._cache, resource.namespace, target.template))
         pods = ownership.pods_of(resource.namespace, _target_name(spec), target.selector)

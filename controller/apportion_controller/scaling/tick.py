@@ -80,7 +80,7 @@ class TickLoop(Loop):
         view = replace(view, members=self._actuator.hold_unwritable(view.members, spec, now))
         apps = self._reader.read(spec, view.members, now)
         models = self._models.select(spec, apps)
-        return Observation(view, apps, models, self._reservations.holdings(spec))
+        return Observation(view, apps, models, self._reservations.holdings(spec, view.top_priority))
 
     def _decide(self, spec: CapacityPoolSpec, seen: Observation, now: float) -> PoolDecision:
         """Value the apps and share the pool. Most guards bound that solve, so the decider applies them."""
@@ -96,7 +96,8 @@ class TickLoop(Loop):
         """Claim the apps' shares, and take back any growth whose room a Job got while the tick was deciding."""
         if self._reservations.publish(pool.generation, decided, seen.view.problem, seen.view.nodes, seen.jobs):
             return decided
-        return regrant(decided, self._reservations.holdings(spec).by_namespace, seen.view.nodes)
+        jobs = self._reservations.holdings(spec, seen.view.top_priority)
+        return regrant(decided, jobs.by_namespace, seen.view.nodes)
 
     def _act(self, pool: Custom[CapacityPoolSpec], seen: Observation, outcome: PoolDecision, now: float) -> Writes:
         """Write the granted counts, each with its event, and set the gauges that another autoscaler may follow."""

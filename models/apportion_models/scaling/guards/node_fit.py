@@ -121,7 +121,7 @@ class NodeFit:
     def _place(self, row: int, pods: int) -> None:
         if placed := self._packing.place(self._layout(row), pods):
             self._seated[row] += placed
-            self._growers += [row] * (row not in self._growers[-1:])
+            self._growers.append(row)
             self._evictions.clear()
 
     def _grow(self, row: int) -> None:
@@ -218,6 +218,7 @@ class NodeFit:
     def _most_now(self) -> Ints:
         now, most = Packing(self._nodes.room, self._nodes.room.free), self._running + self._rented
         scarce: list[tuple[PodLayout, int]] = []
+        largest_growth = (self._seated - self._running).max()
         for row in dict.fromkeys(self._growers):
             layout, pods = self._layout(row), int(self._seated[row] - self._running[row])
             # The scheduler sends a small pod to the emptiest node, which may be the only one that fits a large pod.
@@ -225,7 +226,8 @@ class NodeFit:
                 most[row] += now.place(layout, pods)
             if layout.new_pod is not None and self._shares.moving[row]:
                 spare = int(self._packing.slots(layout, layout.preempts_below).sum())
-                scarce += [(layout, spare)] * (spare < (self._seated - self._running).clip(0).sum())
+                if spare < largest_growth:
+                    scarce.append((layout, spare))
         return most
 
 
