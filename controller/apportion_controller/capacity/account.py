@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from apportion_controller.capacity.departures import in_order_of_removal
-from apportion_controller.capacity.faults import Patience, PodJudge
 from apportion_controller.capacity.nodes import SelectedNodes
 from apportion_controller.capacity.priorities import preempts_below
+from apportion_controller.capacity.prospects import Patience, PodJudge
 from apportion_controller.capacity.rented_nodes import rented_nodes
-from apportion_controller.capacity.replicas import Applicant, Holding, PoolTerms, ReplicaCount, measured_startup
+from apportion_controller.capacity.replicas import Applicant, Holding, PoolTerms, measured_startup, sum_up
 from apportion_controller.capacity.selection import selected_nodes
 from apportion_controller.capacity.waits import Waits
 from apportion_controller.kube.cache import Cache, Key
@@ -157,4 +157,4 @@ class Accountant:
         patience = Patience.of(spec, app.spec.startup_seconds or startup_seconds)
         lacks_only_room = partial(selected.lacks_only_room, preempts_below=priority) if selected else lambda _: False
         judge = PodJudge(app.uid, self._waits, patience, app.active, lacks_only_room)
-        return ReplicaCount(app, terms, judge, last.workload if last else None).holding(startup_seconds, priority)
+        return sum_up(app, terms, judge, startup_seconds, priority, last.workload.revision if last else "")

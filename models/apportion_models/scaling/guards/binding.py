@@ -43,8 +43,8 @@ def binding_limits(
     by_quota = by_namespace & (columns >= budget.tenant_columns.stop)
     stuck = np.zeros(len(result), dtype=bool)
     if bounds.stuck:
-        most = ceilings(bounds)
-        stuck = (counts.wanted > most) & (result >= most)
+        most, rows = ceilings(bounds), [row for row, pods in bounds.stuck.items() if pods.problem]
+        stuck[rows] = ((counts.wanted > most) & (result >= most))[rows]
     # The first that holds is the one reported.
     causes: list[tuple[Limit | None, Flags]] = [
         (None, ~movable),

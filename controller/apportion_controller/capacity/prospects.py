@@ -1,6 +1,6 @@
 """Judge which of a workload's pods will not get a node, will not turn Ready, or will not leave."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -75,14 +75,15 @@ class PodJudge:
         self.no_node_came |= hopeful and 0 < patience.node_seconds < waited_seconds
         return hopeful
 
-    def lingering(self, terminating: Sequence[Pod]) -> list[Pod]:
-        """Those that are past their grace period, or whose grace period is too long to wait for."""
+    @property
+    def expects_node(self) -> bool:
+        return self._patience.node_seconds > 0 and not self.no_node_came
+
+    def lingers(self, terminating: Pod) -> bool:
+        """It is past its grace period, or that is too long to wait for."""
         window = self._patience.window_seconds
-        return [
-            pod
-            for pod in terminating
-            if self._waited(pod, "to end", pod.since) > min(pod.grace_seconds + 2 * window, LONG_WINDOWS * window)
-        ]
+        allowed_seconds = min(terminating.grace_seconds + 2 * window, LONG_WINDOWS * window)
+        return self._waited(terminating, "to end", terminating.since) > allowed_seconds
 
     def creation_overdue(self, existing: int) -> bool:
         """Some controllers make one pod at a time, so each new pod starts the wait again."""
