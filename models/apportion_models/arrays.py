@@ -15,13 +15,42 @@ NamedArrays = Mapping[str, NDArray[Any]]
 
 State = TypeVar("State", bound=Any)
 
+# Arithmetic on [app, count] makes many arrays on the way, and some have a further axis. Rows are therefore taken a
+# few at a time, so that none of those arrays has more entries than this, unless a single row does.
+CHUNK_ENTRIES = 2**17
+ALL_ROWS = slice(None)
+
+
+def row_chunks(rows: int, entries_per_row: int) -> list[slice]:
+    """Cover this many rows, in order."""
+    step = max(CHUNK_ENTRIES // max(entries_per_row, 1), 1)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def in_row_chunks(compute: Callable[[slice], Floats], rows: int, entries_per_row: int) -> Floats:
+    """Give what `compute` would for all rows at once. `entries_per_row` is of the largest array that it makes."""
+    if rows * entries_per_row <= CHUNK_ENTRIES:
+        return compute(ALL_ROWS)
+    chunks = row_chunks(rows, entries_per_row)
+    first = compute(chunks[0])
+    whole = np.empty((rows, *first.shape[1:]))
+    whole[chunks[0]] = first
+    for chunk in chunks[1:]:
+        whole[chunk] = compute(chunk)
+    return whole
+
 
 def carry_over(old: State, fresh: State, old_rows: Ints) -> State:
     """Copy surviving apps' rows into `fresh`, a dataclass of arrays. `old_rows` is -1 for a new app."""
-    survives = old_rows >= 0
     for field in fields(fresh):
-        getattr(fresh, field.name)[survives] = getattr(old, field.name)[old_rows[survives]]
+        copy_surviving_rows(getattr(old, field.name), getattr(fresh, field.name), old_rows)
     return fresh
+
+
+def copy_surviving_rows(old: NDArray[Any], fresh: NDArray[Any], old_rows: Ints) -> None:
+    survivors = np.flatnonzero(old_rows >= 0)
+    for chunk in row_chunks(len(survivors), fresh[:1].size):
+        fresh[survivors[chunk]] = old[old_rows[survivors[chunk]]]
 
 
 def copy_row(state: Any, row: int, prefix: str) -> NamedArrays:
@@ -40,6 +69,11 @@ def map_arrays(change: Callable[..., Any], *trees: State) -> State:
     if not isinstance(trees[0], tuple):
         return cast(State, change(*trees))
     return cast(State, type(trees[0])(*(map_arrays(change, *parts) for parts in zip(*trees, strict=True))))
+
+
+def rows_of(tree: State, rows: Ints | slice) -> State:
+    """Some rows of every array in a named tuple. With a slice they are views, so a change reaches the whole."""
+    return tree if rows is ALL_ROWS else map_arrays(lambda array: array[rows], tree)
 
 
 def widened(table: Floats, width: int) -> Floats:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, Ints, NamedArrays
+from apportion_models.arrays import ALL_ROWS, Flags, Floats, Ints, NamedArrays
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.policies import registered_policy
@@ -48,10 +48,12 @@ class Signals:
 
         Nothing is then known of what a pod can do, so an app with traffic is best left as it is.
         """
-        given_up = np.maximum(1 - np.arange(width) / np.maximum(self.baseline_replicas, 1)[:, None], 0)
-        return np.asarray((self.requests_per_second > 0)[:, None] * given_up)
+        given_up = 1 - np.arange(width) / np.maximum(self.baseline_replicas, 1)[:, None]
+        return np.asarray(given_up.clip(0, (self.requests_per_second > 0)[:, None], out=given_up))
 
-    def rows(self, chosen: Ints | int) -> "Signals":
+    def rows(self, chosen: Ints | int | slice) -> "Signals":
+        if chosen is ALL_ROWS:
+            return self
         return Signals(*(column[chosen] for column in vars(self).values()))
 
 

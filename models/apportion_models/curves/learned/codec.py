@@ -17,6 +17,8 @@ from apportion_models.specs.model import ScalingModelSpec
 FORMAT_VERSION = 1
 # The profiles are half of a model's numbers, and need no more than three digits.
 _HALF_PRECISION = ("history.daily", "history.hourly")
+# These never change while they serve, so they are held as they are stored, in half the memory.
+_NETWORKS = ("forecast.", "advantage.")
 
 
 def _named(tree: Any, prefix: str = "") -> Iterator[tuple[str, Floats]]:
@@ -49,7 +51,10 @@ def decode(name: str, spec: ScalingModelSpec) -> ServedModel | Problem:
 
 def _delay_aware(tensors: Mapping[str, Floats]) -> DelayAware:
     blank = DelayAware.blank()
-    arrays = (shaped(tensors, name, like.shape).astype(like.dtype) for name, like in _named(blank))
+    arrays = (
+        shaped(tensors, name, like.shape).astype(np.float32 if name.startswith(_NETWORKS) else like.dtype)
+        for name, like in _named(blank)
+    )
     model = map_arrays(lambda _: next(arrays), blank)
     divisors = (model.forecast.input_scale, model.advantage.input_scale, model.twin.blur, model.tuning.memory_ticks)
     if min(array.min() for array in divisors) <= 0:

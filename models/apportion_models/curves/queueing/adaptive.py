@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, Ints, NamedArrays, carry_over, copy_row, set_row
+from apportion_models.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    NamedArrays,
+    carry_over,
+    copy_row,
+    in_row_chunks,
+    rows_of,
+    set_row,
+)
 from apportion_models.curves.interface import Appraisal, Basis, CurvePolicy, Signals
 from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING, AdaptiveTuning
 from apportion_models.curves.queueing.forecast import LoadForecast
@@ -51,10 +61,11 @@ class Adaptive(CurvePolicy):
         self._log_negligible_share = np.log(tuning.negligible_load_share)
         self._pods, self._shedding, self._probe = PodModel.unknown(0), Shedding.unknown(0), Probe.unknown(0)
         self._forecast = LoadForecast.unknown(0)
+        self._last: tuple[_Demand, PodLimits, Floats] | None = None
 
     def set_rows(self, slas: Sequence[Sla], old_rows: Ints) -> None:
         super().set_rows(slas, old_rows)
-        apps = len(slas)
+        apps, self._last = len(slas), None
         self._pods = carry_over(self._pods, PodModel.unknown(apps), old_rows)
         self._shedding = carry_over(self._shedding, Shedding.unknown(apps), old_rows)
         self._probe = carry_over(self._probe, Probe.unknown(apps), old_rows)
@@ -72,12 +83,13 @@ class Adaptive(CurvePolicy):
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:
         lost, log_knee = self.expect(signals, width)
-        values = self._best_per_hour - self._range_per_hour * lost
+        values = self._range_per_hour * lost
+        np.subtract(self._best_per_hour, values, out=values)
         return Appraisal(values, np.where(self._pods.known, np.exp(log_knee), np.nan), self._probe.replicas_do_not_help)
 
     def expect(self, signals: Signals, width: int) -> tuple[Floats, Floats]:
         """Learn from one tick. Give lost(n) as [app, count], and the log of the central knee as [app]."""
-        self._tick += 1
+        self._tick, self._last = self._tick + 1, None
         excess_seconds = signals.latency_seconds - self._middle_seconds
         late = excess_seconds > 0
         log_idle = self._log_idle_load(signals)
@@ -87,12 +99,13 @@ class Adaptive(CurvePolicy):
         demand = self._learn_demand(signals, late, limits, log_idle)
         lost = self._lost_shares(limits, demand, width)
         if not self._pods.known.all():
-            lost = np.where(self._pods.known[:, None], lost, signals.lost_if_unmeasured(width))
+            np.copyto(lost, signals.lost_if_unmeasured(width), where=~self._pods.known[:, None])
         self._last = (demand, limits, lost)
         return lost, limits.central_log_knee
 
     def basis(self) -> Basis:
         """Give what was believed in the last tick."""
+        assert self._last is not None
         demand, limits, lost = self._last
         log_demand, log_knees = demand.log_load + demand.log_hidden, limits.log_knees @ self._belief_weights
         return Basis(self._pods.known.copy(), log_demand, log_knees, limits.log_capacity, lost)
@@ -164,8 +177,13 @@ class Adaptive(CurvePolicy):
         log_stand_in = np.maximum(demand.log_load[:, None], log_limits + self._log_negligible_share)
         log_overstated = np.maximum(demand.log_negligible[:, None] - log_stand_in, 0.0)
         log_ahead = demand.outlook.log_load[:, None] - log_overstated
-        missed, unserved = demand.outlook.risks((log_limits - log_ahead)[:, :, None] + _log_counts(width))
-        return np.asarray(self._knee_weights @ missed + unserved)
+        log_headroom = (log_limits - log_ahead)[:, :, None]
+
+        def lost(rows: slice) -> Floats:
+            missed, unserved = rows_of(demand.outlook, rows).risks(log_headroom[rows] + _log_counts(width))
+            return np.asarray(self._knee_weights @ missed + unserved)
+
+        return in_row_chunks(lost, len(log_limits), log_limits.shape[1] * width)
 
     def _present_load(self, signals: Signals) -> Floats:
         """Give the newest rate, as far as it differs from the window's by more than counting explains.

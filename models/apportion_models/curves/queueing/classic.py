@@ -42,7 +42,8 @@ class ParallelMM1(CurvePolicy):
         measured = signals.usable & (signals.mean_latency_seconds > 0) & (signals.successes_per_pod > 0)
         self._learn(signals, measured)
         self._estimates.had_complete_reading |= measured & signals.complete
-        values = -np.array([[sla.range_per_hour] for sla in self.slas]) * signals.lost_if_unmeasured(width)
+        values = signals.lost_if_unmeasured(width)
+        values *= -np.array([[sla.range_per_hour] for sla in self.slas])
         for row in np.flatnonzero(signals.usable & ~np.isnan(self._estimates.service_rate)).tolist():
             sla = self.slas[row]
             mean_seconds, failed_share = self._predict(row, signals, np.arange(1.0, width))

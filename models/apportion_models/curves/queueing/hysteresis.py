@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from apportion_models.arrays import Floats, Ints, carry_over
+from apportion_models.arrays import Floats, Ints, carry_over, in_row_chunks
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_HYSTERESIS_TUNING, HysteresisTuning
 from apportion_models.domain.timing import Timing
@@ -45,23 +45,28 @@ class Hysteresis:
             running factor * max(worth, recent worth) + (1 - keep share) * price     if it is running
             worth - (start share - 1) * price                                        if it must be started
         """
-        worth = values[:, 1:] - values[:, :-1]
-        self._learn_worth(worth, signals, timing, tuning)
+        apps, width = values.shape
+        self._resize(width - 1)
         self._learn_growth(signals, timing, tuning)
+        memory_seconds = tuning.memory_factor * (signals.startup_seconds + timing.window_seconds)
+        gain = signals.usable / np.maximum(memory_seconds / timing.interval_seconds, 1.0)
 
         price, baseline = signals.price_per_hour, signals.baseline_replicas
         discount = (1 - self._keep_price_share(timing, tuning)) * price
         surcharge = (tuning.start_price_share - 1) * price
-        kept = tuning.running_factor * np.maximum(worth, self.recent_worth) + discount[:, None]
-        running = np.arange(worth.shape[1]) < baseline[:, None]
-        return _curves_through(values, baseline, np.where(running, kept, worth - surcharge[:, None]))
 
-    def _learn_worth(self, worth: Floats, signals: Signals, timing: Timing, tuning: HysteresisTuning) -> None:
-        if self.recent_worth.shape != worth.shape:
-            self.recent_worth = np.pad(self.recent_worth, ((0, 0), (0, worth.shape[1])))[:, : worth.shape[1]].copy()
-        memory_seconds = tuning.memory_factor * (signals.startup_seconds + timing.window_seconds)
-        gain = signals.usable / np.maximum(memory_seconds / timing.interval_seconds, 1.0)
-        self.recent_worth += gain[:, None] * (worth - self.recent_worth)
+        def adjusted(rows: slice) -> Floats:
+            worth, recent_worth = values[rows, 1:] - values[rows, :-1], self.recent_worth[rows]
+            recent_worth += gain[rows, None] * (worth - recent_worth)
+            kept = tuning.running_factor * np.maximum(worth, recent_worth) + discount[rows, None]
+            running = np.arange(width - 1) < baseline[rows, None]
+            return curves_through(values[rows], baseline[rows], np.where(running, kept, worth - surcharge[rows, None]))
+
+        return in_row_chunks(adjusted, apps, width)
+
+    def _resize(self, replicas: int) -> None:
+        if (missing := replicas - self.recent_worth.shape[1]) != 0:
+            self.recent_worth = np.pad(self.recent_worth[:, :replicas], ((0, 0), (0, max(missing, 0))))
 
     def _learn_growth(self, signals: Signals, timing: Timing, tuning: HysteresisTuning) -> None:
         gain = signals.usable / (tuning.load_windows * timing.ticks_per_window)
@@ -79,7 +84,7 @@ class Hysteresis:
         return np.where(same_load & grew_lately, tuning.same_load_price_share, tuning.keep_price_share)
 
 
-def _curves_through(values: Floats, baseline: Ints, worth: Floats) -> Floats:
+def curves_through(values: Floats, baseline: Ints, worth: Floats) -> Floats:
     """Sum `worth`, [app, replica], into curves, [app, count], that meet `values` at each app's baseline count."""
     curves = np.zeros(values.shape)
     worth.cumsum(axis=1, out=curves[:, 1:])

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Floats
+from apportion_models.arrays import Floats, in_row_chunks
 from apportion_models.curves.queueing.adaptive_tuning import AdaptiveTuning
-from apportion_models.curves.queueing.hypotheses import ONE_WORKER
+from apportion_models.curves.queueing.hypotheses import ONE_WORKER, WORKERS
 from apportion_models.curves.queueing.pod_model import PodModel
 
 
@@ -58,12 +58,22 @@ class PodLimits(NamedTuple):
 def believed_limits(pods: PodModel, step_seconds: Floats, tail_factor: Floats, tuning: AdaptiveTuning) -> PodLimits:
     """Give quantiles of the knees and the mean of log capacity, over the hypotheses. `step_seconds` is [app, step]."""
     belief = pods.belief(tuning.pods)
+
+    def quantiles(rows: slice) -> Floats:
+        return _knee_quantiles(pods.rows(rows), belief[rows], step_seconds[rows], tail_factor[rows], tuning)
+
+    log_knees = in_row_chunks(quantiles, len(belief), step_seconds.shape[1] * len(WORKERS))
+    return PodLimits(tuning.log_knee_shift + log_knees, (belief * pods.log_capacity).sum(axis=1))
+
+
+def _knee_quantiles(
+    pods: PodModel, belief: Floats, step_seconds: Floats, tail_factor: Floats, tuning: AdaptiveTuning
+) -> Floats:
     log_knees = pods.log_knees(_reachable_seconds(pods, step_seconds, tuning), tail_factor)
     # Far from its knee a pod shows little, and only the one-worker knee is sure. So load is raised in steps.
     log_unproven = np.log(np.maximum(tuning.unproven_load_factor * pods.proven_load, 1e-9))[:, None, None]
     log_knees = np.minimum(log_knees, np.maximum(log_unproven, log_knees[:, :, ONE_WORKER, None]))
-    quantiles = weighted_quantiles(log_knees, belief, np.array(tuning.belief_quantiles))
-    return PodLimits(tuning.log_knee_shift + quantiles, (belief * pods.log_capacity).sum(axis=1))
+    return weighted_quantiles(log_knees, belief, np.array(tuning.belief_quantiles))
 
 
 def weighted_quantiles(values: Floats, weights: Floats, quantiles: Floats) -> Floats:

@@ -81,6 +81,9 @@ class PodModel:
             log_evidence=np.zeros(shape),
         )
 
+    def rows(self, chosen: slice) -> "PodModel":
+        return PodModel(*(array[chosen] for array in vars(self).values()))
+
     def learn(
         self, signals: Signals, windows: Floats, swamped: Flags, tail_factor: Floats, timing: Timing, tuning: PodTuning
     ) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Floats, Ints, NamedArrays, map_arrays
+from apportion_models.arrays import Floats, Ints, NamedArrays, rows_of
 from apportion_models.curves.interface import Appraisal, Signals, new_policy
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.queueing.hysteresis import Hysteresis
@@ -82,9 +82,10 @@ class PolicyGroup:
             appraisal = self._policy.appraise(signals, self._width)
         else:
             appraisal = self._appraise_each_objective(apps, signals)
-        values = appraisal.values_per_hour
         if self._hysteresis:
-            values = self._hysteresis.adjust(values, signals, self._timing)
+            adjusted = self._hysteresis.adjust(appraisal.values_per_hour, signals, self._timing)
+            appraisal = replace(appraisal, values_per_hour=adjusted)
+        values = appraisal.values_per_hour
         learned_rows, learned = self._ask_trained_models(apps, signals, values, now)
         return ValueCurves(
             values, appraisal.knee_requests_per_second, appraisal.replicas_do_not_help, learned_rows, learned
@@ -112,13 +113,14 @@ class PolicyGroup:
         self._hybrid.set_models(list(models.values()))
         # Trained models build on the policy, which goes on refitting the knee beneath them.
         if not models or (basis := self._policy.basis()) is None:
-            return np.zeros(0, np.int64), values[:0]
+            return np.zeros(0, np.int64), np.zeros((0, self._width))
         rows = np.array(list(models))
         if len(rows) < len(apps):
-            policy_rows = self._first_rows()[rows]
-            signals, basis = signals.rows(rows), map_arrays(lambda array: array[policy_rows], basis)
+            signals, basis, values = signals.rows(rows), rows_of(basis, self._first_rows()[rows]), values[rows]
         ranges = np.array([apps[row].app.range_per_hour for row in models])
-        advice = self._hybrid.advise(signals, basis, values[rows], ranges, np.full(len(rows), now))
+        advice = self._hybrid.advise(signals, basis, values, ranges, np.full(len(rows), now))
+        if advice.ready.all():
+            return rows, advice.values_per_hour
         return rows[advice.ready], advice.values_per_hour[advice.ready]
 
 
