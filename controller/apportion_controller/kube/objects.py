@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, Generic, TypeVar
@@ -12,9 +13,17 @@ from apportion_controller.kube.client import Json
 from apportion_models.domain.model_lifecycle import ModelRecord
 from apportion_models.specs import API_VERSION, GROUP
 from apportion_models.specs.base import Spec, describe_errors
-from apportion_models.specs.model import ScalingModelSpec
+from apportion_models.specs.model import DEMOTION_ANNOTATION, Moment, ScalingModelSpec
+from apportion_models.specs.status import Demotion
 
 SpecType = TypeVar("SpecType", bound=Spec)
+
+
+class _AnnotatedDemotion(Demotion):
+    """Its times are checked, since it is copied into status, which the API server would otherwise refuse."""
+
+    time: Moment
+    promoted_at: Moment | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +86,24 @@ def parse_model(body: Json) -> Custom[ScalingModelSpec]:
 def model_record(resource: Custom[ScalingModelSpec]) -> ModelRecord | None:
     if resource.spec is None:
         return None
-    demotion = resource.status.get("demotion")
+    demotion = last_demotion(resource)
     holds = demotion and demotion.get("promotedAt") == resource.spec.promoted_at
     return ModelRecord(resource.name, resource.spec, demotion["message"] if demotion and holds else None)
+
+
+def last_demotion(resource: Custom[ScalingModelSpec]) -> Json | None:
+    """From status or from the annotation. Either may be missing or behind, so one that still holds comes first."""
+    found: list[Json] = [each for each in (resource.status.get("demotion"), annotated_demotion(resource)) if each]
+    promoted_at = resource.spec.promoted_at if resource.spec else None
+    return max(found, key=lambda demotion: demotion.get("promotedAt") == promoted_at, default=None)
+
+
+def annotated_demotion(resource: Custom[ScalingModelSpec]) -> Json | None:
+    """The API server does not check an annotation, so one that is no demotion is ignored."""
+    if text := resource.annotations.get(DEMOTION_ANNOTATION):
+        with suppress(ValidationError):
+            return _AnnotatedDemotion.model_validate_json(text).model_dump(by_alias=True, exclude_none=True)
+    return None
 
 
 @lru_cache(maxsize=8192)  # Most events change only the status.

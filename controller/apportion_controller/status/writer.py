@@ -1,13 +1,16 @@
 """Write status and post events, only when something changed. A failure here never stops a tick."""
 
+import json
 import logging
+import math
 from typing import Any
 
 from apportion_controller.kube.cache import Cache, api_path
 from apportion_controller.kube.client import FIELD_MANAGER, ApiError, Json, Kube
 from apportion_controller.kube.jobs import BatchJob
-from apportion_controller.kube.objects import Custom
+from apportion_controller.kube.objects import Custom, annotated_demotion, last_demotion
 from apportion_models.domain.reasons import HARMLESS_REASONS
+from apportion_models.specs.model import DEMOTION_ANNOTATION
 from apportion_models.specs.status import Status
 from apportion_models.units import timestamp
 
@@ -16,6 +19,8 @@ log = logging.getLogger(__name__)
 # The evidence moves on every tick. It is written along with a change, and is never the cause of one.
 _EVIDENCE = ("reason", "readings", "decision")
 MAX_EVENT_CHARACTERS = 1024
+# An install that may not annotate models is asked again this seldom.
+FORBIDDEN_RETRY_SECONDS = 600
 _GOOD_WHEN_TRUE = ("Ready", "ModelActive", "RoutingModelActive", "LoadFresh")
 
 
@@ -40,16 +45,20 @@ class StatusWriter:
     def __init__(self, kube: Kube, cache: Cache) -> None:
         self._kube, self._cache = kube, cache
         self._last_failure = ""
+        self._forbidden_at = -math.inf
 
     def report(self, resource: Custom[Any], status: Status, now: float) -> bool:
         """Whether the resource now shows this status."""
         document = stamped(resource, status, now)
         # These record what we did, not what we saw, so they outlast a tick that has nothing to say on them.
-        for key in ("lastScale", "scaledToZero", "demotion"):
+        for key in ("lastScale", "scaledToZero"):
             if key in resource.status:
                 document.setdefault(key, resource.status[key])
         if document.get("scaledToZero") is False:
             del document["scaledToZero"]
+        if resource.kind == "ScalingModel" and (demotion := document.get("demotion") or last_demotion(resource)):
+            document["demotion"] = demotion
+            self._annotate_demotion(resource, demotion, now)
         if not differs(resource.status, document):
             return True
         try:
@@ -67,6 +76,21 @@ class StatusWriter:
             {"op": "add", "path": pointer, "value": value},
         ]
         table.observe(self._kube.patch(f"{table.path(resource.namespace, resource.name)}/status", patch))
+
+    def _annotate_demotion(self, model: Custom[Any], demotion: Json, now: float) -> None:
+        """Copy it to where a backup keeps it. If that fails, status still holds it."""
+        if annotated_demotion(model) == demotion or 0 <= now - self._forbidden_at < FORBIDDEN_RETRY_SECONDS:
+            return
+        table = self._cache.models
+        patch = {"metadata": {"uid": model.uid, "annotations": {DEMOTION_ANNOTATION: json.dumps(demotion)}}}
+        try:
+            table.observe(self._kube.patch(table.path(model.namespace, model.name), patch))
+        except ApiError as error:
+            if error.status == 403:
+                self._forbidden_at = now
+                log.warning("A restore without status would lift the demotion of %s: %s", model.key, error)
+            else:
+                self._note(error)
 
     def _announce_conditions(self, resource: Custom[Any], new: Json, now: float) -> None:
         before = {(c["type"], c["status"], c["reason"]) for c in resource.status.get("conditions", ())}

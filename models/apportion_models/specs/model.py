@@ -5,11 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from apportion_models.specs import GROUP
 from apportion_models.specs.base import Reference, Spec
 
 MAX_WEIGHTS_CHARACTERS = 500_000
 # No model can have this name, since theirs end in the time of training.
 NO_MODEL = "queueing"
+# A copy of `status.demotion` as JSON, since a restore from a backup may leave out the status.
+DEMOTION_ANNOTATION = f"{GROUP}/demotion"
 
 
 def _checked_time(text: str) -> str:

@@ -54,12 +54,13 @@ def show_models(
 
 def _summary(model: StoredModel, leads: bool, pinned: str | None) -> Json:
     resource, spec = model.resource, model.entry.spec
+    serves = leads and not model.entry.demotion
     return {
         "namespace": resource.namespace,
         "name": resource.name,
         "app": spec.app_ref.name,
         "learner": spec.learner,
-        "phase": (model.observed_phase or "Promoted") if leads else resting_status(model.entry).phase,
+        "phase": (model.observed_phase or "Promoted") if serves else resting_status(model.entry).phase,
         "inCharge": leads,
         "pinned": pinned == resource.name,
         "gainShare": gain_share(spec.evidence),
