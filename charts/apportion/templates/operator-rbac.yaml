@@ -25,6 +25,12 @@ rules:
 - apiGroups: [apportion.dev]
   resources: [capacitypools/status, managedapps/status, scalingmodels/status, slacurves/status]
   verbs: [patch]
+{{- if not .Values.rbac.readOnly }}
+# To note a demotion in an annotation, which a backup keeps. A model that only advises is never demoted.
+- apiGroups: [apportion.dev]
+  resources: [scalingmodels]
+  verbs: [patch]
+{{- end }}
 {{- if and .Values.trainer.enabled (not (include "apportion.postgresql" .)) }}
 # For the trainer, which shares the pod's account.
 {{ include "apportion.trainerRules" . }}
