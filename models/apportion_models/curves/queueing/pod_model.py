@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats
+from apportion_models.arrays import ALL_ROWS, Flags, Floats
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.queueing.adaptive_tuning import PodTuning
 from apportion_models.curves.queueing.hypotheses import WORKERS, log_utilisation_at_wait, utilisation_at_occupancy
@@ -82,7 +82,7 @@ class PodModel:
         )
 
     def rows(self, chosen: slice) -> "PodModel":
-        return PodModel(*(array[chosen] for array in vars(self).values()))
+        return self if chosen is ALL_ROWS else PodModel(*(array[chosen] for array in vars(self).values()))
 
     def learn(
         self, signals: Signals, windows: Floats, swamped: Flags, tail_factor: Floats, timing: Timing, tuning: PodTuning
