@@ -16,6 +16,7 @@ from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.scaling.decision import Decision, PoolDecision
 from apportion_models.scaling.guards.reverts import BACK_OFF_WINDOWS, RevertWatch
+from apportion_models.scaling.steady_time import SteadyTime
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.status import ScaleChange
@@ -32,7 +33,7 @@ Writes = dict[str, bool | Problem]
 class _Rejection(NamedTuple):
     problem: Problem
     time: float
-    """When a write was last tried."""
+    """When a write was last tried, in steady time."""
 
 
 class Actuator:
@@ -40,6 +41,7 @@ class Actuator:
 
     def __init__(self, pool: str, services: Services, targets: Targets, stopping: Callable[[], bool]) -> None:
         self._pool, self._services, self._targets, self._stopping = pool, services, targets, stopping
+        self._time = SteadyTime()
         self._reverts: dict[str, RevertWatch] = {}
         self._rejections: dict[str, _Rejection] = {}
         self.unreported: dict[str, ScaleChange] = {}
@@ -55,7 +57,8 @@ class Actuator:
         self._rejections = {key: found for key, found in self._rejections.items() if key in identities}
         self.unreported = {uid: change for uid, change in self.unreported.items() if uid in uids}
         deadline = self._services.clock.monotonic() + spec.interval_seconds / 4
-        return [self._hold_if_unwritable(member, spec.prometheus.window_seconds, now, deadline) for member in members]
+        window_seconds, steady_now = spec.prometheus.window_seconds, self._time.advance(now, spec.interval_seconds)
+        return [self._hold_if_unwritable(member, window_seconds, steady_now, deadline) for member in members]
 
     def _hold_if_unwritable(self, member: Member, window_seconds: float, now: float, deadline: float) -> Member:
         app, contested = member.app, None
@@ -106,7 +109,7 @@ class Actuator:
                     Reason.SCALE_FAILED, f"Cannot scale {app.spec.scale_target_ref}: {error}."
                 )
                 if error.status in _REJECTED:
-                    self._rejections[app.identity] = _Rejection(problem, now)
+                    self._rejections[app.identity] = _Rejection(problem, self._time.at(now))
                 elif error.status in (0, 401):
                     break  # Each further write would fail alike, perhaps after its own time-out.
         return writes
