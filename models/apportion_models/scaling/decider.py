@@ -18,6 +18,7 @@ from apportion_models.scaling.guards.suspension import suspended
 from apportion_models.scaling.memory import AppMemory
 from apportion_models.scaling.renting import Renting
 from apportion_models.scaling.sharing import Market, propose, reach_of, share_pool
+from apportion_models.scaling.steady_time import SteadyTime
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
 
@@ -34,7 +35,7 @@ class Decider:
         self.timing = timing
         self._bidding = Bidding(timing, learned or {})
         self._memories: dict[str, AppMemory] = {}
-        self._renting = Renting()
+        self._renting, self._time = Renting(), SteadyTime()
 
     def save(self) -> Learned:
         """A copy of what the policies have learned. Whether data can be trusted is judged afresh after a restore."""
@@ -55,6 +56,8 @@ class Decider:
         `models` are the trained models to ask, by `App.key`. Without `nodes`, a pod fits wherever the sums allow.
         """
         jobs, models = jobs or {}, models or {}
+        # The guards measure how long ago things happened. Data quality and the time of day need the clock itself.
+        steady = self._time.advance(now, self.timing.interval_seconds)
         # Sorted, so that the order in which apps arrived cannot break a tie.
         apps = self._renting.with_node_waits(sorted(apps, key=lambda app: app.key))
         memories = [self._memories.get(app.identity) or AppMemory(self.timing) for app in apps]
@@ -67,7 +70,7 @@ class Decider:
 
         # 2. Bound: which apps may move, and between which counts?
         window_seconds = self.timing.window_seconds
-        floors = [m.collapse.observe(each, now, window_seconds) for each, m in zip(assessed, memories, strict=True)]
+        floors = [m.collapse.observe(each, steady, window_seconds) for each, m in zip(assessed, memories, strict=True)]
         bounds = bounds_of(assessed, floors)
 
         # 3. Value: what is each count worth to each app?
@@ -79,7 +82,7 @@ class Decider:
         tiers, may_rent = budget.tiers(pool, capacity, apps), self._renting.may_rent(pool, apps)
         market = Market(apps, values, bounds, budget, tiers, may_rent, nodes)
         proposal = propose(market)
-        rates = record_proposals([m.scale_history for m in memories], apps, bounds, proposal.solution.counts, now)
+        rates = record_proposals([m.scale_history for m in memories], apps, bounds, proposal.solution.counts, steady)
         counts, solution = share_pool(market, proposal, rates)
         self._renting.look_ahead(pool, market, counts.desired)
 
@@ -91,6 +94,6 @@ class Decider:
             decisions = [suspended(decision) for decision in decisions]
 
         for memory, decision, each in zip(memories, decisions, assessed, strict=True):
-            memory.remember(decision, each.model, now)
+            memory.remember(decision, each.model, steady)
         rented = dict(zip(capacity, map(int, solution.rented.tolist()), strict=False))
         return PoolDecision(decisions, capacity, jobs, rented, self._renting.disappointed(apps))
