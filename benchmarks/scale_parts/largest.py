@@ -31,6 +31,7 @@ MODEL = Path(__file__).parents[2] / "tests" / "data" / "model_v1.json"
 POOL = CapacityPoolSpec(capacity={"cpu": 1}, interval="15s", prometheus={"url": "http://127.0.0.1:1", "window": "15s"})
 POD_REQUESTS_PER_SECOND = 40
 SARSA_UNITS = 12
+PODS = 30_000
 
 
 class Case(NamedTuple):
@@ -57,9 +58,11 @@ def measure_largest() -> list[dict[str, object]]:
 
 
 def measure(case: Case) -> dict[str, object]:
-    """The pool is short, the apps need up to half of their maximum, and one of them leaves before the last tick."""
+    """The pool is short, one app runs half of its maximum, and another leaves before the last tick."""
     random = np.random.default_rng(0)
-    busy_pods = case.max_replicas / 2 * random.uniform(0.02, 1, case.apps) ** 3 + 1
+    shares = random.uniform(0.02, 1, case.apps) ** 3
+    busy_pods = PODS / 1.2 * shares / shares.sum() + 0.1
+    busy_pods[-1] = case.max_replicas / 2
     replicas, cpus = np.ceil(1.2 * busy_pods).astype(int), random.choice([250, 500, 1000], case.apps)
     spec, keys = _spec(case), [f"team/app{row:05}" for row in range(case.apps)]
     slas = [_sla(case, worth) for worth in (busy_pods * random.lognormal(0, 0.7, case.apps)).tolist()]

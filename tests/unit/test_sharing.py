@@ -5,6 +5,7 @@ import pytest
 
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
+from apportion_models.kinds.requests import valuation
 from apportion_models.scaling.decision import Limit, Share
 from apportion_models.scaling.messages import describe
 from support.seeds import seeds
@@ -175,3 +176,13 @@ def test_adding_and_removing_apps_keeps_what_was_learned_about_the_others():
     world.services.pop()
     world.run(0.5)
     assert web.last.knee_requests_per_second == pytest.approx(knee, rel=0.05)
+
+
+def test_an_app_grows_past_the_end_of_a_curve_that_was_cut_short_to_save_memory(monkeypatch):
+    monkeypatch.setattr(valuation, "WIDTH_CLASSES", (4, 8))
+    monkeypatch.setattr(valuation, "MAX_WHOLE_CURVE_VALUES", 10)
+    web = Service("shop/web", rate=200, sla=objective(50))
+    World(web).run(15)
+    assert web.history[0].wanted <= 5
+    assert web.replicas >= 13
+    assert web.last.app.reading.latency_seconds < 0.5

@@ -104,7 +104,7 @@ class Accountant:
         pods: Mapping[Key, Pod],
         now: float,
     ) -> PoolAccount:
-        self._waits.start_tick(now)
+        self._waits.start_tick(now, spec.interval_seconds)
         priorities = [self._priority(app) for app in apps]
         top_priority, selected, rented = max(priorities, default=-math.inf), None, dict[str, int]()
         capacity = largest = spec.capacity or {}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion_models.allocation.clearing_prices import clearing_prices
-from apportion_models.arrays import Floats, Ints
+from apportion_models.arrays import Floats, Ints, row_chunks
 
 # These bound the search, so that a large pool gets a near-best answer in time, not the best one late.
 MAX_SEARCHED_APPS = 48
@@ -31,9 +31,11 @@ class Allocation:
 
 def best_counts(values: Floats, low: Ints, high: Ints) -> Ints:
     """Each app's best count within its bounds; of equal ones, the smallest."""
-    counts = np.arange(values.shape[1])
-    allowed = (counts >= low[:, None]) & (counts <= high[:, None])
-    return np.asarray(np.where(allowed, values, -np.inf).argmax(axis=1))
+    counts, best = np.arange(values.shape[1]), np.zeros(len(values), np.int64)
+    for rows in row_chunks(*values.shape):
+        allowed = (counts >= low[rows, None]) & (counts <= high[rows, None])
+        best[rows] = np.where(allowed, values[rows], -np.inf).argmax(axis=1)
+    return best
 
 
 def allocate(values: Floats, low: Ints, high: Ints, sizes: Floats, capacity: Floats) -> Allocation:
@@ -51,7 +53,7 @@ def allocate(values: Floats, low: Ints, high: Ints, sizes: Floats, capacity: Flo
     rivals = np.flatnonzero((counts > low) & sizes[:, scarce].any(axis=1))
     sizes, room = sizes[rivals][:, scarce], room[scarce]
     most = np.minimum(counts[rivals] - low[rivals], _replicas_that_fit(sizes, room)).astype(np.int64)
-    gains = _useful_gains(values[rivals], low[rivals], most)
+    gains = _useful_gains(values, rivals, low[rivals], most)
     if len(room) == 1 and (sizes == sizes[0]).all() and gains.size * room[0] / sizes[0, 0] <= MAX_TABLE_CELLS:
         extras, shortfall_bound = _share_equal_replicas(gains, int(room[0] // sizes[0, 0])), 0.0
     else:
@@ -64,10 +66,10 @@ def _replicas_that_fit(sizes: Floats, room: Floats) -> Floats:
     return np.asarray(np.where(sizes > 0, room // np.maximum(sizes, 1e-12), np.inf).min(axis=-1))
 
 
-def _useful_gains(values: Floats, low: Ints, most: Ints) -> Floats:
+def _useful_gains(values: Floats, rows: Ints, low: Ints, most: Ints) -> Floats:
     """The gain from each number of extra replicas, or -inf where fewer would do as well."""
     extras = np.minimum(np.arange(most.max() + 1), most[:, None])
-    gains = np.take_along_axis(values, low[:, None] + extras, axis=1)
+    gains = values[rows[:, None], low[:, None] + extras]
     gains = gains - gains[:, :1]
     gains[:, 1:][gains[:, 1:] <= np.maximum.accumulate(gains, axis=1)[:, :-1]] = -np.inf
     return gains

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.allocation.arbiter import best_counts
-from apportion_models.arrays import Flags, Floats, Ints
+from apportion_models.arrays import Flags, Floats, Ints, in_row_chunks
 from apportion_models.domain.observation import App
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
@@ -65,9 +65,8 @@ class Bidding:
         # Valuers work in the app's own values, in which a capped tenant's replicas are dearer.
         curves = self._draw_curves(assessed, charged / np.maximum(scales, 1e-12), width, now)
 
-        costs = charged[:, None] * np.arange(width)
         bids = Bids(
-            net_values_per_hour=_as_served(scales[:, None] * curves.values_per_hour, apps) - costs,
+            net_values_per_hour=_net_values(curves.values_per_hour, apps, scales, charged),
             prices_per_hour=prices,
             value_scales=scales,
             knee_requests_per_second=curves.knee_requests_per_second,
@@ -75,8 +74,9 @@ class Bidding:
             choosers=[_untrained(each.kind.model_name(each.app)) for each in assessed],
         )
         if len(rows := curves.learned_rows):
-            learned = scales[rows, None] * curves.learned_values_per_hour
-            learned = _as_served(learned, [apps[row] for row in rows]) - costs[rows]
+            learned = _net_values(
+                curves.learned_values_per_hour, [apps[row] for row in rows], scales[rows], charged[rows]
+            )
             _let_trained_models_bid(bids, assessed, bounds, rows, learned)
         return bids
 
@@ -93,12 +93,14 @@ class Bidding:
         return ValueCurves.joined(parts, len(assessed), width)
 
 
-def _as_served(values: Floats, apps: Sequence[App]) -> Floats:
-    """Change `values` in place, from what each number of serving replicas is worth to what each count is."""
+def _net_values(values: Floats, apps: Sequence[App], scales: Floats, prices: Floats) -> Floats:
+    """`values` is by the number of replicas that serve, and the result by the number that are paid for."""
+    counts = np.arange(values.shape[1])
+    net = in_row_chunks(lambda rows: scales[rows, None] * values[rows] - prices[rows, None] * counts, *values.shape)
     for row, app in enumerate(apps):
         if app.workload.stuck:
-            values[row] = values[row, serving_replicas(app.workload, np.arange(values.shape[1]))]
-    return values
+            net[row] = scales[row] * values[row, serving_replicas(app.workload, counts)] - prices[row] * counts
+    return net
 
 
 @cache  # Thousands of apps share a few names.

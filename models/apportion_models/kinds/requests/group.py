@@ -41,7 +41,7 @@ class PolicyGroup:
         self._rows_by_app: dict[str, list[_Row]] = {}
         self._width = 0
 
-    def set_apps(self, apps: Sequence[App], learned: Learned) -> None:
+    def set_apps(self, apps: Sequence[App], learned: Learned, most_replicas: int) -> None:
         """Take a new list of apps. Those that are new to the group start from what `learned` has for them."""
         old_rows, old_apps = self._rows, {identity: place for place, identity in enumerate(self._rows_by_app)}
         self._rows_by_app = {
@@ -58,7 +58,7 @@ class PolicyGroup:
             kept = [old_apps[identity] if rows[0] in old_rows else -1 for identity, rows in self._rows_by_app.items()]
             self._hysteresis = self._hysteresis.for_rows(np.array(kept))
         # One past the largest maximum shows whether that maximum binds.
-        self._width = max(app.spec.max_replicas for app in apps) + 2
+        self._width = most_replicas + 2
 
     def save(self, identity: str) -> NamedArrays:
         return {

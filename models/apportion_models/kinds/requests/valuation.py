@@ -18,6 +18,9 @@ from apportion_models.specs.app import ManagedAppSpec
 # A group's arrays are as wide as its largest app needs, so one with thousands of replicas must not share a group
 # with the rest.
 WIDTH_CLASSES = (128, 1024)
+# Where the apps' maxReplicas add up to more, memory would not hold a whole curve for each. A curve then ends at the
+# first class that lets its app double, and is drawn further once the app has grown.
+MAX_WHOLE_CURVE_VALUES = 1_000_000
 
 
 def policy_of(spec: ManagedAppSpec) -> str:
@@ -31,8 +34,8 @@ class _GroupKey(NamedTuple):
     width_class: int
 
     @classmethod
-    def of(cls, app: App) -> Self:
-        width_class = sum(app.spec.max_replicas > most for most in WIDTH_CLASSES)
+    def of(cls, app: App, most_replicas: int) -> Self:
+        width_class = sum(most_replicas > most for most in WIDTH_CLASSES)
         return cls(policy_of(app.spec), all(sla.is_step for sla in app.objectives), width_class)
 
 
@@ -46,6 +49,7 @@ class RequestValuer(Valuer):
         self._groups: dict[_GroupKey, PolicyGroup] = {}
         self._rows: dict[_GroupKey, list[int]] = {}
         self._keys: dict[str, _GroupKey] = {}
+        self._most_replicas: dict[str, int] = {}
         self._ungrouped = dict(learned)
         """What was learned about apps that are in no group, as while their SLACurve is missing."""
 
@@ -62,13 +66,25 @@ class RequestValuer(Valuer):
     def save(self) -> Learned:
         return self._ungrouped | {identity: self._groups[key].save(identity) for identity, key in self._keys.items()}
 
+    def _curve_ends(self, apps: Sequence[App]) -> list[int]:
+        """The most replicas that each app's curve covers. An end never moves back, so no app flaps between groups."""
+        maxima = [app.spec.max_replicas for app in apps]
+        if sum(maxima) <= MAX_WHOLE_CURVE_VALUES:
+            return maxima
+        before, self._most_replicas = self._most_replicas, {}
+        for app, maximum in zip(apps, maxima, strict=True):
+            reach = max(2 * app.workload.holding(app.workload.replicas), before.get(app.identity, 0))
+            self._most_replicas[app.identity] = min(maximum, next((n for n in WIDTH_CLASSES if n >= reach), maximum))
+        return list(self._most_replicas.values())
+
     def _regroup(self, apps: Sequence[App]) -> None:
+        ends = self._curve_ends(apps)
         declared: list[object] = [
-            (app.identity, app.objectives, app.spec.queueing, app.spec.max_replicas) for app in apps
+            (app.identity, app.objectives, app.spec.queueing, end) for app, end in zip(apps, ends, strict=True)
         ]
         if declared == self._declared:
             return
-        keys = {app.identity: _GroupKey.of(app) for app in apps if app.objectives}
+        keys = {app.identity: _GroupKey.of(app, end) for app, end in zip(apps, ends, strict=True) if app.objectives}
         learned = {}
         rows: defaultdict[_GroupKey, list[int]] = defaultdict(list)
         for row, app in enumerate(apps):
@@ -81,6 +97,6 @@ class RequestValuer(Valuer):
                 rows[new].append(row)
         self._groups = {key: self._groups.get(key) or PolicyGroup(key.policy, self._timing) for key in rows}
         for key, group in self._groups.items():
-            group.set_apps([apps[row] for row in rows[key]], learned)
+            group.set_apps([apps[row] for row in rows[key]], learned, max(ends[row] for row in rows[key]))
         self._ungrouped = {identity: arrays for identity, arrays in learned.items() if identity not in keys}
         self._declared, self._rows, self._keys = declared, dict(rows), keys
