@@ -1,5 +1,6 @@
 """An operator in a process of its own, without the chart."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -8,6 +9,9 @@ from typing import Self
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.processes import Server, reserve_port
+
+THIS_CHECKOUT = Path(__file__).resolve().parents[2]
+PACKAGE_FOLDERS = ("cli", "controller", "loadgen", "models")
 
 
 def metric_sum(page: str, name: str, **labels: str) -> float:
@@ -20,16 +24,24 @@ def resident_mib(pid: int | str, *, peak: bool = False) -> float:
     return round(int(re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s+(\d+)", status)[0]) / 1024, 1)
 
 
-class Operator(Server):
-    """Later flags override the defaults."""
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
-    def __init__(self, cluster: Kubectl, *flags: str) -> None:
+
+class Operator(Server):
+    """Runs the code of `checkout`, whichever is installed. Later flags override the defaults."""
+
+    def __init__(self, cluster: Kubectl, *flags: str, checkout: Path = THIS_CHECKOUT) -> None:
         port = reserve_port()
         self._url = f"http://127.0.0.1:{port}"
         files = cluster.folder / f"operator-{port}"
         defaults = [f"--kubeconfig={cluster.kubeconfig}", f"--store=sqlite:///{files}.db"]
         command = [sys.executable, "-m", "apportion", "run", *defaults, f"--listen=127.0.0.1:{port}", *flags]
-        super().__init__(["env", "OPENBLAS_NUM_THREADS=1", *command], files.with_suffix(".log"))
+        packages = os.pathsep.join(str(checkout / folder) for folder in PACKAGE_FOLDERS)
+        super().__init__(
+            ["env", "OPENBLAS_NUM_THREADS=1", f"PYTHONPATH={packages}", *command], files.with_suffix(".log")
+        )
 
     def __enter__(self) -> Self:
         self.start()
