@@ -2,11 +2,12 @@
 
 import itertools
 import threading
+from collections import deque
 from time import sleep, time
 
 import pytest
 
-from apportion_controller.prometheus.client import PrometheusClient
+from apportion_controller.prometheus.client import PrometheusClient, Query
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.kinds.requests.promql import HistogramFamily, quoted
@@ -109,7 +110,9 @@ def test_a_query_that_hangs_is_not_waited_for_again_until_it_answers(faulty):
 
     def ask(timeout):
         pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": faulty.url, "timeout": timeout}})
-        return connection.ask(pool, ["stuck", "sound"], 0)
+        return {
+            query.promql: answer for query, answer in connection.stream(pool, deque(map(Query, ["stuck", "sound"])), 0)
+        }
 
     try:
         assert ask("1s")["stuck"].reason == "QueryTimedOut"

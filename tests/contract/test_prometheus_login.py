@@ -2,11 +2,13 @@
 
 import base64
 import ssl
+from collections import deque
 
 import pytest
 import trustme
 
 from apportion_controller.kube.client import Kube
+from apportion_controller.prometheus.client import Query
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.cluster import restricted_namespace
@@ -33,7 +35,8 @@ class Login:
 
     def ask(self, server, name="login", **fields):
         source = {"url": server.url, "secretRef": {"name": name}} | fields
-        return self.connection.ask(CapacityPoolSpec.model_validate(POOL | {"prometheus": source}), ["up"], 0)["up"]
+        pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": source})
+        return dict(self.connection.stream(pool, deque([Query("up")]), 0))[Query("up")]
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from apportion_controller.prometheus.client import PrometheusClient
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -36,7 +37,7 @@ def prometheus(tmp_path_factory):
 def problem(prometheus, metrics, now):
     pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": prometheus.url, "window": "30s"}})
     reader, members = MetricsReader(PrometheusConnection()), [member("app", metrics)]
-    until(lambda: PrometheusConnection().ask(pool, ["h_count"], now)["h_count"])
+    until(lambda: PrometheusClient(prometheus.url).query("h_count", now, 30))
     return [reader.read(pool, members, now)[0].problem for _ in range(2)][-1]
 
 

@@ -18,7 +18,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             for piece in [json.dumps(body)] if isinstance(body, dict) else [body] if isinstance(body, str) else body:
-                self.wfile.write(piece.encode())
+                self.wfile.write(piece if isinstance(piece, bytes) else piece.encode())
 
     def log_message(self, *_):
         pass

@@ -4,13 +4,14 @@ It is for what would take days on a real one: a week of running, and thousands o
 """
 
 import itertools
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from apportion_controller.kube.cache import api_path
 from apportion_controller.kube.client import ApiError, Json
 from apportion_controller.kube.pod_specs import pod_size
+from apportion_controller.prometheus.client import Query
 from apportion_controller.runtime.lease import pool_selector
 from apportion_controller.runtime.services import Services
 from apportion_controller.store.log import Store
@@ -147,6 +148,11 @@ class VirtualCluster:
         plural, namespace, name, _ = self._locate(path)
         self.patch(path, {"spec": body["spec"]})
         return self.edit(plural, namespace, name, {}, writer="apportion")
+
+    def stream(self, pool: CapacityPoolSpec, queries: deque[Query], now: float) -> Iterator[tuple[Query, Answer]]:
+        while asked := [queries.popleft() for _ in range(len(queries))]:
+            answers = self.ask(pool, [query.promql for query in asked], now)
+            yield from ((query, answers[query.promql]) for query in asked)
 
     def ask(self, pool: CapacityPoolSpec, queries: Iterable[str], now: float) -> dict[str, Answer]:
         ready = Counter(

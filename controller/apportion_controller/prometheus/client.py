@@ -2,30 +2,69 @@
 
 import math
 import ssl
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urljoin
 
 import requests
 import urllib3
 from prometheus_api_client.prometheus_connect import PrometheusConnect
+from pydantic_core import from_json
 from requests.adapters import HTTPAdapter
 
 from apportion_controller.kube.client import root_cause
+from apportion_controller.prometheus.budget import ReplyBudget, Reservation
 from apportion_controller.prometheus.credentials import Credentials
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
-from apportion_models.domain.samples import Answer, Sample
+from apportion_models.domain.samples import Answer, Sample, cut_to_single
 
 PARALLEL_QUERIES = 96
 MAX_ERROR_CHARACTERS = 400
 # A batch of 100 apps with 100 pods each answers with about 2 MB.
 MAX_REPLY_BYTES = 16_000_000
+# For one value or an error. It holds a few hundred series, so that a query that lacks its sum is told so.
+SMALL_REPLY_BYTES = 64_000
+# What a sample counts for at least. A native histogram makes two from far fewer bytes.
+SAMPLE_BYTES = 80
 
+_BUDGET = ReplyBudget()
+# Parsed JSON takes many times the room of its text, so only one reply is in that state at a time.
+_PARSING = threading.Lock()
 
 _Result = TypeVar("_Result")
+
+
+class Query(NamedTuple):
+    """PromQL, with whose it is and how much it may return."""
+
+    promql: str
+    team: str = ""
+    """Who answers for its cost. "" for a query that serves several teams."""
+    max_reply_bytes: int | None = None
+    """None for a query that should give a single value."""
+
+
+class _Call(NamedTuple):
+    """What the session's hook needs to know of the query under way. The library has no way to pass it on."""
+
+    max_reply_bytes: int
+    room: Reservation
+    held: ExitStack
+
+
+_CALL = ContextVar[_Call]("call")
+
+
+class _Samples(list[Sample]):
+    """Unlike a plain list, it can be watched, so that its room is given back when it goes."""
 
 
 class _Refused(Exception):
@@ -50,23 +89,37 @@ class _Adapter(HTTPAdapter):
             super().cert_verify(*arguments, **options)  # type: ignore[no-untyped-call]
 
 
-def _download(reply: requests.Response, timeout_seconds: float) -> None:
-    """A socket's time-out starts again with every byte, and nothing else bounds the size."""
+def _too_large(limit_bytes: int) -> _Refused:
+    size = f"{limit_bytes // 10**6} MB" if limit_bytes >= 10**6 else f"{limit_bytes // 1000} kB"
+    return _Refused(f"with more than {size}. Select fewer series", Reason.REPLY_TOO_LARGE)
+
+
+def _reserve(room: Reservation, size_bytes: int) -> None:
+    if not room.grow_to(size_bytes):
+        raise _Refused("with more than fits beside the other replies. Select fewer series", Reason.REPLY_TOO_LARGE)
+
+
+def _download(reply: requests.Response, timeout_seconds: float, call: _Call) -> bytearray:
+    """A socket's time-out starts again with every byte, and nothing else bounds the size. A long error is dropped."""
     content, deadline = bytearray(), time.monotonic() + timeout_seconds
+    limit_bytes = call.max_reply_bytes if reply.status_code == 200 else SMALL_REPLY_BYTES
     try:
         while chunk := reply.raw.read1(2**16, decode_content=True):
+            if len(content) + len(chunk) > limit_bytes:
+                if reply.status_code == 200:
+                    raise _too_large(limit_bytes)
+                reply.close()
+                break
+            _reserve(call.room, len(content) + len(chunk))
             content += chunk
-            if len(content) > MAX_REPLY_BYTES:
-                raise _Refused(
-                    f"with more than {MAX_REPLY_BYTES // 10**6} MB. Select fewer series", Reason.REPLY_TOO_LARGE
-                )
             if time.monotonic() > deadline:
                 raise requests.ReadTimeout
     except BaseException:
         reply.close()
         raise
-    reply._content, reply._content_consumed = bytes(content), True  # type: ignore[attr-defined]
+    reply._content, reply._content_consumed = b"", True  # type: ignore[attr-defined]
     reply.raw.release_conn()
+    return content
 
 
 class PrometheusClient:
@@ -99,12 +152,26 @@ class PrometheusClient:
             Reason.QUERY_TIMED_OUT, f"Prometheus at {self.url} did not answer within {timeout_seconds:.3g}s."
         )
 
-    def query(self, promql: str, now: float, timeout_seconds: float) -> Answer:
+    def query(
+        self, promql: str, now: float, timeout_seconds: float, max_reply_bytes: int | None = MAX_REPLY_BYTES
+    ) -> Answer:
+        """Without `max_reply_bytes`, it should give a single value."""
         options = {"time": f"{now:.3f}", **_options(timeout_seconds)}
-        return self._guarded(
-            lambda: _samples(self._api.custom_query(promql, options, timeout_seconds)),  # type: ignore[arg-type]
-            timeout_seconds,
-        )
+        limit_bytes = max_reply_bytes or SMALL_REPLY_BYTES
+
+        def ask() -> list[Sample]:
+            call, most = _CALL.get(), limit_bytes // SAMPLE_BYTES
+            found = _samples(self._api.custom_query(promql, options, timeout_seconds))  # type: ignore[arg-type]
+            samples = _Samples(islice(found, most + 1))
+            if len(samples) > most:
+                raise _too_large(limit_bytes)
+            if max_reply_bytes is None:
+                return cut_to_single(samples)
+            _reserve(call.room, SAMPLE_BYTES * len(samples))
+            call.room.pass_to(samples)
+            return samples
+
+        return self._guarded(ask, timeout_seconds, limit_bytes)
 
     def query_range(
         self, promql: str, start: float, step_seconds: float, steps: int, timeout_seconds: float
@@ -125,17 +192,19 @@ class PrometheusClient:
                     found[round((moment - start) / step_seconds)] += _buckets(labels, histogram)
             return found
 
-        return self._guarded(ask, timeout_seconds)
+        return self._guarded(ask, timeout_seconds, MAX_REPLY_BYTES)
 
-    def _guarded(self, ask: Callable[[], _Result], timeout_seconds: float) -> _Result | Problem:
+    def _guarded(self, ask: Callable[[], _Result], timeout_seconds: float, max_reply_bytes: int) -> _Result | Problem:
         try:
-            return ask()
+            with ExitStack() as held:
+                _CALL.set(_Call(max_reply_bytes, held.enter_context(closing(Reservation(_BUDGET))), held))
+                return ask()
         except _Refused as error:
             what = self._credentials.redacted(str(error))[:MAX_ERROR_CHARACTERS]
             return Problem(error.reason, f"Prometheus at {self.url} answered {what}.")
         except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
             return self.timed_out(timeout_seconds)
-        except (KeyError, IndexError, TypeError, ValueError):
+        except (AttributeError, KeyError, IndexError, TypeError, ValueError):
             return Problem(
                 Reason.QUERY_FAILED, f"The answer from {self.url} is not a Prometheus number or instant vector."
             )
@@ -145,7 +214,8 @@ class PrometheusClient:
 
     def _inspect(self, reply: requests.Response, timeout: float, **_: object) -> None:
         """The library drops warnings, so a partial answer would look complete, and garbles the error text."""
-        _download(reply, timeout)
+        call = _CALL.get()
+        content = _download(reply, timeout, call)
         if reply.is_redirect:
             elsewhere = not urljoin(reply.url, reply.headers["Location"]).startswith(urljoin(self.url, "/"))
             if elsewhere and (self._credentials.headers or self._credentials.tls):
@@ -154,13 +224,13 @@ class PrometheusClient:
         if reply.status_code in (401, 403):
             # Not its text, which may quote the credentials in some form that we would not recognise.
             raise _Refused(f"HTTP {reply.status_code}. Check the pool's prometheus.secretRef", Reason.UNAUTHORIZED)
-        if reply.ok and b'"warnings"' not in reply.content:
-            return
+        call.held.enter_context(_PARSING)
         try:
-            body = dict(reply.json())
+            body = dict(from_json(content))
         except (ValueError, TypeError):
             body = {}
-        if not reply.ok:
+        reply.json = lambda **_: body  # type: ignore[method-assign]  # The library would parse it again.
+        if reply.status_code != 200:
             slow = body.get("errorType") == "timeout"
             raise (
                 requests.ReadTimeout
@@ -176,23 +246,22 @@ def _options(timeout_seconds: float) -> dict[str, str]:
     return {"timeout": f"{timeout_seconds:.3f}", "partial_response": "false"}
 
 
-def _samples(result: list[Any]) -> list[Sample]:
+def _samples(result: list[Any]) -> Iterator[Sample]:
     if result and not isinstance(result[0], dict):  # A scalar is [time, "value"].
-        return [Sample({}, float(result[1]))]
-    samples = []
+        yield Sample({}, float(result[1]))
+        return
     for series in result:
         if "histogram" in series:
-            samples += _buckets(series["metric"], series["histogram"][1])
+            yield from _buckets(series["metric"], series["histogram"][1])
         else:
-            samples.append(Sample(series["metric"], float(series["value"][1])))
-    return samples
+            yield Sample(series["metric"], float(series["value"][1]))
 
 
-def _buckets(labels: Mapping[str, str], native: Mapping[str, Any]) -> list[Sample]:
+def _buckets(labels: dict[str, str], native: Mapping[str, Any]) -> Iterator[Sample]:
     """A native histogram as a classic one. It leaves empty buckets out, so lower edges count too."""
     within, below = {}, 0.0
     for _, lower, upper, count in native.get("buckets", ()):
         within[float(lower)] = below
         within[float(upper)] = below = below + float(count)
     within[math.inf] = float(native["count"])
-    return [Sample({**labels, "le": repr(edge)}, count) for edge, count in within.items() if edge > 0]
+    return (Sample(ChainMap({"le": repr(edge)}, labels), count) for edge, count in within.items() if edge > 0)

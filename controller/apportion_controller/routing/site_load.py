@@ -1,12 +1,13 @@
 """Read every site's load from Prometheus."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from apportion_controller.prometheus.client import MAX_REPLY_BYTES, Query
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
@@ -39,12 +40,12 @@ def read_loads(
     shared = {
         name: query for name, query in node_load_queries(window_seconds).items() if any(name not in q for q in own)
     }
-    queries = [
-        *shared.values(),
-        *[SAMPLE_TIME] * bool(shared),
-        *(query for by_load in own for query in by_load.values()),
-    ]
-    answers = connection.ask(pool, queries, now)
+    # Each site is a team of its own, so that its slow queries hold up no other site's.
+    queries = {promql: Query(promql, f"site {n}") for n, by_load in enumerate(own) for promql in by_load.values()}
+    queries |= {
+        promql: Query(promql, "", MAX_REPLY_BYTES) for promql in [*shared.values(), *[SAMPLE_TIME] * bool(shared)]
+    }
+    answers = {query.promql: answer for query, answer in connection.stream(pool, deque(queries.values()), now)}
     by_node = {name: _by_node(answers[query]) for name, query in shared.items()}
     # Lookback goes on serving a dead exporter's last sample for five minutes.
     times = _by_node(answers.get(SAMPLE_TIME, []))

@@ -1,6 +1,7 @@
 """What Prometheus answers to a query, and the checks that every answer must pass."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ from apportion_models.domain.reasons import Reason
 from apportion_models.units import format_duration
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, since that would make each of a tick's many thousands three times as dear to create.
+@dataclass(slots=True)
 class Sample:
     """One series' value at the time of a query."""
 
@@ -23,6 +25,7 @@ Answer = list[Sample] | Problem
 MAX_MEASUREMENT = 1e12
 # A measured scrape interval is rounded to one of these, so that the message holds still.
 USUAL_SCRAPE_SECONDS = (1, 2, 5, 10, 15, 20, 30, 60, 90, 120, 180, 300)
+MAX_NAMED_LABELS, MAX_LABEL_CHARACTERS = 12, 64
 Answers = Mapping[str, Sequence[Sample]]
 
 
@@ -56,16 +59,31 @@ def single(answers: Answers, queries: Mapping[str, str], role: str) -> float | N
     """The one value of a user's query, or None when it has no series."""
     samples = answers.get(role, ())
     if len(samples) > 1:
-        names = {name for sample in samples for name in sample.labels}
-        differing = sorted(name for name in names if len({sample.labels.get(name) for sample in samples}) > 1)
         raise Unusable(
             Reason.AMBIGUOUS_DATA,
-            f"{queries[role]} returns several series, which differ in {', '.join(differing)}. Aggregate them to one.",
+            f"{queries[role]} returns several series, which differ in {', '.join(_differing(samples))}. "
+            "Aggregate them to one.",
         )
     require_measurements(samples, queries.get(role, ""))
     return samples[0].value if samples else None
 
 
+def cut_to_single(samples: Sequence[Sample]) -> list[Sample]:
+    """At most two small samples, of which `single` says what it would say of all."""
+    if len(samples) < 2:
+        return [Sample({}, sample.value) for sample in samples]
+    return [Sample({}, samples[0].value), Sample(dict.fromkeys(_differing(samples), ""), samples[1].value)]
+
+
+def _differing(samples: Sequence[Sample]) -> list[str]:
+    pairs = Counter(pair for sample in samples for pair in sample.labels.items())
+    names = {name[:MAX_LABEL_CHARACTERS] for (name, _), count in pairs.items() if count < len(samples)}
+    return sorted(names)[:MAX_NAMED_LABELS]
+
+
 def require_measurements(samples: Sequence[Sample], query: str) -> None:
-    if not all(0 <= sample.value <= MAX_MEASUREMENT for sample in samples):
-        raise Unusable(Reason.INVALID_DATA, f"{query} returns NaN, infinity, a negative or an absurdly large number.")
+    for sample in samples:
+        if not 0 <= sample.value <= MAX_MEASUREMENT:
+            raise Unusable(
+                Reason.INVALID_DATA, f"{query} returns NaN, infinity, a negative or an absurdly large number."
+            )

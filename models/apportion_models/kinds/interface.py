@@ -36,16 +36,44 @@ class QueryFamily(Protocol):
         """PromQL for the seconds between the samples of one app's series."""
 
 
+class AppAnswers(NamedTuple):
+    """One app's part of the answers to its family's queries."""
+
+    labels: Mapping[str, str]
+    answers: Answers
+    pods: Sequence[PodStatus]
+
+
+class Shortcut(ABC):
+    """Cheaper queries for one batch of apps, which leave out what its last answers showed to be redundant."""
+
+    queries: dict[str, str]
+    """PromQL for each of the family's roles."""
+
+    @abstractmethod
+    def completed(self, position: int, answers: Answers, pods: Sequence[PodStatus]) -> Answers | None:
+        """Answers that give this app the reading that the full queries would. None if those must be asked."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class MetricSource(ABC):
     """What to ask Prometheus about one app, and how to read the answers. A role is a kind's own name for a query."""
 
     queries: Mapping[str, str]
-    """PromQL by role, as it would be for this app alone. Messages quote these, and never a neighbour's labels."""
+    """PromQL by role, as it would be for this app alone. Messages quote these, and never a neighbour's labels.
+
+    One whose role the family lacks must give a single value. Its answer is cut down to what `samples.single` needs.
+    """
     family: QueryFamily | None = None
     """Asks in place of the queries whose roles it has, for this app and its like together."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """This app's values of the family's labels, in the family's order."""
+    refusal: Problem | None = None
+    """Why the app's tenant may not have these queries asked. Whoever would ask them reports this instead."""
+
+    def shortcut(self, apps: Sequence[AppAnswers]) -> Shortcut | None:
+        """For a batch of this source's family that has just been read in full."""
+        return None
 
     @abstractmethod
     def read(self, answers: Answers, pods: Sequence[PodStatus], now: float) -> Reading:

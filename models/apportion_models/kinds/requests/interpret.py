@@ -1,10 +1,8 @@
 """Turn one app's samples into a Reading, or say why they make none."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import PodStatus
@@ -78,10 +76,8 @@ def from_histogram(
     for role in ("buckets", "seconds", "failures"):
         require_measurements(answers.get(role, ()), queries.get(role, ""))
 
-    rates: defaultdict[float, float] = defaultdict(float)
-    for sample in answers["buckets"]:
-        # By value, since Prometheus 2 and 3 spell the same edge "1" and "1.0".
-        rates[_edge(sample, queries["buckets"]) * _seconds_per_unit(metrics)] += sample.value
+    unit_seconds = _seconds_per_unit(metrics)
+    rates = _by_edge(answers["buckets"], queries["buckets"], unit_seconds)
     if rates and (math.inf not in rates or not answers["seconds"]):
         raise Unusable(Reason.INVALID_DATA, f"The histogram {metrics.histogram} lacks its +Inf bucket or its _sum.")
     successes = rates.pop(math.inf, 0.0)
@@ -95,19 +91,27 @@ def from_histogram(
     if successes == 0:
         return RequestReading(total, failures)
 
-    mean_seconds = sum(sample.value for sample in answers["seconds"]) * _seconds_per_unit(metrics) / successes
-    edges = sorted(edge for edge in rates if edge > 0)
-    shares = accumulate((min(rates[edge] / successes, 1.0) for edge in edges), max)
-    histogram = Histogram(tuple(edges), tuple(round(share, 9) for share in shares), mean_seconds)
+    mean_seconds = sum(sample.value for sample in answers["seconds"]) * unit_seconds / successes
+    edges, shares, share = sorted([edge for edge in rates if edge > 0]), [], 0.0
+    for edge in edges:
+        if share < 1:
+            share = max(share, round(min(rates[edge] / successes, 1.0), 9))
+        shares.append(share)
+    histogram = Histogram(tuple(edges), tuple(shares), mean_seconds)
     latency = mean_seconds if quantile is None else histogram.quantile(quantile)
     return RequestReading(total, failures, mean_seconds, latency, histogram)
 
 
-def _edge(sample: Sample, query: str) -> float:
+def _by_edge(buckets: Sequence[Sample], query: str, unit_seconds: float) -> dict[float, float]:
+    rates: dict[float, float] = {}
     try:
-        return float(sample.labels["le"])
+        for sample in buckets:
+            # By value, since Prometheus 2 and 3 spell the same edge "1" and "1.0".
+            edge = float(sample.labels["le"]) * unit_seconds
+            rates[edge] = rates.get(edge, 0.0) + sample.value
     except (KeyError, ValueError):
         raise Unusable(Reason.INVALID_DATA, f"{query} returns a series whose le label is not a number.") from None
+    return rates
 
 
 def with_coverage(

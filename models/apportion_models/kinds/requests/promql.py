@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from apportion_models.units import promql_duration
@@ -17,7 +17,7 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _alternatives(values: set[str]) -> str:
+def _alternatives(values: Collection[str]) -> str:
     return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in sorted(values))
 
 
@@ -58,12 +58,20 @@ class HistogramFamily:
         span = f"timestamp({series}) - min_over_time(timestamp({series})[15m:5s])"
         return f"min(({span}) / (count_over_time({series}[15m]) - 1 > 0))"
 
-    def queries(self, apps: Sequence[Mapping[str, str]], window_seconds: float) -> dict[str, str]:
+    def queries(
+        self,
+        apps: Sequence[Mapping[str, str]],
+        window_seconds: float,
+        *,
+        skipped_edges: Collection[str] = (),
+        lookback: bool = True,
+    ) -> dict[str, str]:
+        """A shortcut leaves out some buckets, and the series that have no sample within the window."""
         matchers, window = self.matchers(apps), f"[{promql_duration(window_seconds)}]"
 
-        def rate(suffix: str, operator: str) -> str:
+        def rate(suffix: str, operator: str, *narrower: str) -> str:
             outcome = [f"{self.failure_label}{operator}{quoted(self.failure_regex)}"] if self.failure_regex else []
-            return part(suffix, f"rate({self.series(suffix, matchers + outcome)}{window})")
+            return part(suffix, f"rate({self.series(suffix, [*matchers, *outcome, *narrower])}{window})")
 
         def part(suffix: str, vector: str) -> str:
             return f"histogram_{suffix}({vector})" if self.native and suffix != "bucket" else vector
@@ -76,12 +84,14 @@ class HistogramFamily:
 
         counts = self.series("count", matchers)
         instant, newest = part("count", counts), part("count", f"irate({counts}{window})")
+        # 0 for a series that lookback still serves, though its newest sample is older than the window.
+        older = f" or {instant} * 0" if lookback else ""
+        edges = [f"le!~{quoted(_alternatives(skipped_edges))}"] if skipped_edges else []
         queries = {
-            "buckets": grouped("sum", "le", rate("bucket", "!~")),
+            "buckets": grouped("sum", "le", rate("bucket", "!~", *edges)),
             # Grouping by the failure label also shows whether the series have it at all.
             "seconds": grouped("sum", self.failure_label, rate("sum", "!~")),
-            # 0 for a series that lookback still serves, though its newest sample is older than the window.
-            "scrapes": grouped("max", POD_LABEL, f"count_over_time({counts}{window}) or {instant} * 0"),
+            "scrapes": grouped("max", POD_LABEL, f"count_over_time({counts}{window}){older}"),
             # A range keeps an ended series until its samples leave the window. An instant selector does not.
             "latest": grouped("sum", POD_LABEL, f"{newest} and {instant}"),
         }

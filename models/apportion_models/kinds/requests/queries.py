@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from apportion_models.domain.observation import App, PodStatus
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answers, Unusable, single
-from apportion_models.kinds.interface import MetricSource
+from apportion_models.kinds.interface import AppAnswers, MetricSource, Shortcut
 from apportion_models.kinds.requests import interpret
 from apportion_models.kinds.requests.presets import PRESETS, expanded, failure_counter, pod_name_tail
 from apportion_models.kinds.requests.promql import POD_LABEL, WORKLOAD_LABEL, HistogramFamily, quoted
 from apportion_models.kinds.requests.reading import RequestReading
+from apportion_models.kinds.requests.shortcut import HistogramShortcut
 from apportion_models.specs.app import Metrics, ScaleTargetRef
 from apportion_models.specs.pool import PrometheusSpec
 
@@ -33,6 +34,9 @@ class RequestSource(MetricSource):
     namespace_label: str
     quantile: float | None
     window_seconds: float
+
+    def shortcut(self, apps: Sequence[AppAnswers]) -> Shortcut | None:
+        return HistogramShortcut(self.family, apps, self.window_seconds) if self.family else None
 
     def read(self, answers: Answers, pods: Sequence[PodStatus], now: float) -> RequestReading:
         metrics, queries = self.metrics, self.queries
