@@ -68,8 +68,10 @@ class HistoryReader:
         self._client, self._pool = client, pool
 
     def history(self, app: App, grid: Grid, stride: int) -> History:
-        """With a reading at every `stride` steps. Raises `Unusable` if Prometheus will not answer."""
+        """With a reading at every `stride` steps. Raises `Unusable` if the queries are refused or fail."""
         found = metric_source(app, self._pool.prometheus)
+        if found and found.refusal:
+            raise Unusable(found.refusal.reason, found.refusal.message)
         source = found if isinstance(found, RequestSource) else None
         readings: list[RequestReading | None] = [None] * (grid.steps // stride)
         load = np.full(grid.steps, np.nan)

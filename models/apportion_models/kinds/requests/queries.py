@@ -9,6 +9,7 @@ from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answers, Unusable, single
 from apportion_models.kinds.interface import AppAnswers, MetricSource, Shortcut
 from apportion_models.kinds.requests import interpret
+from apportion_models.kinds.requests.confinement import foreign_series
 from apportion_models.kinds.requests.presets import PRESETS, expanded, failure_counter, pod_name_tail
 from apportion_models.kinds.requests.promql import POD_LABEL, WORKLOAD_LABEL, HistogramFamily, quoted
 from apportion_models.kinds.requests.reading import RequestReading
@@ -85,6 +86,7 @@ def source_of(app: App, metrics: Metrics, prometheus: PrometheusSpec) -> Request
         queries=queries | own,
         family=family,
         labels=labels,
+        refusal=foreign_series(app, labels, prometheus, preset) if family else None,
         metrics=full,
         namespace_label=namespace_label,
         quantile=app.sla.quantile if app.sla else None,
