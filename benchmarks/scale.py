@@ -1,4 +1,4 @@
-"""How far one operator goes: a live pool of many apps, deciding alone, and a simulated week."""
+"""How far one operator goes: a live pool of many apps, deciding alone, the largest pools, and a simulated week."""
 
 import argparse
 import json
@@ -8,12 +8,13 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As in the image. It must be set before NumPy loads.
 
 from scale_parts.deciding import time_deciding
+from scale_parts.largest import measure_largest
 from scale_parts.live_pool import time_live_pool
 from scale_parts.live_world import DEFAULT_INTERVAL_SECONDS, live_world
 from scale_parts.week import run_week
 from support.operator_process import PACKAGE_FOLDERS
 
-PARTS = ("live", "deciding", "week")
+PARTS = ("live", "deciding", "largest", "week")
 
 
 def checkout(text: str) -> Path:
@@ -55,6 +56,8 @@ def main() -> None:
             results["live"] = time_live_pool(world, options.ticks, options.beside, options.turns)
     if "deciding" in parts:
         results["deciding"] = [time_deciding(apps) for apps in (options.apps, 10 * options.apps)]
+    if "largest" in parts:
+        results["largest"] = measure_largest()
     print(
         json.dumps(results, indent=2) if options.json else "\n".join(f"{name}: {own}" for name, own in results.items())
     )

@@ -1,6 +1,7 @@
 """Put the operator together and run it until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -21,6 +22,10 @@ from apportion_models.errors import InputError
 
 log = logging.getLogger(__name__)
 
+# A tick makes thousands of short-lived records. At Python's own threshold they outlast a few collections, count as old,
+# and bring on a full pass over the cache every second or third tick.
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -38,6 +43,7 @@ class Settings:
 
 
 def run(settings: Settings) -> None:
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     selector = pool_selector(settings.selector)
     watch_proxy_of(load_configuration(settings.kubeconfig))  # Refused here, since the watches would try for ever.
     lease_kube = Kube(settings.kubeconfig)

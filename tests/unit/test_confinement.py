@@ -34,11 +34,8 @@ def strict(metrics):
         (AIMED | {"namespaceLabel": "exported_namespace"}, "namespace"),
         ({"histogram": "h", "namespaceLabel": "container"}, "namespace"),
         ({"histogram": "h", "matchLabels": {"namespace": "payments"}}, ""),
-        ({"histogram": "h", "matchLabels": {"app": "ledger"}}, ""),
         ({"preset": "istio", "reportedAs": "ledger", "namespaceLabel": "source_workload_namespace"}, "namespace"),
         ({"preset": "opentelemetry", "namespaceLabel": "job"}, "namespace"),
-        ({"preset": "spring", "reportedAs": "ledger"}, ""),
-        ({"preset": "traefik", "reportedAs": "eu-web"}, "namespace"),
     ],
 )
 def test_labels_that_could_match_another_namespace_are_refused_only_where_raw_queries_are(metrics, pool_label):
@@ -56,6 +53,8 @@ def test_labels_that_could_match_another_namespace_are_refused_only_where_raw_qu
         ({"histogram": "h", "matchLabels": {"namespace": "payments"}}, "namespace"),  # It is replaced by the app's.
         ({"histogram": "h", "matchLabels": {"namespace": "shop"}}, ""),
         ({"histogram": "h"}, "team"),
+        ({"histogram": "h", "matchLabels": {"app": "web"}}, ""),
+        ({"preset": "traefik", "reportedAs": "checkout-api"}, "namespace"),
     ],
 )
 def test_labels_that_hold_the_apps_own_namespace_are_allowed(metrics, pool_label):

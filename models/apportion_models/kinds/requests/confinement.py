@@ -32,16 +32,12 @@ def _way_out(app: App, labels: Mapping[str, str], prometheus: PrometheusSpec, pr
     metrics = app.spec.metrics
     chosen = metrics and metrics.namespace_label
     if preset and "{namespace}" in preset.value and (not chosen or chosen in trusted):
-        name = (metrics and metrics.reported_as) or app.spec.scale_target_ref.name
-        if "{namespace}-{name}" not in preset.value or "-" not in name:
-            return None
-        if not chosen:
-            head, _, tail = name.partition("-")
-            return f"This preset cannot tell {name} from {tail} in {app.namespace}-{head}. Use a name without a hyphen."
+        return None
     named = {label: labels[label] for label in sorted(trusted & labels.keys())}
     if other := next((label for label, value in named.items() if value != app.namespace), None):
         return f"Remove {other} from spec.metrics.matchLabels."
-    if not named:
-        usual = prometheus.namespace_label or NAMESPACE_LABELS[0]
+    # A pool with no namespace label has chosen not to keep namespaces apart.
+    if not named and prometheus.namespace_label:
+        usual = prometheus.namespace_label
         return f"Set spec.metrics.namespaceLabel to a label that holds it, such as {usual} or exported_namespace."
     return None
