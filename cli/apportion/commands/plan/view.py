@@ -1,0 +1,63 @@
+"""One pool's plan in the terminal."""
+
+from collections.abc import Mapping
+
+from rich.console import RenderableType
+
+from apportion.terminal import show, table
+from apportion_controller.kube.client import Json
+
+MAX_NAMED_APPS = 4
+
+
+def show_pool(plan: Json) -> None:
+    notes = []
+    if first := plan["firstToHurt"]:
+        notes.append(f"With less, {first['app']} hurts first, from {first['stepsLess']:g} steps down.")
+    elif plan["tiers"]:
+        notes.append("At the present load no app would hurt, even with rented capacity alone.")
+    elif plan["options"]:
+        notes.append("At the present load no app would hurt, even at its minimum.")
+    if plan["held"]:
+        notes.append(f"These have no value curve now, and keep what they have: {', '.join(plan['held'])}.")
+    if plan["noNodeFits"]:
+        notes.append(
+            "These want replicas that fit on no node. Sums cannot price that, so they keep what they have: "
+            f"{', '.join(plan['noNodeFits'])}."
+        )
+    heading = f"Pool {plan['name']}, at the present load, in steps of {_listed(plan['step'])}:"
+    show(heading, _steps(plan), *notes, *_tiers(plan))
+
+
+def _steps(plan: Json) -> RenderableType:
+    bursts = bool(plan["tiers"])
+    rows = table(">Steps", "Capacity", ">Value/h", ">Price/h", *[">Rent/h"] * bursts, "Replicas")
+    for option in plan["options"]:
+        steps = option["steps"]
+        figures = [option["valuePerHour"], steps * plan["stepPricePerHour"], *[option["rentPerHour"]] * bursts]
+        rows.add_row(
+            f"{steps:+}" if steps else "now",
+            _listed(option["capacity"]),
+            *(f"{figure:+.2f}" if steps else "" for figure in figures),
+            ", ".join(_moves(option) + ["minimums do not fit"] * option["overcommitted"]),
+        )
+    return rows
+
+
+def _tiers(plan: Json) -> list[RenderableType]:
+    rows = table(">Tier", "At most", "Worth renting", ">Value/h", ">Price/h", "Replicas")
+    for number, tier in enumerate(plan["tiers"], 1):
+        amounts = _listed(tier["capacity"]), _listed(tier["worthRenting"])
+        figures = f"{tier['valuePerHour']:+.2f}", f"{tier['pricePerHour']:.2f}"
+        rows.add_row(str(number), *amounts, *figures, ", ".join(_moves(tier)))
+    return ["", "What each burst tier adds to those before it:", rows] if plan["tiers"] else []
+
+
+def _moves(change: Json) -> list[str]:
+    moves = [f"{app['app']} {app['replicas']:+}" for app in change["apps"]]
+    moves[MAX_NAMED_APPS:] = [f"{len(moves) - MAX_NAMED_APPS} more"] * (len(moves) > MAX_NAMED_APPS)
+    return moves
+
+
+def _listed(quantities: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {amount}" for name, amount in quantities.items())

@@ -1,0 +1,96 @@
+"""What `plan` makes of burst tiers, stuck pods, caps and Jobs."""
+
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from apportion.commands.plan.account import held_by_jobs
+from apportion.commands.plan.run import plan_pool
+from apportion.commands.plan.view import show_pool
+from apportion.inputs.cluster_view import PoolState
+from apportion_controller.capacity.jobs import JobHoldings
+from apportion_controller.scaling.observe import PoolView
+from apportion_models.domain.observation import App, StuckPods, Workload
+from apportion_models.domain.sla import Sla
+from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.curve import SLACurveSpec
+from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
+from support.specs import APP, POOL, batch
+
+CORE, PRICE = {"cpu": 1000}, 0.1
+CAPPED = UNCAPPED.model_copy(update={"max_resources": {"cpu": 3000}})
+
+
+def app(key, worth, replicas=1, limit=None, tenant=UNCAPPED, **workload):
+    """Each of up to 6 replicas adds `worth`. With a worth of None it has no status."""
+    spec = ManagedAppSpec.model_validate(APP | {"metrics": None, "minReplicas": 1, "maxReplicas": 6})
+    sla = Sla(SLACurveSpec.model_validate(batch((0, 0), (6, 6 * (worth or 1)))))
+    state = replace(Workload(replicas, replicas, replicas, 0, CORE, CORE), **workload)
+    curve = [{"replicas": count, "valuePerHour": count * ((worth or 0) - PRICE)} for count in (0, 6)]
+    status = {
+        "observedGeneration": 1,
+        "conditions": [{"type": "Ready", "status": "True", "reason": "Scaling", "message": ""}],
+        "recommendedReplicas": replicas,
+        "decision": {"curve": curve, "pricePerReplicaHour": PRICE, "limit": limit},
+    }
+    return App(key, key, spec, tenant, state, (sla,)), worth and {"metadata": {"generation": 1}, "status": status}
+
+
+def pool_of(cores, apps, *tiers):
+    burst = [{"capacity": {"cpu": most}, "pricePerHour": {"cpu": price}} for most, price in tiers]
+    spec = CapacityPoolSpec.model_validate(POOL | {"pricePerHour": {"cpu": PRICE}, "burst": burst})
+    view = PoolView({"cpu": 1000 * cores}, None, [SimpleNamespace(app=each) for each, _ in apps], [], None)
+    return PoolState("shared", spec, view, JobHoldings(0, set()), False)
+
+
+def plan(cores, apps, *tiers):
+    return plan_pool(pool_of(cores, apps, *tiers), {each.key: body for each, body in apps}, {}, CORE)
+
+
+def gains(found):
+    return [option["valuePerHour"] for option in found["options"] if option["steps"] > 0]
+
+
+def test_each_tier_is_rented_as_far_as_it_is_worth_its_price(capsys):
+    found = plan(4, [app("shop/a", 3), app("shop/b", 1)], (2, 0.5), (8, 2), (8, 5))
+    rows = [(t["worthRenting"]["cpu"], t["pricePerHour"], t["valuePerHour"]) for t in found["tiers"]]
+    assert rows == [("2", 1, 6), ("1", 2, 3), ("0", 0, 0)]
+    assert found["tiers"][0]["apps"] == [{"app": "shop/a", "replicas": 2, "valuePerHour": 6}]
+    show_pool(found)
+    assert "WORTH RENTING" in capsys.readouterr().out
+
+
+def test_more_own_capacity_saves_rent_and_less_costs_rent():
+    found = plan(10, [app("shop/a", 3), app("shop/b", 1)], (3, 0.5))
+    assert [option["rentPerHour"] for option in found["options"]] == pytest.approx([0.5, 0.5, 0, -0.5, -1, -1])
+    assert [option["valuePerHour"] for option in found["options"]] == [-1, 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "neighbour",
+    [
+        app("other/stuck", None, 50, stuck=StuckPods(None, 47, placeable=3)),
+        app("other/stuck", 9, 6, "PodsStuck", stuck=StuckPods(None, 3, placeable=3)),
+        app("other/greedy", None, 50, tenant=CAPPED),
+        app("other/capped", 9, tenant=CAPPED),
+        app("other/uneven", None, 1, extra={"cpu": 2000}),
+        app("other/large", 9, 3, "NoNodeFits"),
+    ],
+)
+def test_a_neighbour_counts_for_the_three_cores_that_the_operator_charges_it(neighbour):
+    assert gains(plan(7, [app("shop/a", 1), neighbour])) == [1, 2, 2]
+
+
+def test_an_app_that_fits_on_no_node_is_named(capsys):
+    found = plan(7, [app("shop/a", 1), app("shop/large", 9, 3, "NoNodeFits")])
+    show_pool(found)
+    assert found["noNodeFits"] == ["shop/large"]
+    assert "fit on no node" in capsys.readouterr().out
+
+
+def test_jobs_are_counted_afresh_unless_they_may_not_be_listed():
+    pool, status = pool_of(4, []), {"heldByJobs": {"cpu": "3"}}
+    pool.jobs.by_namespace["shop"] = Counter(CORE)
+    assert [held_by_jobs(pool, status, may_list)["cpu"] for may_list in (True, False)] == [1000, 3000]
