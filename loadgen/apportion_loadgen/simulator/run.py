@@ -8,10 +8,11 @@ import numpy as np
 
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.scenario import Scenario
-from apportion_loadgen.simulator.scoring import Score, score
+from apportion_loadgen.simulator.scoring import Rent, Score, score
 from apportion_loadgen.simulator.world import fluid, record, requests
 from apportion_loadgen.simulator.world.conditions import Conditions
-from apportion_loadgen.simulator.world.fleet import new_fleet, resize
+from apportion_loadgen.simulator.world.fleet import extra_cost_of_renting, new_fleet, resize
+from apportion_loadgen.simulator.world.nodes import rented_at
 
 _PROGRESS_TICKS = 200
 
@@ -25,6 +26,7 @@ class Run:
         self.scenario, self.conditions, self.policy = scenario, conditions, policy
         self._fleet, self._ticks_done = new_fleet(conditions, policy.quota), 0
         self.rows = record.new_rows(conditions, scenario.ticks, conditions.edges.shape[1])
+        self._rent = np.zeros((scenario.ticks, 3)) if scenario.pool.burst else None
         world = (conditions, self._fleet)
         if engine == "fluid":
             self._advance = partial(fluid.advance, *world, *fluid.new_scratch(conditions), rows=self.rows)
@@ -35,6 +37,7 @@ class Run:
     def until(self, ticks: int, progress: Callable[[int], None] = lambda _: None) -> Self:
         for tick in range(self._ticks_done, ticks):
             self._advance(tick)
+            self._note_rent(tick)
             self._ticks_done = tick + 1
             counts = self.policy.decide(tick + 1, self._fleet, self.rows)
             resize(self.conditions, self._fleet, counts, (tick + 1) * self.conditions.interval_seconds)
@@ -42,10 +45,21 @@ class Run:
                 progress(tick)
         return self
 
+    def _note_rent(self, tick: int) -> None:
+        if self._rent is not None:
+            conditions, start = self.conditions, tick * self.conditions.interval_seconds
+            millicores, per_hour = rented_at(conditions, self._fleet.rented, start)
+            self._rent[tick] = millicores / 1000, per_hour, extra_cost_of_renting(conditions, self._fleet, start)
+
     def finish(self, progress: Callable[[int], None] = lambda _: None) -> Score:
         self.until(self.scenario.ticks, progress)
         tested = self.rows[self.scenario.train_ticks :]
         requested = tested[..., record.SERVED] + tested[..., record.FAILED]
+        rent = None
+        if self._rent is not None:
+            held = tested[..., record.PLACED] * self.conditions.apps.millicores
+            cores, per_hour, extra_per_hour = self._rent[self.scenario.train_ticks :].T
+            rent = Rent(cores, per_hour, extra_per_hour, held / np.maximum(held.sum(axis=1, keepdims=True), 1))
         return score(
             slas=[app.sla for app in self.scenario.apps],
             prices_per_hour=self.conditions.apps.price_per_hour,
@@ -54,6 +68,7 @@ class Run:
             failed_share=tested[..., record.FAILED] / np.maximum(requested, 1e-12),
             pods=tested[..., record.PLACED],
             replicas=tested[..., record.REPLICAS],
+            rent=rent,
         )
 
 

@@ -1,14 +1,14 @@
 """A scenario: a pool and its apps as a cluster would take them, plus the traffic and pods to simulate."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 import yaml
-from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
@@ -25,13 +25,15 @@ SpecType = TypeVar("SpecType", bound=Spec)
 SecondsOrZero = Annotated[
     float, BeforeValidator(lambda text: 0.0 if str(text) in ("0", "0ms", "0s", "0m", "0h") else parse_duration(text))
 ]
+Millicores = Annotated[int, BeforeValidator(lambda cpu: parse_amount("cpu", cpu))]
 # Ticks times apps. A run keeps about 200 bytes for each.
 MAX_APP_TICKS = 10_000_000
 MAX_FILE_BYTES = 5_000_000
+MAX_NODES = 100_000
 
 
 class PodSpec(Spec):
-    millicores: Annotated[int, BeforeValidator(lambda cpu: parse_amount("cpu", cpu))] = Field(1000, alias="cpu", gt=0)
+    millicores: Millicores = Field(1000, alias="cpu", gt=0)
     workers: int = Field(ge=1, le=1024)
     service_seconds: Seconds = Field(alias="serviceTime")
     service_cv: float = Field(1.0, alias="serviceCV", ge=0, le=10)
@@ -67,11 +69,29 @@ class WorkloadSpec(Spec):
         return tuple(dict.fromkeys(edges))
 
 
+class OutageSpec(Spec):
+    start_seconds: SecondsOrZero = Field(alias="start")
+    end_seconds: Seconds = Field(alias="end")
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.end_seconds <= self.start_seconds:
+            raise ValueError("end must be after start")
+        return self
+
+
+class NodesSpec(Spec):
+    millicores: Millicores = Field(1000, alias="cpu", ge=1000)
+    idle_seconds: SecondsOrZero = Field(600.0, alias="idleTime")
+    outages: list[OutageSpec] = Field(default_factory=list, max_length=100)
+
+
 class ScenarioSpec(Spec):
     train_seconds: SecondsOrZero = Field(alias="train")
     test_seconds: Seconds = Field(alias="test")
     scrape_seconds: Seconds = Field(15.0, alias="scrapeInterval")
     balancer: Literal["SlowStart", "Even"] = "Even"
+    nodes: NodesSpec = NodesSpec.model_validate({})
     workloads: list[WorkloadSpec] = Field(min_length=1)
 
 
@@ -98,6 +118,22 @@ class Scenario:
     @property
     def millicores(self) -> int:
         return int((self.pool.capacity or {})["cpu"])
+
+    @property
+    def rentable_millicores(self) -> list[int]:
+        """By tier, as far as the apps could ever use it."""
+        most = (
+            sum(app.spec.max_replicas * app.workload.pod.millicores for app in self.apps) + self.spec.nodes.millicores
+        )
+        return [min(tier.capacity["cpu"], most) for tier in self.pool.burst or ()]
+
+    def repriced(self, factor: float) -> Self:
+        """With every price this many times as high, those of the tiers too."""
+        tiers = self.pool.burst and [
+            tier.model_copy(update={"price_per_hour": {name: factor * p for name, p in tier.price_per_hour.items()}})
+            for tier in self.pool.burst
+        ]
+        return replace(self, pool=self.pool.repriced(factor).model_copy(update={"burst": tiers}))
 
     def ticks_in(self, seconds: float) -> int:
         return round(seconds / self.pool.interval_seconds)
@@ -133,6 +169,10 @@ def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], T
     pool_name, pool = _only(_specs(documents, CapacityPoolSpec), "CapacityPool")
     if list(pool.capacity or ()) != ["cpu"]:
         raise InputError("the pool's capacity must be cpu alone, since that is all that a simulated pod requests.")
+    if any(list(tier.capacity) != ["cpu"] for tier in pool.burst or ()):
+        raise InputError("each burst tier's capacity must be cpu alone, like the pool's.")
+    if "nodes" in spec.model_fields_set and not pool.burst:
+        raise InputError("spec.nodes describes rented nodes, but the pool has no burst. Add a tier, or remove it.")
     slas, managed = _specs(documents, SLACurveSpec), _specs(documents, ManagedAppSpec)
     labels = {d["metadata"].get("name"): d["metadata"].get("labels") for d in documents if d["kind"] == "Namespace"}
 
@@ -156,6 +196,8 @@ def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], T
         raise InputError("the apps' minReplicas do not fit into the pool. Raise its capacity.")
     if scenario.ticks * len(apps) > MAX_APP_TICKS:
         raise InputError(f"intervals times apps is over {MAX_APP_TICKS:,}. Shorten train and test.")
+    if sum(scenario.rentable_millicores) > MAX_NODES * spec.nodes.millicores:
+        raise InputError(f"the burst tiers come to over {MAX_NODES:,} nodes. Raise spec.nodes.cpu.")
     return scenario
 
 

@@ -10,6 +10,18 @@ from apportion_models.domain.sla import Sla
 
 
 @dataclass(frozen=True)
+class Rent:
+    """What was rented in each interval."""
+
+    cores: Floats
+    per_hour: Floats
+    extra_per_hour: Floats
+    """What it adds to the pool's price of every pod."""
+    shares: Floats
+    """[interval, app]: apps bear it in proportion to what their pods hold."""
+
+
+@dataclass(frozen=True)
 class Score:
     """Arrays are [interval, app]."""
 
@@ -22,6 +34,8 @@ class Score:
     weights: Floats
     """[app]: its curve's range."""
     interval_hours: float
+    rent: Rent | None = None
+    """None for a pool without burst."""
 
     def summary(self, apps: slice = slice(None)) -> dict[str, float]:
         return {
@@ -31,6 +45,17 @@ class Score:
                 float(np.average(self.violated[:, apps].mean(axis=0), weights=self.weights[apps])), 6
             ),
             "scaleChanges": int(self.changed[:, apps].sum()),
+            **self._rented(apps),
+        }
+
+    def _rented(self, apps: slice) -> dict[str, float]:
+        if self.rent is None:
+            return {}
+        hours = self.rent.shares[:, apps].sum(axis=1) * self.interval_hours
+        return {
+            "rentedCost": round(float(self.rent.per_hour @ hours), 6),
+            "rentedCoreHours": round(float(self.rent.cores @ hours), 6),
+            "coresAdded": round(float(np.maximum(np.diff(self.rent.cores), 0) @ hours[1:] / self.interval_hours), 6),
         }
 
 
@@ -43,6 +68,7 @@ def score(
     failed_share: Floats,
     pods: Floats,
     replicas: Floats,
+    rent: Rent | None = None,
 ) -> Score:
     """`pods` are those paid for, and `replicas` those asked for."""
     values = [sla.with_failures(latency_seconds[:, app], failed_share[:, app]) for app, sla in enumerate(slas)]
@@ -50,13 +76,15 @@ def score(
     ranges = np.array([sla.range_per_hour for sla in slas])
     hours = interval_seconds / 3600
     changed = np.diff(replicas, axis=0, prepend=replicas[:1]) != 0
+    extra = rent.extra_per_hour[:, None] * rent.shares if rent else 0.0
     # Under an objective, losing half of the range is the same as missing it.
     return Score(
         latency_seconds,
         pods,
         penalties >= ranges / 2,
-        (penalties + pods * prices_per_hour) * hours,
+        (penalties + pods * prices_per_hour + extra) * hours,
         changed,
         ranges,
         hours,
+        rent,
     )

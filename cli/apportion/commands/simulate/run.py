@@ -1,7 +1,6 @@
 """`apportion simulate`: run policies through a scenario and compare them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
@@ -39,7 +38,7 @@ def run_simulation(
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
         for factor in (1 / FRONTIER_PRICE_FACTOR, 1, FRONTIER_PRICE_FACTOR) if report else (1,):
-            priced = replace(scenario, pool=scenario.pool.repriced(factor))
+            priced = scenario.repriced(factor)
             conditions = build_conditions(priced, seed)
             for name in names:
                 title = name if factor == 1 else f"{name} at {factor:g} times the price, for the frontier"
@@ -86,11 +85,14 @@ def _described(scenario: Scenario, outcome: Score, settings: dict[str, list[floa
 
 def _show(scenario: Scenario, outcomes: dict[str, Score]) -> None:
     reference = outcomes["hpa-tuned"].summary()["cost"] if "hpa-tuned" in outcomes else 0
-    rows = table("Policy", ">Cost", *[">Of hpa-tuned"] * bool(reference), ">Replica-hours", ">Violations", ">Changes")
+    optional = [">Of hpa-tuned"] * bool(reference) + [">Rent"] * bool(scenario.pool.burst)
+    rows = table("Policy", ">Cost", *optional, ">Replica-hours", ">Violations", ">Changes")
     for name, outcome in outcomes.items():
         summary = outcome.summary()
         ratio = [f"{summary['cost'] / reference:.2f}"] if reference else []
+        rent = [f"{summary['rentedCost']:.2f}"] if scenario.pool.burst else []
         counts = f"{summary['replicaHours']:.1f}", f"{summary['violationShare']:.2%}", str(summary["scaleChanges"])
-        rows.add_row(name, f"{summary['cost']:.2f}", *ratio, *counts)
+        rows.add_row(name, f"{summary['cost']:.2f}", *ratio, *rent, *counts)
     hours = scenario.spec.test_seconds / 3600
-    show(f"{scenario.name}: {len(scenario.apps)} apps over {hours:.3g}h. Cost is price plus penalties.", rows)
+    cost = "price, rent included, plus penalties" if scenario.pool.burst else "price plus penalties"
+    show(f"{scenario.name}: {len(scenario.apps)} apps over {hours:.3g}h. Cost is {cost}.", rows)

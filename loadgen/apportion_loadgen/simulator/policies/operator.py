@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
+from apportion_loadgen.simulator.policies.pending_pods import with_pending_pods
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.compiled import compiled
@@ -73,14 +74,15 @@ class SimulatedOperator(SimulatedPolicy):
 
     def tick(self, ticks_done: int, fleet: Fleet, rows: Floats) -> PoolDecision:
         visible = _visible(self.conditions, fleet, rows, ticks_done, self._window_ticks).tolist()
-        apps = []
+        apps, now = [], ticks_done * self.conditions.interval_seconds
         for index, (app, seen, replicas) in enumerate(zip(self._apps, visible, fleet.replicas.tolist(), strict=True)):
             millicores = app.workload.pod.millicores
             size, occupied = {"cpu": millicores}, {"cpu": millicores * replicas}
             workload = Workload(replicas, int(seen[_READY]), replicas, 0, size, occupied, seen[_STARTUP])
+            if self.pool.burst and (placed := fleet.placed[index]) < replicas:
+                workload = with_pending_pods(workload, now - fleet.created_at[index, placed:replicas], self.pool)
             reading, problem = (self._reading(index, seen), None) if seen[_SEEN] else (None, _NOT_SCRAPED_YET)
             apps.append(App(app.key, app.key, app.spec, app.tenant, workload, (app.sla,), reading, problem))
-        now = ticks_done * self.conditions.interval_seconds
         return self.decider.decide(self.pool, self.pool.capacity or {}, apps, now, models=self.models)
 
     def _reading(self, index: int, seen: list[float]) -> RequestReading:

@@ -26,6 +26,8 @@ class SimulatorEntry:
     needs_training: bool = False
     by_default: bool = True
     """Whether it runs when no --policy is given."""
+    rents: bool = True
+    """Whether it can run in a pool with burst."""
 
 
 def simulator_entries() -> dict[str, SimulatorEntry]:
@@ -35,7 +37,7 @@ def simulator_entries() -> dict[str, SimulatorEntry]:
         if policy.simulator_name
     }
     return {
-        "static": SimulatorEntry("rivals:static", needs_training=True),
+        "static": SimulatorEntry("rivals:static", needs_training=True, rents=False),
         "hpa": SimulatorEntry("rivals:hpa"),
         "hpa-tuned": SimulatorEntry("rivals:hpa_tuned", needs_training=True),
         "hpa-quota": SimulatorEntry("rivals:hpa_quota", needs_training=True),
@@ -43,7 +45,7 @@ def simulator_entries() -> dict[str, SimulatorEntry]:
         "queueing": SimulatorEntry("operator:SimulatedOperator"),
         "sarsa": SimulatorEntry("learning:SimulatedSarsa", needs_training=True, by_default=False),
         "hybrid": SimulatorEntry("learning:SimulatedHybrid", needs_training=True, by_default=False),
-        "oracle": SimulatorEntry("rivals:oracle"),
+        "oracle": SimulatorEntry("rivals:oracle", rents=False),
     }
 
 
@@ -51,7 +53,9 @@ def default_policies(scenario: "Scenario") -> list[str]:
     return [
         name
         for name, entry in simulator_entries().items()
-        if entry.by_default and (scenario.train_ticks or not entry.needs_training)
+        if entry.by_default
+        and (scenario.train_ticks or not entry.needs_training)
+        and (entry.rents or not scenario.pool.burst)
     ]
 
 
@@ -61,6 +65,8 @@ def check_policy(name: str, scenario: "Scenario") -> None:
         raise InputError(f"--policy: there is no policy {name}. The policies are: {', '.join(entries)}.")
     if entries[name].needs_training and not scenario.train_ticks:
         raise InputError(f"The policy {name} needs a training period. Set the scenario's spec.train.")
+    if scenario.pool.burst and not entries[name].rents:
+        raise InputError(f"The policy {name} plans for a fixed pool, and this one has burst. Choose another policy.")
 
 
 def build_policy(name: str, scenario: "Scenario", conditions: "Conditions") -> "SimulatedPolicy":

@@ -37,6 +37,11 @@ class Conditions(NamedTuple):
     """[app, bucket], padded with the last."""
     steps: Floats
     """[app, step] of its curve, for quick scoring while baselines are tuned."""
+    nodes: Any
+    """One record for each node that can be rented, tier by tier."""
+    node_idle_seconds: float
+    node_outages: Floats
+    """[outage, 2]: from when to when no node can be had."""
 
 
 def build_conditions(scenario: Scenario, seed: int) -> Conditions:
@@ -78,6 +83,21 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
             [np.pad(a.workload.buckets, (0, buckets - len(a.workload.buckets)), "edge") for a in apps], float
         ),
         steps=np.array([np.resize(app.sla.step_seconds, steps) for app in apps]),
+        nodes=_rentable_nodes(scenario),
+        node_idle_seconds=scenario.spec.nodes.idle_seconds,
+        node_outages=np.reshape([(o.start_seconds, o.end_seconds) for o in scenario.spec.nodes.outages], (-1, 2)),
+    )
+
+
+def _rentable_nodes(scenario: Scenario) -> Any:
+    """A tier's last node is smaller, if its capacity is not a whole number of nodes."""
+    rows, node = [], scenario.spec.nodes.millicores
+    for tier, capacity in zip(scenario.pool.burst or (), scenario.rentable_millicores, strict=True):
+        prices = scenario.pool.price_per_hour | tier.price_per_hour
+        sizes = [min(node, capacity - before) for before in range(0, capacity, node)]
+        rows += [(size, price_of({"cpu": size}, prices), tier.startup_seconds) for size in sizes]
+    return np.array(rows, [("millicores", int), ("price_per_hour", float), ("startup_seconds", float)]).view(
+        np.recarray
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import Conditions
+from apportion_loadgen.simulator.world.nodes import RentedNodes, autoscale, none_rented, rented_at
 from apportion_models.arrays import Floats, Ints
 
 STARTING_UTILISATION = 0.5
@@ -24,6 +25,9 @@ class Fleet(NamedTuple):
     started: Ints
     quota: Ints
     """Pods that an app may take back from apps that are over theirs. With all 0, the first come are served."""
+    created_at: Floats
+    """[app, pod], Pending ones included."""
+    rented: RentedNodes
 
 
 @compiled
@@ -40,15 +44,22 @@ def new_fleet(conditions: Conditions, quota: Ints) -> Fleet:
             if replicas[index] < min(need, app.max_replicas) and app.millicores <= free:
                 replicas[index] += 1
                 free -= app.millicores
+    long_ago, started = np.full((count, most), -1e9), np.zeros(count, np.int64)
     return Fleet(
-        replicas, replicas.copy(), np.full((count, most), -1e9), np.zeros(count), np.zeros(count, np.int64), quota
+        replicas, replicas.copy(), long_ago, np.zeros(count), started, quota, long_ago.copy(), none_rented(conditions)
     )
 
 
 @compiled
 def resize(conditions: Conditions, fleet: Fleet, replicas: Ints, now: float) -> None:
     """Apply new counts. The newest pods go first, and at once; new ones are placed as room allows."""
-    free, pending = conditions.millicores, False
+    requested = 0
+    for index, app in enumerate(conditions.apps):
+        fleet.created_at[index, fleet.replicas[index] : replicas[index]] = now
+        requested += replicas[index] * app.millicores
+    autoscale(conditions, fleet.rented, requested, now)
+
+    free, pending = conditions.millicores + rented_at(conditions, fleet.rented, now)[0], False
     for index, app in enumerate(conditions.apps):
         if fleet.replicas[index] <= fleet.placed[index]:
             fleet.pending_since[index] = now
@@ -79,6 +90,17 @@ def _start_pod(conditions: Conditions, fleet: Fleet, index: int, now: float) -> 
     fleet.placed[index] += 1
     fleet.started[index] += 1
     return int(app.millicores)
+
+
+@compiled
+def extra_cost_of_renting(conditions: Conditions, fleet: Fleet, moment: float) -> float:
+    """Per hour: the rent, less the pool's price of the pods that the pool's own capacity does not hold."""
+    used, at_pool_price = 0, 0.0
+    for index, app in enumerate(conditions.apps):
+        used += fleet.placed[index] * app.millicores
+        at_pool_price += fleet.placed[index] * app.price_per_hour
+    beyond_share = max(used - conditions.millicores, 0) / max(used, 1)
+    return float(rented_at(conditions, fleet.rented, moment)[1] - beyond_share * at_pool_price)
 
 
 @compiled

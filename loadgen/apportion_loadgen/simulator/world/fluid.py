@@ -10,7 +10,13 @@ import numpy as np
 from apportion_loadgen.simulator.world import record, tables
 from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import Conditions
-from apportion_loadgen.simulator.world.fleet import Fleet, contended_service_seconds, loads_per_pod, ready_by
+from apportion_loadgen.simulator.world.fleet import (
+    Fleet,
+    contended_service_seconds,
+    extra_cost_of_renting,
+    loads_per_pod,
+    ready_by,
+)
 from apportion_models.arrays import Floats
 
 # Columns of a part.
@@ -137,7 +143,7 @@ def advance_and_cost(
     conditions: Conditions, fleet: Fleet, backlog: Floats, parts: Floats, tick: int, rows: Floats
 ) -> float:
     """The interval's cost per hour, without histograms or percentiles. Quick enough to tune baselines with."""
-    cost = 0.0
+    cost = extra_cost_of_renting(conditions, fleet, tick * conditions.interval_seconds)
     for index, app in enumerate(conditions.apps):
         row = rows[tick, index]
         used = flow(conditions, fleet, backlog, parts, tick, index, row)
