@@ -138,3 +138,13 @@ def test_start_up_time_is_read_from_the_counts_and_pending_pods_are_not_paid_for
     assert past.startup_ticks == 6
     assert past.startup_seconds == pytest.approx(5.5 * 15)
     assert past.paid_pods.max() == 6
+
+
+def test_pods_beyond_the_pool_pay_the_tiers_price_in_fact_and_in_the_replay():
+    tier = {"capacity": {"cpu": 30}, "pricePerHour": {"cpu": 0.14}}
+    pool, own = CapacityPoolSpec.model_validate(POOL | {"pricePerHour": {"cpu": 0.04}, "burst": [tier]}), {"cpu": 5000}
+    with ThreadPoolExecutor(1) as helper:
+        (comparison,) = compare(pool, own, [fitted(history())], lambda _: None, helper)
+    beyond_hours = np.maximum(comparison.replayed.replicas - 5, 0).sum() / 240
+    assert beyond_hours > 10
+    assert verdict.rent_surcharges(pool, own, [comparison], []) == pytest.approx((15 * 4 * 0.1, beyond_hours * 0.1))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion_models.allocation.tiers import Tiers
 from apportion_models.arrays import Floats
 from apportion_models.backtest.fitting import LatencyTwin, fit_twin
 from apportion_models.backtest.history import History, Windows
@@ -67,6 +68,28 @@ class Comparison:
         carried = history.by_window(history.requests_per_second / self.twin.pods_seen).mean(axis=1)[history.busy]
         loads = history.by_window(self.replayed.load_per_pod).mean(axis=1)[history.known]
         return float((loads > np.percentile(carried, SEEN_PERCENTILE)).mean())
+
+
+def rent_surcharges(
+    pool: CapacityPoolSpec, capacity: Resources, comparisons: Sequence[Comparison], declined: Sequence[Declined]
+) -> tuple[float, float]:
+    """Actual and replayed: how much more than at the pool's prices the pods beyond `capacity` cost in the tiers."""
+    histories = [*(comparison.twin.history for comparison in comparisons), *(fit.history for fit in declined)]
+    sizes = [history.app.workload.size for history in histories]
+    tiers = Tiers.of(pool, capacity, list(capacity), sizes)
+    amounts = np.array([[size.get(name, 0) for name in capacity] for size in sizes], dtype=float)
+    actual = np.column_stack([np.nan_to_num(each.paid_pods, nan=each.app.workload.replicas) for each in histories])
+    replayed = actual.copy()
+    for column, comparison in enumerate(comparisons):
+        known = np.repeat(comparison.twin.history.known, comparison.twin.history.stride)
+        actual[:, column], replayed[:, column] = actual[:, column] * known, comparison.replayed.replicas * known
+
+    def total(pods: Floats) -> float:
+        room = np.array(list(capacity.values()), dtype=float)
+        per_hour = tiers.surcharges_of_totals(pods @ amounts, pods @ tiers.surcharges_per_hour.T, room)
+        return float(per_hour.sum() * pool.interval_seconds / 3600)
+
+    return total(actual), total(replayed)
 
 
 def fitted(history: History) -> LatencyTwin | Declined:

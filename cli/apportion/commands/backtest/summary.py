@@ -10,7 +10,7 @@ from apportion.inputs.cluster_view import PoolState
 from apportion.terminal import show, table
 from apportion_controller.kube.client import Json
 from apportion_models.backtest.fitting import LatencyTwin
-from apportion_models.backtest.verdict import Comparison, Declined, Totals
+from apportion_models.backtest.verdict import Comparison, Declined, Totals, rent_surcharges
 from apportion_models.domain.problems import Problem
 from apportion_models.units import format_resources, timestamp
 
@@ -46,7 +46,13 @@ def _pool(result: PoolResult) -> Json:
         "capacity": None if pool.assumed else format_resources(pool.view.capacity),
         "apps": sorted(apps, key=lambda app: (app["namespace"], app["name"])),
         **(_sides(*(Totals(*side) for side in np.sum(totals, axis=0).tolist())) if totals else _NOT_REPLAYED),
+        "rentSurcharge": _rent_surcharge(result) if totals and pool.spec.burst else None,
     }
+
+
+def _rent_surcharge(result: PoolResult) -> Json:
+    sides = rent_surcharges(result.pool.spec, result.pool.view.capacity, result.comparisons, result.declined)
+    return dict(zip(("actual", "apportion"), (round(side, 3) for side in sides), strict=True))
 
 
 _NOT_REPLAYED: Json = {"actual": None, "apportion": None, "replicaHoursChange": None}
@@ -134,6 +140,11 @@ def fit_notes(pool: Json) -> list[str]:
 def outcome_notes(pool: Json) -> list[str]:
     before, after = (_number(pool[side]["cost"]) for side in ("actual", "apportion"))
     notes = [f"Replicas plus penalties cost {before}, and would have cost {after}."]
+    if rent := pool.get("rentSurcharge"):
+        notes.append(
+            f"The prices of burst tiers add {_number(rent['actual'])} to the first, and {_number(rent['apportion'])} "
+            "to the second. Rented nodes come at once in the replay, so its minutes over the SLO may be too few."
+        )
     if any(map(_extrapolated, pool["apps"])):
         notes.append("* Its pods would often carry more than history shows them carrying, so this is less sure.")
     return notes
