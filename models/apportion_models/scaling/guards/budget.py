@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -67,6 +67,7 @@ class Budget:
     ) -> Self:
         """What routed Jobs hold, by namespace, is not there to share. No app could be given more than its `reach`."""
         left = {name: amount - sum(size.get(name, 0) for size in jobs.values()) for name, amount in capacity.items()}
+        apps = [_within_reason(app) if app.tenant.max_resources else app for app in apps]
         workloads, by_priority = [app.workload for app in apps], list[_Column]()
         if nodes:
             left, by_priority = _with_preemption(left, apps, nodes)
@@ -119,10 +120,23 @@ class Budget:
                 left[same_resource] -= left[column]
         return left
 
+    def replicas_allowed(self, row: int, counts: Ints, most: int) -> int:
+        """How many more replicas this app's caps and quotas allow beside these counts, up to `most`."""
+        own = self.pool_columns + np.flatnonzero(self.sizes[row, self.pool_columns :])
+        left = self.capacity[own] - self.extra[own] - counts @ self.sizes[:, own]
+        return replicas_within(left, self.sizes[row, own], most)
+
     def lowered_to_caps(self, floors: Ints, moving: Flags, least: Ints) -> Ints:
         """Lower the largest floors until each namespace fits its cap, but none below `least`."""
+        return self._lowered(self.tenant_columns, floors, moving, least)
+
+    def lowered_to_quotas(self, floors: Ints, moving: Flags, current: Ints) -> Ints:
+        """Growth that a quota would refuse is never granted, so no room is kept for it."""
+        return self._lowered(range(self.tenant_columns.stop, len(self.capacity)), floors, moving, current)
+
+    def _lowered(self, columns: range, floors: Ints, moving: Flags, least: Ints) -> Ints:
         floors, limits = floors.copy(), self.capacity - self.extra
-        for column in self.tenant_columns:
+        for column in columns:
             rows = np.flatnonzero(self.sizes[:, column])
             size, fewest = self.sizes[rows, column], np.where(moving, np.minimum(least, floors), floors)[rows]
             if floors[rows] @ size > limits[column]:
@@ -165,6 +179,22 @@ def replicas_within(left: Floats, size: Floats, most: int) -> int:
     return max(int(np.min(left[size > 0] // size[size > 0], initial=most)), 0)
 
 
+def _within_reason(app: App) -> App:
+    """Just over the cap is as good as any amount over it, and beside 1e99 a float would lose the rest of the pool."""
+    workload = app.workload
+    for name, cap in (app.tenant.max_resources or {}).items():
+        size, occupied, extra = (part.get(name, 0) for part in (workload.size, workload.occupied, workload.extra))
+        if max(size, occupied, extra) > cap + 1:
+            workload = replace(
+                workload,
+                size={**workload.size, name: min(size, cap + 1)},
+                occupied={**workload.occupied, name: min(occupied, cap + 1)},
+                # Below 0 it stands for pods that are smaller than `size`, which is no longer what it was.
+                extra={**workload.extra, name: min(max(extra, 0) if size > cap else extra, cap + 1)},
+            )
+    return app if workload is app.workload else replace(app, workload=workload)
+
+
 def _with_preemption(left: Resources, apps: Sequence[App], nodes: PoolNodes) -> tuple[dict[str, int], list[_Column]]:
     """The pool as the highest priority finds it, and a tighter limit for the apps of each priority that finds less."""
     top, *lower = sorted({app.workload.preempts_below for app in apps}, reverse=True)
@@ -204,7 +234,8 @@ def _namespace_columns(
     def most_taken(use: _Use) -> float:
         workload = apps[use.row].workload
         held = max(use.occupied, use.extra + max(workload.replicas, workload.live) * use.size)
-        return held + max(float(reach[use.row]) - workload.replicas, 0) * use.size
+        waiting = workload.stuck.pods if workload.stuck else 0
+        return held + (waiting + max(float(reach[use.row]) - workload.replicas, 0)) * use.size
 
     def binding(columns: dict[tuple[str, str], _Column]) -> list[_Column]:
         return [column for column in columns.values() if sum(map(most_taken, column.users)) > column.limit]
