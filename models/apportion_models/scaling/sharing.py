@@ -112,6 +112,7 @@ def _solve(market: Market, wanted: Ints, moving: Flags, floors: Ints) -> Solutio
     now = holding(bounds, bounds.current)
     # With no pods an app has no metrics and could never ask again, so a cap leaves it one.
     floors = budget.lowered_to_caps(np.where(moving, floors, now), moving, np.minimum(bounds.minimum, 1))
+    floors = budget.lowered_to_quotas(floors, moving, bounds.current)
     floors = np.where(moving, bounds.while_settling(floors), now)
     low = holding(bounds, floors)
     high = np.where(moving, np.maximum(ceilings(bounds), low), low)
@@ -122,7 +123,8 @@ def _solve(market: Market, wanted: Ints, moving: Flags, floors: Ints) -> Solutio
     if nodes and (nodes.awaiting or (counts > now).any()):
         keys, best = [app.key for app in market.apps], np.clip(wanted, low, high)
         shares = Shares(keys, market.net_values, moving, now, low, best, counts, budget.sizes, room, market.may_rent)
-        counts, no_node_fits, most_now, by_nodes = NodeFit(shares, nodes, market.tiers, _on_rented_nodes(market)).fit()
+        fit = NodeFit(shares, nodes, budget, market.tiers, _on_rented_nodes(market))
+        counts, no_node_fits, most_now, by_nodes = fit.fit()
 
     rented = market.tiers.split(np.maximum(counts @ budget.sizes - room, by_nodes)).sum(axis=0)
     if bounds.stuck:
@@ -141,6 +143,10 @@ def _on_rented_nodes(market: Market) -> Floats:
 
 
 def _allocate(market: Market, moving: Flags, low: Ints, high: Ints, room: Floats) -> Ints:
+    # A namespace that is over its cap can be given nothing more, and its excess would make every tier look dear.
+    caps = market.budget.tenant_columns
+    sizes = market.budget.sizes[:, caps]
+    moving = moving & ~sizes[:, low @ sizes > room[caps]].any(axis=1)
     rows, counts, tiers = np.flatnonzero(moving), low.copy(), market.tiers
     values, sizes = market.net_values if moving.all() else market.net_values[rows], market.budget.sizes[rows]
     room = room - low[~moving] @ market.budget.sizes[~moving]

@@ -10,7 +10,7 @@ import numpy as np
 from apportion_models.allocation.nodes import ELSEWHERE, Packing, PodLayout, PoolNodes
 from apportion_models.allocation.tiers import Tiers
 from apportion_models.arrays import Flags, Floats, Ints
-from apportion_models.scaling.guards.budget import replicas_within
+from apportion_models.scaling.guards.budget import Budget, replicas_within
 
 # The search for room looks at no more pods than this in one solve. The most valuable growth is served first.
 MAX_PODS_SEARCHED = 100_000
@@ -57,7 +57,7 @@ _IMPOSSIBLE = _Eviction(np.inf, {})
 class NodeFit:
     """Places one solve's growth, makes room where that pays, and undoes every cut whose room nobody can use."""
 
-    def __init__(self, shares: Shares, nodes: PoolNodes, tiers: Tiers, rented: Floats) -> None:
+    def __init__(self, shares: Shares, nodes: PoolNodes, budget: Budget, tiers: Tiers, rented: Floats) -> None:
         """`rented` is what the tiers already give, by column."""
         self._shares, self._nodes, self._tiers, self._already_rented = shares, nodes, tiers, rented
         self._packing = Packing(nodes.room, nodes.room.free + nodes.room.leaving)
@@ -65,9 +65,12 @@ class NodeFit:
         self._counts = shares.counts.copy()
         self._running = shares.holding.copy()
         """The replicas that have a node now."""
+        self._budget, self._surging = budget, budget.surging.copy()
+        """Replicas that have a node too, but that a rollout will remove."""
         for row, key in enumerate(shares.keys):
             if key in nodes.awaiting:
                 self._running[row] -= self._layout(row).awaited
+                self._surging[row] = max(len(self._layout(row).departures) - self._running[row], 0)
         self._seated = self._running.copy()
         """The replicas that will have a node, which the plan changes as it goes."""
         self._rented = np.zeros(len(shares.counts), np.int64)
@@ -125,7 +128,10 @@ class NodeFit:
             self._evictions.clear()
 
     def _grow(self, row: int) -> None:
-        shares, goal = self._shares, int(self._counts[row])
+        shares, seated = self._shares, int(self._seated[row])
+        # No room is kept or made for a pod that would take its namespace beyond a cap or a quota.
+        held = self._seated + self._rented + self._surging
+        goal = seated + self._budget.replicas_allowed(row, held, int(self._counts[row]) - seated)
         self._place(row, goal - int(self._seated[row]))
         while shares.moving[row] and self._seated[row] + self._rented[row] < goal:
             eviction, surcharge = self._cheapest_eviction(row), np.inf
