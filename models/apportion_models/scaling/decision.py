@@ -162,13 +162,18 @@ class PoolDecision:
     @cached_property
     def claimed(self) -> Resources:
         """What no Job may take. An app that is short has first call on what Jobs give back, or they would starve it."""
-        total = Counter(self._charged([decision.footprint(decision.desired) for decision in self.decisions]))
+        footprints = [decision.footprint(decision.desired) for decision in self.decisions]
+        total, left = Counter(self._charged(footprints)), self._left_under_caps(footprints)
         for decision in self.decisions:
             if decision.controlled and decision.wanted > decision.desired and decision.limit not in _NOT_THE_POOL:
                 size = decision.app.workload.size
                 fits = [(limit - total[name]) // size[name] for name, limit in self.capacity.items() if size.get(name)]
+                caps = [(decision.app.namespace, name) for name in size if size[name]]
+                caps = [cap for cap in caps if cap in left]
+                fits += [left[cap] // size[cap[1]] for cap in caps]
                 more = max(min([decision.wanted - decision.desired, *fits]), 0)
                 total.update({name: more * amount for name, amount in size.items()})
+                left |= {cap: left[cap] - more * size[cap[1]] for cap in caps}
         return total
 
     @cached_property
@@ -182,15 +187,19 @@ class PoolDecision:
     def _charged(self, amounts: list[Resources]) -> Resources:
         """The sum of one amount for each app. What a namespace takes beyond its cap is not the pool's to give."""
         total = {name: sum(amount.get(name, 0) for amount in amounts) for name in self.capacity}
+        for (_, name), amount_left in self._left_under_caps(amounts).items():
+            if amount_left < 0 and name in total:
+                total[name] += amount_left
+        return total
+
+    def _left_under_caps(self, amounts: list[Resources]) -> dict[tuple[str, str], int]:
+        """By namespace and resource, beside its Jobs and one amount for each app."""
         left: dict[tuple[str, str], int] = {}
         for decision, amount in zip(self.decisions, amounts, strict=True):
             for name, cap in (decision.app.tenant.max_resources or {}).items():
                 key = (decision.app.namespace, name)
                 left[key] = left.get(key, cap - self.jobs.get(key[0], {}).get(name, 0)) - amount.get(name, 0)
-        for (_, name), amount_left in left.items():
-            if amount_left < 0 and name in total:
-                total[name] += amount_left
-        return total
+        return left
 
     @cached_property
     def marginal_values_per_hour(self) -> dict[str, float]:
