@@ -11,6 +11,7 @@ from apportion_controller.capacity.sizes import times, total_size
 from apportion_controller.kube.cache import Cache, Key
 from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.kube.pods import Pod
+from apportion_controller.kube.quotas import ResourceQuota
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import ROUTED_POD_LABEL
 from apportion_models.units import Resources
@@ -33,6 +34,37 @@ class JobHoldings:
     caps: dict[str, Resources] = field(default_factory=dict)
 
 
+class _QuotaRoom:
+    """What ResourceQuotas leave for pods that do not exist yet.
+
+    It goes by the pods themselves, since a quota's status counts a new pod before the cache shows it.
+    """
+
+    def __init__(self, cache: Cache, pods: Mapping[str, Sequence[Pod]]) -> None:
+        self._pods, self._left = pods, dict[Key, Counter[str]]()
+        self._quotas: defaultdict[str, dict[Key, ResourceQuota]] = defaultdict(dict)
+        for key, quota in cache.quotas.snapshot().items():
+            self._quotas[key[0]][key] = quota
+
+    def take(self, job: BatchJob, pods: int) -> int:
+        """How many of these pods every quota would admit."""
+        binding = {key: quota for key, quota in self._quotas[job.namespace].items() if quota.covers(job.template)}
+        for key, quota in binding.items():
+            if key not in self._left:
+                hard = {name.removeprefix("requests."): limit for name, (limit, _) in quota.amounts.items()}
+                used = total_size(pod for pod in self._pods.get(key[0], ()) if quota.covers(pod))
+                self._left[key] = Counter({name: limit - used[name] for name, limit in hard.items()})
+            pods = pods_within(self._left[key], job.template.size, pods)
+        for key in binding:
+            self._left[key].subtract({name: job.template.size.get(name, 0) * pods for name in self._left[key]})
+        return pods
+
+
+def pods_within(left: Resources, size: Resources, most: int) -> int:
+    """How many pods of this size fit, up to `most`. A resource that `left` does not name is unlimited."""
+    return max(min([most, *(amount // size[name] for name, amount in left.items() if size.get(name))]), 0)
+
+
 def job_size(cache: Cache, job: BatchJob, pods: int) -> Resources:
     return times(template_with_devices(cache, job.namespace, job.template).size, pods)
 
@@ -51,16 +83,21 @@ def job_holdings(
     """
     routed = {job.uid: job for job in cache.jobs.snapshot().values() if job.pool == pool and job.holds_site}
     pods: defaultdict[Key, list[Pod]] = defaultdict(list)
+    by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
     for (namespace, name), pod in pods_with_devices(cache).items():
+        by_namespace[namespace].append(pod)
         if pod.labels.get(ROUTED_POD_LABEL) == pool:
             pods[namespace, pod.owner[1] if pod.owner else name].append(pod)
 
     # Pods show injected sidecars, and go on holding their nodes for a while after their Job is deleted.
     held = {key: total_size(pod for pod in own if pod.placed) for key, own in pods.items()}
     holdings = JobHoldings(reservations_made, sites_outside(cache, pool, spec), asked=dict(held))
-    for job in {**reserved, **routed}.values():
+    quotas = _QuotaRoom(cache, by_namespace)
+    for job in sorted({**reserved, **routed}.values(), key=lambda job: job.created):
         key, site = (job.namespace, job.name), cache.sites.get("", job.site or "")
         expected = _expected_pods(job, pods[key], autoscales=bool(site and site.spec and site.spec.capacity))
+        if expected > len(pods[key]):
+            expected = len(pods[key]) + quotas.take(job, expected - len(pods[key]))
         holdings.promised.append((job, expected))
         size = held.pop(key, Counter[str]())
         if job.site in holdings.outside:
