@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from apportion_controller.capacity.jobs import JobHoldings, job_size
+from apportion_controller.capacity.jobs import JobHoldings, job_size, pods_within
 from apportion_controller.capacity.nodes import node_use
 from apportion_controller.capacity.priorities import preempts_below
 from apportion_controller.capacity.reservations import PublishedDecision
@@ -21,7 +21,9 @@ from apportion_models.units import Resources
 class Admission:
     """What is free during one round of the dispatcher, which takes from it as it releases Jobs."""
 
-    def __init__(self, cache: Cache, spec: CapacityPoolSpec, site_map: SiteMap, holdings: JobHoldings) -> None:
+    def __init__(
+        self, cache: Cache, spec: CapacityPoolSpec, site_map: SiteMap, holdings: JobHoldings, apps: PublishedDecision
+    ) -> None:
         self._cache, self._spec, self._outside = cache, spec, holdings.outside
         self._rows = {name: row for row, name in enumerate(site_map.sites)}
         self._in_pool = np.array([name not in holdings.outside for name in self._rows], dtype=bool)
@@ -35,11 +37,26 @@ class Admission:
         routed = {key for key, pod in pods.items() if ROUTED_POD_LABEL in pod.labels}
         self._free = FreeCapacity(site_map, *node_use(pods, routed))
         bound = Counter((key[0], pod.owner) for key in routed if (pod := pods[key]).node and not pod.terminating)
-        for job, expected in holdings.promised:
-            if job.site in self._rows:
-                placed = bound[job.namespace, ("Job", job.name)]
-                demand = self._demand(job)._replace(pods=max(expected, placed))
-                self._free.take(self._rows[job.site], demand, expected - placed)
+        # A team can write a Job's note itself, so a site keeps room for its pods only as far as its cap goes.
+        taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for decision in apps.outcome.decisions if holdings.caps else ():
+            if decision.app.namespace in holdings.caps:
+                taken[decision.app.namespace].update(decision.app.workload.occupied)
+        promised = [(job, pods, bound[job.namespace, ("Job", job.name)]) for job, pods in holdings.promised]
+        for job, _, placed in promised:
+            if job.namespace in holdings.caps and job.site not in self._outside:
+                taken[job.namespace].update(job_size(cache, job, placed))
+        for job, expected, placed in promised:
+            if job.site not in self._rows:
+                continue
+            unbound = max(expected - placed, 0)
+            if unbound and job.site not in self._outside:
+                own = taken[job.namespace]
+                left = {name: cap - own[name] for name, cap in holdings.caps.get(job.namespace, {}).items()}
+                admitted = job.namespace in holdings.by_namespace
+                unbound = pods_within(left, job_size(cache, job, 1), unbound) if admitted else 0
+                own.update(job_size(cache, job, unbound))
+            self._free.take(self._rows[job.site], self._demand(job)._replace(pods=placed + unbound), unbound)
 
     def obstacles(self, job: BatchJob, apps: PublishedDecision) -> Ints:
         """For each site, the `Obstacle` that keeps the Job from it."""

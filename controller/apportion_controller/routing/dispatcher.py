@@ -133,7 +133,7 @@ class Dispatcher(Loop):
         # Before the holdings are read, so that a change in between is seen in the next round.
         room = surroundings, [job for job in self._services.cache.jobs.snapshot().values() if job.holds_site]
         shapes = self._begin_round(waiting, room)
-        admission = Admission(self._services.cache, spec, sites.site_map, self._reservations.holdings(spec))
+        admission = Admission(self._services.cache, spec, sites.site_map, self._reservations.holdings(spec), published)
         confirmed, all_tried, deadline = False, True, clock.monotonic() + ROUND_SECONDS
         for job, shape in zip(waiting, shapes, strict=True):
             backlog = self._backlogs[job.namespace]
