@@ -58,7 +58,7 @@ class VirtualCluster:
         self.services: Services | None = None
 
     def put(self, body: Json, writer: str | None = None) -> Json:
-        plural, metadata = f"{body['kind'].lower()}s", body["metadata"]
+        plural, metadata = body["kind"].lower() + ("es" if body["kind"].endswith("s") else "s"), body["metadata"]
         key, version = (metadata.get("namespace", ""), metadata["name"]), str(next(self._versions))
         old = self.objects.setdefault(plural, {}).get(key)
         kept = old["metadata"] if old else {"uid": version, "creationTimestamp": timestamp(self.now), "generation": 0}
@@ -88,17 +88,24 @@ class VirtualCluster:
                 table.observe(body, deleted=deleted)
 
     def add_app(
-        self, name: str, replicas: int, sla: Json, rate: float | None = None, cpu: str = "1", **spec: object
+        self,
+        name: str,
+        replicas: int,
+        sla: Json,
+        rate: float | None = None,
+        cpu: str = "1",
+        namespace: str = "shop",
+        **spec: object,
     ) -> None:
-        self.put(workload("shop", name, replicas, batch_container(), cpu=cpu))
-        self.put(resource("SLACurve", name, sla, "shop"))
+        self.put(workload(namespace, name, replicas, batch_container(), cpu=cpu))
+        self.put(resource("SLACurve", name, sla, namespace))
         references = {"poolRef": {"name": POOL}, "slaRef": {"name": name}, "mode": "Active", "maxReplicas": 20}
         references["scaleTargetRef"] = {"kind": "Deployment", "name": name}
         if rate is not None:
             self.traffic[name] = Traffic(rate)
             roles = {"requestsPerSecond": "rate", "meanLatency": "mean", "percentileLatency": "tail"}
             references["metrics"] = {"queries": {field: f"{role}({name})" for field, role in roles.items()}}
-        self.put(resource("ManagedApp", name, references | spec, "shop"))
+        self.put(resource("ManagedApp", name, references | spec, namespace))
 
     def remove_app(self, name: str) -> None:
         for plural in ("managedapps", "slacurves", "deployments"):
@@ -154,10 +161,14 @@ class VirtualCluster:
             answers = self.ask(pool, [query.promql for query in asked], now)
             yield from ((query, answers[query.promql]) for query in asked)
 
-    def ask(self, pool: CapacityPoolSpec, queries: Iterable[str], now: float) -> dict[str, Answer]:
-        ready = Counter(
+    def ready_pods(self) -> Counter[str]:
+        """By app."""
+        return Counter(
             p["metadata"]["ownerReferences"][0]["name"] for p in self.all("pods") if p["status"].get("conditions")
         )
+
+    def ask(self, pool: CapacityPoolSpec, queries: Iterable[str], now: float) -> dict[str, Answer]:
+        ready = self.ready_pods()
         answers: dict[str, Answer] = {}
         for query in queries:
             role, _, name = query.rstrip(")").partition("(")
