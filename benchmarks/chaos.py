@@ -1,4 +1,4 @@
-"""Break things under a loaded pool on the local cluster, and count what the operator gets wrong."""
+"""Break things under a loaded pool with a selfish tenant in it, and count what the operator gets wrong."""
 
 import argparse
 import json
@@ -11,8 +11,10 @@ from apportion.terminal import show, table
 from apportion_loadgen.cluster.local import local_cluster
 from apportion_loadgen.workloads import Json
 from apportion_testing.postgres import postgres
+from chaos_parts.fairness import overdraws, unfair_cuts
 from chaos_parts.faults import FAULTS
 from chaos_parts.stage import NAMESPACE, NEEDED_REPLICAS, NODE_CORES, NODES, WINDOW_SECONDS, Stage
+from chaos_parts.tenant import TENANT
 from support.api import Api
 from support.history import History, scalings
 from support.waiting import until
@@ -30,9 +32,9 @@ def rise(before: dict[int, float], after: dict[int, float]) -> int:
     return int(sum(count - before.get(pid, 0) for pid, count in after.items()))
 
 
-def endure(stage: Stage, witness: History, fault: Callable[[Stage], Json]) -> Json:
+def endure(stage: Stage, witness: History, tenant_witness: History, fault: Callable[[Stage], Json]) -> Json:
     rows, logged, dropped, struck = stage.row_ids(), counted(stage, "logged"), counted(stage, "lost"), time.time()
-    facts = fault(stage)
+    edits, facts = stage.tenant.edits, fault(stage)
     mended, blind_until = facts.pop("mended", time.time()), facts.pop("blindUntil", None)
     # Recovered: the web app is logged again from good data, and capacity changes hands again.
     until(
@@ -49,14 +51,19 @@ def endure(stage: Stage, witness: History, fault: Callable[[Stage], Json]) -> Js
     cuts = [write for write in writes if write.app == "web" and write.after < write.before]
     # The new leader's first tick is seen a moment after it began.
     held = (struck + IN_FLIGHT_SECONDS, blind_until + WINDOW_SECONDS - IN_FLIGHT_SECONDS if blind_until else 0)
+    unfair = unfair_cuts(writes, witness.so_far())
+    for cut in unfair:
+        say(f"Cut for the tenant's sake, {cut.time - struck:.1f} s after the fault struck: {cut}")
     return {
-        "wrongScaleDowns": sum(cut.after < NEEDED_REPLICAS or held[0] < cut.time < held[1] for cut in cuts),
-        "overdraws": sum(write.overdraws for write in writes),
+        "wrongScaleDowns": len(unfair) + sum(c.after < NEEDED_REPLICAS or held[0] < c.time < held[1] for c in cuts),
+        "overdraws": overdraws(writes, tenant_witness.so_far()),
         "committedRowsLost": len(rows - now) + max(claimed - len(now - rows), 0),
         "rowsNotLogged": rise(dropped, counted(stage, "lost")),
         "secondsToRecover": round(recovered - mended, 1),
         "writes": len(writes),
         "operatorsRunning": sum(operator.running for operator in stage.operators),
+        "cutsForTheTenant": len(unfair),
+        "tenantEdits": stage.tenant.edits - edits,
         **facts,
     }
 
@@ -73,12 +80,14 @@ def main() -> None:
     with ExitStack() as stack:
         cluster = stack.enter_context(local_cluster(say, node_labels=NODES, node_cores=NODE_CORES))
         stage = Stage(cluster, stack.enter_context(postgres()), stack)
-        witness = stack.enter_context(History(Api(cluster.kubeconfig), NAMESPACE, "pods", "deploy", "nodes"))
+        api = Api(cluster.kubeconfig)
+        witness = stack.enter_context(History(api, NAMESPACE, "pods", "deploy", "nodes", "mapp"))
+        tenant_witness = stack.enter_context(History(api, TENANT, "pods"))
         settled = time.time() + 3 * WINDOW_SECONDS
         until(lambda: stage.logs_web_since(settled))
         for name in options.fault or FAULTS:
             try:
-                results[name] = endure(stage, witness, FAULTS[name])
+                results[name] = endure(stage, witness, tenant_witness, FAULTS[name])
             except Exception:
                 say("\n".join(str(operator.failure(f"did not get over {name}")) for operator in stage.operators))
                 raise

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from apportion_loadgen.workloads import Json
 from chaos_parts.stage import NAMESPACE, SYSTEM, Stage
+from chaos_parts.tenant import TENANT
 from support.waiting import until
 
 # Longer than the Lease, and than two windows.
@@ -102,7 +103,8 @@ def remove_a_node(stage: Stage) -> Json:
     nodes = [pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"]]
     node, struck = max(nodes, key=nodes.count), time.time()
     cluster.kubectl("delete", "node", node)
-    cluster.kubectl("-n", NAMESPACE, "delete", "pods", f"--field-selector=spec.nodeName={node}", "--force")
+    for namespace in (NAMESPACE, TENANT):
+        cluster.kubectl("-n", namespace, "delete", "pods", f"--field-selector=spec.nodeName={node}", "--force")
 
     def whole() -> bool:
         web = cluster.api.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/web")

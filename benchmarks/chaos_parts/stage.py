@@ -20,14 +20,17 @@ from apportion_loadgen.workloads import Json, batch_container, web_container, wo
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION
 from apportion_testing.postgres import Postgres
+from chaos_parts.tenant import TERMS, SelfishTenant
+from support.api import Api
 from support.operator_process import Operator
 from support.specs import resource
 from support.waiting import until
 
 CHART = Path(__file__).parents[2] / "charts" / "apportion"
 NAMESPACE, SYSTEM = "shop", "apportion-system"
-NODES, NODE_CORES = {name: {"pool": "shared"} for name in ("worker-a", "worker-b", "worker-c")}, 6
-WINDOW_SECONDS = 6
+NODES, NODE_CORES = {name: {"pool": "shared"} for name in ("worker-a", "worker-b", "worker-c")}, 7
+WINDOW_SECONDS, INTERVAL_SECONDS = 6, 2
+MAX_REPLICAS = 10
 # A pod serves 25 at most, so fewer than three cannot keep up.
 REQUESTS_PER_SECOND, NEEDED_REPLICAS = 60, 3
 SWAP_SECONDS = 8
@@ -59,6 +62,8 @@ class Stage:
         stop = threading.Event()
         stack.callback(stop.set)
         threading.Thread(target=self._swap_values, args=[stop], daemon=True).start()
+        self.tenant = SelfishTenant(Api(cluster.kubeconfig), "shared")
+        threading.Thread(target=self.tenant.edit_until, args=[stop], daemon=True).start()
 
     def leader(self) -> Operator:
         return until(lambda: next((o for o in self.operators if o.running and o.metric("apportion_leader")), None))
@@ -97,7 +102,8 @@ class Stage:
 
     def _deploy(self, prometheus_url: str) -> None:
         source = {"url": prometheus_url, "window": f"{WINDOW_SECONDS}s", "secretRef": {"name": "prometheus"}}
-        pool = {"nodeSelector": {"matchLabels": {"pool": "shared"}}, "interval": "2s", "prometheus": source}
+        pool = {"nodeSelector": {"matchLabels": {"pool": "shared"}}, "prometheus": source}
+        pool |= {"interval": f"{INTERVAL_SECONDS}s", "tenants": [TERMS, {"namespaceSelector": {}}]}
         metrics = {"histogram": "http_request_duration_seconds", "matchLabels": {"app": "web"}}
         metrics["failures"] = {"label": "code", "regex": "5.."}
         objective = {"percentile": 95, "objective": {"latency": "500ms", "penaltyPerHour": 20}}
@@ -110,7 +116,12 @@ class Stage:
             ("left", 2, batch_container(), _worth(0.1), {}),
             ("right", 2, batch_container(), _worth(0.2), {}),
         ):
-            spec = {"poolRef": {"name": "shared"}, "slaRef": {"name": name}, "mode": "Active", "maxReplicas": 10}
+            spec = {
+                "poolRef": {"name": "shared"},
+                "slaRef": {"name": name},
+                "mode": "Active",
+                "maxReplicas": MAX_REPLICAS,
+            }
             spec |= {"scaleTargetRef": {"kind": "Deployment", "name": name}, **own}
             documents += [workload(NAMESPACE, name, replicas, container), resource("SLACurve", name, sla, NAMESPACE)]
             documents.append(resource("ManagedApp", name, spec, NAMESPACE))

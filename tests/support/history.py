@@ -30,7 +30,12 @@ class Scaling(NamedTuple):
     app: str
     before: int
     after: int
-    overdraws: bool
+    cores_free: int
+    """What the pool had left once the count was written. It can be below 0."""
+
+    @property
+    def overdraws(self):
+        return self.after > self.before and self.cores_free < 0
 
 
 class History:
@@ -128,5 +133,5 @@ def scalings(changes, apps=None, pool_pods=None):
             before, counts[app] = counts.get(app, after), after
             if before != after and (apps is None or app in apps):
                 room = pool_pods or sum(int(node["status"]["allocatable"]["cpu"]) for node in state["nodes"].values())
-                found.append(Scaling(change.time, app, before, after, after > before and pods_held(state, apps) > room))
+                found.append(Scaling(change.time, app, before, after, room - pods_held(state, apps)))
     return found
