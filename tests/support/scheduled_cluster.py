@@ -148,7 +148,8 @@ class ScheduledCluster(VirtualCluster):
         return count
 
     def _delete_some(self, pods: list[Json], count: int) -> None:
-        by_worth = sorted(pods[::-1], key=lambda pod: ("nodeName" in pod["spec"], is_ready(pod)))
+        newest_first = pods[::-1]
+        by_worth = sorted(newest_first, key=lambda pod: ("nodeName" in pod["spec"], is_ready(pod)))
         for pod in by_worth[: max(count, 0)]:
             self.delete_pod(pod)
 
