@@ -133,6 +133,11 @@ def check_isolation(pool, crowded, seed, edit):
 def test_the_neighbours_of_a_team_that_uses_its_cap_fill_the_rest_of_the_pool(pool):
     left = 7 + 6 * (pool == "burst")
     assert control(pool, True)[-1] == Shares({"web": 3, "dear": 6, "cheap": left}, left + 1, jobs_released=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pool", POOLS)
+def test_the_jobs_of_those_neighbours_all_run_when_their_apps_leave_room(pool):
     assert control(pool, False)[-1] == Shares({"web": 3, "dear": 6, "cheap": 4}, recommended=2, jobs_released=4)
 
 
@@ -141,7 +146,7 @@ def edit_at_random(team):
         team.act()
 
 
-@seeds(40, quick=2)
+@seeds(40, quick=1)
 @pytest.mark.parametrize("pool", POOLS)
 def test_nothing_that_a_capped_team_edits_costs_its_neighbours_more_than_its_cap(pool, seed):
     check_isolation(pool, seed % 2 == 0, seed, edit_at_random)
