@@ -7,6 +7,7 @@ import json
 import os
 import re
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -27,7 +28,7 @@ from support.cluster import CHART, ROOT, SYSTEM
 from support.specs import CURVE, batch
 from support.surface.metrics import metric_facts
 from support.surface.released import assert_released
-from support.virtual_cluster import POOL, new_cluster
+from support.virtual_cluster import POOL, merged, new_cluster
 from support.waiting import until
 
 RECIPES = ROOT / "examples" / "recipes"
@@ -44,6 +45,8 @@ FAULTS = {
     "forgetful": "ApportionNotLogging",
     "small": "ApportionPoolOvercommitted",
     "queued": "ApportionJobsWaiting",
+    "stuck": "ApportionPodsStuck",
+    "nodeless": "ApportionNoNodeCame",
 }
 
 
@@ -86,6 +89,10 @@ class Release:
                 store.append = self._refuse
             case "small":
                 cluster.edit("capacitypools", "", POOL, {"spec": {"capacity": {"cpu": 1}}})
+            case "stuck":
+                pod = cluster.pods_of("reports")[0]
+                verdict = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+                cluster.put(merged(pod, {"spec": {"nodeName": None}, "status": verdict}))
             case "queued":
                 cluster.put(sample_job("shop", "huge", POOL, "test", 1, cpu="100"))
 
@@ -100,6 +107,8 @@ class Release:
                 self.telemetry.tick_errors.labels(POOL).inc()
             case "slow":
                 self.telemetry.tick_seconds.labels(POOL).observe(12)
+            case "nodeless":
+                self.telemetry.latest[POOL] = replace(self.telemetry.latest[POOL], no_node_came=("shop/reports",))
             case "forgetful":
                 self.telemetry.lost_jobs.labels(POOL).inc()
 

@@ -216,12 +216,12 @@ def test_a_pool_can_forbid_a_tenants_own_promql(cluster):
 
 def test_apps_beyond_the_stated_limits_are_refused_and_the_rest_go_on(cluster, monkeypatch):
     monkeypatch.setattr(observe, "MAX_APPS", 2)
-    monkeypatch.setattr(observe, "MAX_VALUES", 100)
-    for name, most in (("a-fits", 20), ("b-too-wide", 51), ("c-too-late", 20)):
-        cluster.add_app(name, 1, HIGH, maxReplicas=most)
+    monkeypatch.setattr(observe, "MAX_VALUES", 12)
+    for name, fewest in (("a-fits", 1), ("b-too-wide", 7), ("c-too-late", 1)):
+        cluster.add_app(name, 1, HIGH, minReplicas=fewest)
     cluster.run(8)
-    assert [cluster.replicas(name) for name in ("a-fits", "b-too-wide", "c-too-late")] == [8, 1, 1]
-    assert "at most 50" in cluster.condition("b-too-wide", "Stalled")["message"]
+    assert [cluster.replicas(name) for name in ("a-fits", "b-too-wide", "c-too-late")] == [6, 1, 1]
+    assert "at most 6" in cluster.condition("b-too-wide", "Stalled")["message"]
     assert "already has 2 apps" in cluster.condition("c-too-late", "Stalled")["message"]
 
 

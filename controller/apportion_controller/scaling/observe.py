@@ -294,12 +294,13 @@ def _overrides(annotations: Mapping[str, str]) -> tuple[bool, int | None, Proble
 
 
 def _within_limits(app: App, apps: int) -> App:
+    """Other teams' apps lower the limit, so a maxReplicas above it does no harm until the app gets there."""
     most = MAX_VALUES // apps
     if max(app.spec.max_replicas, app.pinned_replicas or 0) <= most:
         return app
-    message = (
-        f"In a pool of this many apps, maxReplicas and a pin may be at most {most}. Lower them, or split the pool."
-    )
+    if max(app.spec.min_replicas, app.pinned_replicas or 0, app.workload.replicas) <= most:
+        return replace(app, spec=app.spec.model_copy(update={"max_replicas": most}))
+    message = f"In a pool of this many apps, an app may have at most {most} replicas. Split the pool."
     spec = app.spec.model_copy(update={"min_replicas": 0, "max_replicas": most})
     return replace(app, spec=spec, pinned_replicas=None, problem=Problem(Reason.POOL_TOO_LARGE, message))
 

@@ -129,11 +129,7 @@ class Scenario:
 
     def repriced(self, factor: float) -> Self:
         """With every price this many times as high, those of the tiers too."""
-        tiers = self.pool.burst and [
-            tier.model_copy(update={"price_per_hour": {name: factor * p for name, p in tier.price_per_hour.items()}})
-            for tier in self.pool.burst
-        ]
-        return replace(self, pool=self.pool.repriced(factor).model_copy(update={"burst": tiers}))
+        return replace(self, pool=self.pool.repriced(factor))
 
     def ticks_in(self, seconds: float) -> int:
         return round(seconds / self.pool.interval_seconds)

@@ -15,6 +15,7 @@ from apportion_models.arrays import Floats, Ints, row_chunks
 # These bound the search, so that a large pool gets a near-best answer in time, not the best one late.
 MAX_SEARCHED_APPS = 48
 MAX_STATES_PER_STEP = 200_000
+MAX_STATES = 2_400_000
 MAX_TABLE_CELLS = 100_000
 # When too many apps are in doubt for a proof, the search is only a polish, and gets fewer states.
 MAX_POLISH_STATES = 10_000
@@ -139,7 +140,7 @@ class _Knapsack:
         possible = regret < gap
         doubtful = np.flatnonzero(possible.sum(axis=1) > 1)
         complete = len(doubtful) <= MAX_SEARCHED_APPS
-        states = MAX_STATES_PER_STEP if complete else MAX_POLISH_STATES
+        states = min(MAX_STATES_PER_STEP, MAX_STATES // max(len(doubtful), 1)) if complete else MAX_POLISH_STATES
         if not complete:
             closeness = np.partition(regret[doubtful], 1, axis=1)[:, 1]
             doubtful = doubtful[np.argsort(closeness, kind="stable")[:MAX_SEARCHED_APPS]]

@@ -127,8 +127,11 @@ class CapacityPoolSpec(Spec):
         return self.policy == "Queueing"
 
     def repriced(self, factor: float) -> Self:
-        prices = {resource: factor * price for resource, price in self.price_per_hour.items()}
-        return self.model_copy(update={"price_per_hour": prices})
+        def prices(part: Self | BurstTier) -> dict[str, object]:
+            return {"price_per_hour": {resource: factor * price for resource, price in part.price_per_hour.items()}}
+
+        burst = self.burst and [tier.model_copy(update=prices(tier)) for tier in self.burst]
+        return self.model_copy(update=prices(self) | {"burst": burst})
 
     def tenant_for(self, namespace_labels: Mapping[str, str]) -> Tenant | None:
         """The entry that admits a namespace, or None when it may not join."""
