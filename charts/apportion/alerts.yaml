@@ -63,15 +63,15 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
-      summary: Pods of {{ $labels.app_namespace }}/{{ $labels.app_name }} get no node, do not turn Ready or do not end.
-      description: The app's PodsHealthy condition has the cause.
+      summary: Pods of {{ $labels.app_namespace }}/{{ $labels.app_name }} in pool {{ $labels.pool }} are stuck.
+      description: They get no node, do not turn Ready or do not end. The app's PodsHealthy condition has the cause.
 
   - alert: ApportionNoNodeCame
     expr: max by (namespace, job, pool) (apportion_apps_without_nodes{RELEASE}) > 0
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: Pool {{ $labels.pool }} asked for rented nodes, and none came.
+      summary: The rented nodes that pool {{ $labels.pool }} asked for did not come.
       description: It shares the nodes that it has. Check the node autoscaler and its limits.
 
   - alert: ApportionJobsWaiting

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
-from apportion_loadgen.workloads import web_container, workload
+from apportion_loadgen.workloads import batch_container, web_container, workload
 from apportion_testing.backfill import Series
 from support.command import apportion
 from support.faulty import faulty_server
@@ -55,7 +55,8 @@ def check(api, tmp_path_factory):
     ]
     names = ("sound", "exported", "relabelled", "renamed", "meshed", "storefront", "silent")
     api.kubectl("create", "namespace", "preflight")
-    for name in names:
+    api.apply([workload("preflight", names[0], 1, batch_container())])
+    for name in names[1:]:
         manifest = workload("preflight", name, 1, web_container())
         manifest["spec"]["template"]["spec"]["nodeSelector"] = {"pool": "none"}
         api.apply([manifest])

@@ -237,6 +237,12 @@ def simulate_and_read_traces(shell):
     assert "hpa-tuned" in shell.run("simulation.md", "Simulating").stdout
     assert 'class="chart"' in (shell.folder / "shop.html").read_text()
 
+    documents = list(yaml.safe_load_all((shell.folder / "shop.yaml").read_text()))
+    for addition in yaml.safe_load_all(shell.text("simulation.md", "Rented nodes", "yaml")):
+        next(found for found in documents if found["kind"] == addition["kind"])["spec"].update(addition["spec"])
+    (shell.folder / "rented.yaml").write_text(yaml.safe_dump_all(documents))
+    assert "rentedCost" in shell.script("apportion simulate rented.yaml --policy queueing --json").stdout
+
 
 def uninstall_and_install_the_package(shell, shop):
     before = shop.replicas("checkout")

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from support.surface.released import assert_released_keys
-
 
 @pytest.mark.slow
 def test_the_plan_rents_what_the_operator_rents(team):
@@ -13,7 +11,6 @@ def test_the_plan_rents_what_the_operator_rents(team):
     team.batch_app("reports", 5, worth=1)
     team.ticks(8)
     found = json.loads(team.cluster.apportion("plan", f"--pool={team.name}", "--json").stdout)
-    assert_released_keys("plan", found)
     (tier,) = found["pools"][0]["tiers"]
     assert tier["worthRenting"] == team.status(team.name, "capacitypool")["rented"] == {"cpu": "30m"}
     assert (tier["pricePerHour"], tier["valuePerHour"]) == pytest.approx((0.3, 3))

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 import yaml
-from apportion_controller.capacity.faults import Patience, PodJudge, Prospect
 
+from apportion_controller.capacity.prospects import Patience, PodJudge, Prospect
 from apportion_controller.capacity.waits import Waits
 from apportion_controller.kube.pods import Pod
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
