@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from apportion_controller.status.build import app_status
+from apportion_controller.status.build import app_conditions
 from apportion_models.kinds.requests.warnings import bucket_problem
 from apportion_models.scaling.decision import Limit
 from apportion_models.scaling.messages import describe
@@ -134,7 +134,7 @@ def test_saturated_pods_scale_up_although_completions_are_flat():
 def test_coarse_buckets_are_named(latency, reason, words):
     web = Service("shop/web", rate=20, sla=objective(latency=latency))
     World(web).run(1)
-    warning = next((c for c in app_status(web.last, False, None, 0).conditions if c.type == "BucketsFit"), None)
+    warning = next((c for c in app_conditions(web.last, None) if c.type == "BucketsFit"), None)
     assert (warning and warning.reason) == reason
     assert reason is None or words in warning.message
     assert bucket_problem(replace(web.last.app, reading=None)) is None

@@ -69,12 +69,12 @@ class SelectedNodes:
             self.allocatable.update(node.allocatable)
             self._left.update({name: amount * node.takes_pods for name, amount in node.allocatable.items()})
         for key, pod in pods.items():
-            if (host := nodes.get(pod.node or "")) is None:
+            if (host := nodes.get(pod.node or "")) is None or (host.takes_pods and key in members):
                 continue
             ours = key in members or key in routed
             if not host.takes_pods:
                 self._left.update(pod.size if ours else {})  # Such a node offers no more, but what runs there may stay.
-            elif key not in members:
+            else:
                 self._left.subtract({} if ours else pod.size)
                 if is_preemptible(pod):
                     (self._routed if ours else self._foreign)[pod.priority or 0].update(pod.size)

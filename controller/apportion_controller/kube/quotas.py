@@ -77,9 +77,9 @@ class QuotaWatch:
         apps: Sequence[tuple[str, Workload, Sequence[Pod], Pod | None]],
     ) -> list[tuple[Quota, ...]]:
         """Each app is its namespace, its workload, its pods, and a pod like those that it would add."""
-        by_namespace = defaultdict(list)
+        by_namespace, limited = defaultdict(list), {namespace for namespace, _ in quotas}
         for row, (namespace, workload, pods, sample) in enumerate(apps):
-            if sample:
+            if sample and namespace in limited:
                 by_namespace[namespace].append((row, workload, pods, sample))
         shares: list[tuple[Quota, ...]] = [()] * len(apps)
         before, self._used_by_others = self._used_by_others, {}

@@ -44,12 +44,9 @@ class Targets:
         return (ref.api_version, ref.kind) in self._cache.workloads
 
     def read(self, namespace: str, ref: ScaleTargetRef) -> Target | Problem:
-        missing = Problem(
-            Reason.TARGET_NOT_FOUND, f"{ref} ({ref.api_version}) does not exist in namespace {namespace}."
-        )
         if table := self._cache.workloads.get((ref.api_version, ref.kind)):
             if (found := table.get(namespace, ref.name)) is None:
-                return missing
+                return _missing(namespace, ref)
             return Target(
                 found.replicas,
                 found.template,
@@ -72,7 +69,7 @@ class Targets:
         except ApiError as error:
             mend = " Add the kind to the chart's scaleTargets." if error.status == 403 else ""
             return (
-                missing
+                _missing(namespace, ref)
                 if error.status == 404
                 else Problem(Reason.TARGET_UNREADABLE, f"Cannot read {ref}: {error}.{mend}")
             )
@@ -123,3 +120,7 @@ class Targets:
                 if f"{resource['name']}/scale" in names:
                     self._plurals[ref.api_version, resource["kind"]] = resource["name"]
         return self._plurals[ref.api_version, ref.kind]
+
+
+def _missing(namespace: str, ref: ScaleTargetRef) -> Problem:
+    return Problem(Reason.TARGET_NOT_FOUND, f"{ref} ({ref.api_version}) does not exist in namespace {namespace}.")

@@ -137,6 +137,8 @@ class PrometheusClient:
             not self._credentials.headers and bool(requests.utils.get_netrc_auth(url)),
             True,
         )
+        if url.startswith("http://"):  # Such a server is nearby, and compressing would take longer than sending.
+            session.headers["Accept-Encoding"] = "identity"
         session.headers.update({**(headers or {}), **self._credentials.headers})
         session.hooks["response"].append(self._inspect)  # type: ignore[arg-type]
         self._api = PrometheusConnect(url.rstrip("/"), session=session)

@@ -10,13 +10,20 @@ from apportion_controller.scaling.actuator import Actuator, Writes
 from apportion_controller.scaling.model_selection import ModelSelector
 from apportion_controller.scaling.observe import Member, PoolView
 from apportion_controller.scaling.over_cap import over_cap
-from apportion_controller.status.build import app_status, pool_status, refused_status, with_evidence
+from apportion_controller.status.build import (
+    AppSummary,
+    app_conditions,
+    app_status,
+    condition,
+    pool_status,
+    refused_status,
+)
 from apportion_controller.status.routing import RoutingReport
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import SERVER_REASONS, Reason
 from apportion_models.scaling.decision import Decision, PoolDecision
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.specs.status import CapacityPoolStatus, ManagedAppStatus
+from apportion_models.specs.status import CapacityPoolStatus
 from apportion_models.units import format_resources
 
 
@@ -26,7 +33,7 @@ class TickReporter:
     def __init__(self, services: Services, models: ModelSelector, actuator: Actuator, routing: RoutingReport) -> None:
         self._services, self._models, self._actuator, self._routing = services, models, actuator, routing
         self._own_nodes = OwnNodesNote()
-        self._shown: dict[str, tuple[str, ManagedAppStatus]] = {}
+        self._shown: dict[str, tuple[str, AppSummary]] = {}
         """By uid: a resourceVersion of the app, and the status that it is known to show."""
 
     def report(
@@ -88,22 +95,32 @@ class TickReporter:
                 status_writer.report(resource, refused_status(problem), now)
 
     def _report_app(self, member: Member, decision: Decision, write: bool | Problem, now: float) -> None:
-        resource, unreported = member.resource, self._actuator.unreported
-        status = app_status(decision, write, self._models.condition(decision), member.contested)
-        ours = (
-            decision.current > 0 or "scaledToZero" in resource.status or (member.target and member.target.count_is_ours)
-        )
-        at_our_zero = status.current_replicas == 0 and bool(ours)
-        noted: dict[str, object] = {"last_scale": unreported.get(resource.uid), "scaled_to_zero": at_our_zero}
-        if member.target and member.target.template is None:
-            noted["replica_size"] = format_resources(decision.app.workload.size) or None
-        status = status.model_copy(update=noted)
+        resource, summary = member.resource, self._summary(member, decision, write)
         # Most apps have nothing new to say, and drawing up their evidence would be most of a tick's work.
-        if self._shown.get(resource.uid) == (resource.resource_version, status):
+        if self._shown.get(resource.uid) == (resource.resource_version, summary):
             return
-        if self._services.status_writer.report(resource, with_evidence(status, decision, write, now), now):
-            self._shown[resource.uid] = resource.resource_version, status
-            unreported.pop(resource.uid, None)
+        if self._services.status_writer.report(resource, app_status(summary, decision, write, now), now):
+            self._shown[resource.uid] = resource.resource_version, summary
+            self._actuator.unreported.pop(resource.uid, None)
+
+    def _summary(self, member: Member, decision: Decision, write: bool | Problem) -> AppSummary:
+        conditions = app_conditions(decision, write if isinstance(write, Problem) else None)
+        if model := self._models.condition(decision):
+            conditions.append(model)
+        if member.contested:
+            conditions.append(condition("Contested", True, member.contested))
+        current, target = decision.granted if write is True else decision.current, member.target
+        ours = decision.current > 0 or "scaledToZero" in member.resource.status or bool(target and target.count_is_ours)
+        is_custom_kind = target is not None and target.template is None
+        return AppSummary(
+            conditions=conditions,
+            current_replicas=current,
+            desired_replicas=decision.desired,
+            recommended_replicas=decision.recommended,
+            last_scale=self._actuator.unreported.get(member.resource.uid),
+            scaled_to_zero=current == 0 and ours,
+            replica_size=(format_resources(decision.app.workload.size) or None) if is_custom_kind else None,
+        )
 
 
 def _holds(view: PoolView, outcome: PoolDecision, writes: Writes) -> Counter[Reason]:

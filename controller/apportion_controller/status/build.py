@@ -1,6 +1,8 @@
 """Describe decisions and problems as status. Pure: `writer.py` writes it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +31,7 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.6g}")
 
 
+@lru_cache(maxsize=2**15)  # Most conditions are the same in every tick, and are dear to build and to compare.
 def condition(kind: str, holds: bool, cause: Explanation) -> Condition:
     return Condition(type=kind, status="True" if holds else "False", reason=cause.reason, message=cause.message)
 
@@ -47,34 +50,33 @@ def refused_status(problem: Problem) -> ManagedAppStatus:
     return ManagedAppStatus(conditions=not_ready(problem), reason=problem.message)
 
 
-def app_status(
-    decision: Decision, write: bool | Problem, model: Condition | None, contested: Problem | None
-) -> ManagedAppStatus:
-    """`write` is whether the granted count was written, or why that failed. `model` is its ModelActive."""
-    conditions = _app_conditions(decision, write if isinstance(write, Problem) else None)
-    conditions += filter(None, [model, condition("Contested", True, contested) if contested else None])
-    return ManagedAppStatus(
-        conditions=conditions,
-        current_replicas=decision.granted if write is True else decision.current,
-        desired_replicas=decision.desired,
-        recommended_replicas=decision.recommended,
-    )
+class AppSummary(NamedTuple):
+    """The part of an app's status whose change is cause for a write."""
+
+    conditions: list[Condition]
+    current_replicas: int
+    desired_replicas: int
+    recommended_replicas: int
+    last_scale: ScaleChange | None
+    scaled_to_zero: bool
+    replica_size: dict[str, str] | None
 
 
-def with_evidence(status: ManagedAppStatus, decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
+def app_status(summary: AppSummary, decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
+    """The summary, with the evidence of this moment. `write` is whether the count was written, or why that failed."""
     reason = f"Holding at {decision.current}. {write.message}" if isinstance(write, Problem) else describe(decision)
-    evidence: dict[str, object] = {"reason": reason}
+    evidence, readings = None, None
     if decision.quality.problem is None:
-        evidence["decision"] = _decision_status(decision, now)
+        evidence = _decision_status(decision, now)
         if (reading := decision.app.published_reading).requests_per_second is not None:
-            evidence["readings"] = Readings(
+            readings = Readings(
                 time=timestamp(now),
                 requests_per_second=_rounded(reading.requests_per_second) or 0.0,
                 failures_per_second=_rounded(reading.failures_per_second),
                 latency_seconds=_rounded(reading.latency_seconds),
                 ready_replicas=decision.app.workload.ready,
             )
-    return status.model_copy(update=evidence)
+    return ManagedAppStatus(**summary._asdict(), reason=reason, decision=evidence, readings=readings)
 
 
 def scale_change(decision: Decision, now: float) -> ScaleChange:
@@ -91,7 +93,7 @@ def scale_change(decision: Decision, now: float) -> ScaleChange:
     )
 
 
-def _app_conditions(decision: Decision, failure: Problem | None) -> list[Condition]:
+def app_conditions(decision: Decision, failure: Problem | None) -> list[Condition]:
     app, target = decision.app, decision.app.spec.scale_target_ref
     active = app.spec.mode == "Active"
     # Ready has room for one reason, so the one that must be mended first is shown.
@@ -109,10 +111,15 @@ def _app_conditions(decision: Decision, failure: Problem | None) -> list[Conditi
         # With the count in the message, the curve that `plan` reads is written again as the shortage changes.
         short = f" It wants {decision.wanted}." if decision.limit is Limit.POOL_CAPACITY else ""
         message = f"{text[0].upper()}{text[1:]}.{short}"
-        conditions.append(Condition(type="Limited", status="True", reason=decision.limit, message=message))
+        conditions.append(_limited(decision.limit, message))
     if (stuck := app.workload.stuck) and stuck.problem:
         conditions.append(condition("PodsHealthy", False, stuck.problem))
     return conditions + [condition(name, False, cause) for name, cause in decision.kind.warnings(app).items()]
+
+
+@lru_cache(maxsize=1024)
+def _limited(limit: Limit, message: str) -> Condition:
+    return Condition(type="Limited", status="True", reason=limit, message=message)
 
 
 def _decision_status(decision: Decision, now: float) -> DecisionStatus:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.timing import Timing
@@ -11,7 +11,7 @@ from apportion_models.scaling.decision import Decision
 Boundary = Literal["restart", "gap"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # A tick makes one for each app, and a frozen one takes several times as long.
 class Transition:
     """One app over one interval. Its next state is the app's next row, unless that row has a boundary."""
 
@@ -52,8 +52,7 @@ class Transition:
     reward_per_hour: float
 
 
-@dataclass(frozen=True, slots=True)
-class _Open:
+class _Open(NamedTuple):
     time: float
     decision: Decision
     action_replicas: int

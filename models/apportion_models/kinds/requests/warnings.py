@@ -23,15 +23,15 @@ def bucket_problem(app: App) -> Problem | None:
     latency = float(steps[len(steps) // 2])
     position = bisect_left(edges, latency * (1 - 1e-6))
     lower = edges[position - 1] if position else 0.0
+    if position < len(edges) and (latency <= lower * NEAR_AN_EDGE or edges[position] <= latency * NEAR_AN_EDGE):
+        return None
     mend = f"so {app.sla.statistic} near it is an estimate. Add a bucket at {format_duration(latency)}."
     if position == len(edges):
         return Problem(
             Reason.ABOVE_LAST_EDGE, f"The objective is above the last bucket edge, {format_duration(lower)}, {mend}"
         )
-    if latency > lower * NEAR_AN_EDGE and edges[position] > latency * NEAR_AN_EDGE:
-        between = f"{format_duration(lower)} and {format_duration(edges[position])}"
-        return Problem(Reason.BETWEEN_EDGES, f"The objective lies between the bucket edges {between}, {mend}")
-    return None
+    between = f"{format_duration(lower)} and {format_duration(edges[position])}"
+    return Problem(Reason.BETWEEN_EDGES, f"The objective lies between the bucket edges {between}, {mend}")
 
 
 def hidden_failures(app: App) -> Problem | None:
