@@ -204,3 +204,24 @@ def test_an_app_that_may_not_grow_keeps_no_more_than_its_cap_from_the_neighbours
         team.cluster.edit("managedapps", TEAM, "first", {"spec": spec})
 
     check_isolation("capacity", False, 0, once(stand_still))
+
+
+@pytest.mark.parametrize("pool", ["capacity", "burst"])
+@pytest.mark.parametrize("field", ["template", "replicaResources"])
+def test_even_with_no_cap_a_replica_larger_than_the_pool_costs_the_neighbours_nothing(pool, field):
+    with new_store() as store:
+        cluster = ScheduledCluster(store)
+        cluster.add_node("node", {"cpu": "64", "memory": "1Ti"})
+        cluster.put(resource("CapacityPool", POOL, POOLS[pool] | {"prometheus": {"url": "http://127.0.0.1:1"}}))
+        add_app(cluster, "shop", "neighbour", 20, batch((0, 0), (20, 2)), maxReplicas=20)
+        cluster.start_operator()
+        cluster.run(6)
+        declared = {"replicaResources": {"cpu": "500"}} if field == "replicaResources" else {}
+        add_app(cluster, TEAM, "typo", 1, batch((0, 0), (1, 1000)), **declared)
+        if not declared:
+            cluster.put(with_requests(cluster.objects["deployments"][TEAM, "typo"], {"cpu": "500", "memory": "1Mi"}))
+        for _ in range(6):
+            cluster.run(1)
+            assert cluster.objects["deployments"]["shop", "neighbour"]["spec"]["replicas"] == 20
+        reasons = {found["reason"] for found in cluster.objects["managedapps"][TEAM, "typo"]["status"]["conditions"]}
+        assert ("ReplicaTooLarge" if declared else "Unschedulable") in reasons

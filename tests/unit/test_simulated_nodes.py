@@ -120,7 +120,7 @@ def test_pending_pods_look_as_the_real_operator_judges_them(write):
     pod = Pod("web-1", None, {}, None, CORE, 0, None, False, False, "", unschedulable="Insufficient cpu")
     for now in range(0, 900, 15):
         waits.start_tick(now, 15)
-        judge = PodJudge("web", waits, Patience.of(pool, 30), True, lambda _: False)
+        judge = PodJudge("web", waits, Patience.of(pool, 30), True, lambda _: False, lambda _: False)
         prospect = judge.prospect(pod)
         seen = with_pending_pods(Workload(5, 4, 5, 0, CORE, {"cpu": 5000}), np.array([now]), pool)
         assert seen.stuck.no_node_came == judge.no_node_came, now

@@ -10,7 +10,7 @@ from apportion_controller.capacity.nodes import SelectedNodes
 from apportion_controller.capacity.priorities import preempts_below
 from apportion_controller.capacity.prospects import Patience, PodJudge
 from apportion_controller.capacity.rented_nodes import rented_nodes
-from apportion_controller.capacity.replicas import Applicant, Holding, PoolTerms, measured_startup, sum_up
+from apportion_controller.capacity.replicas import Applicant, Holding, PoolTerms, measured_startup, sum_up, too_large
 from apportion_controller.capacity.selection import selected_nodes
 from apportion_controller.capacity.waits import Waits
 from apportion_controller.kube.cache import Cache, Key
@@ -112,9 +112,10 @@ class Accountant:
             members = {(app.key.partition("/")[0], pod.name) for app in apps for pod in app.pods.every}
             routed = {key for key, pod in pods.items() if pod.labels.get(ROUTED_POD_LABEL) == pool.name}
             selected = SelectedNodes(selected_nodes(spec, self._cache.nodes.snapshot()), pods, members, routed)
-            left = dict.fromkeys((name for tier in spec.burst or () for name in tier.capacity), 0) | dict(
-                selected.capacity(top_priority)
-            )
+            # A tier may bring a resource that no node has yet.
+            left = {name: 0 for tier in spec.burst or () for name in tier.capacity} | {
+                **selected.capacity(top_priority)
+            }
             rented = rented_nodes(pool, spec, selected.allocatable)
             capacity = {name: max(left[name] - rented.get(name, 0), 0) for name in sorted(left)}
             largest = {name: selected.allocatable[name] for name in capacity}
@@ -156,5 +157,7 @@ class Accountant:
             startup_seconds = last.workload.startup_seconds
         patience = Patience.of(spec, app.spec.startup_seconds or startup_seconds)
         lacks_only_room = partial(selected.lacks_only_room, preempts_below=priority) if selected else lambda _: False
-        judge = PodJudge(app.uid, self._waits, patience, app.active, lacks_only_room)
+        judge = PodJudge(
+            app.uid, self._waits, patience, app.active, lacks_only_room, partial(too_large, app=app, terms=terms)
+        )
         return sum_up(app, terms, judge, startup_seconds, priority, last.workload.revision if last else "")

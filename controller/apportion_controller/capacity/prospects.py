@@ -7,6 +7,7 @@ from typing import NamedTuple
 from apportion_controller.capacity.waits import Waits
 from apportion_controller.kube.pods import Pod
 from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.units import Resources
 
 # How long anything may take whose usual time is not known, such as the first start of an app's pods.
 LONG_WINDOWS = 10
@@ -43,10 +44,16 @@ class PodJudge:
     """Judges the pods of one app in one tick."""
 
     def __init__(
-        self, app: str, waits: Waits, patience: Patience, active: bool, lacks_only_room: Callable[[Pod], bool]
+        self,
+        app: str,
+        waits: Waits,
+        patience: Patience,
+        active: bool,
+        lacks_only_room: Callable[[Pod], bool],
+        too_large: Callable[[Resources], bool],
     ) -> None:
         self._app, self._waits, self._patience = app, waits, patience
-        self._active, self._lacks_only_room = active, lacks_only_room
+        self._active, self._lacks_only_room, self._too_large = active, lacks_only_room, too_large
         self.no_node_came = False
         """Set once a pod has been found that a rented node should have taken by now."""
 
@@ -57,6 +64,8 @@ class PodJudge:
             late = self._waited(pod, "to be Ready", max(pod.since, pod.scheduled or 0)) > self._patience.ready_seconds
             return Prospect.NEVER_READY if late else Prospect.FINE
         window, waited = self._patience.window_seconds, self._waited(pod, "for a node", pod.created)
+        if self._too_large(pod.size):
+            return Prospect.UNPLACEABLE
         if pod.unschedulable is None:  # The scheduler answers within seconds, unless the pod names one that is absent.
             return Prospect.UNPLACEABLE if waited > window else Prospect.FINE
         if not self._active:

@@ -14,12 +14,18 @@ from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.targets import Target
 from apportion_models.domain.digest import digest
 from apportion_models.domain.observation import STARTUP_SAMPLE, Workload
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import Reason
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.base import MAX_REPLICAS
 from apportion_models.units import Resources
 
 # A pod that took longer than this most likely lost its readiness later and regained it.
 MAX_STARTUP_SECONDS = 3600
+_OVERSTATED = Problem(
+    Reason.REPLICA_TOO_LARGE,
+    "spec.replicaResources is more than the whole pool, or than the namespace's cap. Check its units.",
+)
 
 
 class Applicant(NamedTuple):
@@ -60,6 +66,7 @@ class Holding:
     rolling: bool = False
     at_rest: bool = False
     """It has just its count of pods, all Ready, so nothing about it changes with time."""
+    problem: Problem | None = None
 
 
 def measured_startup(leads: Sequence[Pod], bursts: bool) -> float | None:
@@ -81,11 +88,13 @@ def sum_up(
     last_revision: str,
 ) -> Holding:
     target, replicas = app.target, SortedReplicas(app.pods, judge)
-    size = _new_replica(app, terms, replicas)
+    overstated = too_large(app.spec.replica_resources or {}, app, terms)
+    declared = Counter({} if overstated else app.spec.replica_resources)
+    size = _new_replica(app, terms, replicas, declared)
     missing, to_come, never_made = max(target.replicas - len(replicas.leads), 0), 0, 0
     if missing and target.unreadable:
         to_come = missing
-    elif missing and (judge.creation_overdue(len(replicas.leads)) or target.refusal or _too_large(size, app, terms)):
+    elif missing and (judge.creation_overdue(len(replicas.leads)) or target.refusal or too_large(size, app, terms)):
         never_made = missing
     elif app.active:  # Any other app's pods hold nothing until they exist, however many are asked for.
         to_come = min(missing, MAX_REPLICAS)
@@ -93,7 +102,7 @@ def sum_up(
 
     live = len(replicas.having(Prospect.FINE, Prospect.NEVER_READY))
     held = total_size(replicas.pods_that_hold_room())
-    for name in app.spec.replica_resources or ():
+    for name in declared:
         held[name] = max(held[name], live * size[name])
     # The nodes keep the room of pods that wait for it, so only a pool that has no nodes must set that aside here.
     waiting = replicas.having(Prospect.ON_TRIAL, *[Prospect.AWAITS_ROOM] * (not terms.selects_nodes))
@@ -135,25 +144,27 @@ def sum_up(
         leaving=replicas.leaving,
         rolling=replicas.rolling,
         at_rest=all_ready and len(replicas.leads) == target.replicas,
+        problem=_OVERSTATED if overstated else None,
     )
 
 
-def _too_large(size: Resources, app: Applicant, terms: PoolTerms) -> bool:
+def too_large(size: Resources, app: Applicant, terms: PoolTerms) -> bool:
+    """Not even one of this size could ever be given room."""
     return any(size.get(name, 0) > limit for limits in (terms.most, app.cap) for name, limit in limits.items())
 
 
-def _new_replica(app: Applicant, terms: PoolTerms, replicas: SortedReplicas) -> Resources:
+def _new_replica(app: Applicant, terms: PoolTerms, replicas: SortedReplicas, declared: Counter[str]) -> Resources:
     """Only pods show injected sidecars, and only the template shows a rollout that is about to grow them."""
-    pods, template, declared = app.pods, app.target.template, Counter(app.spec.replica_resources or {})
+    pods, template = app.pods, app.target.template
     size = size_shown(pods, replicas.leads, spread_others=not declared)
     incomplete = (pods.followers or pods.others) and any(pod.ready_since is None for pod in pods.every)
-    if (incomplete or not replicas.leads) and not _too_large(app.last_size, app, terms):
+    if (incomplete or not replicas.leads) and not too_large(app.last_size, app, terms):
         size |= Counter(app.last_size)
     size |= Counter(template.size if template else {})
 
     # A new revision that cannot run says nothing about the pods that a higher count would bring.
     rejected = app.target.refusal or replicas.having(Prospect.ON_TRIAL, Prospect.UNPLACEABLE)
     running = [pod for pod in replicas.leads if pod.placed]
-    if running and (rejected or _too_large(size, app, terms)):
+    if running and (rejected or too_large(size, app, terms)):
         size = size_shown(pods, running, spread_others=not declared)
     return dict(size | declared)

@@ -197,7 +197,11 @@ class Observer:
             tenant=tenant,
             workload=holding.workload,
             objectives=objectives,
-            problem=target.unreadable or misspelled or _forbidden(resource, spec, tenant, target) or problem,
+            problem=target.unreadable
+            or misspelled
+            or holding.problem
+            or _forbidden(resource, spec, tenant, target)
+            or problem,
             write_blocker=_rival_autoscaler(spec.scale_target_ref, target, rival),
             quotas=quotas,
             paused=paused,

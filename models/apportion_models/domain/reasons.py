@@ -23,6 +23,7 @@ class Reason(StrEnum):
     POOL_TOO_LARGE = "PoolTooLarge"
     POOLS_OVERLAP = "PoolsOverlap"
     RAW_QUERIES_FORBIDDEN = "RawQueriesForbidden"
+    REPLICA_TOO_LARGE = "ReplicaTooLarge"
 
     # An app is held or excluded, because its workload is missing or is not ours to change.
     REPLICAS_REVERTED = "ReplicasReverted"
@@ -143,6 +144,7 @@ UNTOUCHABLE_REASONS = frozenset(
         Reason.NO_REQUESTS,
         Reason.POOLS_OVERLAP,
         Reason.POOL_TOO_LARGE,
+        Reason.REPLICA_TOO_LARGE,
         Reason.SCALED_TO_ZERO,
         Reason.TARGET_UNREADABLE,
     }
@@ -162,6 +164,7 @@ STALLING_REASONS = frozenset(
         Reason.NO_REQUESTS,
         Reason.POOLS_OVERLAP,
         Reason.POOL_TOO_LARGE,
+        Reason.REPLICA_TOO_LARGE,
         Reason.RAW_QUERIES_FORBIDDEN,
         Reason.RIVAL_AUTOSCALER,
         Reason.TARGET_NOT_SCALABLE,

@@ -71,7 +71,8 @@ def propose(market: Market) -> Proposal:
         and not (bounds.stuck or needs_nodes)
         and (wanted @ budget.sizes <= budget.shareable(bounds.controlled)).all()
     ):
-        return Proposal(unbounded, wanted, Solution(wanted, np.zeros(len(budget.capacity)), ~bounds.settled, wanted))
+        nothing_rented, all_fit = np.zeros(len(budget.capacity)), np.zeros(len(wanted), dtype=bool)
+        return Proposal(unbounded, wanted, Solution(wanted, nothing_rented, all_fit, wanted))
     return Proposal(unbounded, wanted, _solve(market, wanted, bounds.controlled, bounds.floor))
 
 
