@@ -82,7 +82,7 @@ class SelfishTeam:
             of_an_app = all(
                 (TEAM, labels.get("app")) in self.cluster.objects[kind] for kind in ("managedapps", "deployments")
             )
-            if of_an_app or ROUTED_POD_LABEL in labels:
+            if of_an_app or (ROUTED_POD_LABEL in labels and "app" not in labels):
                 covered += cores
             else:
                 uncovered += cores

@@ -7,6 +7,7 @@ full. Those pods are outside the cap, so they cost the neighbours under a quota 
 overstating `replicaResources`.
 """
 
+import itertools
 from contextlib import closing, contextmanager
 from functools import cache
 from tempfile import TemporaryDirectory
@@ -15,6 +16,7 @@ from typing import NamedTuple
 import pytest
 
 from apportion_controller.store.log import Store
+from apportion_models.specs.routing import ROUTED_POD_LABEL
 from support.scheduled_cluster import ScheduledCluster, amounts, condition_of, key_of
 from support.seeds import seeds
 from support.selfish_team import CAP, TEAM, SelfishTeam, add_app, job, with_requests
@@ -225,3 +227,22 @@ def test_even_with_no_cap_a_replica_larger_than_the_pool_costs_the_neighbours_no
             assert cluster.objects["deployments"]["shop", "neighbour"]["spec"]["replicas"] == 20
         reasons = {found["reason"] for found in cluster.objects["managedapps"][TEAM, "typo"]["status"]["conditions"]}
         assert ("ReplicaTooLarge" if declared else "Unschedulable") in reasons
+
+
+def test_a_replica_with_the_label_of_a_routed_pod_is_not_charged_as_a_job_too():
+    """The cap would hide that, but the pods of an app that has left the pool are outside it."""
+    steps = itertools.count()
+
+    def edit(team):
+        cluster, step = team.cluster, next(steps)
+        if step == 0:
+            cluster.edit("managedapps", TEAM, "first", {"spec": {"minReplicas": 4, "maxReplicas": 4}})
+        elif step == 3:
+            add_app(cluster, TEAM, "second", 2, batch((0, 0), (2, 1000)), maxReplicas=2)
+        elif step == 10:
+            for (namespace, name), pod in list(cluster.objects["pods"].items()):
+                if pod["metadata"]["labels"].get("app") == "second":
+                    cluster.edit("pods", namespace, name, {"metadata": {"labels": {ROUTED_POD_LABEL: POOL}}})
+            cluster.remove("managedapps", TEAM, "first")
+
+    check_isolation("nodes-with-quota", True, 0, edit)

@@ -20,7 +20,6 @@ from apportion_models.allocation.node_constraints import NodeConstraints
 from apportion_models.allocation.nodes import ELSEWHERE, NodeRoom, PodLayout, SeatedPod
 from apportion_models.allocation.tiers import most_capacity
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.specs.routing import ROUTED_POD_LABEL
 from apportion_models.units import Resources
 
 
@@ -110,7 +109,7 @@ class Accountant:
         capacity = largest = spec.capacity or {}
         if spec.node_selector is not None:
             members = {(app.key.partition("/")[0], pod.name) for app in apps for pod in app.pods.every}
-            routed = {key for key, pod in pods.items() if pod.labels.get(ROUTED_POD_LABEL) == pool.name}
+            routed = {key for key, pod in pods.items() if pod.routed_in == pool.name}
             selected = SelectedNodes(selected_nodes(spec, self._cache.nodes.snapshot()), pods, members, routed)
             # A tier may bring a resource that no node has yet.
             left = {name: 0 for tier in spec.burst or () for name in tier.capacity} | {

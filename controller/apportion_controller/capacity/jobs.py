@@ -13,7 +13,6 @@ from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.quotas import ResourceQuota
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.specs.routing import ROUTED_POD_LABEL
 from apportion_models.units import Resources
 
 
@@ -86,7 +85,7 @@ def job_holdings(
     by_namespace: defaultdict[str, list[Pod]] = defaultdict(list)
     for (namespace, name), pod in pods_with_devices(cache).items():
         by_namespace[namespace].append(pod)
-        if pod.labels.get(ROUTED_POD_LABEL) == pool:
+        if pod.routed_in == pool:
             pods[namespace, pod.owner[1] if pod.owner else name].append(pod)
 
     # Pods show injected sidecars, and go on holding their nodes for a while after their Job is deleted.

@@ -16,6 +16,7 @@ from apportion_controller.kube.pod_specs import (
     shared,
 )
 from apportion_models.allocation.node_constraints import NodeConstraints
+from apportion_models.specs.routing import ROUTED_POD_LABEL
 from apportion_models.units import Resources, seconds_of
 
 MAX_MESSAGE_CHARACTERS = 300
@@ -129,6 +130,11 @@ class Pod:
     @property
     def placed(self) -> bool:
         return self.node is not None or self.scheduled is not None
+
+    @property
+    def routed_in(self) -> str | None:
+        """The pool that routed its Job. Anyone can put the label on a workload's pods, which are counted as replicas."""
+        return self.labels.get(ROUTED_POD_LABEL) if self.owner is None or self.owner[0] == "Job" else None
 
 
 def _scheduler_message(body: Json) -> str | None:

@@ -14,7 +14,6 @@ from apportion_controller.kube.jobs import BatchJob
 from apportion_models.arrays import Ints
 from apportion_models.routing.fit import FreeCapacity, JobDemand, Obstacle, SiteMap
 from apportion_models.specs.pool import CapacityPoolSpec
-from apportion_models.specs.routing import ROUTED_POD_LABEL
 from apportion_models.units import Resources
 
 
@@ -34,7 +33,7 @@ class Admission:
 
         pods = cache.pods.snapshot()
         # No Job is sent where it would have to preempt another that we have started.
-        routed = {key for key, pod in pods.items() if ROUTED_POD_LABEL in pod.labels}
+        routed = {key for key, pod in pods.items() if pod.routed_in is not None}
         self._free = FreeCapacity(site_map, *node_use(pods, routed))
         bound = Counter((key[0], pod.owner) for key in routed if (pod := pods[key]).node and not pod.terminating)
         # A team can write a Job's note itself, so a site keeps room for its pods only as far as its cap goes.
