@@ -1,5 +1,6 @@
 """The pool as the real scheduler sees it: preemption, nodes that fit no pod, and nodes that are rented."""
 
+import itertools
 import json
 
 import pytest
@@ -95,7 +96,10 @@ def test_a_large_app_gets_a_node_cleared_when_the_free_room_is_scattered(team, n
     pool_of_nodes(team, nodes)
     team.until(lambda: (nodes.ready("large"), nodes.ready("small")) == (2, 9))
     team.ticks(4)
-    assert (len(team.scalings("large")), len(team.events("small", "ScaledDown"))) == (1, 1)
+    assert len(team.scalings("large")) == 1
+    # A ReplicaSet ranks pods by their real age and the operator by the test's clock, so one cut may not clear the node.
+    turns = [reason for reason, _ in itertools.groupby(event["reason"] for event in team.scalings("small"))]
+    assert turns == ["ScaledDown", "ScaledUp"]
     assert not nodes.pending()
 
 

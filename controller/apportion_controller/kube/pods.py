@@ -133,7 +133,7 @@ class Pod:
 
     @property
     def routed_in(self) -> str | None:
-        """The pool that routed its Job. Anyone can put the label on a workload's pods, which are counted as replicas."""
+        """The pool that routed its Job. A workload's pods may have the label too, but they count as replicas."""
         return self.labels.get(ROUTED_POD_LABEL) if self.owner is None or self.owner[0] == "Job" else None
 
 
