@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import subprocess
 import threading
 import time
 from contextlib import AsyncExitStack, contextmanager
@@ -37,6 +38,7 @@ HPA_FLAGS = {
 ELSEWHERE = {
     ("README.md", "Apportion", "sh", 0),  # tests/demo, and the tests themselves.
     *blocks_of("recipes.md", "runbook.md"),  # The two test_recipes.py.
+    ("operations.md", "A damaged store", "sh", 0),  # Below, without the container that it needs.
 }
 
 
@@ -250,3 +252,13 @@ def uninstall_and_install_the_package(shell, shop):
     assert shop.replicas("checkout") == before
     assert "apportion" not in shell.local.kubectl("get", "crds")
     assert "deployed" in shell.run("install.md", "The package").stdout
+
+
+def test_the_command_for_a_damaged_store_moves_all_three_of_its_files(tmp_path):
+    page = next(page for page in PAGES if page.name == "operations.md")
+    script = re.search(r"### A damaged store.*?sh -c '(.*?)'", page.read_text(), re.DOTALL)[1]
+    files = {"apportion.db", "apportion.db-wal", "apportion.db-shm"}
+    for name in files:
+        (tmp_path / name).touch()
+    subprocess.run(["sh", "-c", script.replace("/var/lib/apportion", ".")], cwd=tmp_path, check=True)
+    assert {file.name for file in (tmp_path / "damaged").iterdir()} == files
