@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
+from apportion_loadgen.simulator.details import DetailsSpec, Millicores
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
 from apportion_models.domain.sla import Sla
@@ -20,13 +21,12 @@ from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.base import Seconds, Spec, describe_errors
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import CapacityPoolSpec, Tenant
-from apportion_models.units import parse_amount, parse_duration
+from apportion_models.units import parse_duration
 
 SpecType = TypeVar("SpecType", bound=Spec)
 SecondsOrZero = Annotated[
     float, BeforeValidator(lambda text: 0.0 if str(text) in ("0", "0ms", "0s", "0m", "0h") else parse_duration(text))
 ]
-Millicores = Annotated[int, BeforeValidator(lambda cpu: parse_amount("cpu", cpu))]
 # Ticks times apps. A run keeps about 200 bytes for each.
 MAX_APP_TICKS = 10_000_000
 MAX_NODES = 100_000
@@ -60,6 +60,8 @@ class WorkloadSpec(Spec):
         (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10), min_length=1, max_length=100
     )
     pod: PodSpec
+    details: DetailsSpec | None = None
+    release_seconds: Seconds | None = Field(None, alias="releaseEvery")
 
     @field_validator("buckets")
     @classmethod
@@ -127,9 +129,25 @@ class Scenario:
         )
         return [min(tier.capacity["cpu"], most) for tier in self.pool.burst or ()]
 
+    def refuse_details(self, who: str, advice: str) -> None:
+        """For whatever rests on the fluid engine, which would take such an app for a plain queue."""
+        for app in self.apps:
+            if app.workload.details:
+                raise InputError(f"{who} cannot model the details of the workload {app.workload.app}. {advice}")
+
     def repriced(self, factor: float) -> Self:
         """With every price this many times as high, those of the tiers too."""
         return replace(self, pool=self.pool.repriced(factor))
+
+    def released_every(self, seconds: float) -> Self:
+        """With a new image for every app this often."""
+        workloads = [app.workload.model_copy(update={"release_seconds": seconds}) for app in self.apps]
+        return replace(self, apps=[replace(app, workload=new) for app, new in zip(self.apps, workloads, strict=True)])
+
+    def releases_by(self, app: SimulatedApp, tick: int) -> int:
+        """How many new images it has had when this tick begins. An interval has one at most."""
+        every = app.workload.release_seconds
+        return int(tick * min(self.pool.interval_seconds / every, 1) + 1e-9) if every else 0
 
     def ticks_in(self, seconds: float) -> int:
         return round(seconds / self.pool.interval_seconds)

@@ -1,17 +1,20 @@
 """Everything that no policy can change. A seed fixes it, so that every policy meets the same world."""
 
 import math
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from apportion_loadgen.simulator.scenario import Scenario
-from apportion_loadgen.simulator.world.tables import latency_table
+from apportion_loadgen.simulator.scenario import Scenario, SimulatedApp
+from apportion_loadgen.simulator.world.tables import latency_table, no_table
 from apportion_models.arrays import Floats
 from apportion_models.units import price_of
 
 DRIFT_SECONDS = 7200
 STARTUP_JITTER = 0.25
+# The standard deviation, in logs, of a new image's service time around the scenario's.
+RELEASE_SPREAD = 0.1
 _JITTER_DRAWS = 4096
 
 
@@ -50,6 +53,7 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
     rows = [
         {
             **app.workload.pod.model_dump(),
+            "detailed": app.workload.details is not None,
             "min_replicas": app.spec.min_replicas,
             "max_replicas": app.spec.max_replicas,
             "lag_ticks": scenario.ticks_in(app.workload.lag_seconds),
@@ -64,21 +68,25 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
 
     memory = math.exp(-interval / DRIFT_SECONDS)
     wander = random.standard_normal((ticks, len(apps)))
+    detailed = {index: own_random(app, seed, 0) for index, app in enumerate(apps) if app.workload.details}
+    for index, own in detailed.items():
+        wander[:, index] = own.standard_normal(ticks)
     for tick in range(1, ticks):
         wander[tick] = memory * wander[tick - 1] + math.sqrt(1 - memory**2) * wander[tick]
-    pods = [app.workload.pod for app in apps]
     buckets = max(len(app.workload.buckets) for app in apps)
     steps = max(len(app.sla.step_seconds) for app in apps)
-    return Conditions(
+    conditions = Conditions(
         interval_seconds=interval,
         millicores=scenario.millicores,
         slow_start=scenario.spec.balancer == "SlowStart",
         apps=records.view(np.recarray),
         rate=np.column_stack([app.load.means_over(np.linspace(0.0, ticks * interval, ticks + 1)) for app in apps]),
-        service_seconds=records["service_seconds"] * np.exp(records["drift"] * wander),
+        service_seconds=records["service_seconds"]
+        * np.exp(records["drift"] * wander)
+        * _release_factors(scenario, seed),
         noise=random.standard_normal((ticks, len(apps), 3)),
         jitter=random.uniform(1 - STARTUP_JITTER, 1 + STARTUP_JITTER, (len(apps), _JITTER_DRAWS)),
-        tables=np.array([latency_table(p.workers, p.service_cv, p.timeout_seconds / p.service_seconds) for p in pods]),
+        tables=np.array([_table_of(app) for app in apps]),
         edges=np.array(
             [np.pad(a.workload.buckets, (0, buckets - len(a.workload.buckets)), "edge") for a in apps], float
         ),
@@ -87,6 +95,35 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
         node_idle_seconds=scenario.spec.nodes.idle_seconds,
         node_outages=np.reshape([(o.start_seconds, o.end_seconds) for o in scenario.spec.nodes.outages], (-1, 2)),
     )
+    for index, own in detailed.items():
+        conditions.jitter[index] = own.uniform(1 - STARTUP_JITTER, 1 + STARTUP_JITTER, _JITTER_DRAWS)
+        # The first pods are counted by workers, and those beyond a CPU limit add no capacity.
+        if (details := apps[index].workload.details) and details.limit_millicores:
+            records["workers"][index] = min(records["workers"][index], math.ceil(details.limit_millicores / 1000))
+    return conditions
+
+
+def own_random(app: SimulatedApp, seed: int, purpose: int) -> np.random.Generator:
+    """Draws that depend on no other app."""
+    return np.random.default_rng([seed, zlib.crc32(app.key.encode()), purpose])
+
+
+def _table_of(app: SimulatedApp) -> Floats:
+    pod = app.workload.pod
+    if app.workload.details:
+        return no_table()
+    return latency_table(pod.workers, pod.service_cv, pod.timeout_seconds / pod.service_seconds)
+
+
+def _release_factors(scenario: Scenario, seed: int) -> Floats:
+    """[tick, app]: on the service time. Each app has a random stream for these alone, so nothing else changes."""
+    factors = np.ones((scenario.ticks, len(scenario.apps)))
+    for index, app in enumerate(scenario.apps):
+        if app.workload.release_seconds:
+            releases = [scenario.releases_by(app, tick) for tick in range(scenario.ticks)]
+            draws = np.random.default_rng([seed, 17, index]).lognormal(0, RELEASE_SPREAD, releases[-1])
+            factors[:, index] = np.append(1.0, draws)[releases]
+    return factors
 
 
 def _rentable_nodes(scenario: Scenario) -> Any:

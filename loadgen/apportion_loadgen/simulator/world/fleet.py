@@ -25,13 +25,15 @@ class Fleet(NamedTuple):
     started: Ints
     quota: Ints
     """Pods that an app may take back from apps that are over theirs. With all 0, the first come are served."""
+    priority: Ints
+    """An app's Pending pods evict those of apps with a lower one."""
     created_at: Floats
     """[app, pod], Pending ones included."""
     rented: RentedNodes
 
 
 @compiled
-def new_fleet(conditions: Conditions, quota: Ints) -> Fleet:
+def new_fleet(conditions: Conditions, quota: Ints, priority: Ints | None = None) -> Fleet:
     """Every policy starts from the same warm pods: enough for the first load, as far as the pool allows."""
     count = len(conditions.apps)
     replicas, free, most = np.zeros(count, np.int64), conditions.millicores, 1
@@ -45,9 +47,8 @@ def new_fleet(conditions: Conditions, quota: Ints) -> Fleet:
                 replicas[index] += 1
                 free -= app.millicores
     long_ago, started = np.full((count, most), -1e9), np.zeros(count, np.int64)
-    return Fleet(
-        replicas, replicas.copy(), long_ago, np.zeros(count), started, quota, long_ago.copy(), none_rented(conditions)
-    )
+    ranks, rented = np.zeros(count, np.int64) if priority is None else priority, none_rented(conditions)
+    return Fleet(replicas, replicas.copy(), long_ago, np.zeros(count), started, quota, ranks, long_ago.copy(), rented)
 
 
 @compiled
@@ -77,9 +78,33 @@ def resize(conditions: Conditions, fleet: Fleet, replicas: Ints, now: float) -> 
             borrower = (fleet.placed - fleet.quota).argmax()
             fleet.placed[borrower] -= 1
             free += conditions.apps[borrower].millicores
+    if fleet.priority.any():
+        free = _place_by_priority(conditions, fleet, free, now)
     for index in np.argsort(fleet.pending_since):
         while fleet.placed[index] < replicas[index] and free >= conditions.apps[index].millicores:
             free -= _start_pod(conditions, fleet, index, now)
+
+
+@compiled
+def _place_by_priority(conditions: Conditions, fleet: Fleet, free: int, now: float) -> int:
+    """Place the highest priority first, and evict from the lowest. Give the millicores that are still free.
+
+    A victim keeps its minimum, as under a PodDisruptionBudget.
+    """
+    rising = np.argsort(fleet.priority)
+    for index in rising[::-1]:
+        millicores = conditions.apps[index].millicores
+        for victim in rising:
+            outranked, other = fleet.priority[victim] < fleet.priority[index], conditions.apps[victim]
+            while fleet.placed[index] < fleet.replicas[index]:
+                if free >= millicores:
+                    free -= _start_pod(conditions, fleet, index, now)
+                elif outranked and fleet.placed[victim] > other.min_replicas:
+                    fleet.placed[victim] -= 1
+                    free += other.millicores
+                else:
+                    break
+    return free
 
 
 @compiled

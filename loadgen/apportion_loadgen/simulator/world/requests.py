@@ -29,6 +29,8 @@ def advance(
 ) -> None:
     seconds = conditions.interval_seconds / record.SUBSTEPS
     for index, app in enumerate(conditions.apps):
+        if app.detailed:
+            continue
         row, rate, total = rows[tick, index], conditions.rate[tick, index], 0
         row[record.PLACED], row[record.REPLICAS] = fleet.placed[index], fleet.replicas[index]
         for substep in range(record.SUBSTEPS):

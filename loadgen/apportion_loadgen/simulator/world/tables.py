@@ -18,6 +18,11 @@ MEAN_COLUMN, FAILED_COLUMN = len(LOG_LATENCIES), len(LOG_LATENCIES) + 1
 _REQUESTS = 120_000
 
 
+def no_table() -> Floats:
+    """For an app that the fluid engine does not run."""
+    return np.full((len(UTILISATIONS), FAILED_COLUMN + 1), np.nan)
+
+
 @cache
 def latency_table(workers: int, cv: float, timeout_services: float) -> Floats:
     """[utilisation, column]: the share of served requests within each latency, their mean, the share failed."""
