@@ -130,7 +130,7 @@ def test_pending_pods_look_as_the_real_operator_judges_them(write):
 
 def test_policies_for_a_fixed_pool_are_left_out_and_refused(write):
     scenario = read_scenario(write(train="10m", test="10m"))
-    assert default_policies(scenario) == ["hpa", "hpa-tuned", "hpa-quota", "queueing"]
+    assert default_policies(scenario) == ["hpa", "hpa-tuned", "hpa-quota", "keda-tuned", "queueing"]
     for name in ("static", "oracle"):
         with pytest.raises(InputError, match="has burst"):
             check_policy(name, scenario)

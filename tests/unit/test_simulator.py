@@ -149,6 +149,33 @@ def test_a_short_pool_serves_the_first_comer_unless_a_quota_is_reclaimed(write):
         assert fleet.placed.tolist() == placed
 
 
+def test_a_higher_priority_evicts_a_lower_one_down_to_its_minimum(write):
+    conditions = build_conditions(read_scenario(write([1] * 10, cpu=10)), 0)
+    for priority, placed in (([1, 0], [9, 1]), ([0, 1], [1, 9])):
+        fleet = new_fleet(conditions, np.zeros(2, np.int64), np.array(priority))
+        resize(conditions, fleet, np.array([12, 1]), 15.0)
+        resize(conditions, fleet, np.array([12, 12]), 30.0)
+        assert fleet.placed.tolist() == placed
+
+
+def test_keda_on_the_request_rate_sees_a_spike_that_cpu_hides_and_keeps_its_own_window(write):
+    scenario = read_scenario(write([40] * 10 + [400] * 5 + [40] * 10, app={"maxReplicas": 30}))
+    conditions = build_conditions(scenario, 0)
+    rules = hpa.AutoscalerRules.on_cpu(np.full(2, 0.5))._replace(
+        by_rate=np.array([True, False]), window_ticks=np.array([4, 20])
+    )
+    by_rate, by_cpu = simulate(scenario, conditions, hpa.Keda(conditions, rules)).pods.T
+    # A pod's workers serve 40 requests/s, so the target is 20 a pod. The spike lasts from tick 20 to tick 40.
+    assert by_rate[24] == pytest.approx(20, abs=2)
+    assert by_cpu[24] < 10
+    assert by_rate[48] <= 3 < by_cpu[48]
+
+
+def test_keda_tuned_does_no_worse_than_hpa_tuned_on_load_like_that_of_its_training(write):
+    scenario = read_scenario(write(([40] * 8 + [400] * 4) * 10, app={"maxReplicas": 40}, train="60m", test="60m"))
+    assert run(scenario, "keda-tuned").summary()["cost"] < run(scenario, "hpa-tuned").summary()["cost"]
+
+
 @pytest.mark.slow
 def test_the_policies_rank_as_they_should_on_the_built_in_scenario():
     scenario = builtin_scenario()

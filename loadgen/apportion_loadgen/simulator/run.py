@@ -11,10 +11,16 @@ from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.scoring import Rent, Score, score
 from apportion_loadgen.simulator.world import fluid, record, requests
 from apportion_loadgen.simulator.world.conditions import Conditions
+from apportion_loadgen.simulator.world.detailed.app import DetailedApp
 from apportion_loadgen.simulator.world.fleet import extra_cost_of_renting, new_fleet, resize
 from apportion_loadgen.simulator.world.nodes import rented_at
 
 _PROGRESS_TICKS = 200
+
+
+def check_engine(engine: str, scenario: Scenario) -> None:
+    if engine == "fluid":
+        scenario.refuse_details("The fluid engine", "Use --engine request.")
 
 
 class Run:
@@ -24,10 +30,16 @@ class Run:
         self, scenario: Scenario, conditions: Conditions, policy: SimulatedPolicy, engine: str = "fluid", seed: int = 0
     ) -> None:
         self.scenario, self.conditions, self.policy = scenario, conditions, policy
-        self._fleet, self._ticks_done = new_fleet(conditions, policy.quota), 0
+        self._fleet, self._ticks_done = new_fleet(conditions, policy.quota, policy.priority), 0
         self.rows = record.new_rows(conditions, scenario.ticks, conditions.edges.shape[1])
         self._rent = np.zeros((scenario.ticks, 3)) if scenario.pool.burst else None
         world = (conditions, self._fleet)
+        check_engine(engine, scenario)
+        self._detailed = [
+            DetailedApp(scenario, conditions, index, app.workload.details, seed)
+            for index, app in enumerate(scenario.apps)
+            if app.workload.details
+        ]
         if engine == "fluid":
             self._advance = partial(fluid.advance, *world, *fluid.new_scratch(conditions), rows=self.rows)
         else:
@@ -36,7 +48,10 @@ class Run:
 
     def until(self, ticks: int, progress: Callable[[int], None] = lambda _: None) -> Self:
         for tick in range(self._ticks_done, ticks):
-            self._advance(tick)
+            if len(self._detailed) < len(self.scenario.apps):
+                self._advance(tick)
+            for app in self._detailed:
+                app.advance(self._fleet, tick, self.rows)
             self._note_rent(tick)
             self._ticks_done = tick + 1
             counts = self.policy.decide(tick + 1, self._fleet, self.rows)

@@ -12,7 +12,7 @@ from apportion_loadgen.simulator.scoring import Score
 from apportion_models.arrays import Floats
 
 # More lines than these hide each other. The others are a click away.
-_SHOWN_FIRST = ("queueing", "hpa-tuned")
+_SHOWN_FIRST = ("queueing", "keda-tuned", "hpa-tuned")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from apportion.terminal import console, print_json, show, table
 from apportion_loadgen.simulator.builtin import builtin_scenario
 from apportion_loadgen.simulator.policies.registry import build_policy, check_policy, default_policies
-from apportion_loadgen.simulator.run import simulate
+from apportion_loadgen.simulator.run import check_engine, simulate
 from apportion_loadgen.simulator.scenario import Scenario, read_scenario
 from apportion_loadgen.simulator.scoring import Score
 from apportion_loadgen.simulator.world.conditions import build_conditions
@@ -17,11 +17,15 @@ from apportion_models.errors import InputError
 # A frontier is traced by running again with replicas this much dearer, and this much cheaper.
 FRONTIER_PRICE_FACTOR = 4
 
+# Costs are shown as a share of the first of these that ran.
+RIVALS = ("keda-tuned", "hpa-tuned")
+
 
 def run_simulation(
     path: Path | None, names: Sequence[str], engine: str, seed: int, report: Path | None, as_json: bool
 ) -> None:
     scenario = read_scenario(path) if path else builtin_scenario()
+    check_engine(engine, scenario)
     names = list(dict.fromkeys(names or default_policies(scenario)))
     for name in names:
         check_policy(name, scenario)
@@ -84,8 +88,9 @@ def _described(scenario: Scenario, outcome: Score, settings: dict[str, list[floa
 
 
 def _show(scenario: Scenario, outcomes: dict[str, Score]) -> None:
-    reference = outcomes["hpa-tuned"].summary()["cost"] if "hpa-tuned" in outcomes else 0
-    optional = [">Of hpa-tuned"] * bool(reference) + [">Rent"] * bool(scenario.pool.burst)
+    rival = next((name for name in RIVALS if name in outcomes), None)
+    reference = outcomes[rival].summary()["cost"] if rival else 0
+    optional = [f">Of {rival}"] * bool(reference) + [">Rent"] * bool(scenario.pool.burst)
     rows = table("Policy", ">Cost", *optional, ">Replica-hours", ">Violations", ">Changes")
     for name, outcome in outcomes.items():
         summary = outcome.summary()

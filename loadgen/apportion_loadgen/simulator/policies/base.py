@@ -15,6 +15,7 @@ class SimulatedPolicy(ABC):
     def __init__(self, conditions: Conditions) -> None:
         self.conditions = conditions
         self.quota: Ints = np.zeros(len(conditions.apps), dtype=np.int64)
+        self.priority: Ints = np.zeros(len(conditions.apps), dtype=np.int64)
         self.settings: dict[str, list[float]] = {}
         """What tuning chose, one value per app."""
         self.notes: list[str] = []

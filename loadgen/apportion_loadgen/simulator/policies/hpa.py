@@ -1,9 +1,10 @@
-"""The HorizontalPodAutoscaler on CPU, by the controller manager's algorithm, with autoscaling/v2 behavior.
+"""The HorizontalPodAutoscaler, by the controller manager's algorithm, on CPU or on a request rate from KEDA.
 
 Its periods follow the pool's interval, so at 15 s they are Kubernetes' defaults.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,30 @@ from apportion_loadgen.simulator.world import fluid, record
 from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet, new_fleet, ready_by, resize
-from apportion_models.arrays import Floats, Ints
+from apportion_models.arrays import Flags, Floats, Ints
 
 TOLERANCE = 0.1
 STABILISATION_TICKS = 20
+# The request rate is taken over this many intervals, failed requests included.
+RATE_TICKS = 2
+
+
+class AutoscalerRules(NamedTuple):
+    """How each app's autoscaler is set, and how the pool is shared. Each field is [app]."""
+
+    by_rate: Flags
+    """It follows requests per second, and not CPU."""
+    targets: Floats
+    """As a share of a pod's CPU, or of the requests per second that would keep its workers busy."""
+    window_ticks: Ints
+    """It scales down only to the most that it has proposed in this long."""
+    quota: Ints
+    priority: Ints
+
+    @classmethod
+    def on_cpu(cls, targets: Floats, quota: Ints | None = None) -> "AutoscalerRules":
+        none = np.zeros(len(targets), np.int64)
+        return cls(none > 0, targets, none + STABILISATION_TICKS, none if quota is None else quota, none)
 
 
 @compiled
@@ -33,49 +54,94 @@ def proposal(utilisation: float, target: float, measured: int, replicas: int) ->
 
 
 @compiled
-def decide(conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int, targets: Floats, recent: Ints) -> Ints:
+def _rate_proposal(requests_per_second: float, target: float, replicas: int) -> int:
+    """KEDA's metric is external, with a target for the average pod, so readiness plays no part."""
+    needed = requests_per_second / target
+    return replicas if abs(needed / max(replicas, 1) - 1) <= TOLERANCE else math.ceil(needed)
+
+
+@compiled
+def _wanted(
+    conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int, rules: AutoscalerRules, index: int
+) -> int:
+    app, interval = conditions.apps[index], conditions.interval_seconds
+    current, end = fleet.replicas[index], record.newest_sample(conditions, index, ticks_done)
+    if end == 0:
+        return int(current)
+    if rules.by_rate[index]:
+        start, requests = max(end - max(RATE_TICKS, app.scrape_ticks), 0), 0.0
+        for tick in range(start, end):
+            requests += rows[tick, index, record.SERVED] + rows[tick, index, record.FAILED]
+        target = rules.targets[index] * app.workers / app.service_seconds
+        return _rate_proposal(requests / ((end - start) * interval), target, current)
+    start = end - app.scrape_ticks
+    utilisation = rows[start:end, index, record.UTILISATION].mean()
+    return proposal(utilisation, rules.targets[index], ready_by(fleet, index, start * interval), current)
+
+
+@compiled
+def decide(
+    conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int, rules: AutoscalerRules, recent: Ints
+) -> Ints:
     """`recent` is [app, tick]: the proposals of the stabilisation window."""
     counts = fleet.replicas.copy()
     for index, app in enumerate(conditions.apps):
-        current, end = counts[index], record.newest_sample(conditions, index, ticks_done)
-        wanted = current
-        if end > 0:
-            start = end - app.scrape_ticks
-            utilisation = rows[start:end, index, record.UTILISATION].mean()
-            wanted = proposal(
-                utilisation, targets[index], ready_by(fleet, index, start * conditions.interval_seconds), current
-            )
-        recent[index, ticks_done % STABILISATION_TICKS] = wanted
-        stable = min(wanted, max(2 * current, current + 4)) if wanted > current else min(current, recent[index].max())
+        current, window = counts[index], recent[index, : rules.window_ticks[index]]
+        wanted = window[ticks_done % len(window)] = _wanted(conditions, fleet, rows, ticks_done, rules, index)
+        stable = min(wanted, max(2 * current, current + 4)) if wanted >= current else min(current, window.max())
         counts[index] = min(max(stable, app.min_replicas), app.max_replicas)
     return counts
 
 
 @compiled
-def _new_history(fleet: Fleet) -> Ints:
-    return np.repeat(fleet.replicas, STABILISATION_TICKS).reshape(-1, STABILISATION_TICKS)
+def _new_history(fleet: Fleet, rules: AutoscalerRules) -> Ints:
+    longest = rules.window_ticks.max()
+    return np.repeat(fleet.replicas, longest).reshape(-1, longest)
 
 
 @compiled
-def trial(conditions: Conditions, ticks: int, targets: Floats, quota: Ints) -> tuple[float, Floats]:
+def trial(conditions: Conditions, ticks: int, rules: AutoscalerRules) -> tuple[float, Floats]:
     """The mean cost per hour of the first `ticks` in the fluid engine, and their record."""
-    fleet, rows = new_fleet(conditions, quota), record.new_rows(conditions, ticks, 0)
-    recent, (backlog, parts), cost = _new_history(fleet), fluid.new_scratch(conditions), 0.0
+    fleet, rows = new_fleet(conditions, rules.quota, rules.priority), record.new_rows(conditions, ticks, 0)
+    recent, (backlog, parts), cost = _new_history(fleet, rules), fluid.new_scratch(conditions), 0.0
     for tick in range(ticks):
         cost += fluid.advance_and_cost(conditions, fleet, backlog, parts, tick, rows)
-        counts = decide(conditions, fleet, rows, tick + 1, targets, recent)
+        counts = decide(conditions, fleet, rows, tick + 1, rules, recent)
         resize(conditions, fleet, counts, (tick + 1) * conditions.interval_seconds)
     return cost / ticks, rows
 
 
-class Hpa(SimulatedPolicy):
-    def __init__(self, conditions: Conditions, targets: Floats, quota: Ints | None = None) -> None:
+class Autoscalers(SimulatedPolicy):
+    """An autoscaler for each app, and a scheduler that shares the pool among them."""
+
+    def __init__(self, conditions: Conditions, rules: AutoscalerRules) -> None:
         super().__init__(conditions)
-        self._targets = targets
-        self.settings["cpuTarget"] = targets.round(3).tolist()
-        if quota is not None:
-            self.quota, self.settings["quota"] = quota, quota.tolist()
-        self._recent = _new_history(new_fleet(conditions, self.quota))
+        self._rules, self.quota, self.priority = rules, rules.quota, rules.priority
+        self.settings |= {
+            name: own.tolist() for name, own in (("quota", self.quota), ("priority", self.priority)) if own.any()
+        }
+        self._recent = _new_history(new_fleet(conditions, self.quota), rules)
 
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
-        return decide(self.conditions, fleet, rows, ticks_done, self._targets, self._recent)
+        return decide(self.conditions, fleet, rows, ticks_done, self._rules, self._recent)
+
+
+class Hpa(Autoscalers):
+    """On CPU, with the default behavior."""
+
+    def __init__(self, conditions: Conditions, targets: Floats, quota: Ints | None = None) -> None:
+        super().__init__(conditions, AutoscalerRules.on_cpu(targets, quota))
+        self.settings = {"cpuTarget": targets.round(3).tolist()} | self.settings
+
+
+class Keda(Autoscalers):
+    """On CPU or on the request rate, with a scale-down window for each app."""
+
+    def __init__(self, conditions: Conditions, rules: AutoscalerRules) -> None:
+        super().__init__(conditions, rules)
+        rates = rules.targets * conditions.apps.workers / conditions.apps.service_seconds
+        self.settings |= {
+            "cpuTarget": np.where(rules.by_rate, 0, rules.targets).round(3).tolist(),
+            "requestsPerSecondTarget": np.where(rules.by_rate, rates, 0).round(3).tolist(),
+            "scaleDownSeconds": (rules.window_ticks * conditions.interval_seconds).tolist(),
+        }

@@ -1,60 +1,69 @@
 """Tune HPAs on the training period, with hindsight and the true simulator, which no real engineer has."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
-from apportion_loadgen.simulator.policies.hpa import Hpa, trial
+from apportion_loadgen.simulator.policies.hpa import AutoscalerRules, Hpa, trial
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.conditions import Conditions, alone
-from apportion_models.arrays import Floats, Ints
+from apportion_models.arrays import Floats, Ints, rows_of
 
 TARGETS = np.arange(0.10, 0.91, 0.05)
 NUDGES = (0.1, 0.05, 0.02)
 
 
 def tuned_hpa(conditions: Conditions, ticks: int) -> Hpa:
-    no_quota = np.zeros(len(conditions.apps), dtype=np.int64)
-    return Hpa(conditions, _refined(conditions, ticks, _best_alone(conditions, ticks), no_quota))
+    return Hpa(conditions, with_nudged_targets(conditions, ticks, _best_alone(conditions, ticks)).targets)
 
 
 def tuned_hpa_with_quotas(conditions: Conditions, ticks: int) -> Hpa:
     """Each app may borrow what is idle, and takes its own quota back from the borrowers when it needs it."""
-    targets = _best_alone(conditions, ticks)
-    no_quota = np.zeros(1, dtype=np.int64)
-    asked = np.column_stack(
-        [
-            trial(alone(conditions, app), ticks, targets[app : app + 1], no_quota)[1][:, 0, record.REPLICAS]
-            for app in range(len(targets))
-        ]
-    )
+    alone_best = _best_alone(conditions, ticks)
+    rules = cheapest(conditions, ticks, with_each_quota(conditions, ticks, alone_best))
+    return Hpa(conditions, with_nudged_targets(conditions, ticks, rules).targets, rules.quota)
+
+
+def cheapest(conditions: Conditions, ticks: int, choices: Iterable[AutoscalerRules]) -> AutoscalerRules:
+    return min(choices, key=lambda rules: trial(conditions, ticks, rules)[0])
+
+
+def replicas_alone(conditions: Conditions, ticks: int, rules: AutoscalerRules) -> Floats:
+    """[tick, app]: what each app would ask for with the pool to itself."""
+    apps = range(len(conditions.apps))
+    records = [trial(alone(conditions, app), ticks, rows_of(rules, slice(app, app + 1)))[1] for app in apps]
+    return np.column_stack([rows[:, 0, record.REPLICAS] for rows in records])
+
+
+def with_each_quota(conditions: Conditions, ticks: int, rules: AutoscalerRules) -> list[AutoscalerRules]:
+    asked = replicas_alone(conditions, ticks, rules)
     weights = [asked.mean(axis=0), *np.percentile(asked, [50, 80, 95, 100], axis=0), conditions.apps.range_per_hour]
-    quotas = [_split(conditions, weight) for weight in weights]
-    quota = min(quotas, key=lambda split: trial(conditions, ticks, targets, split)[0])
-    return Hpa(conditions, _refined(conditions, ticks, targets, quota), quota)
+    return [rules._replace(quota=_split(conditions, weight)) for weight in weights]
 
 
-def _best_alone(conditions: Conditions, ticks: int) -> Floats:
-    no_quota, best = np.zeros(1, dtype=np.int64), []
-    for app in range(len(conditions.apps)):
-        own = alone(conditions, app)
-        best.append(TARGETS[np.argmin([trial(own, ticks, np.array([target]), no_quota)[0] for target in TARGETS])])
-    return np.array(best)
+def _best_alone(conditions: Conditions, ticks: int) -> AutoscalerRules:
+    choices = [AutoscalerRules.on_cpu(np.array([target])) for target in TARGETS]
+    best = [cheapest(alone(conditions, app), ticks, choices) for app in range(len(conditions.apps))]
+    return AutoscalerRules.on_cpu(np.concatenate([rules.targets for rules in best]))
 
 
-def _refined(conditions: Conditions, ticks: int, targets: Floats, quota: Ints) -> Floats:
+def with_nudged_targets(
+    conditions: Conditions, ticks: int, rules: AutoscalerRules, nudges: Sequence[float] = NUDGES
+) -> AutoscalerRules:
     """Targets that are best alone are cautious, and starve each other in a short pool. Adjust them together."""
-    cost = trial(conditions, ticks, targets, quota)[0]
-    for nudge in NUDGES:
-        for direction in np.vstack([np.ones(len(targets)), np.eye(len(targets))]):
+    cost, apps = trial(conditions, ticks, rules)[0], len(rules.targets)
+    for nudge in nudges:
+        for direction in np.vstack([np.ones(apps), np.eye(apps)]):
             for sign in (1, -1):
                 moved = False
                 while True:
-                    nudged = np.clip(targets + sign * nudge * direction, 0.05, 0.95)
-                    if (nudged_cost := trial(conditions, ticks, nudged, quota)[0]) >= cost:
+                    nudged = rules._replace(targets=np.clip(rules.targets + sign * nudge * direction, 0.05, 0.95))
+                    if (nudged_cost := trial(conditions, ticks, nudged)[0]) >= cost:
                         break
-                    targets, cost, moved = nudged, nudged_cost, True
+                    rules, cost, moved = nudged, nudged_cost, True
                 if moved:
                     break
-    return targets
+    return rules
 
 
 def _split(conditions: Conditions, weights: Floats) -> Ints:

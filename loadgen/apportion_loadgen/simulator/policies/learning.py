@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,11 +14,15 @@ from apportion_loadgen.simulator.world.fleet import Fleet
 from apportion_models.arrays import Floats
 from apportion_models.curves.learned.codec import decode
 from apportion_models.curves.learned.model import ServedModel
+from apportion_models.domain import model_lifecycle
+from apportion_models.domain.model_lifecycle import ModelRecord
+from apportion_models.domain.observation import App, Workload
 from apportion_models.scaling.decision import PoolDecision
 from apportion_models.scaling.transitions import Transition, TransitionTracker
 from apportion_models.training.logs import Subject, read_log
 from apportion_models.training.publish import spec_of
 from apportion_models.training.sarsa import train_sarsa
+from apportion_models.training.shared_pool import SharedPool
 from apportion_models.training.trainer import ModelCandidate, Options, Refusal, train_pool
 
 
@@ -45,28 +50,54 @@ class SimulatedHybrid(Logging):
     def __init__(self, scenario: Scenario, conditions: Conditions, options: Options | None = None) -> None:
         super().__init__(scenario, conditions)
         self.options = options or Options()
+        self.promoted: dict[str, tuple[ModelRecord, ServedModel]] = {}
 
     def tick(self, ticks_done: int, fleet: Fleet, rows: Floats) -> PoolDecision:
         if ticks_done == self._scenario.train_ticks:
             self.train()
+        self._serve_what_fits(ticks_done)
         outcome = super().tick(ticks_done, fleet, rows)
         if ticks_done == self._scenario.ticks:
             keys = [app.key for app in self._apps]
-            self.settings["promoted"] = [key in self.models for key in keys]
+            self.settings["promoted"] = [key in self.promoted or key in self.models for key in keys]
             self.settings["demoted"] = [decision.demotion is not None for decision in outcome.decisions]
         return outcome
 
     def train(self) -> None:
+        logs = {app.key: self.log.pop(app.key, []) for app in self._apps}
         subjects = [Subject(app.key, app.spec, app.sla, self.decider.timing) for app in self._apps]
-        for result in train_pool((read_log(s, self.log.pop(s.key, [])) for s in subjects), self.options):
+        members = [
+            App(app.key, app.key, app.spec, app.tenant, _one_replica(app.workload.pod.millicores), (app.sla,))
+            for app in self._apps
+        ]
+        pool = SharedPool(self.pool, self.pool.capacity or {}, members, logs.__getitem__)
+        for result in train_pool((read_log(s, logs[s.key]) for s in subjects), self.options, pool=pool):
             key = result.subject.key
             if isinstance(result, ModelCandidate) and result.passed:
-                served = decode(key, spec_of(result))
+                served = decode(key, spec := spec_of(result))
                 assert isinstance(served, ServedModel), served
-                self.models[key] = served
+                self.promoted[key] = ModelRecord(key, spec), served
             else:
                 why = result.message if isinstance(result, Refusal) else "Its model did not pass the gate."
                 self.notes.append(f"{key} stays on queueing. {why}")
+
+    def _serve_what_fits(self, ticks_done: int) -> None:
+        """By the operator's rules. Of all that they look at, only the revision can change in a simulation."""
+        for index, app in enumerate(self._apps):
+            if app.key not in self.promoted:
+                continue
+            (entry, served), revision = self.promoted[app.key], self.revision(index, ticks_done)
+            if model_lifecycle.staleness(entry, revision, entry.spec.trained_on.curve, self.decider.timing):
+                self.models.pop(app.key, None)
+                continue
+            if served.other_images != (other_images := model_lifecycle.has_other_images(entry, revision)):
+                served = replace(served, other_images=other_images)
+                self.promoted[app.key] = entry, served
+            self.models[app.key] = served
+
+
+def _one_replica(millicores: int) -> Workload:
+    return Workload(1, 1, 1, 0, {"cpu": millicores}, {"cpu": millicores})
 
 
 class SimulatedSarsa(SimulatedHybrid):

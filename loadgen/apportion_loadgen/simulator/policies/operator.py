@@ -17,6 +17,7 @@ from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
+from apportion_models.domain.revision import revision_of
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.requests.presets import counts_failures
 from apportion_models.kinds.requests.reading import RequestReading
@@ -68,6 +69,7 @@ class SimulatedOperator(SimulatedPolicy):
         self._window_ticks = scenario.ticks_in(scenario.pool.prometheus.window_seconds)
         self.decider = Decider(timing_of(scenario.pool))
         self.models: dict[str, ServedModel] = {}
+        self._revisions: dict[tuple[int, int], str] = {}
 
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
         return np.array([decision.granted for decision in self.tick(ticks_done, fleet, rows).decisions])
@@ -76,14 +78,21 @@ class SimulatedOperator(SimulatedPolicy):
         visible = _visible(self.conditions, fleet, rows, ticks_done, self._window_ticks).tolist()
         apps, now = [], ticks_done * self.conditions.interval_seconds
         for index, (app, seen, replicas) in enumerate(zip(self._apps, visible, fleet.replicas.tolist(), strict=True)):
-            millicores = app.workload.pod.millicores
+            millicores, revision = app.workload.pod.millicores, self.revision(index, ticks_done)
             size, occupied = {"cpu": millicores}, {"cpu": millicores * replicas}
-            workload = Workload(replicas, int(seen[_READY]), replicas, 0, size, occupied, seen[_STARTUP])
+            workload = Workload(replicas, int(seen[_READY]), replicas, 0, size, occupied, seen[_STARTUP], revision)
             if self.pool.burst and (placed := fleet.placed[index]) < replicas:
                 workload = with_pending_pods(workload, now - fleet.created_at[index, placed:replicas], self.pool)
             reading, problem = (self._reading(index, seen), None) if seen[_SEEN] else (None, _NOT_SCRAPED_YET)
             apps.append(App(app.key, app.key, app.spec, app.tenant, workload, (app.sla,), reading, problem))
         return self.decider.decide(self.pool, self.pool.capacity or {}, apps, now, models=self.models)
+
+    def revision(self, index: int, ticks_done: int) -> str:
+        app = self._scenario.apps[index]
+        key = index, self._scenario.releases_by(app, ticks_done)
+        if key not in self._revisions:
+            self._revisions[key] = revision_of(f"image:{key[1]}", app.spec.metrics)
+        return self._revisions[key]
 
     def _reading(self, index: int, seen: list[float]) -> RequestReading:
         app, means, interval = self._apps[index], seen[_RATES:], self.conditions.interval_seconds

@@ -28,6 +28,8 @@ class SimulatorEntry:
     """Whether it runs when no --policy is given."""
     rents: bool = True
     """Whether it can run in a pool with burst."""
+    uses_fluid_engine: bool = False
+    """Whether it is tuned or planned there, and so cannot run workloads that have details."""
 
 
 def simulator_entries() -> dict[str, SimulatorEntry]:
@@ -37,15 +39,16 @@ def simulator_entries() -> dict[str, SimulatorEntry]:
         if policy.simulator_name
     }
     return {
-        "static": SimulatorEntry("rivals:static", needs_training=True, rents=False),
+        "static": SimulatorEntry("rivals:static", needs_training=True, rents=False, uses_fluid_engine=True),
         "hpa": SimulatorEntry("rivals:hpa"),
-        "hpa-tuned": SimulatorEntry("rivals:hpa_tuned", needs_training=True),
-        "hpa-quota": SimulatorEntry("rivals:hpa_quota", needs_training=True),
+        "hpa-tuned": SimulatorEntry("rivals:hpa_tuned", needs_training=True, uses_fluid_engine=True),
+        "hpa-quota": SimulatorEntry("rivals:hpa_quota", needs_training=True, uses_fluid_engine=True),
+        "keda-tuned": SimulatorEntry("rivals:keda_tuned", needs_training=True, uses_fluid_engine=True),
         **registered,
         "queueing": SimulatorEntry("operator:SimulatedOperator"),
         "sarsa": SimulatorEntry("learning:SimulatedSarsa", needs_training=True, by_default=False),
         "hybrid": SimulatorEntry("learning:SimulatedHybrid", needs_training=True, by_default=False),
-        "oracle": SimulatorEntry("rivals:oracle", rents=False),
+        "oracle": SimulatorEntry("rivals:oracle", rents=False, uses_fluid_engine=True),
     }
 
 
@@ -56,6 +59,7 @@ def default_policies(scenario: "Scenario") -> list[str]:
         if entry.by_default
         and (scenario.train_ticks or not entry.needs_training)
         and (entry.rents or not scenario.pool.burst)
+        and not (entry.uses_fluid_engine and any(app.workload.details for app in scenario.apps))
     ]
 
 
@@ -67,6 +71,8 @@ def check_policy(name: str, scenario: "Scenario") -> None:
         raise InputError(f"The policy {name} needs a training period. Set the scenario's spec.train.")
     if scenario.pool.burst and not entries[name].rents:
         raise InputError(f"The policy {name} plans for a fixed pool, and this one has burst. Choose another policy.")
+    if entries[name].uses_fluid_engine:
+        scenario.refuse_details(f"The policy {name} plans in the fluid engine, which", "Choose another policy.")
 
 
 def build_policy(name: str, scenario: "Scenario", conditions: "Conditions") -> "SimulatedPolicy":

@@ -5,6 +5,7 @@ import numpy as np
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.policies.hpa import Hpa
 from apportion_loadgen.simulator.policies.hpa_tuning import tuned_hpa, tuned_hpa_with_quotas
+from apportion_loadgen.simulator.policies.keda_tuning import tuned_keda
 from apportion_loadgen.simulator.policies.schedules import Oracle, Static
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world.conditions import Conditions
@@ -26,6 +27,10 @@ def hpa_tuned(scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
 
 def hpa_quota(scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
     return tuned_hpa_with_quotas(conditions, scenario.train_ticks)
+
+
+def keda_tuned(scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
+    return tuned_keda(conditions, scenario.train_ticks)
 
 
 def oracle(scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
