@@ -685,8 +685,8 @@ spec:
                 additionalProperties:
                   type: string
                 type: object
-                description: 'For a custom kind: what one replica was last seen to take, so that it can be started
-                  from zero.'
+                description: What one replica was last seen to take. Training reads it, and a custom kind is started
+                  from zero by it.
             type: object
             default:
               observedGeneration: -1

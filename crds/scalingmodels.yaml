@@ -104,8 +104,8 @@ spec:
                     description: How many there were, held-out ones included.
                     type: integer
                   revision:
-                    description: A digest of the pods' images and the app's metrics. The model is not served under
-                      another.
+                    description: Digests of the pods' images and the app's metrics. Other metrics make it stale,
+                      and other images if Sarsa.
                     maxLength: 64
                     type: string
                   curve:
@@ -199,6 +199,24 @@ spec:
                       is demoted.
                     minimum: 0
                     type: number
+                  costToPoolPerHour:
+                    type: number
+                    description: What the capacity that it took cost its neighbours, and in rent. This is taken
+                      off its gain.
+                  valueNetwork:
+                    properties:
+                      kept:
+                        description: False means that the weights hold none.
+                        type: boolean
+                      gainPerHour:
+                        description: What it saved in a replay with the pool to itself, against the same model without
+                          it.
+                        type: number
+                    required:
+                    - kept
+                    - gainPerHour
+                    type: object
+                    description: 'For a DelayAware model: whether its value network helped.'
                 required:
                 - passed
                 - heldOutSeconds
@@ -295,6 +313,9 @@ spec:
                 - message
                 type: object
                 description: The last time that it was demoted.
+              revision:
+                type: string
+                description: spec.trainedOn.revision in full, where that does not tell the images from the metrics.
             type: object
             default:
               observedGeneration: -1

@@ -19,6 +19,10 @@ State = TypeVar("State", bound=Any)
 # few at a time, so that none of those arrays has more entries than this, unless a single row does.
 CHUNK_ENTRIES = 2**17
 ALL_ROWS = slice(None)
+# Of the logistic distribution with a scale of 1.
+LOGISTIC_VARIANCE = np.pi**2 / 3
+# Nothing that a policy counts or measures comes near this.
+MAX_SAVED_MAGNITUDE = 1e18
 
 
 def row_chunks(rows: int, entries_per_row: int) -> list[slice]:
@@ -59,9 +63,25 @@ def copy_row(state: Any, row: int, prefix: str) -> NamedArrays:
 
 
 def set_row(state: Any, row: int, prefix: str, saved: NamedArrays) -> None:
-    """Undo `copy_row`."""
+    """Undo `copy_row`, in a row that has learned nothing yet. Raises ValueError for arrays that do not fit."""
     for field in fields(state):
-        getattr(state, field.name)[row] = saved[prefix + field.name]
+        name, rows = prefix + field.name, getattr(state, field.name)
+        if name not in saved:
+            raise ValueError(f"{name} is missing")
+        array, blank = saved[name], rows[row]
+        if (array.shape, array.dtype) != (blank.shape, blank.dtype):
+            raise ValueError(f"{name} is {array.dtype}{list(array.shape)}, not {blank.dtype}{list(blank.shape)}")
+        if not _is_plausible(array, blank):
+            raise ValueError(f"{name} holds an absurd number")
+        rows[row] = array
+
+
+def _is_plausible(array: NDArray[Any], blank: NDArray[Any]) -> bool:
+    """NaN or an infinity can stand for "unknown", but only in an array that starts out with it."""
+    usual = np.abs(array) <= MAX_SAVED_MAGNITUDE
+    if usual.all():
+        return True
+    return all((np.isnan(blank) if np.isnan(odd) else blank == odd).any() for odd in np.unique(array[~usual]))
 
 
 def map_arrays(change: Callable[..., Any], *trees: State) -> State:
@@ -74,6 +94,11 @@ def map_arrays(change: Callable[..., Any], *trees: State) -> State:
 def rows_of(tree: State, rows: Ints | slice) -> State:
     """Some rows of every array in a named tuple. With a slice they are views, so a change reaches the whole."""
     return tree if rows is ALL_ROWS else map_arrays(lambda array: array[rows], tree)
+
+
+def rows_of_state(state: State, rows: Ints | slice) -> State:
+    """As `rows_of`, for a dataclass of arrays."""
+    return state if rows is ALL_ROWS else cast(State, type(state)(*(array[rows] for array in vars(state).values())))
 
 
 def widened(table: Floats, width: int) -> Floats:
@@ -89,3 +114,8 @@ def interpolate_rows(table: Floats, position: Floats, rows: Ints) -> Floats:
     index = column.astype(np.int64) + rows * width
     left = table.take(index)
     return np.asarray(left + (position - column) * (table.ravel()[1:].take(index) - left))
+
+
+def sigmoid(x: Floats) -> Floats:
+    """Give 1 / (1 + exp(-x)), in a form that cannot overflow."""
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))

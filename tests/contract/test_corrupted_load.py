@@ -42,7 +42,7 @@ def wrong_readings(server, seed, most_faults):
         seen = reader.read(pool, [app.member(seconds) for app in apps], start + seconds)
         for app, found, watch in zip(apps, seen, watches, strict=True):
             quality = watch.assess(found, RequestKind(), start + seconds)
-            row = traffic_row(found, quality, watch.recent_ready, timing)
+            row = traffic_row(found, quality, watch.recent_ready, timing, 0.0)
             trusted[app] += row.complete
             if flaw := flaw_of(app, row, quality.problem or quality.partial):
                 wrong.append(f"{app.style} {app.faults} at step {step - PAST_STEPS}: {flaw}")

@@ -1,19 +1,17 @@
-"""Serve metrics.k8s.io, so that the real HPA controller has CPU use to scale on.
-
-Sample pods sleep instead of computing, so a pod's CPU use is the busy share of its workers times its request.
-"""
+"""Serve metrics.k8s.io, so that the real HPA controller has CPU use to scale on."""
 
 import base64
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import aiohttp
 import trustme
 from aiohttp import web
 
-from apportion_loadgen.cluster.local import LocalCluster
+from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.processes import reserve_port
 
 GROUP, VERSION = "metrics.k8s.io", "v1beta1"
@@ -21,25 +19,45 @@ GROUP, VERSION = "metrics.k8s.io", "v1beta1"
 WINDOW_SECONDS = 2
 
 
+class CpuUse(NamedTuple):
+    pod: str
+    cores: float
+    until: datetime
+    window_seconds: float
+
+
+# From a namespace and an app's name to the use of its pods.
+CpuSource = Callable[[str, str], Awaitable[list[CpuUse]]]
+
+
+def busy_workers(prometheus_url: str) -> CpuSource:
+    """For sample pods that sleep instead of computing: the busy share of the workers, as a share of one core."""
+
+    async def use(namespace: str, app: str) -> list[CpuUse]:
+        query = f'rate(worker_busy_seconds_total{{namespace="{namespace}", app="{app}"}}[{WINDOW_SECONDS + 1}s])'
+        async with aiohttp.request("GET", f"{prometheus_url}/api/v1/query", params={"query": query}) as reply:
+            found = (await reply.json())["data"]["result"]
+        return [CpuUse(s["metric"]["pod"], float(s["value"][1]), datetime.now(UTC), WINDOW_SECONDS) for s in found]
+
+    return use
+
+
 @asynccontextmanager
-async def cpu_metrics(cluster: LocalCluster) -> AsyncIterator[None]:
+async def cpu_metrics(cluster: Kubectl, source: CpuSource) -> AsyncIterator[None]:
     async def resources(_: web.Request) -> web.Response:
         pods = {"name": "pods", "singularName": "", "namespaced": True, "kind": "PodMetrics", "verbs": ["get", "list"]}
         return web.json_response({"kind": "APIResourceList", "groupVersion": f"{GROUP}/{VERSION}", "resources": [pods]})
 
     async def pod_metrics(request: web.Request) -> web.Response:
         namespace, app = request.match_info["namespace"], request.query["labelSelector"].removeprefix("app=")
-        query = f'rate(worker_busy_seconds_total{{namespace="{namespace}", app="{app}"}}[{WINDOW_SECONDS + 1}s])'
-        async with session.get(f"{cluster.prometheus.url}/api/v1/query", params={"query": query}) as reply:
-            found = (await reply.json())["data"]["result"]
         items = [
             {
-                "metadata": {"name": series["metric"]["pod"], "namespace": namespace},
-                "timestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-                "window": f"{WINDOW_SECONDS}s",
-                "containers": [{"name": "main", "usage": {"cpu": f"{round(1000 * float(series['value'][1]))}m"}}],
+                "metadata": {"name": use.pod, "namespace": namespace},
+                "timestamp": use.until.strftime("%Y-%m-%dT%H:%M:%SZ"),
+                "window": f"{use.window_seconds:.3f}s",
+                "containers": [{"name": "main", "usage": {"cpu": f"{round(1e9 * use.cores)}n"}}],
             }
-            for series in found
+            for use in await source(namespace, app)
         ]
         return web.json_response({"kind": "PodMetricsList", "apiVersion": f"{GROUP}/{VERSION}", "items": items})
 
@@ -59,25 +77,24 @@ async def cpu_metrics(cluster: LocalCluster) -> AsyncIterator[None]:
         "service": service | {"port": port},
         "caBundle": base64.b64encode(authority.cert_pem.bytes()).decode(),
     }
-    async with aiohttp.ClientSession() as session:
-        try:
-            await web.TCPSite(runner, "127.0.0.1", port, ssl_context=context).start()
-            cluster.apply(
-                [
-                    {
-                        "apiVersion": "v1",
-                        "kind": "Service",
-                        "metadata": service,
-                        "spec": {"type": "ExternalName", "externalName": "localhost"},
-                    },
-                    {
-                        "apiVersion": "apiregistration.k8s.io/v1",
-                        "kind": "APIService",
-                        "metadata": {"name": f"{VERSION}.{GROUP}"},
-                        "spec": registration,
-                    },
-                ]
-            )
-            yield
-        finally:
-            await runner.cleanup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", port, ssl_context=context).start()
+        cluster.apply(
+            [
+                {
+                    "apiVersion": "v1",
+                    "kind": "Service",
+                    "metadata": service,
+                    "spec": {"type": "ExternalName", "externalName": "localhost"},
+                },
+                {
+                    "apiVersion": "apiregistration.k8s.io/v1",
+                    "kind": "APIService",
+                    "metadata": {"name": f"{VERSION}.{GROUP}"},
+                    "spec": registration,
+                },
+            ]
+        )
+        yield
+    finally:
+        await runner.cleanup()

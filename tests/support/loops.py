@@ -23,6 +23,7 @@ class Loops:
                 self.by_pool[name].add_routing(pool.spec)
             for loop in self.by_pool[name].all:
                 loop.step(pool, pool.spec, now)
+            self.by_pool[name].tick.learning.wait(60)
         report_orphans(services, now)
         services.job_events.post(math.inf)
         services.transition_writer.flush()

@@ -63,6 +63,10 @@ class Service:
     probes_per_second: float = 0.0
     """Probes and scrapes that each Ready pod answers without a worker, and counts in its histogram."""
     probe_seconds: float = 0.003
+    long_lived_share: float = 0.0
+    """So many more requests, for each that is served, are connections that stayed open for five minutes."""
+    first_token_share: float = 1.0
+    """The histogram times a request's wait, and only this share of its service."""
     edges: tuple = EDGES
     failures_visible: bool = True
     startup_seconds: float = 30.0
@@ -96,8 +100,10 @@ class Service:
             if luck >= self.error_share and free_at[0] - arrival <= self.timeout_seconds:
                 done = max(free_at[0], arrival) + needed * (5 if cold else 1)
                 heapq.heapreplace(free_at, done)
-                latencies.append(done - arrival + self.delay_seconds)
+                latencies.append(done - arrival + self.delay_seconds - (1 - self.first_token_share) * needed)
         failed = count - len(latencies)
+        if self.long_lived_share:
+            latencies += [300.0] * random.binomial(len(latencies), self.long_lived_share)
         if probes := round(self.probes_per_second * seconds) * len(ready):
             latencies += list(self.probe_seconds * random.lognormal(0, 0.3, probes))
         self.window.append((np.array(latencies), failed))

@@ -10,12 +10,10 @@ from apportion_models.curves.queueing.adaptive import Adaptive
 from apportion_models.curves.queueing.adaptive_tuning import (
     AdaptiveTuning,
     ForecastTuning,
-    HysteresisTuning,
     PodTuning,
     ProbeTuning,
     SheddingTuning,
 )
-from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.curves.queueing.pod_limits import weighted_quantiles
 from apportion_models.curves.queueing.probe import Probe
 from apportion_models.domain.timing import Timing
@@ -29,6 +27,7 @@ def reading(pods=10, latency_seconds=0.15, failed_share=0.0):
     values = dict.fromkeys((field.name for field in fields(Signals)), 0.0) | {
         "usable": True,
         "complete": True,
+        "partial_latency": False,
         "requests_per_second": 100.0,
         "latest_requests_per_second": 100.0,
         "failed_share": failed_share,
@@ -62,15 +61,9 @@ def test_a_more_cautious_tuning_makes_only_its_own_policy_expect_more_loss(cauti
     assert tuned > usual
 
 
-def test_hysteresis_charges_a_new_replica_what_its_tuning_says():
-    tuning = HysteresisTuning(start_price_share=3)
-    values = Hysteresis.unknown(1).adjust(np.zeros((1, 5)), reading(pods=2), TIMING, tuning)
-    assert values[0, 2:] == pytest.approx([0, -2, -4])
-
-
 def test_weighted_quantiles_sort_each_step_and_weigh_each_app_apart():
     values = np.array([[[3.0, 1, 2], [4, 5, 6]]] * 2)
-    weights = np.array([[0.7, 0.1, 0.2], [0.1, 0.8, 0.1]])
+    weights = np.array([[[0.7, 0.1, 0.2]] * 2, [[0.1, 0.8, 0.1]] * 2])
     found = weighted_quantiles(values, weights, np.array([0.05, 0.25, 0.85]))
     assert found.tolist() == [[[1, 2, 3], [4, 4, 6]], [[1, 1, 2], [4, 5, 5]]]
 

@@ -99,7 +99,7 @@ def test_nothing_shrinks_until_a_whole_window_has_been_seen(interruption):
         world.now += 300
     world.run(1.25)
     assert counts(web) == [10, 10, 10, 10, 1]
-    assert web.history[0].limit is Limit.SETTLING
+    assert web.history[3].limit is Limit.SETTLING
 
 
 def test_an_app_may_grow_before_the_window_is_whole():

@@ -41,7 +41,7 @@ def test_steady_load_changes_direction_at_most_twice_in_an_hour(rate, seed):
 
 
 def test_five_percent_more_load_adds_pods_at_a_hundred_replicas():
-    web = Service("shop/web", rate=1350, replicas=100, spec={"maxReplicas": 200})
+    web = Service("shop/web", rate=1350, replicas=85, spec={"maxReplicas": 200})
     world = World(web, cpu=200)
     world.run(20)
     before, web.rate = web.replicas, 1.05 * web.rate

@@ -11,9 +11,10 @@ from apportion.commands.importing.choices import Choices
 from apportion.commands.importing.convert import convert
 from apportion.commands.importing.notes import Notes, grouped
 from apportion.inputs.manifests import Document, read_documents
+from apportion_models.domain.growth import most_by_default
 from apportion_models.errors import InputError
 from apportion_models.kinds.requests.presets import PRESETS
-from apportion_models.scaling.guards.rate_limits import ScaleHistory, most_by_default
+from apportion_models.scaling.guards.rate_limits import ScaleHistory
 from apportion_models.specs.app import Behavior, PresetName
 from support.command import apportion
 from support.surface.released import assert_released_keys

@@ -109,7 +109,7 @@ def resealed(change):
 @pytest.mark.parametrize(
     ("changes", "reason", "words"),
     [
-        ({"format_version": 2}, "UnknownFormat", "format 2"),
+        ({"format_version": 3}, "UnknownFormat", "format 3"),
         ({"learner": "Oracle"}, "UnknownFormat", "Oracle"),
         ({"weights": SPEC.weights[:4000]}, "ModelCorrupt", "checksum"),
         ({"weights": "not base64!"}, "ModelCorrupt", "corrupt"),

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import ALL_ROWS, Flags, Floats, Ints, NamedArrays
+from apportion_models.arrays import ALL_ROWS, Flags, Floats, Ints, NamedArrays, sigmoid
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.policies import registered_policy
+
+# Once this share of the pods is new, their slow replies decide a percentile, and more of them do no more harm.
+COLD_SHARE_IN_FULL = 0.15
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Signals:
     successes_per_pod: Floats
     """Per second, over the pods that served during the window."""
     mean_latency_seconds: Floats
-    """0 when no request succeeded, as is the next."""
+    """Without the few that take far longer than the rest. It is 0 when no request succeeded, as is the next."""
     latency_seconds: Floats
     customers: Floats
     serving_pods: Floats
@@ -38,23 +41,49 @@ class Signals:
     """The share of pods that became Ready so lately that the readings may show them warming up."""
     ready_pods: Floats
     startup_seconds: Floats
+    partial_latency: Flags
+    """The latency is only a part of a request's time, so it does not show how many requests a pod holds."""
+    now: Floats
     baseline_replicas: Ints
     """The count that stands unless this tick changes it."""
     price_per_hour: Floats
     """Of one replica."""
 
-    def lost_if_unmeasured(self, width: int) -> Floats:
+    def lost_if_unmeasured(self, width: int, may_be_busy: Flags | bool = False) -> Floats:
         """[row, count]: the share of its range to reckon with while no request has ever been seen to succeed.
 
         Nothing is then known of what a pod can do, so an app with traffic is best left as it is.
         """
         given_up = 1 - np.arange(width) / np.maximum(self.baseline_replicas, 1)[:, None]
-        return np.asarray(given_up.clip(0, (self.requests_per_second > 0)[:, None], out=given_up))
+        return np.asarray(given_up.clip(0, ((self.requests_per_second > 0) | may_be_busy)[:, None], out=given_up))
 
     def rows(self, chosen: Ints | int | slice) -> "Signals":
         if chosen is ALL_ROWS:
             return self
         return Signals(*(column[chosen] for column in vars(self).values()))
+
+
+class Strain(NamedTuple):
+    """What this tick's load would lose with any number of pods. The first axis is the row."""
+
+    log_needs: Floats
+    """[row, step of the curve, knee]: the log of the pods with which the load is at that knee."""
+    weights: Floats
+    """The same shape: the share of the step that is lost past that knee."""
+    full_pods: Floats
+    """The load would keep this many pods busy."""
+    blur: Floats
+    cold_ticks: Floats
+    """The intervals that are lost when many pods are new."""
+
+    def lost(self, ready: Floats, new_share: Floats) -> Floats:
+        """Give the share of the curve's range that is lost. All three are [row, choice]."""
+        ready = np.maximum(ready, 1e-9)
+        over_knee = (self.log_needs[..., None] - np.log(ready)[:, None, None]) / self.blur[:, None, None, None]
+        missed = (self.weights[:, :, None] @ sigmoid(over_knee)).mean(axis=(1, 2))
+        unserved = np.maximum(1 - ready / np.maximum(self.full_pods[:, None], 1e-9), 0)
+        cold = self.cold_ticks[:, None] * np.minimum(new_share / COLD_SHARE_IN_FULL, 1)
+        return np.asarray(missed + unserved + (1 - missed) * cold)
 
 
 @dataclass(frozen=True)
@@ -67,6 +96,8 @@ class Appraisal:
     """The load per replica at which half of the value is lost, or NaN if the model does not say."""
     replicas_do_not_help: Flags
     """Apps that are late, and that more replicas were found not to help."""
+    strain: Strain | None = None
+    """With this, hysteresis can tune itself."""
 
 
 class Basis(NamedTuple):
@@ -77,9 +108,12 @@ class Basis(NamedTuple):
     """Demand at present, including what full pods hide."""
     log_knees: Floats
     """[row, step of the curve], per pod. Doubt lowers them."""
+    knee_blur: Floats
+    """The logistic scale, in log load, of the range in which chance and doubt leave the knee."""
     log_capacity: Floats
     lost: Floats
     """[row, replicas]: the share of the curve's range that it expects to lose one start-up time ahead."""
+    strain: Strain
 
     @property
     def log_knee(self) -> Floats:

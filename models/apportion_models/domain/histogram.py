@@ -28,6 +28,14 @@ class Histogram:
         thinning = math.log(beyond_lower / max(1 - share, 1e-9))
         return min(upper, lower + self._decay_seconds(bucket) * max(thinning, 1e-6))
 
+    def summed_seconds(self, buckets: int) -> float:
+        """What the first so many buckets add to the mean, if each request lies in the middle of its own."""
+        total = 0.0
+        for index in range(buckets):
+            start, beyond = self._lower_end(index)
+            total += (beyond - 1 + self.shares[index]) * (start + self.edges_seconds[index]) / 2
+        return total
+
     def _lower_end(self, bucket: int) -> tuple[float, float]:
         """A bucket's lower edge, and the share of requests beyond it."""
         return (self.edges_seconds[bucket - 1], 1 - self.shares[bucket - 1]) if bucket else (0.0, 1.0)
@@ -41,11 +49,7 @@ class Histogram:
             fall = math.log(beyond_lower / (1 - self.shares[bucket]))
             return width / fall if fall > 0 else math.inf
         # The slowest bucket has no share beyond it to measure against, so ask the mean how far out it lies.
-        faster_mean = 0.0
-        for index in range(bucket):
-            start, beyond = self._lower_end(index)
-            faster_mean += (beyond - 1 + self.shares[index]) * (start + self.edges_seconds[index]) / 2
-        from_mean = (self.mean_seconds - faster_mean) / beyond_lower - lower
+        from_mean = (self.mean_seconds - self.summed_seconds(bucket)) / beyond_lower - lower
         # With few requests out here the mean says little, and the neighbouring bucket's slope says more.
         from_neighbour = min(self._decay_seconds(bucket - 1), lower) if beyond_lower < 0.5 else 0.0
         return min(max(from_mean, from_neighbour, lower / 100), width / 3)

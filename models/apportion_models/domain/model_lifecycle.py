@@ -1,7 +1,7 @@
 """Which of an app's or a pool's models is in charge, whether it still fits, and which may be deleted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Generic
 
@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
+from apportion_models.domain.revision import identity, names_metrics, same_metrics
 from apportion_models.domain.timing import Timing
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.specs.routing import RoutingModelSpec
@@ -25,6 +26,8 @@ class ModelRecord(Generic[Model]):
     spec: Model
     demotion: str | None = None
     """Why the operator demoted it, if it has since the last promotion."""
+    full_revision: str | None = None
+    """For a ScalingModel whose revision does not name its metrics: one that does, if the operator has seen it."""
 
     @property
     def trained(self) -> tuple[datetime, str]:
@@ -47,12 +50,29 @@ def awaiting_promotion(entries: Sequence[ModelRecord[Model]]) -> ModelRecord[Mod
     return max(waiting, key=lambda entry: entry.trained, default=None)
 
 
+def having_seen(entry: ModelRecord, revision: str) -> ModelRecord:
+    """While an app runs just what a model was trained on, its revision shows which metrics the model knows."""
+    trained = entry.spec.trained_on.revision
+    if not names_metrics(trained) and names_metrics(revision) and identity(revision) == trained:
+        return replace(entry, full_revision=revision)
+    return entry
+
+
+def has_other_images(entry: ModelRecord, revision: str) -> bool:
+    """For a model that is not stale: whether what it knows of the pods is of other ones."""
+    return identity(entry.spec.trained_on.revision) != identity(revision)
+
+
 def staleness(entry: ModelRecord, revision: str, sla_digest: str, timing: Timing) -> Problem | None:
+    """A delay-aware model knows the load and takes the pods as it finds them, so it outlives an image."""
     name, trained_on = entry.name, entry.spec.trained_on
     if entry.demotion:
         return demoted(name, entry.demotion)
-    if trained_on.revision != revision:
-        cause = Reason.IMAGE_CHANGED, "the pods' images or the app's metrics"
+    if not same_metrics(trained := entry.full_revision or trained_on.revision, revision):
+        sure = names_metrics(trained) and names_metrics(revision)
+        cause = Reason.IMAGE_CHANGED, "the app's metrics" if sure else "the pods' images or the app's metrics"
+    elif entry.spec.learner == "Sarsa" and has_other_images(entry, revision):
+        cause = Reason.IMAGE_CHANGED, "the pods' images"
     elif trained_on.curve != sla_digest:
         cause = Reason.CURVE_CHANGED, "the SLACurve"
     elif Timing(trained_on.interval_seconds, trained_on.window_seconds) != timing:

@@ -108,7 +108,7 @@ class Workload:
     startup_seconds: float | None = None
     """As measured, if any pod shows it."""
     revision: str = ""
-    """A digest of its newest pod's images, and of where its metrics are read."""
+    """Its newest pod's images, and where its metrics are read. `revision_of` makes it."""
     refusal: str | None = None
     """Why the API server will not create its pods, if it will not."""
     extra: Resources = field(default_factory=dict)

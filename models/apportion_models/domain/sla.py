@@ -111,6 +111,11 @@ class Sla:
         latencies, values = self._points
         return np.asarray(np.interp(lost * self.range_per_hour, values[0] - values, latencies))
 
+    @cached_property
+    def middle_seconds(self) -> float:
+        """The latency at which about half of the curve's value is lost."""
+        return float(self.step_seconds[len(self.step_seconds) // 2])
+
     def summary(self) -> str:
         worst, best = self.worst_and_best
         if objective := self.spec.objective:

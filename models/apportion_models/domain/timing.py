@@ -5,6 +5,9 @@ from functools import cached_property
 
 from apportion_models.specs.pool import CapacityPoolSpec
 
+# A change of pods shows in the readings for this long: one window to warm up, and one to leave the window.
+UNSETTLED_WINDOWS = 2
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -5,7 +5,7 @@ arbiter, the guards, status and the store reach a kind only through this file.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self
 
@@ -182,8 +182,15 @@ class Valuer(ABC):
     def appraise(self, apps: Sequence[AssessedApp], prices_per_hour: Floats, width: int, now: float) -> ValueCurves:
         """Learn from this tick, and value the counts from 0 to `width` - 1. Apps that are held are included."""
 
-    def save(self) -> Learned:
-        """A copy of what it has learned, from which `WorkKind.new_valuer` can carry on."""
+    def save(self, identities: Collection[str] | None = None) -> Learned:
+        """A copy of what it has learned about these apps, or about all, from which another valuer can carry on."""
+        return {}
+
+    def restore(self, learned: Learned) -> None:  # noqa: B027
+        """From the next tick on, these apps go on from what `save` returned, in place of what is known of them."""
+
+    def take_refusals(self) -> Mapping[str, str]:
+        """By identity: a clause that says why what was saved of an app has been dropped since the last call."""
         return {}
 
 

@@ -1,7 +1,7 @@
 """Turn each app's value curve into a bid: scaled to its tenant's cap, less the price of its replicas."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import prices_of
 
 # Even a free replica must add this share of its app's range, or an app would take all that it may.
-MIN_PRICE_SHARE = 1e-6
+MIN_PRICE_SHARE = 3e-5
 
 
 class Chooser(NamedTuple):
@@ -51,9 +51,16 @@ class Bidding:
         self._timing, self._restored = timing, learned
         self._valuers: dict[str, Valuer] = {}
 
-    def save(self) -> Learned:
-        own = {identity: arrays for valuer in self._valuers.values() for identity, arrays in valuer.save().items()}
-        return {**self._restored, **own}
+    def save(self, identities: Collection[str] | None) -> Learned:
+        own = {key: arrays for valuer in self._valuers.values() for key, arrays in valuer.save(identities).items()}
+        waiting = {key: arrays for key, arrays in self._restored.items() if identities is None or key in identities}
+        return {**own, **waiting}
+
+    def restore(self, learned: Learned) -> None:
+        self._restored = {**self._restored, **learned}
+
+    def take_refusals(self) -> Mapping[str, str]:
+        return {key: cause for valuer in self._valuers.values() for key, cause in valuer.take_refusals().items()}
 
     def collect(self, pool: CapacityPoolSpec, assessed: Sequence[AssessedApp], bounds: Bounds, now: float) -> Bids:
         """The valuers learn from this tick as they answer."""
@@ -84,6 +91,8 @@ class Bidding:
         rows_by_kind: defaultdict[str, list[int]] = defaultdict(list)
         for row, each in enumerate(assessed):
             rows_by_kind[each.kind.name].append(row)
+        for valuer in self._valuers.values():
+            valuer.restore(self._restored)
         valuers, parts = {}, []
         for name, rows in rows_by_kind.items():
             own = [assessed[row] for row in rows]

@@ -5,13 +5,11 @@ import math
 from apportion_models.domain.observation import App, DataQuality
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
-from apportion_models.domain.timing import Timing
+from apportion_models.domain.timing import UNSETTLED_WINDOWS, Timing
 from apportion_models.kinds.interface import TrustRule, WorkKind
 
 # Ticks further apart than this many intervals leave a gap: what happened in between is unknown.
 GAP_INTERVALS = 3
-# A change of pods shows in the readings for this long: one window to warm up, and one to leave the window.
-UNSETTLED_WINDOWS = 2
 _SETTLED = DataQuality(settled=True)
 
 

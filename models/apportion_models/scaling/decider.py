@@ -1,6 +1,6 @@
 """Decide one pool's replicas for one tick. The operator, the simulator and the backtest all come through here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from apportion_models.allocation.nodes import PoolNodes
 from apportion_models.curves.learned.model import ServedModel
@@ -37,9 +37,20 @@ class Decider:
         self._memories: dict[str, AppMemory] = {}
         self._renting, self._time = Renting(), SteadyTime()
 
-    def save(self) -> Learned:
-        """A copy of what the policies have learned. Whether data can be trusted is judged afresh after a restore."""
-        return self._bidding.save()
+    def save(self, identities: Collection[str] | None = None) -> Learned:
+        """A copy of what the policies have learned about these apps, or about all.
+
+        Whether data can be trusted is not in it, and is judged afresh after a restore.
+        """
+        return self._bidding.save(identities)
+
+    def restore(self, learned: Learned) -> None:
+        """In the next tick, replace what is known of these apps with what `save` returned."""
+        self._bidding.restore(learned)
+
+    def take_refusals(self) -> Mapping[str, str]:
+        """By identity: a clause that says why what was saved of an app has been dropped since the last call."""
+        return self._bidding.take_refusals()
 
     def decide(
         self,

@@ -43,7 +43,7 @@ class TrainedOn(Lenient):
     transitions: int
     """How many there were, held-out ones included."""
     revision: Digest
-    """A digest of the pods' images and the app's metrics. The model is not served under another."""
+    """Digests of the pods' images and the app's metrics. Other metrics make it stale, and other images if Sarsa."""
     curve: Digest
     """A digest of the SLACurve. The model is not served under another."""
     interval_seconds: float
@@ -67,6 +67,13 @@ class Result(Lenient):
     """The mean share of the curve's range that was lost."""
 
 
+class ValueNetworkTrial(Lenient):
+    kept: bool
+    """False means that the weights hold none."""
+    gain_per_hour: float
+    """What it saved in a replay with the pool to itself, against the same model without it."""
+
+
 class Evidence(Lenient):
     passed: bool
     """Whether the gain was confident enough for promotion."""
@@ -82,6 +89,10 @@ class Evidence(Lenient):
     """The one-sided 95 % lower bound on this app's gain."""
     predicted_loss_share: float = Field(ge=0)
     """The share of the range that live readings should lose. Well above it, the model is demoted."""
+    cost_to_pool_per_hour: float | None = None
+    """What the capacity that it took cost its neighbours, and in rent. This is taken off its gain."""
+    value_network: ValueNetworkTrial | None = None
+    """For a DelayAware model: whether its value network helped."""
 
 
 class ScalingModelSpec(Lenient):

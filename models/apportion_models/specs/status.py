@@ -133,7 +133,7 @@ class ManagedAppStatus(Status):
     scaled_to_zero: bool | None = None
     """True while the workload is at a zero that Apportion set. Any other zero is left alone."""
     replica_size: dict[str, str] | None = None
-    """For a custom kind: what one replica was last seen to take, so that it can be started from zero."""
+    """What one replica was last seen to take. Training reads it, and a custom kind is started from zero by it."""
 
 
 class CapacityPoolStatus(Status):
@@ -173,6 +173,8 @@ class ScalingModelStatus(Status):
     """Candidate, Rejected, Promoted, Active, Superseded, RolledBack, Demoted, Stale or Invalid."""
     demotion: Demotion | None = None
     """The last time that it was demoted."""
+    revision: str | None = None
+    """spec.trainedOn.revision in full, where that does not tell the images from the metrics."""
 
 
 class SLACurveStatus(Status):

@@ -11,7 +11,6 @@ from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.kinds.requests.reading import RequestReading
-from apportion_models.kinds.requests.warnings import objective_seconds
 from apportion_models.units import format_duration
 
 # An objective this far above the usual latency leaves room for a queue, without which pods cannot be kept busy.
@@ -52,12 +51,12 @@ def suggested_objective(app: App, readings: Sequence[RequestReading]) -> Finding
     objective = next(
         (edge for edge in edges if wanted <= edge <= MAX_EDGE_FACTOR * wanted), math.ceil(wanted / unit) * unit
     )
-    seen, missed = format_duration(usual), usual > objective_seconds(sla)
+    seen, missed = format_duration(usual), usual > sla.middle_seconds
     advice = f"An objective of {format_duration(objective)} would suit it."
     if edges and not edges[0] < usual <= edges[-1]:
         below = usual <= edges[0]
         seen = f"under {format_duration(edges[0])}" if below else f"over {format_duration(edges[-1])}"
-        missed = not below and objective_seconds(sla) <= edges[-1]
+        missed = not below and sla.middle_seconds <= edges[-1]
         advice = "The histogram has no bucket there, so it cannot show which objective would suit it."
     message = f"Its {sla.statistic} is usually {seen}{', which misses its objective' * missed}. {advice}"
     return (

@@ -12,7 +12,7 @@ from apportion.commands.check.routes import Route, Routes, routes_of
 from apportion_models.domain.reasons import Reason
 from apportion_models.kinds.requests.presets import preset_of
 from apportion_models.kinds.requests.promql import POD_LABEL, alternatives
-from apportion_models.kinds.requests.warnings import edge_problem, hidden_failures, objective_seconds
+from apportion_models.kinds.requests.warnings import edge_problem, hidden_failures
 from apportion_models.specs.app import MAX_EXCLUSION_CHARACTERS, MAX_EXCLUSIONS, Metrics
 from apportion_models.units import format_duration
 
@@ -135,7 +135,7 @@ def _regexes(names: Sequence[str]) -> Iterator[str]:
 def _candidate(browser: Browser, trial: TriedBlock) -> Candidate:
     assert trial.app.sla is not None
     series = browser.series_of(trial)
-    routes = routes_of(browser, trial, series, objective_seconds(trial.app.sla))
+    routes = routes_of(browser, trial, series, trial.app.sla.middle_seconds)
     hidden = hidden_failures(trial.app)
     return Candidate(trial, routes, find_failures(browser, trial, series, routes.requests()) if hidden else None)
 

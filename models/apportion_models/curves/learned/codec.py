@@ -14,7 +14,7 @@ from apportion_models.domain.problems import Problem
 from apportion_models.domain.tensors import DAMAGE, corrupt, pack, shaped, unknown_format, unpack
 from apportion_models.specs.model import ScalingModelSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The profiles are half of a model's numbers, and need no more than three digits.
 _HALF_PRECISION = ("history.daily", "history.hourly")
 # These never change while they serve, so they are held as they are stored, in half the memory.
@@ -39,14 +39,23 @@ def encode(weights: Weights) -> tuple[str, str]:
 
 
 def decode(name: str, spec: ScalingModelSpec) -> ServedModel | Problem:
-    if spec.format_version != FORMAT_VERSION or spec.learner not in ("DelayAware", "Sarsa"):
+    if spec.format_version not in (1, FORMAT_VERSION) or spec.learner not in ("DelayAware", "Sarsa"):
         return unknown_format(f"ScalingModel {name}", spec.learner, spec.format_version)
     try:
         tensors = unpack(spec.weights, spec.checksum)
-        weights = _sarsa(tensors) if spec.learner == "Sarsa" else _delay_aware(tensors)
+        weights = _sarsa(tensors) if spec.learner == "Sarsa" else _delay_aware(_upgraded(tensors, spec.format_version))
     except DAMAGE as error:
         return corrupt(f"ScalingModel {name}", error)
-    return ServedModel(name, weights, spec.trained_on.covered_requests_per_second, spec.evidence.predicted_loss_share)
+    covered, knee = spec.trained_on.covered_requests_per_second, spec.trained_on.knee_requests_per_second
+    return ServedModel(name, weights, covered, spec.evidence.predicted_loss_share, usual_knee=knee)
+
+
+def _upgraded(tensors: Mapping[str, Floats], format_version: int) -> Mapping[str, Floats]:
+    """Format 1 has one threshold for growth, looks one start-up time ahead, and corrects a count by two strides."""
+    if format_version > 1:
+        return tensors
+    added = {"twin.lead_factor": np.array([1.0]), "tuning.most_strides": np.array([2.0])}
+    return {**tensors, **added, "tuning.fill_price_share": shaped(tensors, "tuning.start_price_share", (1,))}
 
 
 def _delay_aware(tensors: Mapping[str, Floats]) -> DelayAware:
@@ -56,7 +65,7 @@ def _delay_aware(tensors: Mapping[str, Floats]) -> DelayAware:
         for name, like in _named(blank)
     )
     model = map_arrays(lambda _: next(arrays), blank)
-    divisors = (model.forecast.input_scale, model.advantage.input_scale, model.twin.blur, model.tuning.memory_ticks)
+    divisors = (model.forecast.input_scale, model.advantage.input_scale, model.twin.blur, *model.tuning[1:])
     if min(array.min() for array in divisors) <= 0:
         raise ValueError("a scale is not positive")
     return model

@@ -8,11 +8,10 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats, Ints, in_row_chunks, rows_of
 from apportion_models.curves.interface import Basis, Signals
 from apportion_models.curves.learned.delay_aware import DelayAwareServer
-from apportion_models.curves.learned.marginal_value import best_count, steered
 from apportion_models.curves.learned.model import COMPONENTS, HORIZONS, DelayAware, ServedModel
 from apportion_models.curves.learned.network import MEMBERS
 from apportion_models.curves.learned.sarsa import ValueNetwork
-from apportion_models.curves.queueing.hysteresis import curves_through
+from apportion_models.curves.worth import best_count, curves_through, steered
 from apportion_models.domain.timing import Timing
 
 # The stated distance. Too few replicas cost the objective and too many only money, so it reaches further up,
@@ -46,6 +45,7 @@ class Hybrid:
         self._ticks_seen = np.zeros(0)
 
     def set_models(self, models: Sequence[ServedModel]) -> None:
+        self._other_images = np.array([model.other_images for model in models], dtype=bool)
         if list(models) == self._models:
             return
         seen = dict(zip(self._models, self._ticks_seen.tolist(), strict=True))
@@ -60,12 +60,16 @@ class Hybrid:
         self._models, self._delay_aware = list(models), np.array(list(weights), np.int64)
         self._ticks_seen = np.array([seen.get(model, 0.0) for model in models])
         self._covered_load = np.array([model.covered_load for model in models])
+        self._covered_share = np.array([_covered_share(model) for model in models])
         self._bounded = np.array([model.bounded for model in models], dtype=bool)
 
-    def advise(self, signals: Signals, basis: Basis, queueing_values: Floats, ranges: Floats, now: Floats) -> Advice:
+    def advise(self, signals: Signals, basis: Basis, queueing_values: Floats, ranges: Floats) -> Advice:
         apps, width = queueing_values.shape
         if self._server:
-            self._server.set_width(width)
+            self._server.follow_startup(
+                self._other_images[self._delay_aware], signals.startup_seconds[self._delay_aware]
+            )
+        covered_load = np.where(self._other_images, self._covered_share * np.exp(basis.log_knee), self._covered_load)
         self._ticks_seen = (self._ticks_seen + signals.complete) * basis.known
         ready = self._ticks_seen > WARMUP_WINDOWS * self._timing.ticks_per_window
 
@@ -73,25 +77,25 @@ class Hybrid:
             own_signals, own_basis = signals.rows(rows), rows_of(basis, rows)
             price = np.maximum(own_signals.price_per_hour, 1e-12)
             queueing = np.diff(queueing_values[rows], axis=1) / price[:, None]
-            worth = self._worth(rows, own_signals, own_basis, ranges[rows] / price, now[rows])
+            worth = self._worth(rows, own_signals, own_basis, ranges[rows] / price)
             ready[rows] &= np.isfinite(worth).all(axis=1)
             worth = np.where(ready[rows, None], worth, queueing)
-            bounds = _bounds(best_count(queueing), own_basis, self._covered_load[rows])
+            bounds = _bounds(best_count(queueing), own_basis, covered_load[rows])
             worth = np.where(self._bounded[rows, None], steered(worth, *bounds), worth)
             # Only differences are learned. The level is the queueing model's, at the baseline count.
             return curves_through(queueing_values[rows], own_signals.baseline_replicas, worth * price[:, None])
 
         return Advice(in_row_chunks(values, apps, _ENTRIES_PER_COUNT * width), ready)
 
-    def _worth(self, rows: slice, signals: Signals, basis: Basis, range_in_prices: Floats, now: Floats) -> Floats:
+    def _worth(self, rows: slice, signals: Signals, basis: Basis, range_in_prices: Floats) -> Floats:
         """The arrays are those of `rows`."""
         if self._server and len(self._delay_aware) == len(self._models):
-            return self._server.worth(rows, signals, basis, range_in_prices, now)
+            return self._server.worth(rows, signals, basis, range_in_prices)
         (apps, width), first = basis.lost.shape, rows.start or 0
         worth = np.zeros((apps, width - 1))
         served = slice(*self._delay_aware.searchsorted([first, first + apps]))
         if self._server and len(own := self._delay_aware[served] - first):
-            arrays = signals.rows(own), rows_of(basis, own), range_in_prices[own], now[own]
+            arrays = signals.rows(own), rows_of(basis, own), range_in_prices[own]
             worth[own] = self._server.worth(served, *arrays)
         for row, model in enumerate(self._models[rows]):
             if isinstance(model.weights, ValueNetwork):
@@ -100,6 +104,13 @@ class Hybrid:
                 # Its rewards had already paid the price.
                 worth[row] = np.diff(net_values) / max(signals.price_per_hour[row], 1e-12) + 1
         return worth
+
+
+def _covered_share(model: ServedModel) -> float:
+    """The covered load as a share of the queueing model's knee, which is what stays true of other pods."""
+    if not isinstance(model.weights, DelayAware) or model.usual_knee <= 0:
+        return 0.0
+    return float(model.covered_load / model.usual_knee * np.exp(model.weights.twin.knee_offset.item()))
 
 
 def _bounds(queueing: Ints, basis: Basis, covered_load: Floats) -> tuple[Ints, Ints]:

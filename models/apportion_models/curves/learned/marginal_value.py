@@ -8,23 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Floats, Ints, interpolate_rows
+from apportion_models.arrays import LOGISTIC_VARIANCE, Floats, Ints, interpolate_rows, sigmoid
 from apportion_models.curves.interface import Basis
 from apportion_models.curves.learned.model import AHEAD, COMPONENTS, HORIZONS, LATER, MEANWHILE, Tuning
-from apportion_models.curves.learned.twin import CostTwin, cold_shift, sigmoid
-from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING
+from apportion_models.curves.learned.twin import CostTwin, cold_shift
+from apportion_models.curves.scaling_rule import CHANGE_TICKS, Candidates
+from apportion_models.curves.worth import best_count, net_values
 
 # A network that has learned nothing gives these log scales: calm, restless and bursting.
 LOG_SCALE_PRIORS = np.array([-4.0, -2.8, -1.6])
 LOG_SCALE_RANGE = (-5.3, 0.5)
 # The advantage network chooses among the base count moved by these many strides, of a tenth of it.
-STRIDES = np.array([0.0, -2.0, -1.0, -0.4, 0.4, 1.0, 2.0])
+STRIDES = np.array([0.0, -2.0, -1.0, -0.4, 0.4, 1.0, 2.0, 5.0])
 STRIDE_SHARE = 0.1
 # A move must look good by this many standard deviations between the ensemble's members.
 PESSIMISM = 2.0
-# In prices, these are just enough for a replica to be bought, and just too little.
-_BARELY_WORTH_IT, _BARELY_NOT_WORTH_IT = 1.01, 0.99
-_LOGISTIC_VARIANCE = np.pi**2 / 3
+# The network's outputs are in strides for this many intervals, which makes them of the order of 1.
+ADVANTAGE_TICKS = 5.0
+# Counting adds to the blur a variance of this over an interval's requests, of which there are at least so many.
+_COUNTING_VARIANCE, _MIN_COUNTED_REQUESTS = 1.2, 10
 
 
 class _LoadMixture(NamedTuple):
@@ -38,14 +40,16 @@ class _LoadMixture(NamedTuple):
     scales: Floats
 
 
-def blur_at(twin: CostTwin, log_load: Floats, interval_seconds: float) -> Floats:
+def blur_at(twin: CostTwin, basis: Basis, log_load: Floats, interval_seconds: float) -> Floats:
     """Give the logistic scale, in log load, over which one interval loses its value. The arrays are [row].
 
-    An interval holds fewer requests than the windows that the twin was fitted on, so more is left to chance.
+    An interval holds fewer requests than the windows that the twin was fitted on, so more is left to chance. The
+    queueing model's own range of knees follows the pods of today, and counts if it is wider.
     """
-    tuning = DEFAULT_TUNING.forecast
-    requests = np.maximum(np.exp(log_load) * interval_seconds, tuning.min_counted_requests)
-    return np.asarray(np.sqrt(twin.blur**2 + tuning.counting_blur / _LOGISTIC_VARIANCE / requests))
+    requests = np.maximum(np.exp(log_load) * interval_seconds, _MIN_COUNTED_REQUESTS)
+    return np.asarray(
+        np.maximum(np.sqrt(twin.blur**2 + _COUNTING_VARIANCE / LOGISTIC_VARIANCE / requests), basis.knee_blur)
+    )
 
 
 def expected_losses(outputs: Floats, log_load: Floats, basis: Basis, twin: CostTwin, interval_seconds: float) -> Floats:
@@ -58,7 +62,7 @@ def expected_losses(outputs: Floats, log_load: Floats, basis: Basis, twin: CostT
     Both terms are worked out once for the middle knee, and then read at other counts for the other limits.
     """
     log_knee = basis.log_knee + twin.knee_offset
-    mixture = _load_mixture(outputs, log_load - log_knee, blur_at(twin, log_load, interval_seconds))
+    mixture = _load_mixture(outputs, log_load - log_knee, blur_at(twin, basis, log_load, interval_seconds))
     counts = np.maximum(np.arange(basis.lost.shape[1]), 1e-9)
     missed = _chance_beyond(mixture, counts)
     unserved = _stretched(_share_beyond(missed, counts), np.maximum(basis.log_capacity - log_knee, 0))
@@ -129,33 +133,17 @@ def worth_to_start_and_hold(costs: Floats) -> tuple[Floats, Floats]:
     return worth[:, AHEAD], np.maximum(worth[:, MEANWHILE], worth[:, AHEAD])
 
 
-def base_worth(start: Floats, hold: Floats, baseline: Ints, tuning: Tuning) -> Floats:
-    """Give each replica's worth under the base policy, as [row, replica].
+def candidates(start: Floats, hold: Floats, tuning: Tuning) -> Candidates:
+    """Give the best counts at the base policy's three prices, each as [row]."""
+    priced = ((start, tuning.start_price_share), (start, tuning.fill_price_share), (hold, tuning.keep_price_share))
+    return Candidates._make(best_count(worth / share[:, None]).astype(float) for worth, share in priced)
 
-    The thresholds move the price and leave the worth alone, so that apps compare fairly in a short pool.
-    """
+
+def base_worth(start: Floats, hold: Floats, baseline: Ints, tuning: Tuning) -> Floats:
+    """Give each replica's worth beside the base policy's thresholds, as [row, replica], for the advantage network."""
     running = np.arange(start.shape[1]) < baseline[:, None]
     discount, surcharge = 1 - tuning.keep_price_share, tuning.start_price_share - 1
     return np.where(running, hold + discount[:, None], start - surcharge[:, None])
-
-
-def best_count(worth: Floats) -> Ints:
-    """Give the count of each row whose replicas are worth most beyond their price."""
-    return np.asarray(_net_values(worth).argmax(axis=1))
-
-
-def _net_values(worth: Floats) -> Floats:
-    """Give the sum of worth less price over the first n replicas, as [row, count]."""
-    totals = np.zeros((len(worth), worth.shape[1] + 1))
-    (worth - 1).cumsum(axis=1, out=totals[:, 1:])
-    return totals
-
-
-def steered(worth: Floats, fewest: Ints, most: Ints) -> Floats:
-    """Change worth as little as it takes for the best count to lie between these. A neighbour can still outbid it."""
-    replica = np.arange(worth.shape[1])
-    worth = np.where(replica < fewest[:, None], np.maximum(worth, _BARELY_WORTH_IT), worth)
-    return np.where(replica >= most[:, None], np.minimum(worth, _BARELY_NOT_WORTH_IT), worth)
 
 
 class PodCounts(NamedTuple):
@@ -171,10 +159,13 @@ def stride_of(base: Ints | Floats) -> Floats:
     return np.asarray(np.maximum(STRIDE_SHARE * base, 0.5))
 
 
-def actions_around(base: Ints, width: int) -> Ints:
-    """Give the counts to choose from, as [row, action]. The first is the base count."""
-    moves = np.round(stride_of(base)[:, None] * STRIDES).astype(np.int64)
-    return np.asarray(np.clip(base[:, None] + moves, np.minimum(base, 1)[:, None], width - 1))
+def actions_around(base: Ints, baseline: Ints, tuning: Tuning, width: int) -> Ints:
+    """Give the counts to choose from, as [row, action]. The base count is first, and the least change last."""
+    moves = np.round(stride_of(base)[:, None] * np.minimum(STRIDES, tuning.most_strides[:, None])).astype(np.int64)
+    actions = np.column_stack(
+        [base[:, None] + moves, np.clip(baseline, base + moves.min(axis=1), base + moves.max(axis=1))]
+    )
+    return np.asarray(np.clip(actions, np.minimum(base, 1)[:, None], width - 1))
 
 
 def action_features(actions: Ints, pods: PodCounts, costs: Floats, worth: Floats, twin: CostTwin) -> Floats:
@@ -190,7 +181,7 @@ def action_features(actions: Ints, pods: PodCounts, costs: Floats, worth: Floats
     log_cold_loss = cold_shift(twin.cold_drag[:, None], twin.cold_step[:, None], new_share)
     warm_equivalent: Floats = actions.astype(float) * np.exp(-log_cold_loss)
 
-    net_value = _net_values(worth)[rows, actions]
+    net_value = net_values(worth)[rows, actions]
     cost_until_ready = costs[rows, MEANWHILE, np.minimum(actions, ready).astype(np.int64)]
     cost_while_cold = interpolate_rows(costs[:, AHEAD].copy(), warm_equivalent, rows)
     stopped, started = np.maximum(ready - actions, 0), np.maximum(actions - baseline, 0)
@@ -216,11 +207,14 @@ def action_features(actions: Ints, pods: PodCounts, costs: Floats, worth: Floats
     return np.stack(np.broadcast_arrays(*features), axis=2)
 
 
-def chosen_action(actions: Ints, values: Floats) -> Ints:
+def chosen_action(actions: Ints, baseline: Ints, values: Floats) -> Ints:
     """Give the count of each row with the best advantage over the base count, less the members' disagreement.
 
     `values` are the advantage network's, as [row, member, action].
     """
     advantages = values - values[..., :1]
     cautious = advantages.mean(axis=1) - PESSIMISM * advantages.std(axis=1)
+    change_cost = CHANGE_TICKS * actions / stride_of(actions[:, :1]) / ADVANTAGE_TICKS
+    # A network that answers 0 to everything must leave the base count alone, so no change is ever a saving.
+    cautious -= change_cost * (actions != baseline[:, None]) * (actions[:, :1] == baseline[:, None])
     return np.asarray(actions[np.arange(len(actions)), cautious.argmax(axis=1)])

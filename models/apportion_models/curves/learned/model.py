@@ -25,10 +25,14 @@ class Tuning(NamedTuple):
     queueing_share: Floats
     """The weight of the queueing model's own forecast."""
     start_price_share: Floats
-    """A new replica must be worth this many times its price."""
+    """The app grows once a new replica is worth this many times its price."""
     keep_price_share: Floats
     memory_ticks: Floats
-    """A running replica counts for what it has been worth over this long, if that is more."""
+    """The count that is worth keeping falls over this long."""
+    fill_price_share: Floats
+    """When it grows, it takes every replica that is worth this many times its price."""
+    most_strides: Floats
+    """The advantage network was trained to add this many strides at most."""
 
 
 class DelayAware(NamedTuple):
@@ -75,6 +79,10 @@ class ServedModel:
     """False only in the simulator, to show the paper's network as it is."""
     version: str = ""
     """Stands in for the weights in comparisons. It changes with the resource's uid, and with each promotion."""
+    usual_knee: float = 0.0
+    """The twin's knee in the log, in requests per second for a pod. `covered_load` was measured beside it."""
+    other_images: bool = field(default=False, compare=False)
+    """The pods are not those of its log, so the covered load and the start-up time follow the live ones."""
 
     @property
     def learner(self) -> str:

@@ -32,6 +32,10 @@ class Ensemble(NamedTuple):
         weights = (np.zeros((1, MEMBERS, *shape)) for shape in shapes)
         return cls(np.zeros((1, 1, inputs)), np.ones((1, 1, inputs)), *weights)
 
+    def answers(self) -> bool:
+        """Whether any output depends on the inputs. A blank one's does not."""
+        return bool(self.last.any() or self.bypass.any())
+
     def scaled(self, inputs: Floats) -> Floats:
         return np.asarray((inputs - self.input_mean) / self.input_scale)
 

@@ -46,6 +46,8 @@ class CostTwin(NamedTuple):
     warmup_ticks: Floats
     lag_ticks: Floats
     """How much older than the last interval the newest reading is."""
+    lead_factor: Floats
+    """The forecast looks this many usual start-up times ahead."""
 
     def delays(self) -> list[int]:
         """Give the intervals that an early and a late pod miss. The twin must be of one app."""
@@ -81,8 +83,3 @@ def trailing_minima(values: Floats, spans: Sequence[int]) -> list[Floats]:
         if back in spans:
             found[back] = least.copy()
     return [found[span] for span in spans]
-
-
-def sigmoid(x: Floats) -> Floats:
-    """Give 1 / (1 + exp(-x)), in a form that cannot overflow."""
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, get_type_hints
 
 import numpy as np
 
 from apportion_models.arrays import (
+    ALL_ROWS,
     Flags,
     Floats,
     Ints,
@@ -14,16 +15,23 @@ from apportion_models.arrays import (
     carry_over,
     copy_row,
     in_row_chunks,
+    map_arrays,
     rows_of,
+    rows_of_state,
     set_row,
 )
-from apportion_models.curves.interface import Appraisal, Basis, CurvePolicy, Signals
+from apportion_models.curves.interface import Appraisal, Basis, CurvePolicy, Signals, Strain
 from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING, AdaptiveTuning
-from apportion_models.curves.queueing.forecast import LoadForecast
+from apportion_models.curves.queueing.cold_pods import ColdPods
+from apportion_models.curves.queueing.daily_profile import DailyProfile
+from apportion_models.curves.queueing.evidence import Averages, Steadied
+from apportion_models.curves.queueing.first_look import FirstLook
+from apportion_models.curves.queueing.forecast import LoadForecast, Traffic
 from apportion_models.curves.queueing.outlook import Outlook
-from apportion_models.curves.queueing.pod_limits import PodLimits, believed_limits
-from apportion_models.curves.queueing.pod_model import PodModel
+from apportion_models.curves.queueing.pod_limits import Objectives, PodLimits, believed_limits
+from apportion_models.curves.queueing.pod_model import Lesson, PodModel
 from apportion_models.curves.queueing.probe import Probe
+from apportion_models.curves.queueing.service_time import ServiceTime
 from apportion_models.curves.queueing.shedding import Shedding
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
@@ -38,8 +46,27 @@ class _Demand(NamedTuple):
     """Demand is this much higher, in logs. It is 0 unless the pods are full."""
     log_negligible: Floats
     """Load below this is not tracked, and the outlook then starts from here."""
+    blur: Floats
     outlook: Outlook
     """It is headed no lower than the demand that full pods hide."""
+
+
+class _Parts(NamedTuple):
+    """This is all that is learned. Each part is a dataclass of arrays, and is stored under its name here."""
+
+    evidence: Averages
+    first_look: FirstLook
+    service_time: ServiceTime
+    pods: PodModel
+    cold: ColdPods
+    shedding: Shedding
+    probe: Probe
+    forecast: LoadForecast
+    profile: DailyProfile
+
+    @classmethod
+    def unknown(cls, apps: int) -> "_Parts":
+        return cls._make(part.unknown(apps) for part in get_type_hints(cls).values())
 
 
 class Adaptive(CurvePolicy):
@@ -51,123 +78,170 @@ class Adaptive(CurvePolicy):
 
         lost(n) = sum over knees of weight * P(L > n * knee)  +  E[max(1 - n * capacity / L, 0)]
 
-    There is a knee for each step of the curve and each quantile of belief.
+    There are a few knees for each step of the curve. `Averages` keeps chance out of the load and latency that they see.
     """
 
     def __init__(self, timing: Timing, tuning: AdaptiveTuning = DEFAULT_TUNING) -> None:
         super().__init__(timing)
         self._tuning, self._tick = tuning, 0
-        self._belief_weights = np.array(tuning.belief_weights)
+        self._knee_shares = np.array(tuning.knee_weights)
         self._log_negligible_share = np.log(tuning.negligible_load_share)
-        self._pods, self._shedding, self._probe = PodModel.unknown(0), Shedding.unknown(0), Probe.unknown(0)
-        self._forecast = LoadForecast.unknown(0)
-        self._last: tuple[_Demand, PodLimits, Floats] | None = None
+        self._learned = _Parts.unknown(0)
+        self._believed: PodLimits | None = None
+        self._basis: Basis | None = None
 
     def set_rows(self, slas: Sequence[Sla], old_rows: Ints) -> None:
         super().set_rows(slas, old_rows)
-        apps, self._last = len(slas), None
-        self._pods = carry_over(self._pods, PodModel.unknown(apps), old_rows)
-        self._shedding = carry_over(self._shedding, Shedding.unknown(apps), old_rows)
-        self._probe = carry_over(self._probe, Probe.unknown(apps), old_rows)
-        self._forecast = carry_over(self._forecast, LoadForecast.unknown(apps), old_rows)
+        apps, self._believed, self._basis = len(slas), None, None
+        parts = zip(self._learned, _Parts.unknown(apps), strict=True)
+        self._learned = _Parts._make(carry_over(old, fresh, old_rows) for old, fresh in parts)
 
         steps = max((len(sla.step_seconds) for sla in slas), default=1)
         self._step_seconds = np.array([np.resize(sla.step_seconds, steps) for sla in slas]).reshape(apps, steps)
         self._middle_seconds = self._step_seconds[:, steps // 2]
         self._swamped_seconds = self._tuning.swamped_factor * self._step_seconds[:, -1]
-        self._knee_weights = np.tile(self._belief_weights, steps) / steps
         self._tail_factor = np.array([sla.tail_factor for sla in slas])
         self._best_per_hour = np.array([sla.worst_and_best[1] for sla in slas])[:, None]
         self._range_per_hour = np.array([sla.range_per_hour for sla in slas])[:, None]
-        self._refresh_believed_limits()
 
     def appraise(self, signals: Signals, width: int) -> Appraisal:
         lost, log_knee = self.expect(signals, width)
         values = self._range_per_hour * lost
         np.subtract(self._best_per_hour, values, out=values)
-        return Appraisal(values, np.where(self._pods.known, np.exp(log_knee), np.nan), self._probe.replicas_do_not_help)
+        knee = np.where(self._learned.pods.known, np.exp(log_knee), np.nan)
+        return Appraisal(values, knee, self._learned.probe.replicas_do_not_help, self.basis().strain)
 
     def expect(self, signals: Signals, width: int) -> tuple[Floats, Floats]:
         """Learn from one tick. Give lost(n) as [app, count], and the log of the central knee as [app]."""
-        self._tick, self._last = self._tick + 1, None
-        excess_seconds = signals.latency_seconds - self._middle_seconds
-        late = excess_seconds > 0
-        log_idle = self._log_idle_load(signals)
+        self._tick, self._basis = self._tick + 1, None
+        learned, timing, tuning = self._learned, self.timing, self._tuning
+        seen = learned.evidence.learn(signals, timing, tuning.evidence)
+        log_slowdown = learned.service_time.learn(seen, timing, tuning.service_time)
+        excess_seconds = seen.signals.latency_seconds - self._middle_seconds
+        late, log_idle = excess_seconds > 0, self._log_idle_load(seen)
 
-        self._learn_pods(signals, late)
-        limits = self._learn_bounds(signals, excess_seconds, late, log_idle)
-        demand = self._learn_demand(signals, late, limits, log_idle)
+        believed = self._learn_pods(seen, late, log_slowdown)
+        limits = self._learn_bounds(signals, seen, believed, excess_seconds, log_idle)
+        demand = self._learn_demand(seen, late | (log_slowdown > np.log(tuning.backlog_factor)), limits, log_idle)
         lost = self._lost_shares(limits, demand, width)
-        if not self._pods.known.all():
-            np.copyto(lost, signals.lost_if_unmeasured(width), where=~self._pods.known[:, None])
-        self._last = (demand, limits, lost)
+        self._hold_new_apps(lost, signals, seen)
+
+        log_demand, log_knees = demand.log_load + demand.log_hidden, limits.log_knees @ self._knee_shares
+        strain = Strain(
+            log_needs=log_demand[:, None, None] - limits.log_knees,
+            weights=limits.weights,
+            full_pods=np.exp(log_demand - limits.log_capacity),
+            blur=demand.blur,
+            cold_ticks=learned.cold.learn(signals, late, limits.central_log_knee, timing, tuning.cold),
+        )
+        known, knee_blur = learned.pods.known.copy(), limits.knee_blur(self._knee_shares)
+        self._basis = Basis(known, log_demand, log_knees, knee_blur, limits.log_capacity, lost, strain)
         return lost, limits.central_log_knee
 
     def basis(self) -> Basis:
         """Give what was believed in the last tick."""
-        assert self._last is not None
-        demand, limits, lost = self._last
-        log_demand, log_knees = demand.log_load + demand.log_hidden, limits.log_knees @ self._belief_weights
-        return Basis(self._pods.known.copy(), log_demand, log_knees, limits.log_capacity, lost)
+        assert self._basis is not None
+        return self._basis
 
     def save(self, row: int) -> NamedArrays:
-        parts = self._parts().items()
-        saved = {name: array for prefix, part in parts for name, array in copy_row(part, row, prefix).items()}
+        parts = self._learned._asdict().items()
+        saved = {name: array for prefix, part in parts for name, array in copy_row(part, row, f"{prefix}.").items()}
         return saved | {"tick": np.array(self._tick)}
 
     def restore(self, saved: Mapping[int, NamedArrays]) -> None:
         for row, arrays in saved.items():
-            for prefix, part in self._parts().items():
-                set_row(part, row, prefix, arrays)
-            self._forecast.renumber_ticks(row, self._tick - int(arrays["tick"]))
-        self._refresh_believed_limits()
+            for prefix, part in self._learned._asdict().items():
+                set_row(part, row, f"{prefix}.", arrays)
+            self._learned.forecast.renumber_ticks(row, self._tick - int(arrays["tick"]))
+        self._believed = None
 
-    def _parts(self) -> dict[str, object]:
-        return {"pods.": self._pods, "shedding.": self._shedding, "probe.": self._probe, "forecast.": self._forecast}
+    def _hold_new_apps(self, lost: Floats, signals: Signals, seen: Steadied) -> None:
+        """Change `lost`, so that an app of which too little is known stays as it is."""
+        learned, tuning, width = self._learned, self._tuning.first_look, lost.shape[1]
+        near_objective = seen.surely_slower_than(tuning.latency_share * self._middle_seconds, self._tuning.evidence)
+        if len(rows := np.flatnonzero(learned.first_look.learn(seen, near_objective, self.timing, tuning))):
+            at_baseline = lost[rows, np.minimum(signals.baseline_replicas[rows], width - 1)]
+            lost[rows] = np.maximum(lost[rows], at_baseline[:, None])
+        # Requests are counted when they complete, so those of an app that has just begun to serve are mostly to come.
+        known, seen_seconds = learned.pods.known, learned.evidence.ticks * self.timing.interval_seconds
+        early = seen_seconds < np.maximum(
+            tuning.held_latencies * seen.signals.mean_latency_seconds, self._middle_seconds
+        )
+        early &= learned.first_look.windows < tuning.windows
+        if early.any() or not known.all():
+            unmeasured = signals.lost_if_unmeasured(width, early)
+            np.copyto(lost, unmeasured, where=~known[:, None])
+            lost += (known & early)[:, None] * unmeasured
 
-    def _learn_pods(self, signals: Signals, late: Flags) -> None:
+    def _learn_pods(self, seen: Steadied, late: Flags, log_slowdown: Floats) -> PodLimits:
         """Windows overlap, so one in each window's length holds all the news, unless news is urgent."""
-        per_window = self.timing.ticks_per_window
+        signals, pods, per_window = seen.signals, self._learned.pods, self.timing.ticks_per_window
         period = max(int(per_window), 1)
-        urgent = late | (self._pods.windows_seen < self._tuning.urgent_windows)
+        urgent = late | ((pods.windows_seen < self._tuning.urgent_windows) & ((seen.new_share == 1) | ~pods.known))
         routine_ticks = period if self._tick % period == 0 else 0
         windows = np.where(urgent, 1 / per_window, routine_ticks / per_window)
-        if (windows * signals.successes_per_pod).any():
-            swamped = (signals.latency_seconds > self._swamped_seconds) & ~self._probe.replicas_do_not_help
-            self._pods.learn(signals, windows, swamped, self._tail_factor, self.timing, self._tuning.pods)
-            self._refresh_believed_limits()
+        if len(rows := np.flatnonzero(windows * signals.successes_per_pod)):
+            swamped = (signals.latency_seconds > self._swamped_seconds) & ~self._learned.probe.replicas_do_not_help
+            doing_well = signals.latency_seconds < self._tuning.doing_well_share * self._middle_seconds
+            surely_late = seen.surely_slower_than(self._middle_seconds, self._tuning.evidence)
+            lesson = Lesson(seen, windows, surely_late, doing_well, swamped, log_slowdown)
+            pods.learn(lesson, self._tail_factor, self._tuning.pods)
+        if self._believed is None or len(rows) == len(windows):
+            self._believed = self._limits_of(signals, ALL_ROWS)
+        elif len(rows):
+            self._believed = map_arrays(np.copy, self._believed)
+            for whole, part in zip(self._believed, self._limits_of(signals, rows), strict=True):
+                whole[rows] = part
+        return self._believed
 
-    def _refresh_believed_limits(self) -> None:
-        self._believed = believed_limits(self._pods, self._step_seconds, self._tail_factor, self._tuning)
+    def _limits_of(self, signals: Signals, rows: Ints | slice) -> PodLimits:
+        pods = self._learned.pods
+        requests = pods.proven_load * pods.serving_pods * self.timing.interval_seconds
+        objectives = Objectives(self._step_seconds, self._tail_factor, requests, signals.partial_latency)
+        return believed_limits(rows_of_state(pods, rows), rows_of(objectives, rows), self._tuning)
 
-    def _learn_bounds(self, signals: Signals, excess_seconds: Floats, late: Flags, log_idle: Floats) -> PodLimits:
+    def _learn_bounds(
+        self, signals: Signals, seen: Steadied, limits: PodLimits, excess_seconds: Floats, log_idle: Floats
+    ) -> PodLimits:
         """Let the probe and the watch on shedding learn, and give the believed limits within their bounds."""
-        limits, probe, timing, tuning = self._believed, self._probe, self.timing, self._tuning
-        if probe.learn(signals, excess_seconds, limits.cautious_log_knee, timing, tuning.probe):
-            limits = limits.with_knees_at_most(probe.log_ceiling(signals, timing, tuning.probe))
+        probe, shedding, timing, tuning = self._learned.probe, self._learned.shedding, self.timing, self._tuning
+        if probe.learn(seen.signals, excess_seconds, limits.cautious_log_knee, timing, tuning.probe):
+            limits = limits.with_knees_at_most(probe.log_ceiling(seen.signals, timing, tuning.probe))
             limits = limits.lifted_to(probe.log_floor(tuning.probe))
         # A nearly idle pod has no queue, so however slow it is, it is not past its knee.
         limits = limits.at_least(log_idle)
-        if self._shedding.learn(signals, late, timing, tuning.shedding):
-            limits = limits.at_most(self._shedding.log_ceiling)
+        if shedding.learn(signals, seen, excess_seconds > 0, timing, tuning.shedding):
+            limits = limits.at_most(shedding.log_ceiling)
         return limits
 
-    def _learn_demand(self, signals: Signals, late: Flags, limits: PodLimits, log_idle: Floats) -> _Demand:
+    def _learn_demand(self, seen: Steadied, queued: Flags, limits: PodLimits, log_idle: Floats) -> _Demand:
         """Let the forecast learn, and raise its outlook for the apps whose full pods hide some of their demand."""
-        tuning, valid = self._tuning, signals.complete & self._pods.known
-        log_load = np.log(np.maximum(self._present_load(signals), 1e-9))
-        log_negligible = self._log_negligible_load(signals, limits, log_idle)
-        outlook = self._forecast.learn(
-            self._tick, log_load, log_negligible, valid, signals.startup_seconds, self.timing, tuning.forecast
-        )
-        if not late.any():
-            return _Demand(log_load, np.zeros(len(late)), log_negligible, outlook)
-        full = late & (signals.successes_per_pod > tuning.full_share * np.exp(limits.log_capacity))
+        signals, learned, tuning = seen.signals, self._learned, self._tuning
+        load = np.maximum(seen.load, 1e-9)
+        log_load, log_negligible = np.log(load), self._log_negligible_load(signals, limits, log_idle)
+        floor, valid = np.exp(log_negligible), signals.complete & learned.pods.known
+        traffic = Traffic(load, floor, self._blur(load, floor), valid, signals.startup_seconds, signals.now)
+        outlook = learned.forecast.learn(self._tick, traffic, learned.profile, self.timing, tuning.forecast)
+        if not queued.any():
+            return _Demand(log_load, np.zeros(len(load)), log_negligible, traffic.blur, outlook)
+        full = queued & (signals.successes_per_pod > tuning.full_share * np.exp(limits.log_capacity))
         # Requests that failed are already in the load, so they are not hidden.
         hidden_factor = np.maximum(tuning.hidden_demand_factor * (1 - signals.failed_share), 1.0)
         log_hidden = np.where(full, np.log(hidden_factor), 0.0)
         log_ahead = np.where(full, np.maximum(log_load + log_hidden, outlook.log_load), outlook.log_load)
-        return _Demand(log_load, log_hidden, log_negligible, Outlook(log_ahead, outlook.exceeds))
+        return _Demand(log_load, log_hidden, log_negligible, traffic.blur, Outlook(log_ahead, outlook.exceeds))
+
+    def _blur(self, load: Floats, floor: Floats) -> Floats:
+        """Give sqrt(knee blur^2 + busy * counting blur / requests), as `Traffic.blur`.
+
+        A queue takes as long as the objective to become late, so that time's requests count too. Chance cannot overload
+        a pod that is all but idle, so below the floor `busy` falls from 1 with the square of the load.
+        """
+        tuning, tracked = self._tuning.forecast, np.maximum(load, floor)
+        requests = np.maximum(
+            tracked * (self.timing.interval_seconds + self._middle_seconds), tuning.min_counted_requests
+        )
+        return np.asarray(np.sqrt(tuning.knee_blur**2 + (load / tracked) ** 2 * tuning.counting_blur / requests))
 
     def _lost_shares(self, limits: PodLimits, demand: _Demand, width: int) -> Floats:
         """Give lost(n) of the class's docstring, as [app, count]."""
@@ -178,32 +252,25 @@ class Adaptive(CurvePolicy):
         log_overstated = np.maximum(demand.log_negligible[:, None] - log_stand_in, 0.0)
         log_ahead = demand.outlook.log_load[:, None] - log_overstated
         log_headroom = (log_limits - log_ahead)[:, :, None]
+        weights = limits.weights.reshape(len(log_limits), 1, -1) / limits.weights.shape[1]
 
         def lost(rows: slice) -> Floats:
             missed, unserved = rows_of(demand.outlook, rows).risks(log_headroom[rows] + _log_counts(width))
-            return np.asarray(self._knee_weights @ missed + unserved)
+            return np.asarray((weights[rows] @ missed)[:, 0] + unserved)
 
         return in_row_chunks(lost, len(log_limits), log_limits.shape[1] * width)
 
-    def _present_load(self, signals: Signals) -> Floats:
-        """Give the newest rate, as far as it differs from the window's by more than counting explains.
-
-        For a difference d, that is the window's rate plus d * d^2 / (d^2 + chance).
-        """
-        change = signals.latest_requests_per_second - signals.requests_per_second
-        chance = self._tuning.chance_variances * signals.requests_per_second / self.timing.interval_seconds
-        return np.asarray(signals.requests_per_second + change**3 / (change**2 + chance + 1e-12))
-
-    def _log_idle_load(self, signals: Signals) -> Floats:
+    def _log_idle_load(self, seen: Steadied) -> Floats:
         """Give the load per pod up to which an app's pods stay nearly idle, or minus infinity if they are not now.
 
         By Little's law, a pod's occupancy is its load times the mean latency.
         """
+        signals = seen.signals
         by_occupancy = self._tuning.idle_occupancy / np.maximum(signals.mean_latency_seconds, 1e-9)
         load = np.minimum(by_occupancy, self._tuning.idle_requests_per_interval / self.timing.interval_seconds)
         # With no success there is no latency, and the pods may be anything but idle.
-        idle = (signals.mean_latency_seconds > 0) & (signals.requests_per_second < load * signals.serving_pods)
-        return np.where(idle, np.log(load), -np.inf)
+        idle = (signals.mean_latency_seconds > 0) & (seen.load < load * signals.serving_pods)
+        return np.where(idle & ~signals.partial_latency, np.log(load), -np.inf)
 
     def _log_negligible_load(self, signals: Signals, limits: PodLimits, log_idle: Floats) -> Floats:
         """Give the load of a whole app below which its swings mean nothing for the count."""

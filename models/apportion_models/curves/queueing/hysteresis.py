@@ -1,92 +1,135 @@
-"""Value each running replica at what it has been worth lately, since getting it back takes time.
+"""Hold each app's count still, by the rule that has lately cost that app least.
 
-This does the job of a stabilisation window, but inside the curve, so that a neighbour in real need can
-still outbid it. The worth of a replica is the value that it adds to those before it.
+Getting a replica back takes time, and a new one may be slow at first, so how readily to start and stop replicas
+differs from app to app. Every rule therefore runs on paper beside the real count, under the same load, and is charged
+for its replicas and for what they would have lost.
+
+The chosen count is put into the curve and not enforced, so a neighbour in real need can still outbid it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from apportion_models.arrays import Floats, Ints, carry_over, in_row_chunks
+from apportion_models.arrays import Flags, Floats, Ints, in_row_chunks
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_HYSTERESIS_TUNING, HysteresisTuning
+from apportion_models.curves.scaling_rule import CHANGE_TICKS, Candidates, RuleMemory, worth_for_count
+from apportion_models.curves.worth import curves_through
+from apportion_models.domain.growth import most_by_default
 from apportion_models.domain.timing import Timing
+
+RULES = len(DEFAULT_HYSTERESIS_TUNING.rules)
+# A longer start-up is cut to this on paper.
+HISTORY_TICKS = 48
+# A pod misses every interval that it starts in for more than a quarter.
+_READY_BY_SHARE = 0.75
+# In an array by rule, the last column is the real count.
+_ON_PAPER, _REAL = slice(RULES), RULES
+
+LossPerHour = Callable[[Floats, Floats], Floats]
+"""What the present load would lose with so many Ready pods, of which such a share is new. All are [app, rule]."""
+
+
+class _RuleTable(NamedTuple):
+    price_shares: Floats
+    """Each share that any rule names."""
+    places: Ints
+    """[3, rule]: where its shares to trigger, to fill and to keep are among those."""
+    memory_factors: Floats
+    handicaps: Floats
+
+
+@lru_cache(maxsize=16)
+def _rule_table(tuning: HysteresisTuning) -> _RuleTable:
+    rules = np.array(tuning.rules)
+    shares, places = np.unique(rules[:, :3], return_inverse=True)
+    return _RuleTable(shares, places.reshape(-1, 3).T, rules[:, 3], 1 + tuning.handicap * (np.arange(RULES) > 0))
 
 
 @dataclass
 class Hysteresis:
-    """This remembers each app's recent curves and growth, so its count does not flap. The first axis is the app."""
+    """This follows each app's count, in fact and under every rule. The first axis is the app."""
 
-    recent_worth: Floats
-    """[app, replica]: what each further replica has added lately."""
-    recent_load: Floats
-    replicas: Floats
-    """The baseline count in the last tick."""
-    load_at_growth: Floats
-    ticks_since_growth: Floats
+    history: NDArray[np.int32]
+    """[app, rule, age]: the counts on paper, the newest first. They are -1 until the app's first reading."""
+    ready: Floats
+    """[app, rule]"""
+    costs: Floats
+    """[app, rule]: a fading sum, in replicas for one tick."""
+    memories: Floats
+    """[app, field of `RuleMemory`, rule and then the real count]"""
 
     @classmethod
-    def unknown(cls, apps: int, replicas: int = 0) -> Self:
-        return cls(np.zeros((apps, replicas)), *np.zeros((4, apps)))
-
-    def for_rows(self, old_rows: Ints) -> Self:
-        """Follow a new list of apps. `old_rows` says where each was in the last list, and is -1 for a new one."""
-        return carry_over(self, self.unknown(len(old_rows), self.recent_worth.shape[1]), old_rows)
+    def unknown(cls, apps: int) -> Self:
+        history = np.full((apps, RULES, HISTORY_TICKS), -1, np.int32)
+        memories = np.zeros((apps, len(RuleMemory._fields), RULES + 1))
+        return cls(history, np.zeros((apps, RULES)), np.zeros((apps, RULES)), memories)
 
     def adjust(
-        self, values: Floats, signals: Signals, timing: Timing, tuning: HysteresisTuning = DEFAULT_HYSTERESIS_TUNING
+        self,
+        values: Floats,
+        signals: Signals,
+        timing: Timing,
+        loss_per_hour: LossPerHour | None = None,
+        tuning: HysteresisTuning = DEFAULT_HYSTERESIS_TUNING,
     ) -> Floats:
         """Learn from this tick's values, and give them adjusted. This changes memory, so call it once in a tick.
 
-        Both are [app, count], per hour. The value at the baseline count stays, and each replica's worth becomes
-
-            running factor * max(worth, recent worth) + (1 - keep share) * price     if it is running
-            worth - (start share - 1) * price                                        if it must be started
+        Both are [app, count], per hour. Without `loss_per_hour`, the first rule is always followed.
         """
-        apps, width = values.shape
-        self._resize(width - 1)
-        self._learn_growth(signals, timing, tuning)
-        memory_seconds = tuning.memory_factor * (signals.startup_seconds + timing.window_seconds)
-        gain = signals.usable / np.maximum(memory_seconds / timing.interval_seconds, 1.0)
-
-        price, baseline = signals.price_per_hour, signals.baseline_replicas
-        discount = (1 - self._keep_price_share(timing, tuning)) * price
-        surcharge = (tuning.start_price_share - 1) * price
+        price, baseline = np.maximum(signals.price_per_hour, 1e-12)[:, None], signals.baseline_replicas
+        if (first := signals.usable & (self.history[:, 0, 0] < 0)).any():
+            self.history[first], self.ready[first] = baseline[first, None, None], baseline[first, None]
+        if loss_per_hour:
+            self._charge_rules(signals, timing, loss_per_hour, price, tuning)
+        wanted = self._apply_rules(values, signals, timing, price, _rule_table(tuning))
 
         def adjusted(rows: slice) -> Floats:
-            worth, recent_worth = values[rows, 1:] - values[rows, :-1], self.recent_worth[rows]
-            recent_worth += gain[rows, None] * (worth - recent_worth)
-            kept = tuning.running_factor * np.maximum(worth, recent_worth) + discount[rows, None]
-            running = np.arange(width - 1) < baseline[rows, None]
-            return curves_through(values[rows], baseline[rows], np.where(running, kept, worth - surcharge[rows, None]))
+            worth = (values[rows, 1:] - values[rows, :-1]) / price[rows]
+            worth = worth_for_count(worth, worth, baseline[rows], wanted[rows])
+            return curves_through(values[rows], baseline[rows], worth * price[rows])
 
-        return in_row_chunks(adjusted, apps, width)
+        return in_row_chunks(adjusted, *values.shape)
 
-    def _resize(self, replicas: int) -> None:
-        if (missing := replicas - self.recent_worth.shape[1]) != 0:
-            self.recent_worth = np.pad(self.recent_worth[:, :replicas], ((0, 0), (0, max(missing, 0))))
+    def forget_costs(self, apps: Flags) -> None:
+        """Where replicas turned out not to help, rules that held fewer were charged for losses that were not theirs."""
+        self.costs[apps] = 0
 
-    def _learn_growth(self, signals: Signals, timing: Timing, tuning: HysteresisTuning) -> None:
-        gain = signals.usable / (tuning.load_windows * timing.ticks_per_window)
-        self.recent_load += gain * (signals.requests_per_second - self.recent_load)
-        grew = signals.baseline_replicas > self.replicas
-        self.replicas = signals.baseline_replicas.astype(float)
-        np.copyto(self.load_at_growth, self.recent_load, where=grew)
-        self.ticks_since_growth += 1
-        self.ticks_since_growth[grew] = 0
+    def _charge_rules(
+        self, signals: Signals, timing: Timing, loss_per_hour: LossPerHour, price: Floats, tuning: HysteresisTuning
+    ) -> None:
+        """The newest pods go first, so those that are Ready are the fewest asked for over a start-up time."""
+        startup_ticks = signals.startup_seconds[:, None, None] / timing.interval_seconds
+        counts = self.history[..., tuning.lag_ticks : tuning.lag_ticks + int(startup_ticks.max()) + 2]
+        during_startup = np.arange(counts.shape[2]) < startup_ticks + _READY_BY_SHARE
+        ready = np.maximum(counts.min(axis=2, where=during_startup, initial=2**30), 0.0)
+        new_share = np.maximum(ready - self.ready, 0) / np.maximum(ready, 1)
+        paid, changed = self.history[..., 0], self.history[..., 0] != self.history[..., 1]
+        cost = paid * (1 + CHANGE_TICKS * changed) + loss_per_hour(ready, new_share) / price
+        fading = self.costs / (tuning.cost_windows * timing.ticks_per_window)
+        self.costs += signals.complete[:, None] * (cost - fading)
+        self.ready = ready
 
-    def _keep_price_share(self, timing: Timing, tuning: HysteresisTuning) -> Floats:
-        """Give the share of its price that a running replica of each app must be worth."""
-        same_load = np.abs(self.recent_load - self.load_at_growth) < tuning.same_load_share * self.recent_load
-        grew_lately = self.ticks_since_growth < tuning.same_load_windows * timing.ticks_per_window
-        return np.where(same_load & grew_lately, tuning.same_load_price_share, tuning.keep_price_share)
+    def _apply_rules(self, values: Floats, signals: Signals, timing: Timing, price: Floats, table: _RuleTable) -> Ints:
+        """Move the counts on paper, and give the count that the cheapest rule wants in place of the real one."""
+        apps, width = values.shape
+        rules, counts = np.empty((apps, RULES + 1), np.int64), np.empty((apps, RULES + 1))
+        rules[:, _ON_PAPER], rules[:, _REAL] = np.arange(RULES), (self.costs * table.handicaps).argmin(axis=1)
+        counts[:, _ON_PAPER], counts[:, _REAL] = self.history[..., 0], signals.baseline_replicas
+        charges = table.price_shares[:, None] * np.arange(width)
 
+        def best_counts(rows: slice) -> Floats:
+            return np.asarray(((values[rows] / price[rows])[:, None] - charges).argmax(axis=2))
 
-def curves_through(values: Floats, baseline: Ints, worth: Floats) -> Floats:
-    """Sum `worth`, [app, replica], into curves, [app, count], that meet `values` at each app's baseline count."""
-    curves = np.zeros(values.shape)
-    worth.cumsum(axis=1, out=curves[:, 1:])
-    anchor = np.arange(len(values)), np.minimum(baseline, worth.shape[1])
-    return np.asarray(curves + (values[anchor] - curves[anchor])[:, None])
+        best = in_row_chunks(best_counts, apps, charges.size)[np.arange(apps)[:, None], table.places[:, rules]]
+        memory_seconds = table.memory_factors[rules] * (signals.startup_seconds[:, None] + timing.window_seconds)
+        memory_ticks, memory = np.maximum(memory_seconds / timing.interval_seconds, 1.0), self.memories.swapaxes(0, 1)
+        wanted = RuleMemory(*memory).wanted(counts, Candidates(*best), memory_ticks, signals.usable[:, None])
+        self.history[..., 1:] = self.history[..., :-1]
+        self.history[..., 0] = np.minimum(wanted, most_by_default(counts))[:, _ON_PAPER]
+        return wanted[:, _REAL].astype(np.int64)

@@ -14,13 +14,28 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion_models.arrays import ALL_ROWS, Flags, Floats
+from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.queueing.adaptive_tuning import PodTuning
+from apportion_models.curves.queueing.evidence import Steadied
 from apportion_models.curves.queueing.hypotheses import WORKERS, log_utilisation_at_wait, utilisation_at_occupancy
-from apportion_models.domain.timing import Timing
 
 _LOG_WORKERS = np.log(WORKERS)
+# Of Student's t with four degrees of freedom.
+_MEDIAN_SQUARED_DEVIATION = 0.55
+
+
+class Lesson(NamedTuple):
+    """This is what `PodModel` is told of one tick. The arrays are [app]."""
+
+    seen: Steadied
+    windows: Floats
+    """The reading counts for this many windows."""
+    surely_late: Flags
+    doing_well: Flags
+    swamped: Flags
+    log_slowdown: Floats
+    """The log of the mean latency over that of a pod with no queue."""
 
 
 class _Measurement(NamedTuple):
@@ -44,11 +59,23 @@ class _Innovation(NamedTuple):
     """This is error^2 / variance."""
 
 
+class _LatencyShape(NamedTuple):
+    """This is how one reading's latency divides into service and waiting. The arrays are [app, hypothesis]."""
+
+    service_share: Floats
+    """Of the mean latency."""
+    utilisation: Floats
+    spread: Floats
+    """The judged percentile of service time alone, over its mean."""
+    log_excess: Floats
+    """How far the judged latency would lie above the reading's, even if every request took as long to serve."""
+
+
 @dataclass
 class PodModel:
     """This holds, for each app, a Kalman filter on log capacity under each hypothesis, and the evidence for each.
 
-    The first three arrays are [app], and the others are [app, hypothesis].
+    The first five arrays are [app], and those after `usual` are [app, hypothesis].
     """
 
     known: Flags
@@ -56,6 +83,12 @@ class PodModel:
     windows_seen: Floats
     proven_load: Floats
     """The most successes per second that a pod has lately given."""
+    serving_pods: Floats
+    """How many there were in the last reading that it learned from."""
+    noise_factor: Floats
+    """The app's readings have this many times the variance that the tuning expects."""
+    usual: Floats
+    """[app, 2]: moving averages of the log of the load per pod, and of the log of the mean latency."""
     log_capacity: Floats
     """The log of a pod's requests per second with every worker busy."""
     variance: Floats
@@ -74,6 +107,9 @@ class PodModel:
             known=np.zeros(apps, dtype=bool),
             windows_seen=np.zeros(apps),
             proven_load=np.zeros(apps),
+            serving_pods=np.ones(apps),
+            noise_factor=np.ones(apps),
+            usual=np.zeros((apps, 2)),
             log_capacity=np.zeros(shape),
             variance=np.ones(shape),
             surprise=np.zeros(shape),
@@ -81,30 +117,35 @@ class PodModel:
             log_evidence=np.zeros(shape),
         )
 
-    def rows(self, chosen: slice) -> "PodModel":
-        return self if chosen is ALL_ROWS else PodModel(*(array[chosen] for array in vars(self).values()))
-
-    def learn(
-        self, signals: Signals, windows: Floats, swamped: Flags, tail_factor: Floats, timing: Timing, tuning: PodTuning
-    ) -> None:
-        """Update every filter with one reading, which counts for `windows` windows. The arrays are [app]."""
+    def learn(self, lesson: Lesson, tail_factor: Floats, tuning: PodTuning) -> None:
+        """Update every filter with one reading. `tail_factor` is [app]."""
+        signals, windows = lesson.seen.signals, lesson.windows
         measured = signals.usable & (signals.successes_per_pod > 0) & (signals.mean_latency_seconds > 0)
         warm = signals.cold_share == 0
-        news = (measured & self.known & signals.complete) * windows * np.where(warm, 1.0, tuning.cold_weight)
+        news = (measured & self.known & signals.complete) * windows * lesson.seen.new_share
+        news *= np.where(warm, 1.0, tuning.cold_weight)
         self.windows_seen += news
         faded_load = self.proven_load * (1 - news / tuning.proven_windows)
-        self.proven_load = np.maximum(faded_load, measured * signals.successes_per_pod)
+        self.proven_load = np.maximum(faded_load, (measured & (windows > 0)) * signals.successes_per_pod)
+        np.copyto(self.serving_pods, signals.serving_pods, where=measured & (windows > 0))
 
         # From here on each app's numbers are columns, to be spread over its hypotheses.
         news, warm, first = news[:, None], warm[:, None], (measured & ~self.known)[:, None]
-        measurement = _measure(signals, timing, tuning)
+        measurement = _measure(lesson.seen, self.noise_factor, tuning)
         innovation = self._innovation(measurement)
-        self._learn_evidence(_log_likelihood(measurement, innovation, tuning), news, swamped, tuning)
+        shape = _shape(signals, measurement, tail_factor[:, None])
+        self._learn_noise(innovation, (news * warm)[:, 0], tuning)
+        novelty = self._learn_novelty(signals, news, first, tuning)
+        self.log_evidence += news * _log_shape_likelihood(shape, lesson, tuning)
+        self._learn_evidence(_log_likelihood(measurement, innovation, tuning), news * novelty, lesson.swamped, tuning)
+        self.log_evidence -= (
+            (first & ~lesson.surely_late[:, None]) * tuning.queue_prior_power * np.log(shape.service_share)
+        )
         self._learn_surprise(innovation, news * warm, tuning)
         weight = news * _outlier_discount(innovation, tuning)
         self._widen_variance(innovation, news, warm, tuning)
         self._learn_capacity(measurement, innovation, weight, first, tuning)
-        self._learn_spread(signals, measurement, tail_factor[:, None], weight, first, tuning)
+        self._learn_spread(shape, tail_factor[:, None], weight, first, tuning)
         self.known |= measured
 
     def belief(self, tuning: PodTuning) -> Floats:
@@ -116,7 +157,7 @@ class PodModel:
         """Give the judged latency of a pod with no queue, as [app, hypothesis]."""
         return np.asarray(self.spread * WORKERS * np.exp(-self.log_capacity))
 
-    def log_knees(self, latency_seconds: Floats, tail_factor: Floats) -> Floats:
+    def log_knees(self, latency_seconds: Floats, tail_factor: Floats, tuning: PodTuning) -> Floats:
         """Give the log of the load per pod at which the judged latency reaches each of `latency_seconds`.
 
         That and the result are [app, step, hypothesis], and `tail_factor` is [app]. It solves this for the wait:
@@ -125,7 +166,9 @@ class PodModel:
         """
         service_seconds = (WORKERS * np.exp(-self.log_capacity))[:, None, :]
         wait = (latency_seconds / service_seconds - self.spread[:, None, :]) / tail_factor[:, None, None]
-        return np.asarray(self.log_capacity[:, None, :] + log_utilisation_at_wait(wait))
+        return np.asarray(
+            self.log_capacity[:, None, :] + log_utilisation_at_wait(np.minimum(wait, tuning.most_wait_services))
+        )
 
     def _innovation(self, measurement: _Measurement) -> _Innovation:
         error = measurement.log_capacity - self.log_capacity
@@ -141,6 +184,23 @@ class PodModel:
             log_likelihood = np.where(swamped[:, None], np.minimum(log_likelihood, average), log_likelihood)
         evidence = self.log_evidence * (1 - news / tuning.evidence_windows) + news * log_likelihood
         self.log_evidence = np.maximum(evidence - evidence.max(axis=1, keepdims=True), -tuning.max_log_odds)
+
+    def _learn_novelty(self, signals: Signals, news: Floats, first: Flags, tuning: PodTuning) -> Floats:
+        """Give how far the reading lies from the usual one, from 0 to 1, as [app, 1].
+
+        Under a steady load every hypothesis fits. Small errors in their noise would then add up to false evidence, and
+        what the pod showed near its knee would fade.
+        """
+        reading = np.log(np.maximum(np.stack([signals.successes_per_pod, signals.mean_latency_seconds], axis=1), 1e-9))
+        change = reading - self.usual
+        self.usual += np.where(first, 1.0, news / tuning.usual_windows) * change
+        return np.asarray(np.minimum(((change / tuning.novel_changes) ** 2).sum(axis=1, keepdims=True), 1.0))
+
+    def _learn_noise(self, innovation: _Innovation, warm_news: Floats, tuning: PodTuning) -> None:
+        """Move the factor until the median error is as expected. With the wrong noise, chance picks a hypothesis."""
+        larger = (self.belief(tuning) * (innovation.squared_deviations > _MEDIAN_SQUARED_DEVIATION)).sum(axis=1)
+        self.noise_factor *= np.exp(warm_news * 4 / tuning.noise_windows * (larger - 0.5))
+        self.noise_factor.clip(*tuning.noise_factors, out=self.noise_factor)
 
     def _learn_surprise(self, innovation: _Innovation, warm_news: Floats, tuning: PodTuning) -> None:
         most = tuning.max_surprise_deviations
@@ -170,46 +230,60 @@ class PodModel:
         self.variance = np.where(first, first_variance, self.variance * (1 - gain))
 
     def _learn_spread(
-        self,
-        signals: Signals,
-        measurement: _Measurement,
-        tail_factor: Floats,
-        weight: Floats,
-        first: Flags,
-        tuning: PodTuning,
+        self, shape: _LatencyShape, tail_factor: Floats, weight: Floats, first: Flags, tuning: PodTuning
     ) -> None:
-        """Move towards the spread that solves: judged latency = spread * service time + tail factor * mean wait."""
-        service_seconds = WORKERS * np.exp(-measurement.log_capacity)
-        wait_seconds = np.maximum(measurement.mean_seconds - service_seconds, 0.0)
-        spread = (signals.latency_seconds[:, None] - tail_factor * wait_seconds) / service_seconds
-        spread = spread.clip(np.minimum(tail_factor, 1.0), tuning.max_spread_in_tail_factors * tail_factor)
+        spread = shape.spread.clip(np.minimum(tail_factor, 1.0), tuning.max_spread_in_tail_factors * tail_factor)
         # Behind a long queue, the spread of service time cannot be seen.
-        visible = np.minimum(service_seconds / measurement.mean_seconds, 1.0) ** 2
+        visible = shape.service_share**2
         self.spread += np.where(first, 1.0, tuning.spread_gain * weight * visible) * (spread - self.spread)
 
 
-def _measure(signals: Signals, timing: Timing, tuning: PodTuning) -> _Measurement:
+def _shape(signals: Signals, measurement: _Measurement, tail_factor: Floats) -> _LatencyShape:
+    """Solve this for the spread: judged latency = spread * service time + tail factor * mean wait."""
+    service_share = np.minimum(WORKERS * np.exp(-measurement.log_capacity) / measurement.mean_seconds, 1.0)
+    judged = np.maximum(signals.latency_seconds[:, None] / measurement.mean_seconds, 1e-9)
+    of_wait = tail_factor * (1 - service_share)
+    least = of_wait + np.minimum(tail_factor, 1.0) * service_share
+    utilisation = signals.successes_per_pod[:, None] * np.exp(-measurement.log_capacity)
+    return _LatencyShape(
+        service_share, utilisation, (judged - of_wait) / service_share, np.maximum(np.log(least / judged), 0)
+    )
+
+
+def _log_shape_likelihood(shape: _LatencyShape, lesson: Lesson, tuning: PodTuning) -> Floats:
+    """Judge how a hypothesis divides latency into service and waiting.
+
+    Time in a queue has a long tail, so a percentile near the mean shows that most of the time is service. And service
+    takes no longer than whole requests lately did.
+    """
+    log_share = np.log(shape.service_share)
+    too_long = np.maximum(log_share + lesson.log_slowdown[:, None] - tuning.log_service_tolerance, 0)
+    misfit = np.log1p((shape.log_excess / tuning.shape_noise) ** 2) + (too_long / tuning.shape_noise) ** 2
+    quiet_and_well = lesson.doing_well * (1 - lesson.seen.new_share)
+    return np.asarray(-misfit - tuning.doubt_fading * quiet_and_well[:, None] * shape.utilisation)
+
+
+def _measure(seen: Steadied, noise_factor: Floats, tuning: PodTuning) -> _Measurement:
     """Turn a reading into a capacity under each hypothesis, and say how noisy that is.
 
     Little's law gives the occupancy, the hypothesis its utilisation u, and capacity is load / u. With s for the
-    sensitivity of occupancy to u, and n for the requests in the window, the variance of log capacity is
+    sensitivity of occupancy to u, n for the requests and f for the noise factor, the variance of log capacity is
 
-        (latency noise^2 + 1/n) / s^2  +  (load noise^2 + 1/n)  +  change^2 * (1 - 1/s)^2
+        f * (latency noise^2 + 1/n) / s^2  +  (f * (load noise^2 + 1/n) + change^2) * (1 - 1/s)^2
     """
+    signals = seen.signals
     load = np.maximum(signals.successes_per_pod, 1e-9)
     mean_seconds = np.maximum(signals.mean_latency_seconds, 1e-9)[:, None]
     log_utilisation, sensitivity = utilisation_at_occupancy(load[:, None] * mean_seconds / WORKERS)
     squared_sensitivity = sensitivity**2
 
-    counting = 1 / np.maximum(load * signals.serving_pods * timing.window_seconds, 1.0)[:, None]
+    counting = 1 / np.maximum(seen.requests, 1.0)[:, None]
     # While load or pods change, the window's average load is not the load that made its latency.
-    load_change = np.abs(np.log((signals.latest_requests_per_second + 1e-9) / (signals.requests_per_second + 1e-9)))
-    change = (np.minimum(load_change, tuning.max_load_change) + signals.pod_churn)[:, None]
-    noise_variance = (
-        (tuning.latency_noise**2 + counting) / squared_sensitivity
-        + (tuning.load_noise**2 + counting)
-        + change**2 * (1 - 1 / sensitivity) ** 2
-    )
+    load_change = np.abs(np.log((seen.load + 1e-9) / (signals.requests_per_second + 1e-9)))
+    change = (seen.new_share * np.minimum(load_change, tuning.max_load_change) + signals.pod_churn)[:, None]
+    of_latency = noise_factor[:, None] * (tuning.latency_noise**2 + counting) / squared_sensitivity
+    of_load = noise_factor[:, None] * (tuning.load_noise**2 + counting) + change**2
+    noise_variance = of_latency + of_load * (1 - 1 / sensitivity) ** 2
     return _Measurement(np.log(load)[:, None] - log_utilisation, noise_variance, squared_sensitivity, mean_seconds)
 
 

@@ -116,7 +116,8 @@ class Probe:
         fair = signals.complete & (self.late_ticks > per_window) & (signals.pod_churn == 0)
         # A burst that has passed still fills the window's percentile while its mean load falls, so relief counts only
         # once it has lasted a window.
-        judged = stepping & fair & (self.relieved_ticks > per_window)
+        in_flight_ticks = tuning.verdict_latencies * signals.latency_seconds / timing.interval_seconds
+        judged = stepping & fair & (self.relieved_ticks > per_window + in_flight_ticks)
         unimproved = excess_seconds > tuning.unimproved_share * self.excess_seconds
         return _ProbeTransitions(
             turns_late=self.resting & late,

@@ -15,6 +15,7 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.queueing.adaptive_tuning import SheddingTuning
+from apportion_models.curves.queueing.evidence import Steadied
 from apportion_models.domain.timing import Timing
 
 # The columns of an array of counts.
@@ -64,12 +65,12 @@ class Shedding:
     def unknown(cls, apps: int) -> Self:
         return cls(np.full(apps, np.inf), *np.zeros((5, apps)), *np.zeros((2, apps, 2)))
 
-    def learn(self, signals: Signals, late: Flags, timing: Timing, tuning: SheddingTuning) -> bool:
+    def learn(self, signals: Signals, seen: Steadied, late: Flags, timing: Timing, tuning: SheddingTuning) -> bool:
         """Learn from one tick. Return False if no app has a ceiling.
 
         `late` apps are skipped: their queues already show the pod model where the limit is.
         """
-        offered = signals.requests_per_second / signals.serving_pods
+        offered = np.where(seen.new_share < 1, seen.load, signals.requests_per_second) / signals.serving_pods
         steady = self._steady(signals, late, offered, tuning)
         self.last_load = offered
 
@@ -88,7 +89,7 @@ class Shedding:
         self.memory_ticks = np.where(evidence.failing, full_memory, np.maximum(self.memory_ticks - 1, 0.0))
         lifted = uncured | (self.memory_ticks == 0)
         self._begin_and_end_probes(evidence, offered, uncured, lifted)
-        self._move_ceiling(signals, evidence, lifted, timing, tuning)
+        self._move_ceiling(seen.signals, evidence, lifted, timing, tuning)
         return True
 
     def _steady(self, signals: Signals, late: Flags, offered: Floats, tuning: SheddingTuning) -> Flags:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Floats, Ints, NamedArrays, rows_of
-from apportion_models.curves.interface import Appraisal, Signals, new_policy
+from apportion_models.arrays import Floats, Ints, NamedArrays, carry_over, copy_row, rows_of, set_row
+from apportion_models.curves.interface import Appraisal, Signals, Strain, new_policy
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.domain.observation import App
@@ -16,6 +17,8 @@ from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves
 from apportion_models.kinds.requests.reading import request_reading
 from apportion_models.policies import registered_policy
+
+_HYSTERESIS = "hysteresis."
 
 
 class _Row(NamedTuple):
@@ -56,16 +59,25 @@ class PolicyGroup:
             self._policy.restore(saved)
         if self._hysteresis:
             kept = [old_apps[identity] if rows[0] in old_rows else -1 for identity, rows in self._rows_by_app.items()]
-            self._hysteresis = self._hysteresis.for_rows(np.array(kept))
+            self._hysteresis = carry_over(self._hysteresis, Hysteresis.unknown(len(apps)), np.array(kept))
+            for place, (first, *_) in enumerate(self._rows_by_app.values()):
+                if self._rows[first] in saved:
+                    set_row(self._hysteresis, place, _HYSTERESIS, saved[self._rows[first]])
+        self._places = {identity: place for place, identity in enumerate(self._rows_by_app)}
+        self._ranges_per_hour = np.array([sla.range_per_hour for sla in slas])[:, None]
         # One past the largest maximum shows whether that maximum binds.
         self._width = most_replicas + 2
 
     def save(self, identity: str) -> NamedArrays:
-        return {
+        saved = {
             self._prefix(row) + name: array
             for row in self._rows_by_app[identity]
             for name, array in self._policy.save(self._rows[row]).items()
         }
+        if not self._hysteresis:
+            return saved
+        prefix = self._prefix(self._rows_by_app[identity][0]) + _HYSTERESIS
+        return {**saved, **copy_row(self._hysteresis, self._places[identity], prefix)}
 
     def _prefix(self, row: _Row) -> str:
         """What was learned by another policy, at another pace or of another percentile must not be restored."""
@@ -76,17 +88,19 @@ class PolicyGroup:
         prefix, arrays = self._prefix(row), learned[row.identity]
         return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
-    def appraise(self, apps: Sequence[AssessedApp], signals: Signals, now: float) -> ValueCurves:
+    def appraise(self, apps: Sequence[AssessedApp], signals: Signals) -> ValueCurves:
         """`apps` are those of `set_apps`, and `signals` has a row for each."""
         if len(self._rows) == len(apps):
             appraisal = self._policy.appraise(signals, self._width)
         else:
             appraisal = self._appraise_each_objective(apps, signals)
         if self._hysteresis:
-            adjusted = self._hysteresis.adjust(appraisal.values_per_hour, signals, self._timing)
+            self._hysteresis.forget_costs(appraisal.replicas_do_not_help)
+            loss = appraisal.strain and partial(self._loss_per_hour, appraisal.strain)
+            adjusted = self._hysteresis.adjust(appraisal.values_per_hour, signals, self._timing, loss)
             appraisal = replace(appraisal, values_per_hour=adjusted)
         values = appraisal.values_per_hour
-        learned_rows, learned = self._ask_trained_models(apps, signals, values, now)
+        learned_rows, learned = self._ask_trained_models(apps, signals, values)
         return ValueCurves(
             values, appraisal.knee_requests_per_second, appraisal.replicas_do_not_help, learned_rows, learned
         )
@@ -100,14 +114,21 @@ class PolicyGroup:
             values_per_hour=np.add.reduceat(rows.values_per_hour, first),
             knee_requests_per_second=np.fmin.reduceat(rows.knee_requests_per_second, first),
             replicas_do_not_help=np.logical_or.reduceat(rows.replicas_do_not_help, first),
+            strain=rows.strain,
         )
+
+    def _loss_per_hour(self, strain: Strain, ready: Floats, new_share: Floats) -> Floats:
+        """`strain` has a row for each objective, and the other arrays for each app."""
+        if len(self._rows) == len(ready):
+            return np.asarray(self._ranges_per_hour * strain.lost(ready, new_share))
+        apps = [self._places[row.identity] for row in self._rows]
+        by_objective = self._ranges_per_hour * strain.lost(ready[apps], new_share[apps])
+        return np.asarray(np.add.reduceat(by_objective, self._first_rows()))
 
     def _first_rows(self) -> Ints:
         return np.array([self._rows[rows[0]] for rows in self._rows_by_app.values()])
 
-    def _ask_trained_models(
-        self, apps: Sequence[AssessedApp], signals: Signals, values: Floats, now: float
-    ) -> tuple[Ints, Floats]:
+    def _ask_trained_models(self, apps: Sequence[AssessedApp], signals: Signals, values: Floats) -> tuple[Ints, Floats]:
         """The apps whose model is ready, and its curves. A model is trained for one objective."""
         models = {row: each.model for row, each in enumerate(apps) if each.model and len(each.app.objectives) == 1}
         self._hybrid.set_models(list(models.values()))
@@ -118,7 +139,7 @@ class PolicyGroup:
         if len(rows) < len(apps):
             signals, basis, values = signals.rows(rows), rows_of(basis, self._first_rows()[rows]), values[rows]
         ranges = np.array([apps[row].app.range_per_hour for row in models])
-        advice = self._hybrid.advise(signals, basis, values, ranges, np.full(len(rows), now))
+        advice = self._hybrid.advise(signals, basis, values, ranges)
         if advice.ready.all():
             return rows, advice.values_per_hour
         return rows[advice.ready], advice.values_per_hour[advice.ready]

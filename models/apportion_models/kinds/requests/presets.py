@@ -1,6 +1,8 @@
 """Where meshes, proxies and frameworks put their request latency, and how each names a workload."""
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from apportion_models.kinds.requests.promql import POD_LABEL, FailureCounter, Matcher
@@ -8,6 +10,11 @@ from apportion_models.specs.app import Metrics, PresetName
 
 # Kubernetes makes up names from these letters, which spell no words. So web does not match the pods of web-api.
 _GENERATED = "[bcdfghjklmnpqrstvwxz2456789]"
+
+_PART_OF_A_REQUEST = re.compile(
+    "first_?(token|byte|chunk)|ttf[tb]|(inter|per_output)_?token|(queue|prefill|decode)_(time|duration|wait)|header_duration",
+    re.IGNORECASE,
+)
 
 HTTP_FAILURES = "5.."
 # The gRPC codes that blame the server: Unknown, DeadlineExceeded, ResourceExhausted, Unimplemented, Internal,
@@ -141,3 +148,15 @@ def failure_rules(metrics: Metrics) -> tuple[tuple[Matcher, ...], FailureCounter
 
 def counts_failures(metrics: Metrics) -> bool:
     return bool((metrics.queries and metrics.queries.failures_per_second) or any(failure_rules(metrics)))
+
+
+def times_only_a_part(metrics: Metrics | None) -> bool:
+    """Whether the latency is of a part of a request, such as the time to its first token. Only its name can tell."""
+    if metrics is None:
+        return False
+    return _names_a_part(metrics.histogram or (metrics.queries.mean_latency if metrics.queries else None) or "")
+
+
+@lru_cache(maxsize=4096)
+def _names_a_part(name: str) -> bool:
+    return _PART_OF_A_REQUEST.search(name) is not None

@@ -10,7 +10,9 @@ from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.interface import Signals
 from apportion_models.domain.observation import App, DataQuality, startup_seconds
 from apportion_models.domain.timing import Timing
+from apportion_models.kinds.requests.presets import times_only_a_part
 from apportion_models.kinds.requests.reading import RequestReading, request_reading
+from apportion_models.kinds.requests.real_load import without_outliers, without_probes
 
 _NO_TRAFFIC = RequestReading(0.0)
 
@@ -32,9 +34,11 @@ class TrafficRow(NamedTuple):
     cold_share: float
     ready_pods: float
     startup_seconds: float
+    partial_latency: bool
+    now: float
 
 
-def traffic_row(app: App, quality: DataQuality, recent_ready: Sequence[int], timing: Timing) -> TrafficRow:
+def traffic_row(app: App, quality: DataQuality, recent_ready: Sequence[int], timing: Timing, now: float) -> TrafficRow:
     reading = (None if quality.problem else request_reading(app)) or _NO_TRAFFIC
     ready, serving = app.workload.ready, reading.reporting_pods
     if serving is None:
@@ -42,6 +46,9 @@ def traffic_row(app: App, quality: DataQuality, recent_ready: Sequence[int], tim
         in_window = until_then[-round(timing.ticks_per_window) - 1 :]
         serving = sum(in_window) / len(in_window)
     serving = max(serving, 1.0)
+    if reading.histogram and app.objectives:
+        sla = app.objectives[0]
+        reading = without_outliers(without_probes(reading, sla, serving), sla, timing.window_seconds)
     # Pods that Prometheus does not see are taken to carry as much as those that it does, idle ones included.
     unseen = 1 + reading.silent_pods / (serving + reading.idle_pods)
     latest = reading.latest_requests_per_second
@@ -64,13 +71,15 @@ def traffic_row(app: App, quality: DataQuality, recent_ready: Sequence[int], tim
         cold_share=added / (ready or 1),
         ready_pods=ready,
         startup_seconds=startup_seconds(app, timing),
+        partial_latency=times_only_a_part(app.spec.metrics),
+        now=now,
     )
 
 
 def gather_signals(table: Floats, baseline_replicas: Ints, prices_per_hour: Floats) -> Signals:
     """The last axis of `table` has the fields of `TrafficRow`."""
     columns: dict[str, Any] = dict(zip(TrafficRow._fields, np.array(table, dtype=float).T, strict=True))
-    columns["usable"], columns["complete"] = columns["usable"] > 0, columns["complete"] > 0
+    columns |= {flag: columns[flag] > 0 for flag in ("usable", "complete", "partial_latency")}
     return Signals(**columns, baseline_replicas=baseline_replicas, price_per_hour=prices_per_hour)
 
 

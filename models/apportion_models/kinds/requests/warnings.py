@@ -24,13 +24,8 @@ def bucket_problem(app: App) -> Problem | None:
     return edge_problem(reading.histogram.edges_seconds, app.sla)
 
 
-def objective_seconds(sla: Sla) -> float:
-    """The latency at which about half of the curve's value is lost."""
-    return float(sla.step_seconds[len(sla.step_seconds) // 2])
-
-
 def edge_problem(edges: Sequence[float], sla: Sla) -> Problem | None:
-    latency = objective_seconds(sla)
+    latency = sla.middle_seconds
     position = bisect_left(edges, latency * (1 - 1e-6))
     lower = edges[position - 1] if position else 0.0
     if position < len(edges) and (latency <= lower * NEAR_AN_EDGE or edges[position] <= latency * NEAR_AN_EDGE):

@@ -4,26 +4,16 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from apportion_models.arrays import Ints
+from apportion_models.domain.growth import most_by_default
 from apportion_models.domain.observation import App
 from apportion_models.scaling.guards.bounds import Bounds
 from apportion_models.specs.app import Behavior, ScalingRules
 from apportion_models.specs.base import MAX_REPLICAS
-
-# Without policies of its own, an app may double or gain this many pods in an interval. That is quick enough
-# for any spike, and keeps one wild reading from emptying the neighbours' share into it at once.
-DEFAULT_PODS_PER_INTERVAL = 4
-
-Count = TypeVar("Count", np.int64, np.float64)
-
-
-def most_by_default(replicas: NDArray[Count]) -> NDArray[Count]:
-    return np.maximum(2 * replicas, replicas + DEFAULT_PODS_PER_INTERVAL)
 
 
 @dataclass(frozen=True, slots=True)
