@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 SWEEP_SECONDS = 0.5
 RELIST_SECONDS = 300
 PRUNE_SECONDS = 300
+# A row that is younger may be of an app that this operator has yet to see.
+DELETED_APP_SECONDS = 3600
 SHUTDOWN_SECONDS = 10
 
 
@@ -115,12 +117,19 @@ class Supervisor(threading.Thread):
             for table in self._services.cache.tables:
                 table.relist(self._services.kube)
 
+    def _delete_old_rows(self) -> None:
+        store, cache, now = self._services.store, self._services.cache, self._clock.now()
+        store.prune(before=now - self._retention_seconds)
+        if cache.current:  # It has the apps of every shard.
+            apps = {app.key for app in cache.apps.snapshot().values()}
+            store.learning.prune(before=now - DELETED_APP_SECONDS, keep=apps)
+
     def _prune(self) -> None:
         last_failure = ""
         while not self._stopping.is_set():
             try:
                 if self._services.leading:
-                    self._services.store.prune(before=self._clock.now() - self._retention_seconds)
+                    self._delete_old_rows()
                 last_failure = ""
             except StoreError as error:
                 if str(error) != last_failure:

@@ -21,7 +21,7 @@ class _Witness(SimulatedPolicy):
 
     def __init__(self, conditions: Conditions, policy: SimulatedPolicy) -> None:
         super().__init__(conditions)
-        self._policy, self.quota = policy, policy.quota
+        self._policy, self.quota, self.priority = policy, policy.quota, policy.priority
         self.ready: list[list[int]] = []
 
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:

@@ -120,7 +120,7 @@ def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_pat
         assert (batch_row.app, batch_row.boundary, batch_row.requests_per_second) == ("batch", "restart", None)
         assert (web_row.app, web_row.replicas, web_row.percentile) == ("web", 9, 95)
         assert web_row.histogram.edges_seconds[0] == 0.025
-        assert stored_version() == ("2" if create else str(version))
+        assert stored_version() == ("3" if create else str(version))
 
 
 @pytest.mark.parametrize(
@@ -263,7 +263,7 @@ def test_operators_that_start_together_migrate_once_beside_other_tables(postgres
     opening = f"from apportion_controller.store.log import Store; Store({postgresql.url(database)!r}, create=True)"
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda _: output_of([sys.executable, "-c", opening]), range(3)))
-    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("2",)]
+    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("3",)]
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter2"])

@@ -77,6 +77,12 @@ def leave_a_wal(path, rows):
     shutil.copytree(killed, path.parent, dirs_exist_ok=True)
 
 
+def holds_the_first_page(wal):
+    """It does if the file had to grow, and then hides damage there. A frame's header begins with its page number."""
+    content = wal.read_bytes()
+    return any(int.from_bytes(content[at : at + 4]) == 1 for at in range(32, len(content), 24 + PAGE_BYTES))
+
+
 def contents(path):
     wal = path.with_name("log.db-wal")
     return path.read_bytes(), wal.read_bytes() if wal.exists() else b""
@@ -101,7 +107,10 @@ def complaint(cluster):
 )
 def test_the_operator_scales_without_a_damaged_store_and_leaves_it_as_it_is(path, rows, damage, killed, caplog):
     if killed:
+        with closing(opened(path)) as store:
+            store.append(rows[:1])  # This starts a new page, so that the file need not grow for the next row.
         leave_a_wal(path, rows[:1])
+        assert not holds_the_first_page(path.with_name("log.db-wal"))
     damage(path)
     before = contents(path)
     with closing(opened(path)) as store:

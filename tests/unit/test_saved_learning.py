@@ -34,10 +34,12 @@ def experienced():
 def signals():
     web = Service("shop/web", replicas=8)
     world, ticks = World(web), []
-    for tick in range(120):
+    for tick in range(136):
         web.rate = 60 + 30 * np.sin(tick / 5)
         world.tick()
-        row = traffic_row(web.last.app, web.last.quality, [web.last.app.workload.ready], TIMING)._replace(customers=200)
+        row = traffic_row(web.last.app, web.last.quality, [web.last.app.workload.ready], TIMING, world.now)._replace(
+            customers=200
+        )
         ticks.append(gather_signals(table_of([row]), np.array([web.last.current]), np.array([0.04])))
     return ticks
 
@@ -47,12 +49,12 @@ def test_a_restored_policy_draws_the_curves_that_the_saved_one_would_have(name, 
     original, restored, blank = (new_policy(name, TIMING) for _ in range(3))
     for policy in (original, restored, blank):
         policy.set_rows([objective()], np.array([-1]))
-    # Adaptive does some of its work only every 16th tick, which 80 leaves in step with a policy that starts from 0.
-    for tick in signals[:80]:
+    # Adaptive does some of its work only every 32nd tick, which 96 leaves in step with a policy that starts from 0.
+    for tick in signals[:96]:
         original.appraise(tick, 20)
     restored.restore({0: load(save(original.save(0)))})
     expected, found, unlearned = (
-        [policy.appraise(tick, 20).values_per_hour for tick in signals[80:]] for policy in (original, restored, blank)
+        [policy.appraise(tick, 20).values_per_hour for tick in signals[96:]] for policy in (original, restored, blank)
     )
     np.testing.assert_array_equal(found, expected)
     assert not np.allclose(unlearned, expected)

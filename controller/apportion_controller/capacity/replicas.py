@@ -12,10 +12,10 @@ from apportion_controller.capacity.sizes import sample_pod, size_shown, times, t
 from apportion_controller.capacity.stuck import SortedReplicas
 from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.targets import Target
-from apportion_models.domain.digest import digest
 from apportion_models.domain.observation import STARTUP_SAMPLE, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
+from apportion_models.domain.revision import revision_of
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.base import MAX_REPLICAS
 from apportion_models.units import Resources
@@ -129,7 +129,7 @@ def sum_up(
         size=size,
         occupied=dict(occupied),
         startup_seconds=startup_seconds,
-        revision=digest(newest.images, app.spec.metrics) if newest else last_revision,
+        revision=revision_of(newest.images, app.spec.metrics) if newest else last_revision,
         refusal=target.refusal,
         extra={name: amount for name, amount in extra.items() if amount},
         stuck=stuck,

@@ -88,7 +88,8 @@ def model_record(resource: Custom[ScalingModelSpec]) -> ModelRecord | None:
         return None
     demotion = last_demotion(resource)
     holds = demotion and demotion.get("promotedAt") == resource.spec.promoted_at
-    return ModelRecord(resource.name, resource.spec, demotion["message"] if demotion and holds else None)
+    why = demotion["message"] if demotion and holds else None
+    return ModelRecord(resource.name, resource.spec, why, resource.status.get("revision"))
 
 
 def last_demotion(resource: Custom[ScalingModelSpec]) -> Json | None:

@@ -71,7 +71,10 @@ async def watch(kube: Kube, cache: Cache) -> None:
 
 def _report_stray_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     # When one of kopf's discovery calls is refused it abandons the others, whose same refusal is no news.
-    if not isinstance(context.get("exception"), kopf.LoginError):
+    refused = isinstance(context.get("exception"), kopf.LoginError)
+    # A watch that is stopped between two events leaves nested generators, which asyncio closes at exit in any order.
+    closed_at_exit = getattr(context.get("asyncgen"), "__name__", "") in ("infinite_watch", "streaming_block")
+    if not (refused or closed_at_exit):
         loop.default_exception_handler(context)
 
 

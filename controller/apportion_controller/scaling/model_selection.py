@@ -64,7 +64,8 @@ class ModelSelector:
         deadline = self._clock.monotonic() + pool.interval_seconds / 4
         selected = {}
         for app in apps:
-            models, pinned = by_app[app.key], app.spec.pinned_model
+            pinned, revision = app.spec.pinned_model, app.workload.revision
+            models = [(resource, model_lifecycle.having_seen(entry, revision)) for resource, entry in by_app[app.key]]
             entries = [entry for _, entry in models]
             leader = model_lifecycle.in_charge(entries, pinned)
             found: ServedModel | Problem | None = None
@@ -72,6 +73,10 @@ class ModelSelector:
                 resource, drives = models[entries.index(entry)][0], entry is leader and pool.policy == "Hybrid"
                 key = (resource.uid, entry.spec.promoted_at, drives)
                 found = _staleness(app, entry, pool) or loaded.get(key) or self._fetch(resource, drives, deadline)
+                # While no pod can be seen, nothing says that the images are other ones.
+                other_images = bool(revision) and model_lifecycle.has_other_images(entry, revision)
+                if isinstance(found, ServedModel) and found.other_images != other_images:
+                    found = replace(found, other_images=other_images)
                 if isinstance(found, ServedModel) or _PHASES.get(found.reason) == Reason.INVALID:
                     self._loaded[key] = found
             if models or pinned:
@@ -101,7 +106,10 @@ class ModelSelector:
             message = f"Queueing decides until ScalingModel {name} has watched {WARMUP_WINDOWS} windows of traffic."
             return condition("ModelActive", False, Problem(Reason.WARMING_UP, message))
         reason = Reason.PINNED if decision.app.spec.pinned_model else Reason.PROMOTED
-        return condition("ModelActive", True, Explanation(reason, f"ScalingModel {name} decides."))
+        message, revision = f"ScalingModel {name} decides.", decision.app.workload.revision
+        if revision and model_lifecycle.has_other_images(own_models.in_charge, revision):
+            message += " It was trained on other images, so it takes the pods' limits and start-up time from live data."
+        return condition("ModelActive", True, Explanation(reason, message))
 
     def statuses(self, decision: Decision, now: float) -> Iterator[tuple[Custom[ScalingModelSpec], ScalingModelStatus]]:
         own_models = self._by_app.get(decision.app.key)
@@ -118,7 +126,10 @@ class ModelSelector:
             else:
                 phase = Reason.ACTIVE if decision.policy == "Hybrid" else Reason.PROMOTED
                 conditions = readiness(None, phase, f"It is in charge of ManagedApp {decision.app.name}.")
-            yield resource, ScalingModelStatus(phase=phase, conditions=conditions, demotion=demotion)
+            yield (
+                resource,
+                ScalingModelStatus(phase=phase, conditions=conditions, demotion=demotion, revision=entry.full_revision),
+            )
 
 
 def resting_status(entry: ModelRecord) -> ScalingModelStatus:
@@ -133,7 +144,7 @@ def resting_status(entry: ModelRecord) -> ScalingModelStatus:
         phase, message = Reason.CANDIDATE, f"It passed the gate. To use it: apportion models promote {entry.name}"
     else:
         phase, message = Reason.REJECTED, f"It showed no confident gain over {entry.spec.evidence.incumbent_name}."
-    return ScalingModelStatus(phase=phase, conditions=readiness(None, phase, message))
+    return ScalingModelStatus(phase=phase, conditions=readiness(None, phase, message), revision=entry.full_revision)
 
 
 def _staleness(app: App, entry: ModelRecord, pool: CapacityPoolSpec) -> Problem | None:

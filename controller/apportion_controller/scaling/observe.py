@@ -19,6 +19,7 @@ from apportion_controller.kube.pods import Pod
 from apportion_controller.kube.quotas import QuotaWatch
 from apportion_controller.kube.target_reader import TargetReader
 from apportion_controller.kube.targets import Target, Targets
+from apportion_models.domain.digest import digest
 from apportion_models.domain.observation import App, Quota
 from apportion_models.domain.problems import Problem, invalid_spec, not_admitted
 from apportion_models.domain.reasons import Reason
@@ -250,12 +251,14 @@ def _last_size(
     if last and last.target:
         same = last.target.template == target.template and last.app.spec.replica_resources == spec.replica_resources
         return last.app.workload.size if same else {}
-    current = resource.status.get("observedGeneration") == resource.generation
+    # A template may have changed since the status was written, and shows the size anyway.
+    current = target.template is None and resource.status.get("observedGeneration") == resource.generation
     return parse_resources(resource.status.get("replicaSize", {})) if current else {}
 
 
 def _identity(resource: Custom[ManagedAppSpec], spec: ManagedAppSpec) -> str:
-    return f"{resource.uid} {spec.scale_target_ref} {spec.metrics.model_dump_json() if spec.metrics else ''}"
+    """It is stored with what was learned, so a later version must arrive at the same."""
+    return f"{resource.uid} {spec.scale_target_ref} {digest(spec.metrics)}"
 
 
 def _forbidden(

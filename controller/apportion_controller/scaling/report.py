@@ -111,7 +111,6 @@ class TickReporter:
             conditions.append(condition("Contested", True, member.contested))
         current, target = decision.granted if write is True else decision.current, member.target
         ours = decision.current > 0 or "scaledToZero" in member.resource.status or bool(target and target.count_is_ours)
-        is_custom_kind = target is not None and target.template is None
         return AppSummary(
             conditions=conditions,
             current_replicas=current,
@@ -119,7 +118,7 @@ class TickReporter:
             recommended_replicas=decision.recommended,
             last_scale=self._actuator.unreported.get(member.resource.uid),
             scaled_to_zero=current == 0 and ours,
-            replica_size=(format_resources(decision.app.workload.size) or None) if is_custom_kind else None,
+            replica_size=format_resources(decision.app.workload.size) or None,
         )
 
 

@@ -10,6 +10,7 @@ from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.actuator import Actuator, Writes
+from apportion_controller.scaling.learning_keeper import LearningKeeper
 from apportion_controller.scaling.model_selection import ModelSelector
 from apportion_controller.scaling.observe import Observer, PoolView
 from apportion_controller.scaling.readings import MetricsReader
@@ -55,6 +56,7 @@ class TickLoop(Loop):
         self._reader = MetricsReader(connection)
         self._models = ModelSelector(services.kube, services.cache, services.clock)
         self._decider = Decider(timing_of(spec))
+        self.learning = LearningKeeper(pool, services)
         self._actuator = Actuator(pool, services, targets, self.stopping.is_set)
         self._tracker = TransitionTracker(pool)
         self._reporter = TickReporter(services, self._models, self._actuator, routing)
@@ -70,9 +72,10 @@ class TickLoop(Loop):
     def close(self) -> None:
         self._services.telemetry.latest.pop(self._pool, None)
         self._connection.close()
+        self.learning.close(self._decider)
 
     def _observe(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> Observation:
-        """Read the cache, Prometheus and the trained models. An app that cannot be decided gets a problem here.
+        """Read the cache, Prometheus, the trained models and the store. An app that cannot be decided gets a problem.
 
         It changes nothing, although it may send a dry run to see whether a workload takes writes again.
         """
@@ -80,12 +83,13 @@ class TickLoop(Loop):
         view = replace(view, members=self._actuator.hold_unwritable(view.members, spec, now))
         apps = self._reader.read(spec, view.members, now)
         models = self._models.select(spec, apps)
+        if self._decider.timing != timing_of(spec):  # What was learned is counted in ticks and windows.
+            self._decider = Decider(timing_of(spec))
+        self.learning.restore(self._decider, apps)
         return Observation(view, apps, models, self._reservations.holdings(spec, view.top_priority))
 
     def _decide(self, spec: CapacityPoolSpec, seen: Observation, now: float) -> PoolDecision:
         """Value the apps and share the pool. Most guards bound that solve, so the decider applies them."""
-        if self._decider.timing != timing_of(spec):  # What was learned is counted in ticks and windows.
-            self._decider = Decider(timing_of(spec))
         return self._decider.decide(
             spec, seen.view.capacity, seen.apps, now, seen.jobs.by_namespace, seen.models, seen.view.nodes
         )
@@ -113,9 +117,10 @@ class TickLoop(Loop):
         writes: Writes,
         now: float,
     ) -> None:
-        """Write status, and log the transitions that this tick closes."""
+        """Write status, log the transitions that this tick closes, and save some of what has been learned."""
         written = {d.app.key: d.granted for d in outcome.decisions if writes.get(d.app.key) is True}
         transitions = self._tracker.advance(outcome.decisions, written, now, self._decider.timing)
         if self._services.leading:
             self._reporter.report(pool, spec, seen.view, seen.jobs, outcome, writes, now)
             self._services.transition_writer.submit(transitions)
+            self.learning.save(self._decider, seen.apps, now)

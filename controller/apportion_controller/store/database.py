@@ -93,7 +93,8 @@ class Database:
             time.sleep(PRUNE_PAUSE_SECONDS)  # Else this thread would take the lock again before a writer woke.
 
     @contextmanager
-    def transaction(self, *, writes: bool = True) -> Iterator[sa.Connection]:
+    def transaction(self, *, writes: bool = True, lock: str = "") -> Iterator[sa.Connection]:
+        """Writers that name the same `lock` take turns, whichever process they are in."""
         # SQLite has one writer at a time anyway, and so none is under way when a damaged file is let go.
         with self._lock if writes and self._file else nullcontext():
             self._open()
@@ -101,6 +102,8 @@ class Database:
                 if writes and self._room:
                     self._room.make()
                 with self._backend.engine.execution_options(writes=writes).begin() as connection:
+                    if lock:
+                        self._backend.lock(connection, lock)
                     yield connection
 
     @contextmanager

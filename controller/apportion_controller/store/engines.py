@@ -1,6 +1,7 @@
 """From a store's URL to an engine. How SQLite and PostgreSQL differ in connecting, locking and failing is here."""
 
 import sqlite3
+import zlib
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from apportion_models.errors import InputError
 
 LOCK_TIMEOUT_SECONDS = 2
 CONNECT_TIMEOUT_SECONDS = 3
+# PostgreSQL ends the session of a process that holds a lock and is silent for this long, as a frozen one is.
+SILENT_HOLDER_SECONDS = 10
 # Any number that other users of the database are unlikely to pick.
 _MIGRATION_LOCK = 0x6170706F7274
 _CHECK_ACCESS = " Check that it is a file, and that this user may read it and write to its folder."
@@ -50,6 +53,14 @@ class Backend:
         """Several operators may start at once."""
         if self.shared:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+
+    def lock(self, connection: sa.Connection, name: str) -> None:
+        """Until the transaction ends. A writer of SQLite already has the whole file."""
+        if self.shared:
+            connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{SILENT_HOLDER_SECONDS}s'")
+            connection.execute(
+                sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK + 1 + zlib.crc32(name.encode())))
+            )
 
     def prepare_for_writing(self) -> None:
         """So that an export never blocks the operator. The setting is kept in the file."""

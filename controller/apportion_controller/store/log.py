@@ -1,4 +1,4 @@
-"""The store: append, read and prune transitions and routed Jobs."""
+"""The store: append, read and prune transitions, routed Jobs and what has been learned."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 from apportion_controller.store import schema
 from apportion_controller.store.database import Database
 from apportion_controller.store.jobs import JobLog
+from apportion_controller.store.learning import LearningTable
 from apportion_models.domain.histogram import Histogram
 from apportion_models.scaling.transitions import Transition
 
@@ -23,6 +24,7 @@ class Store:
         self._database = Database(url, create=create, copy=copy, patient=patient, max_bytes=max_bytes)
         self.shared = self._database.shared
         self.jobs = JobLog(self._database)
+        self.learning = LearningTable(self._database)
 
     @property
     def damage(self) -> str:

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import sqlalchemy as sa
 
 from apportion_controller.store.engines import StoreUnavailable
-from apportion_controller.store.schema import metadata
+from apportion_controller.store.schema import LARGE_ROWS_AT_ONCE, learning, metadata
 from apportion_controller.store.sqlite_file import SqliteFile, bytes_in
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,9 @@ def _delete_oldest(connection: sa.Connection) -> bool:
         (time, table.name, key)
         for table in metadata.tables.values()
         for time, key in connection.execute(
-            sa.select(table.c.time, table.c.id).order_by(table.c.time).limit(ROWS_IN_A_STEP)
+            sa.select(table.c.time, table.c.id)
+            .order_by(table.c.time)
+            .limit(LARGE_ROWS_AT_ONCE if table is learning else ROWS_IN_A_STEP)
         )
     ]
     doomed = sorted(oldest)[:ROWS_IN_A_STEP]

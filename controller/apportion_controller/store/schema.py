@@ -3,6 +3,8 @@
 import sqlalchemy as sa
 
 VERSION_TABLE = "apportion_version"
+# A row of `learning` is a hundred times as large as the others, so fewer go into one transaction.
+LARGE_ROWS_AT_ONCE = 25
 
 metadata = sa.MetaData()
 
@@ -68,4 +70,19 @@ jobs = sa.Table(
     sa.Column("ended", sa.Double),
     sa.Index("jobs_by_time", "time"),
     sa.Index("jobs_by_uid", "uid", unique=True),
+)
+
+learning = sa.Table(
+    "learning",
+    metadata,
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("pool", sa.Text, nullable=False),
+    sa.Column("app_key", sa.Text, nullable=False),
+    sa.Column("identity", sa.Text, nullable=False),
+    sa.Column("format_version", sa.Integer, nullable=False),
+    sa.Column("checksum", sa.Text, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),  # Last, so that SQLite reaches the others without reading it.
+    sa.Index("learning_by_time", "time"),
+    sa.Index("learning_by_app", "app_key", unique=True),
 )
