@@ -213,7 +213,7 @@ def trace(
     show_trace(file, column, as_json)
 
 
-app.command(epilog="Example: apportion simulate shop.yaml --policy hpa-tuned --policy queueing --report shop.html")(
+app.command(epilog="Example: apportion simulate shop.yaml --policy keda-tuned --policy queueing --report shop.html")(
     simulate
 )
 app.command(epilog="Example: apportion train --store sqlite:///apportion.db --app shop/checkout")(train)

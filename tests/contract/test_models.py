@@ -15,6 +15,8 @@ from apportion_controller.kube.client import Kube
 from apportion_controller.scaling.model_selection import ModelSelector
 from apportion_controller.status.writer import StatusWriter
 from apportion_controller.store.log import Store
+from apportion_models.domain.digest import digest
+from apportion_models.domain.revision import revision_of
 from apportion_models.errors import InputError
 from support import learning
 from support.cluster import ROOT, restricted_namespace
@@ -154,3 +156,42 @@ def test_a_demotion_outlasts_the_operator_until_the_model_is_promoted_anew(shop)
     assert "it fell short" in shop.run("models", "promote", "first", code=2)
     shop.run("models", "promote", "first", "--force")
     assert start_operator()[2].name == "first"
+
+
+def test_a_released_model_outlives_an_image_and_a_restart_but_not_its_metrics(shop):
+    web = Service("learning/timed", rate=20, sla=sla(**learning.OBJECTIVE))
+    world = World(web)
+    world.run(2)
+    decision, metrics = web.last, web.last.app.spec.metrics
+    trained_on = STORED["trainedOn"] | {"revision": digest("v1", metrics)}
+    shop.add_model("first", promotedAt="2020-01-01T00:00:00Z", trainedOn=trained_on)
+
+    def tick_after_a_restart(revision):
+        kube, cache = Kube(shop.api.kubeconfig), Cache()
+        cache.models.relist(kube)
+        app = replace(decision.app, workload=replace(decision.app.workload, revision=revision))
+        selector, driven = ModelSelector(kube, cache), decision._replace(app=app, policy="Hybrid")
+        model = selector.select(world.pool, [app]).get(web.key)
+        for stored, status in selector.statuses(driven, world.now):
+            assert StatusWriter(kube, cache).report(stored, status, world.now)
+        return model, selector.condition(driven)
+
+    assert not tick_after_a_restart(revision_of("v1", metrics))[0].other_images
+    model, condition = tick_after_a_restart(revision_of("v2", metrics))
+    assert (model.other_images, condition.reason) == (True, "Promoted")
+    assert "other images" in condition.message
+    model, condition = tick_after_a_restart(revision_of("v2", metrics.model_copy(update={"native": True})))
+    assert (model, condition.reason) == (None, "ImageChanged")
+    assert tick_after_a_restart(revision_of("v3", metrics))[0].name == "first"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("simulated_log")
+def test_an_app_that_is_not_selected_holds_its_logged_share_of_the_pool(shop):
+    for name, cores in (("timed", "1"), ("steady", "3")):
+        status = json.dumps({"status": {"replicaSize": {"cpu": cores}}})
+        shop.kubectl("patch", f"managedapp/{name}", "--subresource=status", "--type=merge", "-p", status)
+    left = 200 - 3 * min(row.action_replicas for row in learning.rows("steady")[-900:])
+    evidence = shop.train("--app=timed")["timed"]["evidence"]
+    assert evidence["candidate"]["meanReplicas"] <= max(left, 1.1)
+    assert evidence["candidate"]["lossShare"] > 0.1

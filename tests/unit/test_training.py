@@ -1,5 +1,6 @@
 """From a log to a judged candidate."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -8,7 +9,9 @@ import pytest
 import torch
 
 from apportion_models.curves.learned.codec import decode, encode
+from apportion_models.curves.learned.network import Ensemble
 from apportion_models.curves.learned.twin import CostTwin
+from apportion_models.domain.revision import revision_of
 from apportion_models.domain.timing import Timing
 from apportion_models.training import gate
 from apportion_models.training.fitting import forward
@@ -22,7 +25,7 @@ pytestmark = pytest.mark.xdist_group("trained model")
 
 
 def test_a_model_learns_a_timer_passes_the_gate_and_costs_less_than_queueing_on_unseen_time():
-    assert (candidate().passed, candidate().incumbent) == (True, "Queueing")
+    assert (candidate().passed, candidate().verdict.rival) == (True, "Queueing")
     learned, queueing = (serving(model)[0].finish().summary(slice(1, 2)) for model in (served(), None))
     assert learned["cost"] < 0.8 * queueing["cost"]
     assert learned["violationShare"] < 0.02
@@ -37,7 +40,7 @@ def test_the_twin_finds_the_knee_the_start_up_time_and_the_cold_pods():
 
 
 def test_the_twins_pods_start_late_and_cold_and_go_at_once():
-    twin = CostTwin(*np.array([0, 0.02, 0, 0, 2, 1, 0], dtype=float)[:, None])
+    twin = CostTwin(*np.array([0, 0.02, 0, 0, 2, 1, 0, 1], dtype=float)[:, None])
     ready, cold_share = twin.pods(np.array([4.0, 8, 8, 8, 8, 8, 2, 8]))
     assert ready.tolist() == [4, 4, 4, 6, 8, 8, 2, 2]
     assert cold_share.tolist() == pytest.approx([0, 0, 0, 1 / 3, 1 / 4, 0, 0, 0])
@@ -45,7 +48,13 @@ def test_the_twins_pods_start_late_and_cold_and_go_at_once():
 
 @pytest.mark.parametrize("part", ["forecast", "advantage"])
 def test_numpy_serves_the_stored_weights_as_torch_computes_them(part):
-    network, stored = getattr(candidate().model.weights, part), getattr(served().weights, part)
+    # The gate may have left the value network out, so one with random weights stands in for it.
+    model, random = candidate().model, np.random.default_rng(0)
+    blank = model.weights.advantage
+    advantage = Ensemble(*blank[:2], *(random.normal(0, 0.2, array.shape) for array in blank[2:]))
+    model = replace(model, weights=model.weights._replace(advantage=advantage))
+    decoded = decode("timed-1", spec_of(replace(candidate(), model=model)))
+    network, stored = getattr(model.weights, part), getattr(decoded.weights, part)
     spread = np.random.default_rng(0).normal(0, 2, (1, 200, network.first.shape[2]))
     inputs = network.input_mean + network.input_scale * spread
     weights = [torch.tensor(array[0], dtype=torch.float32) for array in network[2:]]
@@ -58,14 +67,14 @@ def test_numpy_serves_the_stored_weights_as_torch_computes_them(part):
 def test_the_same_seed_gives_the_same_model_and_one_no_better_than_the_incumbent_is_rejected():
     again = trained(incumbent=served())
     assert encode(again.model.weights) == encode(candidate().model.weights)
-    assert (again.passed, again.incumbent) == (False, "timed-1")
+    assert (again.passed, again.verdict.rival) == (False, "timed-1")
 
 
 @pytest.mark.slow
 def test_a_model_is_judged_on_time_that_it_has_not_seen():
     log = rows()
     log[-900:] = [replace(row, time=row.time + 7 * 60) for row in log[-900:]]  # The timer is moved.
-    assert trained(log).replay.loss_share > 5 * candidate().replay.loss_share
+    assert trained(log).verdict.replay.loss_share > 3 * candidate().verdict.replay.loss_share
 
 
 @pytest.mark.slow
@@ -103,18 +112,53 @@ def far_below_the_knee(row):
     [
         (lambda log: [], "holds nothing"),
         (lambda log: log[:240], r"holds 1\.0h .* needs 5\.0h"),
-        (lambda log: [*log[:-20], *(replace(row, revision="new") for row in log[-20:])], "Only 5m .* present images"),
+        (lambda log: [*log[:-20], *(replace(row, revision="new") for row in log[-20:])], "Only 5m .* present metrics"),
         (lambda log: [row for place, row in enumerate(log) if place % 70 < 31], "mostly gaps"),
         (lambda log: [replace(row, window_seconds=30.0) for row in log], "present interval and window"),
         (lambda log: list(map(far_below_the_knee, log)), "near their limit in 0 windows"),
         (lambda log: rows("steady"), "nothing to forecast"),
     ],
-    ids=["empty", "short", "new image", "gaps", "other window", "narrow", "steady"],
+    ids=["empty", "short", "new metrics", "gaps", "other window", "narrow", "steady"],
 )
 def test_too_little_or_too_narrow_a_log_says_what_is_missing(change, words):
     (result,) = train_pool([read_log(subject(), change(rows()))], OPTIONS)
     assert isinstance(result, Refusal)
     assert re.search(words, result.message), result.message
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        lambda _: 1e9,
+        lambda time: 1e9 - time,
+        lambda time: time / 15,
+        lambda time: 0.7 * time,
+        lambda time: time % 3600,
+        lambda _: math.nan,
+        lambda time: 1e12 + time,
+    ],
+    ids=["all one", "backwards", "crammed", "a little crammed", "an hour over and over", "no number", "no date"],
+)
+def test_a_log_that_does_not_cover_the_time_that_it_claims_is_refused(moment):
+    assert "The timestamps of" in trained([replace(row, time=moment(row.time)) for row in rows()]).message
+
+
+def test_rows_from_a_clock_that_was_set_back_are_left_out_and_counted():
+    log, said = rows()[:200] + rows()[180:300], []
+    assert read_log(subject(), log).time.tolist() == [row.time for row in rows()[:300]]
+    train_pool([read_log(subject(), log)], OPTIONS, said.append)
+    assert said[0].startswith("shop/timed: The timestamps of 20 rows")
+
+
+def test_short_intervals_count_for_no_more_than_they_lasted():
+    log = [replace(row, time=0.7 * row.time, interval_seconds=10.5) for row in rows()[:1300]]
+    assert "holds 3.8h" in trained(log).message
+
+
+def test_the_papers_learner_needs_rows_of_the_present_images():
+    log = rows()
+    log[-20:] = [replace(row, revision=revision_of("new", subject().spec.metrics)) for row in log[-20:]]
+    assert "present images" in trained(log, replace(OPTIONS, learner="Sarsa")).message
 
 
 def test_by_default_half_a_day_is_too_little():

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,11 @@ from apportion_models.curves.learned.load_features import FEATURES, LoadHistory
 from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.curves.queueing.adaptive import Adaptive
 from apportion_models.kinds.requests.signals import gather_signals
+from apportion_models.scaling.bids import MIN_PRICE_SHARE
 from apportion_models.training.logs import AppLog
+
+# Most apps need fewer counts than this, and so share a replay.
+LEAST_WIDTH = 128
 
 
 @dataclass(frozen=True)
@@ -28,16 +33,32 @@ class BeliefReplay:
     @property
     def price_per_hour(self) -> float:
         """A replica that costs nothing is still charged a trace, as the operator does."""
-        return max(float(self.log.prices[-1]), 1e-6 * self.log.subject.sla.range_per_hour)
+        return max(float(self.log.prices[-1]), MIN_PRICE_SHARE * self.log.subject.sla.range_per_hour)
 
     @property
     def range_in_prices(self) -> float:
         return self.log.subject.sla.range_per_hour / self.price_per_hour
 
+    @property
+    def usual_log_knee(self) -> float:
+        """For the pods of the log's reference revision."""
+        return float(np.median(self.basis.log_knee[self.log.reference_ticks]))
+
 
 def width_of(log: AppLog) -> int:
     """How many counts are worth valuing."""
     return min(log.subject.spec.max_replicas, 2 * int(log.actions.max()) + 10) + 2
+
+
+class Shape(NamedTuple):
+    """Only apps of one shape are replayed side by side, so that no app's arithmetic depends on its company."""
+
+    steps: int
+    width: int
+
+
+def shape_of(log: AppLog) -> Shape:
+    return Shape(len(log.subject.sla.step_seconds), max(LEAST_WIDTH, 1 << (width_of(log) - 1).bit_length()))
 
 
 def side_by_side(series: Sequence[Floats]) -> Floats:
@@ -48,29 +69,33 @@ def side_by_side(series: Sequence[Floats]) -> Floats:
     return joined
 
 
-def signals_by_tick(logs: Sequence[AppLog], starts: Sequence[int]) -> Signals:
+def signals_by_tick(logs: Sequence[AppLog]) -> Signals:
     """Each field is [tick, app], from each log's own start on. `rows(tick)` then gives one tick."""
-    parts = list(zip(logs, starts, strict=True))
-    table = side_by_side([log.table[start:] for log, start in parts])
-    replicas = side_by_side([log.replicas[start:] for log, start in parts]).astype(np.int64)
-    signals = gather_signals(table.swapaxes(0, 1), replicas, side_by_side([log.prices[at:] for log, at in parts]))
+    table, prices = side_by_side([log.table for log in logs]), side_by_side([log.prices for log in logs])
+    replicas = side_by_side([log.replicas for log in logs]).astype(np.int64)
+    signals = gather_signals(table.swapaxes(0, 1), replicas, prices)
     np.maximum(signals.serving_pods, 1, out=signals.serving_pods)
     return signals
 
 
 def replay_beliefs(logs: Sequence[AppLog]) -> list[BeliefReplay]:
-    """The logs share one timing."""
-    model, signals = Adaptive(logs[0].subject.timing), signals_by_tick(logs, [0] * len(logs))
+    """The logs share one timing and one `shape_of`."""
+    model, signals = Adaptive(logs[0].subject.timing), signals_by_tick(logs)
     model.set_rows([log.subject.sla for log in logs], np.full(len(logs), -1))
-    ticks, width, bases = len(signals.usable), max(map(width_of, logs)), None
+    ticks, width, bases = len(signals.usable), shape_of(logs[0]).width, None
+    kept = max(map(width_of, logs))
     for tick in range(ticks):
         model.expect(signals.rows(tick), width)
         basis = model.basis()
+        basis = basis._replace(lost=basis.lost[:, :kept])
         bases = bases or map_arrays(lambda like: np.zeros((len(logs), ticks, *like.shape[1:]), like.dtype), basis)
-        for series, now in zip(bases, basis, strict=True):
-            series[:, tick] = now
+        map_arrays(lambda series, now, at=tick: np.copyto(series[:, at], now), bases, basis)
     assert bases is not None
-    return [BeliefReplay(log, map_arrays(itemgetter((app, slice(len(log)))), bases)) for app, log in enumerate(logs)]
+    own_bases = [map_arrays(itemgetter((app, slice(len(log)))), bases) for app, log in enumerate(logs)]
+    return [
+        BeliefReplay(log, own._replace(lost=own.lost[:, : width_of(log)]))
+        for log, own in zip(logs, own_bases, strict=True)
+    ]
 
 
 @dataclass(frozen=True)

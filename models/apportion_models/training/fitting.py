@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from apportion_models.arrays import Flags, Floats
+from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.curves.learned.network import MEMBERS, Ensemble
 
 
@@ -44,39 +44,71 @@ def forward(weights: Sequence[Tensor], scaled: Tensor) -> Tensor:
 
 
 def fit_ensembles(sets: Sequence[Examples], recipe: Recipe, seed: int) -> list[Ensemble]:
+    """Every app gets the random numbers that it would get alone, so it ends with the same weights in any company."""
     generator, features = torch.Generator().manual_seed(seed), sets[0].inputs.shape[-1]
     blanks = [_standardised(Ensemble.blank(features, recipe.outputs), examples) for examples in sets]
     inputs = _joined([blank.scaled(own.inputs.reshape(1, -1, features)).reshape(own.inputs.shape)
                       for blank, own in zip(blanks, sets, strict=True)])  # fmt: skip
     targets = _joined([examples.targets for examples in sets])
     starts = np.cumsum([0, *(len(examples.inputs) for examples in sets)])
-    pools = [start + np.flatnonzero(shown) for start, own in zip(starts, sets, strict=False) for shown in own.shown]
-    random = np.random.default_rng(seed)
-    batches = torch.from_numpy(np.stack([random.choice(pool, (recipe.steps, recipe.batch_rows)) for pool in pools], 1))
+    drawn = [start + _drawn_rows(own, recipe, seed) for start, own in zip(starts, sets, strict=False)]
+    batches = torch.from_numpy(np.concatenate(drawn, axis=1))
 
-    weights = [torch.zeros(len(pools), *array.shape[2:], requires_grad=True) for array in blanks[0][2:]]
+    def for_every_app(shape: Sequence[int]) -> Tensor:
+        return torch.randn(MEMBERS, *shape, generator=generator).repeat(len(sets), *[1] * len(shape))
+
+    store = _WeightStore(len(sets) * MEMBERS, [array.shape[2:] for array in blanks[0][2:]])
     with torch.no_grad():
         # The output layers start at 0, so a network that learns nothing changes nothing.
-        for layer in (weights[0], weights[2]):
-            layer.normal_(0, math.sqrt(1 / layer.shape[1]), generator=generator)
+        for layer in store.weights()[0:3:2]:
+            layer.copy_(for_every_app(layer.shape[1:]) / math.sqrt(layer.shape[1]))
     groups = [
-        {"params": [w for w in weights if w.shape[1] > 1], "weight_decay": recipe.weight_decay},
-        {"params": [w for w in weights if w.shape[1] == 1], "weight_decay": 0.0},
+        {"params": [store.matrices], "weight_decay": recipe.weight_decay},
+        {"params": [store.biases], "weight_decay": 0.0},
     ]
-    optimizer = torch.optim.AdamW(groups, fused=True)
+    optimizer, parameters = torch.optim.AdamW(groups, fused=True), [store.matrices, store.biases]
     for step, batch in enumerate(batches):
         for group in optimizer.param_groups:
             group["lr"] = recipe.rate * min((step + 1) / 20, 1 - step / recipe.steps)
         scaled = inputs[batch]
         if recipe.input_noise:
-            scaled += recipe.input_noise * torch.randn(scaled.shape, generator=generator)
-        outputs = forward(weights, scaled.flatten(1, -2)).view(*scaled.shape[:-1], -1)
+            scaled += recipe.input_noise * for_every_app(scaled.shape[1:])
+        outputs = forward(store.weights(), scaled.flatten(1, -2)).view(*scaled.shape[:-1], -1)
         error = recipe.error(outputs, targets[batch]).sum() / recipe.batch_rows
-        for tensor, gradient in zip(weights, torch.autograd.grad(error, weights), strict=True):
+        for tensor, gradient in zip(parameters, torch.autograd.grad(error, parameters), strict=True):
             tensor.grad = gradient
         optimizer.step()
-    arrays = [tensor.detach().double().view(len(sets), 1, MEMBERS, *tensor.shape[1:]).numpy() for tensor in weights]
+    arrays = [
+        each.detach().double().reshape(len(sets), 1, MEMBERS, *each.shape[1:]).numpy() for each in store.weights()
+    ]
     return [Ensemble(*blank[:2], *(array[app] for array in arrays)) for app, blank in enumerate(blanks)]
+
+
+def _drawn_rows(examples: Examples, recipe: Recipe, seed: int) -> Ints:
+    """[step, member, row]"""
+    random, shape = np.random.default_rng(seed), (recipe.steps, recipe.batch_rows)
+    return np.stack([random.choice(np.flatnonzero(shown), shape) for shown in examples.shown], axis=1)
+
+
+class _WeightStore:
+    """Holds each network's weights in rows that are a whole number of the processor's vectors long.
+
+    torch rounds the odd end of a tensor differently, and that end would belong to whichever app came last.
+    """
+
+    _VECTOR = 64
+
+    def __init__(self, networks: int, shapes: Sequence[tuple[int, ...]]) -> None:
+        self._shapes = shapes
+        sizes = [[math.prod(shape) for shape in shapes if (shape[0] == 1) == bias] for bias in (False, True)]
+        self._sizes = [[*own, -sum(own) % self._VECTOR] for own in sizes]
+        self.matrices, self.biases = (torch.zeros(networks, sum(own), requires_grad=True) for own in self._sizes)
+
+    def weights(self) -> list[Tensor]:
+        """Views, in the order of the shapes."""
+        flats = (self.matrices, self.biases)
+        parts = [iter(flat.split_with_sizes(own, dim=1)) for flat, own in zip(flats, self._sizes, strict=True)]
+        return [next(parts[shape[0] == 1]).view(-1, *shape) for shape in self._shapes]
 
 
 def _standardised(blank: Ensemble, examples: Examples) -> Ensemble:

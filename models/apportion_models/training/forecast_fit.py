@@ -44,10 +44,8 @@ def _unseen_by(ticks: int) -> Ints:
 def fit_forecasts(
     all_beliefs: Sequence[BeliefReplay], twins: Sequence[CostTwin], inputs: Sequence[Inputs], seed: int
 ) -> list[Ensemble]:
-    random = np.random.default_rng(seed)
-    return fit_ensembles(
-        [_examples(*own, random) for own in zip(all_beliefs, twins, inputs, strict=True)], RECIPE, seed
-    )
+    sets = [_examples(*own, np.random.default_rng(seed)) for own in zip(all_beliefs, twins, inputs, strict=True)]
+    return fit_ensembles(sets, RECIPE, seed)
 
 
 def _examples(beliefs: BeliefReplay, twin: CostTwin, inputs: Inputs, random: np.random.Generator) -> Examples:

@@ -1,25 +1,29 @@
-"""Replay held-out time in the twin under each contender, and pass a candidate only on a confident gain.
+"""Judge candidates on held-out time, and pass one only on a confident gain for the pool.
 
-Each contender's curve comes from the code that serves it in the operator, bounds included.
+Each app is first replayed with the pool to itself. That settles which weights are its candidate and whom it must beat,
+so neither depends on what else is trained. If the pool was too small for those counts, the apps are replayed together.
 """
 
 import math
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Floats, map_arrays
-from apportion_models.curves.interface import Basis
-from apportion_models.curves.learned.hybrid import Hybrid
+from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.curves.learned.model import ServedModel
-from apportion_models.curves.learned.twin import CostTwin, trailing_minima
-from apportion_models.curves.queueing.hysteresis import Hysteresis
-from apportion_models.scaling.data_quality import UNSETTLED_WINDOWS
-from apportion_models.training.belief_replay import BeliefReplay, side_by_side, signals_by_tick
-from apportion_models.training.replay import LoggedDemand, loss_shares, next_counts
+from apportion_models.curves.learned.twin import trailing_minima
+from apportion_models.training.held_out import (
+    ABSENT,
+    Contender,
+    HeldOut,
+    costs_of,
+    each_from_its_start,
+    on_the_clock,
+    schedules,
+)
+from apportion_models.training.shared_pool import SharedPool
 
 # Held-out time is cut into this many stretches, whose costs are taken to be independent.
 STRETCHES = 24
@@ -27,13 +31,10 @@ STRETCHES = 24
 CONFIDENCE_FACTOR = 1.714
 # A smaller gain is within what the twin gets wrong.
 MIN_GAIN_SHARE = 0.01
-
-
-class Contender(NamedTuple):
-    beliefs: BeliefReplay
-    twin: CostTwin
-    model: ServedModel | None
-    """None for the queueing model."""
+# A value network is kept if its gain exceeds this many standard errors. Half of all useless ones would exceed 0.
+NETWORK_CONFIDENCE_FACTOR = 1.0
+# This many apps at most bid against each other in one replay, whose work grows with their square.
+MAX_BIDDERS = 12
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,50 @@ class Replay:
         return float(self.costs_per_hour.mean())
 
 
-def lower_bound(gains: Floats) -> float:
-    return float(gains.mean() - CONFIDENCE_FACTOR * gains.std(ddof=1) / math.sqrt(len(gains)))
+class NetworkTrial(NamedTuple):
+    kept: bool
+    gain_per_hour: float
+
+
+class Entry(NamedTuple):
+    """One app's candidate and the model in charge, each as it would have stood when the held-out time began."""
+
+    app: HeldOut
+    candidate: ServedModel
+    without_network: ServedModel | None
+    incumbent: ServedModel | None
+
+
+@dataclass(frozen=True)
+class GateVerdict:
+    """How a candidate fared against the better of the queueing model and the model in charge."""
+
+    replay: Replay
+    rival: str
+    """The name of the model to beat, or Queueing."""
+    rival_replay: Replay
+    network: NetworkTrial | None
+    cost_to_pool: Floats = field(default_factory=lambda: np.zeros(STRETCHES))
+    """[stretch]: what it cost the neighbours and in rent, per hour."""
+
+    @property
+    def gains(self) -> Floats:
+        return np.asarray(self.rival_replay.costs_per_hour - self.replay.costs_per_hour - self.cost_to_pool)
+
+
+class Finalist(NamedTuple):
+    """An app after its replay alone."""
+
+    app: HeldOut
+    candidate: ServedModel
+    rival: ServedModel | None
+    most_replicas: Ints
+    """[tick]: what either of the two held."""
+    verdict: GateVerdict
+
+
+def lower_bound(gains: Floats, standard_errors: float = CONFIDENCE_FACTOR) -> float:
+    return float(gains.mean() - standard_errors * gains.std(ddof=1) / math.sqrt(len(gains)))
 
 
 def passes(own_gains: Floats, pool_gains: Floats, incumbent_cost_per_hour: float) -> bool:
@@ -62,67 +105,94 @@ def passes(own_gains: Floats, pool_gains: Floats, incumbent_cost_per_hour: float
     return worthwhile and max(lower_bound(own_gains), lower_bound(pool_gains)) > 0
 
 
-def replay_held_out(contenders: Sequence[Contender]) -> list[Replay]:
-    """The contenders come from one call of `replay_beliefs`."""
-    schedules = _schedules(contenders)
-    return [_priced(contender, schedule) for contender, schedule in zip(contenders, schedules, strict=True)]
+class _Played(NamedTuple):
+    model: ServedModel | None
+    schedule: Ints
+    replay: Replay
 
 
-def _schedules(contenders: Sequence[Contender]) -> Floats:
-    """[contender, tick]"""
-    all_beliefs = [contender.beliefs for contender in contenders]
-    logs, timing = [beliefs.log for beliefs in all_beliefs], all_beliefs[0].log.subject.timing
-    logged = signals_by_tick(logs, [beliefs.log.split for beliefs in all_beliefs])
-    time = side_by_side([beliefs.log.time[beliefs.log.split :] for beliefs in all_beliefs])
-    held_out = [map_arrays(lambda series, at=beliefs.log.split: series[at:], beliefs.basis) for beliefs in all_beliefs]
-    bases: Basis = map_arrays(lambda *series: side_by_side(series), *held_out)
-    prices = np.array([beliefs.price_per_hour for beliefs in all_beliefs])
-    ranges = np.array([log.subject.sla.range_per_hour for log in logs])
-    least, most = np.array([(log.subject.spec.min_replicas, log.subject.spec.max_replicas) for log in logs]).T
-    every_count = np.arange(bases.lost.shape[2])
-    charges = np.where(
-        (every_count < least[:, None]) | (every_count > most[:, None]), np.inf, prices[:, None] * every_count
+def judge_alone(entries: Sequence[Entry], width: int) -> list[Finalist]:
+    apps = [entry.app for entry in entries]
+    fields = [[*filter(None, (entry.candidate, entry.without_network, entry.incumbent)), None] for entry in entries]
+    contenders = [Contender(place, model) for place, models in enumerate(fields) for model in models]
+    ticks = each_from_its_start(apps)
+    played = (
+        _Played(model, schedule, _priced(apps[place], ticks[:, place], schedule))
+        for (place, model), schedule in zip(contenders, schedules(apps, ticks, contenders, width), strict=True)
     )
+    return [_finalist(entry, [next(played) for _ in models]) for entry, models in zip(entries, fields, strict=True)]
 
-    hysteresis, hybrid = Hysteresis.unknown(len(logs)), Hybrid(timing)
-    learned = np.array([row for row, contender in enumerate(contenders) if contender.model])
-    hybrid.set_models([contender.model for contender in contenders if contender.model])
-    delays = np.array([contender.twin.delays() for contender in contenders]).T[:, :, None]
-    past = int(delays.max()) + 1
-    pending = np.arange(past)[::-1] > delays
-    schedules = np.repeat(np.clip(logged.baseline_replicas[0], least, most)[:, None], past + len(time), axis=1)
-    added: deque[Floats] = deque(maxlen=int(UNSETTLED_WINDOWS * timing.ticks_per_window))
-    was_ready = schedules[:, 0]
-    for tick in range(len(time)):
-        recent, basis = schedules[:, tick : tick + past], Basis(*(series[tick] for series in bases))
-        ready, baseline = np.where(pending, most[:, None], recent).min(axis=2).mean(axis=0), recent[:, -1]
-        added.append(np.maximum(ready - was_ready, 0))
-        was_ready, cold_share = ready, sum(added) / np.maximum(ready, 1)
-        signals = replace(
-            logged.rows(tick),
-            baseline_replicas=baseline,
-            ready_pods=ready,
-            cold_share=cold_share,
-            price_per_hour=prices,
+
+def _finalist(entry: Entry, played: list[_Played]) -> Finalist:
+    candidate, trial = played.pop(0), None
+    if entry.without_network:
+        plain = played.pop(0)
+        gains = plain.replay.costs_per_hour - candidate.replay.costs_per_hour
+        trial = NetworkTrial(lower_bound(gains, NETWORK_CONFIDENCE_FACTOR) > 0, float(gains.mean()))
+        candidate = candidate if trial.kept else plain
+    assert candidate.model is not None
+    # A promoted model may have fallen behind the queueing model, so the better of the two is the one to beat.
+    rival = min(played, key=lambda each: each.replay.cost_per_hour)
+    verdict = GateVerdict(candidate.replay, rival.model.name if rival.model else "Queueing", rival.replay, trial)
+    return Finalist(entry.app, candidate.model, rival.model, np.maximum(candidate.schedule, rival.schedule), verdict)
+
+
+def judge_together(finalists: Sequence[Finalist], pool: SharedPool | None) -> tuple[list[GateVerdict], Floats]:
+    """Each app's verdict in the shared pool, and what all of the candidates gain together, as [stretch].
+
+    The pool is replayed under the rivals, under each candidate beside the others' rivals, and under all candidates.
+    """
+    apps, alone = [finalist.app for finalist in finalists], [finalist.verdict for finalist in finalists]
+    time, ticks = on_the_clock(apps)
+    present = ticks != ABSENT
+    holdings = {app.subject.key: app.holding for app in apps}
+    # An app may have left the pool since its training began.
+    market = pool.market(holdings, time, present) if pool and all(key in pool for key in holdings) else None
+    most = np.column_stack([each.most_replicas[own] for each, own in zip(finalists, ticks.T, strict=True)]) * present
+    if market is None or not market.is_short(most, slice(None)).any():
+        return alone, np.sum([verdict.gains for verdict in alone], axis=0)
+
+    promoted = np.vstack([np.zeros(len(apps)), np.eye(len(apps)), np.ones(len(apps))]) > 0
+    contenders = [
+        Contender(place, each.candidate if version[place] else each.rival)
+        for version in promoted
+        for place, each in enumerate(finalists)
+    ]
+    width = max(app.basis.lost.shape[1] for app in apps)
+    counts = schedules(apps, ticks, contenders, width, market).reshape(len(promoted), len(apps), -1)
+
+    def costs(version: int) -> tuple[Floats, Floats]:
+        """[app, moment] as the arbiter weighs them, and the rent."""
+        own = [costs_of(*each).per_hour for each in zip(apps, ticks.T, counts[version], strict=True)]
+        return market.scales[:, None] * own, market.rent_per_hour(counts[version].T * present)
+
+    (usual, usual_rent), verdicts = costs(0), []
+    for place, (app, verdict) in enumerate(zip(apps, alone, strict=True)):
+        changed, rent = costs(1 + place)
+        others = np.delete(changed - usual, place, axis=0).sum(axis=0) + rent - usual_rent
+        to_pool = _by_stretch(others, costs_of(app, ticks[:, place], counts[0, place]).known) / market.scales[place]
+        verdicts.append(
+            replace(
+                verdict,
+                replay=_priced(app, ticks[:, place], counts[1 + place, place]),
+                rival_replay=_priced(app, ticks[:, place], counts[0, place]),
+                # Room that it leaves to others is no reason to promote a model that fails its own app.
+                cost_to_pool=to_pool * (to_pool.mean() > 0),
+            )
         )
-        values = hysteresis.adjust(-ranges[:, None] * basis.lost, signals, timing)
-        own = Basis(*(array[learned] for array in basis))
-        advice = hybrid.advise(signals.rows(learned), own, values[learned], ranges[learned], time[tick, learned])
-        values[learned] = advice.values_per_hour
-        wanted = np.where(signals.usable, (values - charges).argmax(axis=1), baseline)
-        schedules[:, past + tick] = next_counts(baseline, wanted, wanted)
-    return schedules[:, past:].astype(float)
+    changed, rent = costs(-1)
+    return verdicts, _by_stretch((usual - changed).sum(axis=0) + usual_rent - rent, present.any(axis=1))
 
 
-def _priced(contender: Contender, schedule: Floats) -> Replay:
-    beliefs, twin, _ = contender
-    demand, ticks = LoggedDemand.of(beliefs, twin), np.arange(beliefs.log.split, len(beliefs.log))
-    schedule, known = schedule[: len(ticks)], demand.known[ticks] > 0
-    lost = loss_shares(twin, demand, schedule, ticks)
-    costs = beliefs.price_per_hour * (schedule + beliefs.range_in_prices * lost)[known]
-    worst_in_window = -trailing_minima(-lost, [round(beliefs.log.subject.timing.ticks_per_window) - 1])[0]
+def _by_stretch(amounts: Floats, known: Flags) -> Floats:
+    return np.array([stretch.mean() for stretch in np.array_split(amounts[known], STRETCHES)])
+
+
+def _priced(app: HeldOut, ticks: Ints, schedule: Ints) -> Replay:
+    per_hour, lost, known = costs_of(app, ticks, schedule)
+    worst_in_window = -trailing_minima(-lost, [round(app.subject.timing.ticks_per_window) - 1])[0]
     return Replay(
-        np.array([stretch.mean() for stretch in np.array_split(costs, STRETCHES)]),
+        _by_stretch(per_hour, known),
         float(schedule[known].mean()),
         float(lost[known].mean()),
         float(np.minimum(worst_in_window[known], 1).mean()),

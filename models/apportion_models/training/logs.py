@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats
+from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App, DataQuality, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
+from apportion_models.domain.revision import identity, same_metrics
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.requests.kind import RequestKind
@@ -29,6 +30,12 @@ MAX_GAP_TICKS = 40
 INTERVAL_TOLERANCE = 1.5
 # The newest part of a log, which is kept for the gate.
 HELD_OUT_SHARE = 1 / 3
+# A row may begin this share of an interval before the last one ends, and no sooner.
+OVERLAP_SHARE = 0.1
+# Timestamps end with the year 9999.
+LATEST_TIME = 2.5e11
+# An image that the log shows for this many windows has shown what its pods can do.
+WELL_SHOWN_WINDOWS = 200
 _KIND = RequestKind()
 _UNKNOWN = DataQuality(Problem(Reason.NO_DATA, "The log has a gap here."))
 
@@ -60,7 +67,14 @@ class AppLog:
     loss_shares: Floats
     """What each tick's reading lost under today's curve."""
     measured: Flags
-    """The tick shows the latency of today's images, at today's percentile."""
+    """The tick shows latency by today's metrics, at today's percentile. Its images may be older ones."""
+    revisions: list[str]
+    revision_numbers: Ints
+    """Each tick's place in `revisions`."""
+    covered_seconds: float
+    """The time that its rows were in force."""
+    misplaced_rows: int
+    """How many were left out because of their timestamps."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -79,16 +93,43 @@ class AppLog:
     def valid(self) -> Flags:
         return self.signals.complete
 
+    def under(self, revision: str) -> Flags:
+        """The ticks in which the app ran these images, with these metrics."""
+        alike = np.array([identity(each) == identity(revision) for each in self.revisions], dtype=bool)
+        return alike[self.revision_numbers]
+
+    def of_present_images(self) -> "AppLog":
+        """For a learner that cannot tell one image's pods from another's."""
+        return replace(self, measured=self.measured & self.under(self.revision))
+
+    @cached_property
+    def reference_revision(self) -> str:
+        """Of the pods that a model's absolute figures describe: the newest that are well shown, or the best shown."""
+        ticks = np.bincount(self.revision_numbers[self.measured], minlength=len(self.revisions))
+        shown = np.minimum(ticks, WELL_SHOWN_WINDOWS * self.subject.timing.ticks_per_window)[self.revision_numbers]
+        return self.revisions[int(self.revision_numbers[shown == shown.max()][-1])]
+
+    @property
+    def reference_ticks(self) -> Flags:
+        return self.measured & self.under(self.reference_revision)
+
 
 def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
-    """`transitions` are in order of time. Those made with another interval or window are left out."""
+    """`transitions` are in order of time. Those made with another interval or window are left out.
+
+    So is one that begins before the last has ended, since both cannot have covered that time.
+    """
     timing, watch = subject.timing, DataQualityWatch(subject.timing)
     ticks: list[tuple[float, ...]] = []
-    revisions: dict[str, int] = {}
-    revision, last_time = "", math.nan
+    numbers: dict[str, int] = {}
+    revisions: dict[str, str] = {}
+    revision, last_time, soonest, covered_seconds, misplaced = "", math.nan, 0.0, 0.0, 0
     for row in transitions:
         slowness = row.interval_seconds / timing.interval_seconds
-        if row.window_seconds != timing.window_seconds or abs(math.log(slowness)) > math.log(INTERVAL_TOLERANCE):
+        if row.window_seconds != timing.window_seconds or not 1 / INTERVAL_TOLERANCE <= slowness <= INTERVAL_TOLERANCE:
+            continue
+        if not soonest <= row.time < LATEST_TIME:
+            misplaced += 1
             continue
         reading, measured = _reading(row, subject.sla)
         if reading is None or reading.flaw():
@@ -101,16 +142,35 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
             watch.assess(app, _KIND, -math.inf)  # Forget the pods from before the break.
             for back in range(min(max(round(missed), 1), MAX_GAP_TICKS), 0, -1):
                 moment = row.time - back * timing.interval_seconds
-                ticks.append((moment, *pods, 0.0, -1, *traffic_row(app, _UNKNOWN, watch.recent_ready, timing)))
+                seen = traffic_row(app, _UNKNOWN, watch.recent_ready, timing, moment)
+                ticks.append((moment, *pods, 0.0, numbers[identity(revision)], False, *seen))
         revision, last_time = row.revision, row.time
-        number = revisions.setdefault(revision, len(revisions)) if measured else -1
+        soonest = row.time + (1 - OVERLAP_SHARE) * row.interval_seconds
+        covered_seconds += row.interval_seconds
+        # A later row may name the metrics where an earlier one of the same revision did not.
+        revisions[identity(revision)] = revision
+        number = numbers.setdefault(identity(revision), len(numbers))
         quality = watch.assess(app, _KIND, row.time)
-        seen = traffic_row(app, quality, watch.recent_ready, timing)
-        ticks.append((row.time, *pods, reading.loss_share(subject.sla), number, *seen))
-    columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 6))
-    time, replicas, actions, prices, loss_shares, numbers = columns[:, :6].T
-    current = numbers == revisions.get(revision, len(revisions))
-    return AppLog(subject, revision, time, columns[:, 6:], replicas, actions, prices, loss_shares, current)
+        seen = traffic_row(app, quality, watch.recent_ready, timing, row.time)
+        ticks.append((row.time, *pods, reading.loss_share(subject.sla), number, measured, *seen))
+    columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 7))
+    time, replicas, actions, prices, loss_shares, places, at_percentile = columns[:, :7].T
+    comparable = np.array([same_metrics(each, revision) for each in revisions.values()], dtype=bool)
+    return AppLog(
+        subject=subject,
+        revision=revision,
+        time=time,
+        table=columns[:, 7:],
+        replicas=replicas,
+        actions=actions,
+        prices=prices,
+        loss_shares=loss_shares,
+        measured=(at_percentile > 0) & comparable[places.astype(np.int64)],
+        revisions=list(revisions.values()),
+        revision_numbers=places.astype(np.int64),
+        covered_seconds=covered_seconds,
+        misplaced_rows=misplaced,
+    )
 
 
 def _reading(row: Transition, sla: Sla) -> tuple[RequestReading | None, bool]:

@@ -21,7 +21,8 @@ def _result(replay: Replay) -> dict[str, float]:
 
 
 def spec_of(candidate: ModelCandidate) -> ScalingModelSpec:
-    subject, model = candidate.subject, candidate.model
+    subject, model, verdict = candidate.subject, candidate.model, candidate.verdict
+    trial = verdict.network
     weights, checksum = encode(model.weights)
     return ScalingModelSpec.model_validate(
         {
@@ -45,11 +46,13 @@ def spec_of(candidate: ModelCandidate) -> ScalingModelSpec:
             "evidence": {
                 "passed": candidate.passed,
                 "heldOutSeconds": candidate.held_out_seconds,
-                "incumbentName": candidate.incumbent,
-                "incumbent": _result(candidate.incumbent_replay),
-                "candidate": _result(candidate.replay),
+                "incumbentName": verdict.rival,
+                "incumbent": _result(verdict.rival_replay),
+                "candidate": _result(verdict.replay),
                 "leastGainPerHour": _short(lower_bound(candidate.gains)),
                 "predictedLossShare": _short(model.predicted_loss_share),
+                "costToPoolPerHour": _short(verdict.cost_to_pool.mean()) or None,
+                "valueNetwork": trial and {"kept": trial.kept, "gainPerHour": _short(trial.gain_per_hour)},
             },
         }
     )

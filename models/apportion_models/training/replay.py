@@ -4,10 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion_models.arrays import Floats, Ints
+from apportion_models.arrays import Floats, Ints, sigmoid
 from apportion_models.curves.learned.marginal_value import blur_at
-from apportion_models.curves.learned.twin import CostTwin, cold_shift, sigmoid
-from apportion_models.scaling.guards.rate_limits import most_by_default
+from apportion_models.curves.learned.twin import CostTwin, cold_shift
 from apportion_models.training.belief_replay import BeliefReplay
 
 
@@ -39,7 +38,7 @@ class LoggedDemand(NamedTuple):
             log_load - log_knee,
             steps if steps.any() else steps[:1],
             np.exp(log_load - np.maximum(basis.log_capacity, log_knee)),
-            blur_at(twin, log_load, log.subject.timing.interval_seconds),
+            blur_at(twin, basis, log_load, log.subject.timing.interval_seconds),
             known,
         )
         return cls._make(np.asarray(field, np.float32) for field in fields)
@@ -54,8 +53,3 @@ def loss_shares(twin: CostTwin, demand: LoggedDemand, schedules: Floats, ticks: 
     missed = sum(sigmoid((over_knee - step) / blur) for step in demand.log_steps) / len(demand.log_steps)
     unserved = np.maximum(1 - ready / np.maximum(demand.full_pods[ticks], 1e-9), 0)
     return np.asarray((missed + unserved) * demand.known[ticks])
-
-
-def next_counts(counts: Floats, fewest: Floats, most: Floats) -> Floats:
-    """Move as little as it takes to lie between these, and no faster than the operator would."""
-    return np.asarray(np.minimum(np.maximum(np.minimum(counts, most), fewest), most_by_default(counts)))

@@ -9,25 +9,37 @@ from apportion_models.training.twin_fit import TwinFit
 MIN_WINDOWS = 1200
 # Whatever the user allows, the arithmetic needs this many ticks, and the Sarsa learner twice as many.
 MIN_TICKS = 90
-# Of the history that is needed, this share must come from the present images.
+# Of the history that is needed, this share must show the pods as they are measured today.
 CURRENT_SHARE = 1 / 6
+# A clock that is set back once spoils fewer rows than this. With more, the rest cannot be trusted either.
+MAX_MISPLACED_SHARE = 0.25
 MIN_LOAD_RATIO = 1.15
 MIN_WINDOWS_NEAR_KNEE = 3
 MIN_SHARE_NEAR_KNEE = 0.005
 
 
-def too_little(log: AppLog, needed_seconds: float) -> str | None:
+def misplaced(log: AppLog) -> str:
+    return f"The timestamps of {log.misplaced_rows} rows repeat, run backwards or lie closer than their intervals"
+
+
+def too_little(log: AppLog, needed_seconds: float, learner: str) -> str | None:
     interval = log.subject.timing.interval_seconds
     valid = log.valid if len(log) else np.zeros(0, dtype=bool)
-    seconds = valid.sum() * interval
+    if log.misplaced_rows > MAX_MISPLACED_SHARE * (log.misplaced_rows + valid.sum()):
+        return (
+            f"{misplaced(log)}, so the log does not cover the time that it claims. Check the operator's clock, "
+            "and that no two operators write this app's rows to one store."
+        )
+    seconds = min(valid.sum() * interval, round(log.covered_seconds))
     if seconds < needed_seconds:
         return (
             f"The log holds {_span(seconds)} at the pool's present interval and window, and training needs "
             f"{_span(needed_seconds)}. Let the operator run longer; Shadow mode will do."
         )
     if (current := log.measured.sum() * interval) < CURRENT_SHARE * needed_seconds:
+        what = "images, metrics" if learner == "Sarsa" else "metrics"
         return (
-            f"Only {_span(current)} of the log shows the present images, metrics and percentile, and training needs "
+            f"Only {_span(current)} of the log shows the present {what} and percentile, and training needs "
             f"{_span(CURRENT_SHARE * needed_seconds)}. Let the operator run longer."
         )
     if min(valid[: log.split].mean(), valid[log.split :].mean()) < 0.5:

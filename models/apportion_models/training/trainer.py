@@ -3,34 +3,41 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from apportion_models.arrays import Floats, map_arrays
+from apportion_models.arrays import Floats, in_row_chunks, rows_of
 from apportion_models.curves.learned import marginal_value
-from apportion_models.curves.learned.model import DelayAware, ServedModel, Weights
+from apportion_models.curves.learned.model import HORIZONS, DelayAware, ServedModel, Weights
+from apportion_models.curves.learned.network import Ensemble
 from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING
 from apportion_models.training import gate
 from apportion_models.training.belief_replay import (
     BeliefReplay,
     Inputs,
+    Shape,
     replay_beliefs,
     replay_forecast_inputs,
+    shape_of,
     width_of,
 )
 from apportion_models.training.forecast_fit import fit_forecasts, unseen_outputs
+from apportion_models.training.held_out import HeldOut
 from apportion_models.training.logs import AppLog, Subject
 from apportion_models.training.replay import LoggedDemand
 from apportion_models.training.rollouts import fit_advantages, paired_rollouts
 from apportion_models.training.sarsa import train_sarsa
-from apportion_models.training.sufficiency import MIN_TICKS, MIN_WINDOWS, too_little, too_narrow
+from apportion_models.training.shared_pool import SharedPool
+from apportion_models.training.sufficiency import MIN_TICKS, MIN_WINDOWS, misplaced, too_little, too_narrow
 from apportion_models.training.tuning import tune
 from apportion_models.training.twin_fit import TwinFit, fit_twin
 
-# The queueing model's forecast keeps this weight, as a guard against load that the network has never seen.
-QUEUEING_SHARE = 0.15
+# The queueing model's forecast keeps one of these weights, as a guard against load that the network has never seen.
+QUEUEING_SHARES = (0.1, 0.4)
 # Apps are trained together, which shares the cost of each step, until their ticks times counts reach this.
 CELLS_AT_ONCE = 12_000_000
 APPS_AT_ONCE = 12
@@ -61,82 +68,105 @@ class ModelCandidate:
     subject: Subject
     model: ServedModel
     revision: str
+    """Of the pods that its covered load, knee and start-up time describe."""
     first_time: float
     last_time: float
     transitions: int
     held_out_seconds: float
     knee_requests_per_second: float
     twin: CostTwin
-    replay: gate.Replay
-    incumbent: str
-    """The name of the model to beat, or Queueing."""
-    incumbent_replay: gate.Replay
+    verdict: gate.GateVerdict
     passed: bool = False
 
     @property
     def gains(self) -> Floats:
-        return np.asarray(self.incumbent_replay.costs_per_hour - self.replay.costs_per_hour)
+        return self.verdict.gains
+
+
+class _Trained(NamedTuple):
+    """A candidate that has been judged alone, and what the replay beside its neighbours needs."""
+
+    candidate: ModelCandidate
+    finalist: gate.Finalist
 
 
 def train_pool(
-    logs: Iterable[AppLog], options: Options, progress: Callable[[str], None] = lambda _: None
+    logs: Iterable[AppLog],
+    options: Options,
+    progress: Callable[[str], None] = lambda _: None,
+    pool: SharedPool | None = None,
 ) -> list[ModelCandidate | Refusal]:
-    """`logs` is read as it is needed, so memory does not grow with the pool."""
+    """`logs` is read as it is needed, so memory does not grow with the pool. Without `pool`, capacity is unlimited.
+
+    An app's weights depend on its own log, on its subject and on `options`, and on nothing else.
+    """
     torch.set_num_threads(1)  # The networks are so small that more threads only wait for each other.
-    results: list[ModelCandidate | Refusal] = []
+    refusals: list[Refusal] = []
 
     def sufficient() -> Iterator[AppLog]:
-        for log in logs:
+        for whole in logs:
+            log = whole.of_present_images() if options.learner == "Sarsa" else whole
             seconds = options.min_history_seconds or MIN_WINDOWS * log.subject.timing.window_seconds
             ticks = MIN_TICKS * (2 if options.learner == "Sarsa" else 1)
-            if message := too_little(log, max(seconds, ticks * log.subject.timing.interval_seconds)):
-                results.append(Refusal(log.subject, message))
+            if log.misplaced_rows:
+                progress(f"{log.subject.key}: {misplaced(log)}, and those rows are left out")
+            if message := too_little(log, max(seconds, ticks * log.subject.timing.interval_seconds), options.learner):
+                refusals.append(Refusal(log.subject, message))
             else:
                 yield log
 
-    for batch in _batches(sufficient()):
-        results += _train_batch(batch, options, progress)
-    pool_gains = np.sum([result.gains for result in results if isinstance(result, ModelCandidate)], axis=0)
-    for place, result in enumerate(results):
-        if isinstance(result, ModelCandidate):
-            passed = gate.passes(result.gains, pool_gains, result.incumbent_replay.cost_per_hour)
-            results[place] = replace(result, passed=passed)
-    return sorted(results, key=lambda result: result.subject.key)
+    trained = (each for batch in _batches(sufficient()) for each in _train_batch(batch, options, progress, refusals))
+    candidates: list[ModelCandidate] = []
+    pool_gains = np.zeros(gate.STRETCHES)
+    while bidders := list(islice(trained, gate.MAX_BIDDERS)):
+        progress(f"Replaying the pool for {_named([each.candidate.subject for each in bidders])}")
+        verdicts, gains = gate.judge_together([each.finalist for each in bidders], pool)
+        candidates += [replace(each.candidate, verdict=new) for each, new in zip(bidders, verdicts, strict=True)]
+        pool_gains += gains
+    results: list[ModelCandidate | Refusal] = [
+        replace(each, passed=gate.passes(each.gains, pool_gains, each.verdict.rival_replay.cost_per_hour))
+        for each in candidates
+    ]
+    return sorted([*results, *refusals], key=lambda result: result.subject.key)
+
+
+def _named(subjects: Sequence[Subject]) -> str:
+    return subjects[0].key + (f" and {len(subjects) - 1} more" if subjects[1:] else "")
 
 
 def _batches(logs: Iterable[AppLog]) -> Iterator[list[AppLog]]:
-    batch: list[AppLog] = []
+    batches: dict[Shape, list[AppLog]] = {}
     for log in logs:
+        batch = batches.get(shape_of(log), [])
         larger = [*batch, log]
         cells = len(larger) * max(map(len, larger)) * max(map(width_of, larger))
         if batch and (cells > CELLS_AT_ONCE or len(larger) > APPS_AT_ONCE):
             yield batch
             larger = [log]
-        batch = larger
-    if batch:
-        yield batch
+        batches[shape_of(log)] = larger
+    yield from batches.values()
 
 
 def _train_batch(
-    logs: list[AppLog], options: Options, progress: Callable[[str], None]
-) -> list[ModelCandidate | Refusal]:
-    apps = logs[0].subject.key + (f" and {len(logs) - 1} more" if logs[1:] else "")
+    logs: list[AppLog], options: Options, progress: Callable[[str], None], refusals: list[Refusal]
+) -> list[_Trained]:
+    """The apps whose twin cannot be trusted are added to `refusals`."""
+    apps = _named([log.subject for log in logs])
     progress(f"Fitting twins for {apps}")
-    results: list[ModelCandidate | Refusal] = []
     all_beliefs, fits = [], []
     for beliefs in replay_beliefs(logs):
         fit = fit_twin(beliefs)
         if message := too_narrow(beliefs.log, fit):
-            results.append(Refusal(beliefs.log.subject, message))
+            refusals.append(Refusal(beliefs.log.subject, message))
         else:
             all_beliefs.append(beliefs)
             fits.append(fit)
     if not all_beliefs:
-        return results
+        return []
 
     twins = [fit.twin for fit in fits]
     log_negligible_share = math.log(DEFAULT_TUNING.negligible_load_share)
-    floors = [_usual_log_knee(beliefs) + log_negligible_share for beliefs in all_beliefs]
+    floors = [beliefs.usual_log_knee + log_negligible_share for beliefs in all_beliefs]
     inputs = replay_forecast_inputs(all_beliefs, twins, floors)
     trained: Sequence[Weights]
     if options.learner == "Sarsa":
@@ -145,11 +175,7 @@ def _train_batch(
     else:
         trained = _delay_aware(all_beliefs, twins, floors, inputs, options, lambda step: progress(f"{step} for {apps}"))
     progress(f"Replaying held-out time for {apps}")
-    return results + _judged(all_beliefs, fits, inputs, trained)
-
-
-def _usual_log_knee(beliefs: BeliefReplay) -> float:
-    return float(np.median(beliefs.basis.log_knee[beliefs.log.measured]))
+    return _judged(all_beliefs, fits, inputs, trained, options)
 
 
 def _sarsa(beliefs: BeliefReplay, seed: int) -> Weights:
@@ -173,12 +199,9 @@ def _delay_aware(
     progress("Running paired rollouts")
     models, examples = [], []
     for beliefs, twin, floor, own, forecast in zip(all_beliefs, twins, floors, inputs, forecasts, strict=True):
-        training, interval = slice(beliefs.log.split), beliefs.log.subject.timing.interval_seconds
-        basis = map_arrays(lambda series, part=training: series[part], beliefs.basis)
-        outputs = unseen_outputs(forecast, own.features[training])
-        losses = marginal_value.expected_losses(outputs, own.log_load[training], basis, twin, interval)
+        losses = _unseen_losses(beliefs, twin, own, forecast)
         demand = LoggedDemand.of(beliefs, twin)
-        base = tune(beliefs, twin, demand, losses, QUEUEING_SHARE if options.forecast else 1.0)
+        base = tune(beliefs, twin, demand, losses, QUEUEING_SHARES if options.forecast else [1.0])
         models.append(
             DelayAware(twin, np.array([floor]), own.at_end, forecast, base.tuning, DelayAware.blank().advantage)
         )
@@ -190,43 +213,67 @@ def _delay_aware(
     return [model._replace(advantage=advantage) for model, advantage in zip(models, advantages, strict=True)]
 
 
-def _judged(
-    all_beliefs: list[BeliefReplay], fits: list[TwinFit], inputs: list[Inputs], trained: Sequence[Weights]
-) -> list[ModelCandidate | Refusal]:
-    contenders, models = [], []
-    for beliefs, fit, own, weights in zip(all_beliefs, fits, inputs, trained, strict=True):
-        models.append(ServedModel("candidate", weights, fit.covered_load, 0.0))
-        rivals = [models[-1], *filter(None, [beliefs.log.subject.incumbent])]
-        contenders.append([gate.Contender(beliefs, fit.twin, _as_of_split(model, own)) for model in rivals])
-        contenders[-1].append(gate.Contender(beliefs, fit.twin, None))
-    replays = iter(gate.replay_held_out([contender for own in contenders for contender in own]))
+def _unseen_losses(beliefs: BeliefReplay, twin: CostTwin, inputs: Inputs, forecast: Ensemble) -> Floats:
+    """What the forecast expects each count to lose in the training ticks. A few at a time fit the processor's cache."""
+    split, interval = beliefs.log.split, beliefs.log.subject.timing.interval_seconds
+    outputs, basis = unseen_outputs(forecast, inputs.features[:split]), rows_of(beliefs.basis, slice(split))
 
-    results: list[ModelCandidate | Refusal] = []
-    for beliefs, fit, model, (_, *others) in zip(all_beliefs, fits, models, contenders, strict=True):
-        log, replay = beliefs.log, next(replays)
-        # A promoted model may have fallen behind the queueing model, so the better of the two is the one to beat.
-        rival, best = min(((rival.model, next(replays)) for rival in others), key=lambda pair: pair[1].cost_per_hour)
-        results.append(
-            ModelCandidate(
-                subject=log.subject,
-                model=replace(model, predicted_loss_share=replay.reading_loss_share),
-                revision=log.revision,
-                first_time=float(log.time[0]),
-                last_time=float(log.time[-1]),
-                transitions=int(log.valid.sum()),
-                held_out_seconds=log.valid[beliefs.log.split :].sum() * log.subject.timing.interval_seconds,
-                knee_requests_per_second=math.exp(_usual_log_knee(beliefs) + fit.twin.knee_offset.item()),
-                twin=fit.twin,
-                replay=replay,
-                incumbent=rival.name if rival else "Queueing",
-                incumbent_replay=best,
+    def losses(rows: slice) -> Floats:
+        log_load = inputs.log_load[:split][rows]
+        return marginal_value.expected_losses(outputs[rows], log_load, rows_of(basis, rows), twin, interval)
+
+    return in_row_chunks(losses, split, HORIZONS * basis.lost.shape[1])
+
+
+def _judged(
+    all_beliefs: list[BeliefReplay],
+    fits: list[TwinFit],
+    inputs: list[Inputs],
+    trained: Sequence[Weights],
+    options: Options,
+) -> list[_Trained]:
+    entries, variants = [], []
+    for beliefs, fit, own, weights in zip(all_beliefs, fits, inputs, trained, strict=True):
+        log, knee = beliefs.log, math.exp(beliefs.usual_log_knee + fit.twin.knee_offset.item())
+        model, plain = ServedModel("candidate", weights, fit.covered_load, 0.0, usual_knee=knee), None
+        if isinstance(weights, DelayAware) and options.rollouts:
+            plain = replace(model, weights=weights._replace(advantage=DelayAware.blank().advantage))
+        variants.append((model, plain))
+        incumbent = log.subject.incumbent
+        entries.append(
+            gate.Entry(
+                app=HeldOut.of(beliefs, fit.twin),
+                candidate=_as_of_split(model, own, log, log.reference_revision),
+                without_network=plain and _as_of_split(plain, own, log, log.reference_revision),
+                incumbent=incumbent and _as_of_split(incumbent, own, log, log.revision),
             )
         )
+
+    results = []
+    finalists = gate.judge_alone(entries, shape_of(all_beliefs[0].log).width)
+    for beliefs, fit, (model, plain), finalist in zip(all_beliefs, fits, variants, finalists, strict=True):
+        log, verdict = beliefs.log, finalist.verdict
+        chosen = plain if plain and verdict.network and not verdict.network.kept else model
+        candidate = ModelCandidate(
+            subject=log.subject,
+            # From the replay alone, since ticks in which the pool is short never count towards a demotion.
+            model=replace(chosen, predicted_loss_share=verdict.replay.reading_loss_share),
+            revision=log.reference_revision,
+            first_time=float(log.time[0]),
+            last_time=float(log.time[-1]),
+            transitions=int(log.valid.sum()),
+            held_out_seconds=log.valid[log.split :].sum() * log.subject.timing.interval_seconds,
+            knee_requests_per_second=model.usual_knee,
+            twin=fit.twin,
+            verdict=verdict,
+        )
+        results.append(_Trained(candidate, finalist))
     return results
 
 
-def _as_of_split(model: ServedModel, inputs: Inputs) -> ServedModel:
-    """A model's own history has seen the held-out time."""
-    if isinstance(model.weights, DelayAware):
-        return replace(model, weights=model.weights._replace(history=inputs.at_split))
-    return replace(model)
+def _as_of_split(model: ServedModel, inputs: Inputs, log: AppLog, revision: str) -> ServedModel:
+    """A model's own history has seen the held-out time. That time may be of other images than `revision`."""
+    if not isinstance(model.weights, DelayAware):
+        return model
+    other_images = model.other_images or not log.under(revision)[log.split :].all()
+    return replace(model, weights=model.weights._replace(history=inputs.at_split), other_images=other_images)

@@ -1,77 +1,95 @@
-"""Search, in the twin, for the thresholds at which the base policy starts and stops replicas."""
+"""Search, in the twin, for the rule by which the base policy starts and stops replicas."""
 
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Floats, map_arrays
-from apportion_models.curves.interface import Basis
+from apportion_models.arrays import Floats, map_arrays, rows_of
 from apportion_models.curves.learned import marginal_value
 from apportion_models.curves.learned.model import Tuning
 from apportion_models.curves.learned.twin import CostTwin
+from apportion_models.curves.scaling_rule import CHANGE_TICKS, Candidates, RuleMemory
+from apportion_models.curves.worth import best_count
+from apportion_models.domain.growth import most_by_default
 from apportion_models.training.belief_replay import BeliefReplay
-from apportion_models.training.replay import LoggedDemand, loss_shares, next_counts
+from apportion_models.training.replay import LoggedDemand, loss_shares
 
-START_PRICE_SHARES = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0)
-KEEP_PRICE_SHARES = (0.08, 0.16, 0.3, 0.5, 0.75, 1.0)
+TRIGGER_PRICE_SHARES = np.array([1.05, 1.6, 2.5, 4.5, 9.0])
+# Of the trigger's share.
+FILL_SHARES = np.array([1.0, 0.45, 0.15, 0.03])
+KEEP_PRICE_SHARES = np.array([1.0, 0.5, 0.2, 0.05])
 # In times that a replica takes to become Ready and warm.
-MEMORIES = (0.0, 0.5, 1.5, 4.0)
+MEMORIES = np.array([0.15, 0.5, 2.0])
 
 
 class BasePolicy(NamedTuple):
-    """With a row for each tick. The count moves only as far as it must to lie between `fewest` and `most`."""
+    """The arrays after the first have a row for each tick."""
 
     tuning: Tuning
     costs: Floats
     start: Floats
     hold: Floats
-    fewest: Floats
-    most: Floats
+    best: Candidates
 
 
 def tune(
-    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_share: float
+    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_shares: Sequence[float]
 ) -> BasePolicy:
     """`losses` are the forecast's for the training ticks."""
-    basis: Basis = map_arrays(lambda series: series[: len(losses)], beliefs.basis)
-    spec, ticks = beliefs.log.subject.spec, np.arange(len(losses))
+    searches = (_search(beliefs, twin, demand, losses, share) for share in queueing_shares)
+    return min(searches, key=itemgetter(0))[1]
 
-    def counts(worths: Floats, price_shares: tuple[float, ...]) -> Floats:
-        best = [marginal_value.best_count(worths - (share - 1)) for share in price_shares]
-        return np.clip(best, spec.min_replicas, spec.max_replicas).astype(np.float32)
 
+def _search(
+    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_share: float
+) -> tuple[float, BasePolicy]:
+    """Give the best rule's cost, and the rule."""
+    basis, ticks, spec = rows_of(beliefs.basis, slice(len(losses))), np.arange(len(losses)), beliefs.log.subject.spec
     costs = marginal_value.blended_costs(losses, basis, np.array([beliefs.range_in_prices]), np.array([queueing_share]))
     start, hold = marginal_value.worth_to_start_and_hold(costs)
-    memories = np.maximum(np.array(MEMORIES) * twin.memory_ticks(), 1)
-    holds = np.maximum(hold, _averages(hold, memories))
-    fewest = counts(start, START_PRICE_SHARES)
-    most = np.array([counts(own, KEEP_PRICE_SHARES) for own in holds])
-    schedules = schedules_between(fewest[:, None, None], most[None])
-    totals = np.array(
-        [(own + beliefs.range_in_prices * loss_shares(twin, demand, own, ticks)).sum(axis=-1) for own in schedules]
+
+    def counts(worth: Floats, price_shares: Floats) -> Floats:
+        """[tick, rule]"""
+        shares, places = np.unique(price_shares.ravel(), return_inverse=True)
+        best = np.column_stack([best_count(worth / share) for share in shares])
+        return np.asarray(best.clip(spec.min_replicas, spec.max_replicas).astype(np.float32)[:, places])
+
+    trigger, fill, keep, memory = np.meshgrid(
+        TRIGGER_PRICE_SHARES, FILL_SHARES, KEEP_PRICE_SHARES, MEMORIES, indexing="ij"
     )
-    up, memory, down = np.unravel_index(_with_neighbours(totals).argmin(), totals.shape)
-    chosen = np.array([queueing_share, START_PRICE_SHARES[up], KEEP_PRICE_SHARES[down], memories[memory]])
-    return BasePolicy(Tuning(*chosen[:, None]), costs, start, holds[memory], fewest[up], most[memory, down])
+    fill = fill * trigger
+    keep, memory = np.minimum(keep, fill), np.maximum(memory * twin.memory_ticks(), 1)
+    best = Candidates(counts(start, trigger), counts(start, fill), counts(hold, keep))
+    schedules = follow(best, memory.ravel()).T
+
+    def total(own: Floats) -> Floats:
+        own = np.ascontiguousarray(own)
+        paid = own * (1 + CHANGE_TICKS * (np.diff(own, prepend=own[:, :1]) != 0))
+        return np.asarray((paid + beliefs.range_in_prices * loss_shares(twin, demand, own, ticks)).sum(axis=-1))
+
+    totals = np.concatenate([total(own) for own in np.array_split(schedules, len(TRIGGER_PRICE_SHARES))])
+    rule = _with_neighbours(totals.reshape(trigger.shape)).argmin()
+    chosen = np.array(
+        [queueing_share, *(shares.flat[rule] for shares in (trigger, keep, memory, fill)), marginal_value.STRIDES.max()]
+    )
+    own = map_arrays(lambda each: each[:, rule].copy(), best)
+    return float(totals[rule]), BasePolicy(Tuning(*chosen[:, None]), costs, start, hold, own)
 
 
-def schedules_between(fewest: Floats, most: Floats) -> Floats:
-    """Time is the last axis."""
-    fewest, most = (np.moveaxis(bound, -1, 0) for bound in np.broadcast_arrays(fewest, most))
-    schedules, counts = np.empty(fewest.shape, np.float32), fewest[0]
-    for tick in range(len(schedules)):
-        counts = schedules[tick] = next_counts(counts, fewest[tick], most[tick])
-    return np.ascontiguousarray(np.moveaxis(schedules, 0, -1))
-
-
-def _averages(hold: Floats, memories: Floats) -> Floats:
-    """[memory, tick, replica]"""
-    averages, gains = np.empty((len(memories), *hold.shape)), 1 / memories[:, None]
-    recent = np.tile(hold[0], (len(memories), 1))
-    for tick, now in enumerate(hold):
-        recent += gains * (now - recent)
-        averages[:, tick] = recent
-    return averages
+def follow(
+    best: Candidates,
+    memory_ticks: Floats,
+    change: Callable[[int, Floats, RuleMemory], Floats] = lambda tick, wanted, memory: wanted,
+) -> Floats:
+    """Give the counts that rules set, as [tick, rule] like `best`. `change` may overrule them in each tick."""
+    schedules, counts = np.empty(best.filled.shape, np.float32), best.filled[0]
+    memory = RuleMemory.blank(len(counts))
+    for tick, now in enumerate(zip(*best, strict=True)):
+        wanted = change(tick, memory.wanted(counts, Candidates(*now), memory_ticks), memory)
+        counts = schedules[tick] = np.minimum(wanted, most_by_default(counts))
+    return np.asarray(schedules)
 
 
 def _with_neighbours(totals: Floats) -> Floats:
@@ -79,5 +97,5 @@ def _with_neighbours(totals: Floats) -> Floats:
     for axis in range(totals.ndim):
         index = np.arange(totals.shape[axis])
         before, after = (totals.take(index + step, axis, mode="clip") for step in (-1, 1))
-        totals = (before + 2 * totals + after) / 4
+        totals = (before + 6 * totals + after) / 8
     return totals

@@ -1,4 +1,4 @@
-"""Fit an app's `CostTwin`: find the knee, the lag and the cold pods that best explain when its readings were late.
+"""Fit an app's `CostTwin`: find the knee and the cold pods that best explain when its readings were late.
 
 It fits whether windows near the knee were late, since that is all that a replica's worth rests on. The backtest's
 fitter, `backtest/fitting.py`, will not do here: it fits the latency of all steady windows, most of which may lie far
@@ -6,6 +6,7 @@ below the knee, and it gives no offset on Adaptive's live knee for a served mode
 """
 
 import math
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch import Tensor
 from apportion_models.arrays import Floats
 from apportion_models.curves.learned.twin import COLD_SHARE_NOTICED, CostTwin, trailing_minima
 from apportion_models.training.belief_replay import BeliefReplay
+from apportion_models.training.logs import AppLog
 
 # The knee's offset, the log of the blur, and the square roots of the cold drag and step: means, then deviations.
 PRIORS = ((0.0, -3.7, 0.4, 0.2), (0.1, 0.4, 0.3, 0.2))
@@ -25,7 +27,12 @@ STRAY_SHARE = 0.01
 STEEPNESS = 12.0
 # A latency this many times nearer than 1 in logs to the objective counts as partly late.
 LABEL_SHARPNESS = 20.0
-LAGS = range(4)
+# Of lags that fit equally well, the first is taken.
+LAGS = (1, 0, 2, 3)
+# Replicas are asked for this many usual start-up times ahead, since being late costs far more than being early.
+LEAD_FACTOR = 1.25
+# Where cold pods lower the knee by this much in logs, they are asked for in time to warm up too.
+HARMFUL_COLD_STEP = 0.3
 WARMUP_WINDOWS = (0.75, 0.25, 1.5, 3.0)
 # Windows further below the knee than this, in log load, teach nothing about it.
 FAR_BELOW = 0.8
@@ -39,6 +46,7 @@ class TwinFit(NamedTuple):
     closest_to_knee: float
     """The highest load per pod in the log, as a share of the knee."""
     covered_load: float
+    """For a pod of the log's reference revision."""
 
 
 class _Windows(NamedTuple):
@@ -51,19 +59,18 @@ class _Windows(NamedTuple):
 
 def fit_twin(beliefs: BeliefReplay) -> TwinFit:
     signals, timing = beliefs.log.signals, beliefs.log.subject.timing
-    startup_ticks = float(np.median(signals.startup_seconds[beliefs.log.measured])) / timing.interval_seconds
+    startup_ticks = float(np.median(signals.startup_seconds[beliefs.log.reference_ticks])) / timing.interval_seconds
     warmups = [max(round(windows * timing.ticks_per_window), 1) for windows in WARMUP_WINDOWS]
 
-    def trial(lag: int, warmup: int) -> tuple[float, int, int, list[float]]:
-        error, parameters = _fit(_windows(beliefs, lag, warmup, startup_ticks))
-        return error, lag, warmup, parameters
-
-    best = min(trial(lag, warmups[0]) for lag in LAGS)
-    _, lag, warmup, (offset, log_blur, drag, step) = min(best, *(trial(best[1], ticks) for ticks in warmups[1:]))
-    twin = CostTwin(*np.array([offset, math.exp(log_blur), drag**2, step**2, startup_ticks, warmup, lag])[:, None])
+    lag = _lag_ticks(beliefs.log)
+    fits = [(*_fit(_windows(beliefs, lag, ticks, startup_ticks)), ticks) for ticks in warmups]
+    _, (offset, log_blur, drag, step), warmup = min(fits, key=itemgetter(0))
+    lead_factor = LEAD_FACTOR + (step**2 > HARMFUL_COLD_STEP) * warmup / max(startup_ticks, 1)
+    fields = [offset, math.exp(log_blur), drag**2, step**2, startup_ticks, warmup, lag, lead_factor]
+    twin = CostTwin(*np.array(fields)[:, None])
 
     over_knee = _windows(beliefs, lag, warmup, startup_ticks).over_knee.mean(axis=1) - offset
-    met = signals.successes_per_pod[beliefs.log.measured & (beliefs.log.loss_shares < 0.5)]
+    met = _reference_loads(beliefs)[beliefs.log.measured & (beliefs.log.loss_shares < 0.5)]
     return TwinFit(
         twin,
         int((over_knee > -NEAR).sum()),
@@ -72,13 +79,35 @@ def fit_twin(beliefs: BeliefReplay) -> TwinFit:
     )
 
 
+def _reference_loads(beliefs: BeliefReplay) -> Floats:
+    """Each tick's load per pod, as the load that would bring a pod of the reference revision as near to its knee."""
+    log, loads = beliefs.log, beliefs.log.signals.successes_per_pod.copy()
+    usual_log_knee = beliefs.usual_log_knee
+    for number in np.unique(log.revision_numbers[log.measured]):
+        own = log.measured & (log.revision_numbers == number)
+        loads[own] *= math.exp(usual_log_knee - np.median(beliefs.basis.log_knee[own]))
+    return loads
+
+
+def _pods_by_interval(log: AppLog) -> Floats:
+    """Entry t is the interval after tick t. Pods go at once, and come at some time within it."""
+    ready = log.signals.ready_pods
+    return np.asarray(np.maximum((np.minimum(ready, log.actions) + np.roll(ready, -1)) / 2, 0.5))
+
+
+def _lag_ticks(log: AppLog) -> int:
+    """Find how late the readings show a change in the number of pods. A log without any change suggests one tick."""
+    span = max(round(log.subject.timing.ticks_per_window), 1)
+    in_window = np.convolve(_pods_by_interval(log), np.ones(span) / span)[: len(log)]
+    errors = [np.abs(log.signals.serving_pods - np.roll(in_window, 1 + lag))[log.valid].sum() for lag in LAGS]
+    return LAGS[int(np.argmin(errors))]
+
+
 def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float) -> _Windows:
     """Readings that do not overlap, each with the intervals that it covered."""
     log, basis, signals = beliefs.log, beliefs.basis, beliefs.log.signals
     span = max(round(log.subject.timing.ticks_per_window), 1)
-    # Entry t is the interval after tick t. Pods go at once, and come at some time within it.
-    kept = np.minimum(signals.ready_pods, log.actions)
-    pods = np.maximum((kept + np.roll(signals.ready_pods, -1)) / 2, 0.5)
+    pods = _pods_by_interval(log)
     cold_share = 1 - trailing_minima(pods, [warmup])[0] / pods
     log_load = np.log(np.maximum(np.roll(signals.latest_requests_per_second, -1 - lag), 1e-9))
 
@@ -87,10 +116,8 @@ def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float)
     ends = np.arange(reach, len(log), span)
     ends = ends[(trailing_minima((log.measured & basis.known).astype(float), [reach])[0] > 0)[ends]]
     ends = ends[signals.requests_per_second[ends] > 0]
-    step_seconds = log.subject.sla.step_seconds
-    ratio = np.maximum(signals.latency_seconds[ends], 1e-9) / step_seconds[len(step_seconds) // 2]
+    ratio = np.maximum(signals.latency_seconds[ends], 1e-9) / log.subject.sla.middle_seconds
     late = np.where(signals.failed_share[ends] > 0.5, 1, 0.5 + 0.5 * np.tanh(LABEL_SHARPNESS / 2 * np.log(ratio)))
-    # Every lag is judged on the same windows.
     per_pod = signals.requests_per_second[ends] / signals.serving_pods[ends]
     telling = (np.log(per_pod) - basis.log_knee[ends - reach] > -FAR_BELOW) | (late > 0.5)
     ends, late = ends[telling], late[telling]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from apportion.commands.models.scaling import gain_share
 from apportion.commands.train.history import Origin, past_transitions
+from apportion.commands.train.neighbours import Neighbours
 from apportion.commands.train.routing import RoutingOptions, train_routers
 from apportion.inputs.cluster_view import ClusterView
 from apportion.inputs.resources import (
@@ -39,6 +40,7 @@ from apportion_models.policies import DEFAULT_POLICY
 from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
+from apportion_models.specs.model import Evidence
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.training.logs import AppLog, Subject, read_log
 from apportion_models.training.publish import spec_of
@@ -74,12 +76,14 @@ def run_training(
             stack.enter_context(closing(Store(origin, create=False, copy=True))) if isinstance(origin, str) else None
         )
         kube = Kube(kubeconfig)
-        pools = {
-            found["metadata"]["name"]: Custom.parse(CapacityPoolSpec, found).spec
+        resources = {
+            found["metadata"]["name"]: Custom.parse(CapacityPoolSpec, found)
             for found in list_resources(kube, "capacitypools")
             if selector.matches(found["metadata"].get("labels") or {})
         }
+        pools = {name: resource.spec for name, resource in resources.items()}
         subjects, outcomes = _subjects(kube, selection, pools)
+        neighbours = Neighbours(kube, selection.namespace)
         if isinstance(origin, Origin):
             cluster = ClusterView(kube, [], selection.namespace, origin.prometheus_url)
             read: Reader = partial(past_transitions, cluster, origin.seconds)
@@ -90,7 +94,8 @@ def run_training(
             pool = pools[name]
             assert pool is not None
             logs = _logs(kube, read, members, list_models(kube, selection.namespace), outcomes.append)
-            results = train_pool(logs, options, lambda step: errors.print(f"{step}."))
+            shared = neighbours.in_pool(resources[name], partial(_stored_rows, store))
+            results = train_pool(logs, options, lambda step: errors.print(f"{step}."), shared)
             outcomes += _stored(None if dry_run else kube, selection.namespace, results, pool.promotion == "Automatic")
         whole_pools = not (selection.namespace or selection.app)
         chosen = {name: pool for name, pool in pools.items() if pool and selection.pool in (None, name)}
@@ -160,8 +165,12 @@ def _subjects(
 
 
 def _stored_transitions(store: Store, subject: Subject) -> Iterable[Transition]:
-    namespace, _, name = subject.key.partition("/")
-    return store.read(namespace=namespace, app=name)
+    return _stored_rows(store, subject.key)
+
+
+def _stored_rows(store: Store | None, key: str) -> Iterable[Transition]:
+    namespace, _, name = key.partition("/")
+    return store.read(namespace=namespace, app=name) if store else ()
 
 
 def _logs(
@@ -182,7 +191,9 @@ def _incumbent(kube: Kube, models: list[StoredModel], log: AppLog) -> ServedMode
     if leader is None or model_lifecycle.staleness(leader, log.revision, subject.sla.digest, subject.timing):
         return None
     served = ModelStore(kube).load(subject.key.partition("/")[0], leader.name)
-    return served if isinstance(served, ServedModel) else None
+    if not isinstance(served, ServedModel):
+        return None
+    return replace(served, other_images=model_lifecycle.has_other_images(leader, log.revision))
 
 
 def _stored(
@@ -199,15 +210,26 @@ def _stored(
         if kube:
             others = [model.entry for model in models[key]]
             name = ModelStore(kube).create(key.partition("/")[0], spec.app_ref.name, spec, others, promote=promote).name
-        gain = gain_share(spec.evidence)
-        message = f"In the twin it costs {abs(gain):.1%} {'less' if gain > 0 else 'more'} than {result.incumbent}"
         yield _outcome(
             key,
             "Promoted" if promote else "Candidate" if result.passed else "Rejected",
-            message + (", which may be chance." if gain > 0 and not result.passed else "."),
+            _in_words(spec.evidence),
             model=name,
             evidence=spec.evidence.model_dump(by_alias=True),
         )
+
+
+def _in_words(evidence: Evidence) -> str:
+    gain, to_pool = gain_share(evidence), (evidence.cost_to_pool_per_hour or 0) / evidence.incumbent.cost_per_hour
+    text = f"In the twin it costs {abs(gain):.1%} {'less' if gain > 0 else 'more'} than {evidence.incumbent_name}"
+    if 0 < gain <= to_pool:
+        text += ", but the capacity that it takes costs the rest of the pool more"
+    elif gain > 0 and to_pool >= 0.0005:
+        text += f", or {gain - to_pool:.1%} after what it costs the rest of the pool"
+    text += ", which may be chance." if gain > to_pool and not evidence.passed else "."
+    if evidence.value_network and not evidence.value_network.kept:
+        text += " Its value network did not help, and is left out."
+    return text
 
 
 def _prune(kube: Kube, selection: Selection) -> None:

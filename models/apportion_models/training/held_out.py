@@ -1,0 +1,238 @@
+"""Replay held-out time in the twin: the counts that policies would have chosen, and what those would have cost.
+
+Curves come from the code that serves them in the operator, and counts pass through its arbiter and its rate limits.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from apportion_models.arrays import Flags, Floats, Ints, map_arrays, rows_of
+from apportion_models.curves.interface import Basis, Signals
+from apportion_models.curves.learned.hybrid import Hybrid
+from apportion_models.curves.learned.model import ServedModel
+from apportion_models.curves.learned.twin import CostTwin
+from apportion_models.curves.queueing.hysteresis import Hysteresis
+from apportion_models.domain.growth import most_by_default
+from apportion_models.domain.timing import UNSETTLED_WINDOWS
+from apportion_models.kinds.requests.signals import gather_signals
+from apportion_models.scaling.guards.rate_limits import ScaleHistory
+from apportion_models.training.belief_replay import BeliefReplay
+from apportion_models.training.logs import INTERVAL_TOLERANCE, Subject
+from apportion_models.training.replay import LoggedDemand, loss_shares
+from apportion_models.training.shared_pool import LoggedCounts, ReplayedPool
+
+# In a table of ticks: the app's held-out time does not include this moment.
+ABSENT = -1
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The newest part of one app's log. It shares no array with the rest, which can then be let go."""
+
+    subject: Subject
+    twin: CostTwin
+    time: Floats
+    table: Floats
+    basis: Basis
+    first_replicas: int
+    price_per_hour: float
+    demand: LoggedDemand
+    """Of the whole log, in which the held-out part begins at `split`."""
+    split: int
+    holding: LoggedCounts
+
+    @classmethod
+    def of(cls, beliefs: BeliefReplay, twin: CostTwin) -> Self:
+        log, split = beliefs.log, beliefs.log.split
+        basis = map_arrays(lambda series: series[split:].copy(), beliefs.basis)
+        return cls(
+            subject=log.subject,
+            twin=twin,
+            # A tick that stands for a break may be dated a little before the row that it follows.
+            time=np.maximum.accumulate(log.time[split:]),
+            table=log.table[split:].copy(),
+            basis=basis._replace(lost=basis.lost.astype(np.float32)),
+            first_replicas=int(log.replicas[split]),
+            price_per_hour=beliefs.price_per_hour,
+            demand=LoggedDemand.of(beliefs, twin),
+            split=split,
+            holding=LoggedCounts.of(log.time, log.actions),
+        )
+
+
+def each_from_its_start(apps: Sequence[HeldOut]) -> Ints:
+    """[moment, app]: the tick of each, for a replay in which the apps have nothing to do with each other."""
+    ticks = np.arange(max(len(app.time) for app in apps))[:, None]
+    return np.where(ticks < [len(app.time) for app in apps], ticks, ABSENT)
+
+
+def on_the_clock(apps: Sequence[HeldOut]) -> tuple[Floats, Ints]:
+    """The moments, an interval apart, that any of the apps has held out, and each app's nearest tick to them."""
+    interval, end = apps[0].subject.timing.interval_seconds, max(app.time[-1] for app in apps)
+    moments = end + interval * np.unique(np.concatenate([np.round((app.time - end) / interval) for app in apps]))
+    columns = []
+    for app in apps:
+        nearest = ((app.time[1:] + app.time[:-1]) / 2).searchsorted(moments)
+        columns.append(
+            np.where(np.abs(app.time[nearest] - moments) <= INTERVAL_TOLERANCE / 2 * interval, nearest, ABSENT)
+        )
+    return moments, np.column_stack(columns)
+
+
+class Contender(NamedTuple):
+    app: int
+    """Its place among the apps of the replay."""
+    model: ServedModel | None
+    """None for the queueing model."""
+
+
+def schedules(
+    apps: Sequence[HeldOut],
+    ticks: Ints,
+    contenders: Sequence[Contender],
+    width: int,
+    market: ReplayedPool | None = None,
+) -> Ints:
+    """The count of each contender, as [contender, moment]. `ticks` is [moment, app].
+
+    With a `market`, the contenders are one version of the pool after another, each with every app in order.
+    """
+    app_of = np.array([contender.app for contender in contenders])
+    own = [apps[app] for app in app_of]
+    logged, curves = _Logged(apps, ticks, width), _Curves(own, [contender.model for contender in contenders])
+    limits, prices = _Limits(own, market), np.array([app.price_per_hour for app in own])
+    charges = prices[:, None] * np.arange(width)
+    charges[(np.arange(width) < limits.least[:, None]) | (np.arange(width) > limits.most[:, None])] = np.inf
+
+    delays = np.array([app.twin.delays() for app in own]).T[:, :, None]
+    past = int(delays.max()) + 1
+    pending = np.arange(past)[::-1] > delays
+    first = np.clip([app.first_replicas for app in own], limits.least, limits.most)
+    counts = np.repeat(first[:, None], past + len(ticks), axis=1)
+    added: deque[Floats] = deque(maxlen=int(UNSETTLED_WINDOWS * apps[0].subject.timing.ticks_per_window))
+    was_ready = first.astype(float)
+    for moment in range(len(ticks)):
+        recent = counts[:, moment : moment + past]
+        ready, baseline = np.where(pending, limits.most[:, None], recent).min(axis=2).mean(axis=0), recent[:, -1]
+        added.append(np.maximum(ready - was_ready, 0))
+        was_ready, present = ready, ticks[moment, app_of] != ABSENT
+        signals = gather_signals(logged.table[moment, app_of], baseline, prices)
+        signals.ready_pods[:], signals.cold_share[:] = ready, sum(added) / np.maximum(ready, 1)
+        signals.usable[~present] = signals.complete[~present] = False
+        values = curves.values(signals, rows_of(logged.basis(moment), app_of))
+        counts[:, past + moment] = limits.granted(values - charges, baseline, signals.usable, present, moment)
+    return counts[:, past:]
+
+
+class Costs(NamedTuple):
+    """One schedule in one app's twin. Each array has an entry for every moment, and is 0 where nothing is known."""
+
+    per_hour: Floats
+    loss_shares: Floats
+    known: Flags
+
+
+def costs_of(app: HeldOut, ticks: Ints, schedule: Ints) -> Costs:
+    present = ticks != ABSENT
+    lost, known, own = np.zeros(len(ticks)), present.copy(), app.split + ticks[present]
+    lost[present] = loss_shares(app.twin, app.demand, schedule[present].astype(float), own)
+    known[present] = app.demand.known[own] > 0
+    return Costs((app.price_per_hour * schedule + app.subject.sla.range_per_hour * lost) * known, lost, known)
+
+
+class _Logged:
+    """What the apps showed, and what Adaptive believed of them, at each moment. An absent app shows its first tick."""
+
+    def __init__(self, apps: Sequence[HeldOut], ticks: Ints, width: int) -> None:
+        self._apps, self._ticks, self._width = apps, np.maximum(ticks, 0), width
+        self.table = self._by_moment([app.table for app in apps])
+        steps = max(app.basis.log_knees.shape[1] for app in apps)
+        # The losses are by far the largest array, so they are put side by side for one moment at a time.
+        small = [_with_steps(app.basis, steps)._replace(lost=app.basis.lost[:, :0]) for app in apps]
+        self._bases: Basis = map_arrays(lambda *series: self._by_moment(series), *small)
+
+    def _by_moment(self, series: Sequence[Floats]) -> Floats:
+        return np.stack([own[ticks] for own, ticks in zip(series, self._ticks.T, strict=True)], axis=1)
+
+    def basis(self, moment: int) -> Basis:
+        lost = np.empty((len(self._apps), self._width))
+        for row, app, tick in zip(lost, self._apps, self._ticks[moment], strict=True):
+            own = app.basis.lost[tick]
+            row[: len(own)], row[len(own) :] = own, own[-1]
+        return map_arrays(itemgetter(moment), self._bases)._replace(lost=lost)
+
+
+def _with_steps(basis: Basis, steps: int) -> Basis:
+    """A curve of one step is the same as one of many equal steps."""
+
+    def repeated(by_step: Floats) -> Floats:
+        return np.broadcast_to(by_step, (len(by_step), steps, *by_step.shape[2:]))
+
+    strain = basis.strain._replace(log_needs=repeated(basis.strain.log_needs), weights=repeated(basis.strain.weights))
+    return basis._replace(log_knees=repeated(basis.log_knees), strain=strain)
+
+
+class _Curves:
+    """Draws each contender's value curve, as the operator's `PolicyGroup` does."""
+
+    def __init__(self, apps: Sequence[HeldOut], models: Sequence[ServedModel | None]) -> None:
+        self._timing = apps[0].subject.timing
+        self._ranges = np.array([app.subject.sla.range_per_hour for app in apps])
+        self._hysteresis, self._hybrid = Hysteresis.unknown(len(apps)), Hybrid(self._timing)
+        self._learned = np.flatnonzero([model is not None for model in models])
+        self._hybrid.set_models([model for model in models if model])
+
+    def values(self, signals: Signals, basis: Basis) -> Floats:
+        def loss_per_hour(ready: Floats, new_share: Floats) -> Floats:
+            return np.asarray(self._ranges[:, None] * basis.strain.lost(ready, new_share))
+
+        values = self._hysteresis.adjust(-self._ranges[:, None] * basis.lost, signals, self._timing, loss_per_hour)
+        if len(rows := self._learned):
+            own = signals.rows(rows), rows_of(basis, rows), values[rows], self._ranges[rows]
+            values[rows] = self._hybrid.advise(*own).values_per_hour
+        return values
+
+
+class _Limits:
+    """Holds each contender to its bounds, its share and its `behavior`, in the order of the operator's `share_pool`."""
+
+    def __init__(self, apps: Sequence[HeldOut], market: ReplayedPool | None) -> None:
+        self._market, self._interval_seconds = market, apps[0].subject.timing.interval_seconds
+        self.most = np.array([min(app.subject.spec.max_replicas, app.basis.lost.shape[1] - 1) for app in apps])
+        self.least = np.minimum([app.subject.spec.min_replicas for app in apps], self.most)
+        behaviors = [app.subject.spec.behavior for app in apps]
+        self._histories = [(row, behavior, ScaleHistory()) for row, behavior in enumerate(behaviors) if behavior]
+
+    def granted(self, net_values: Floats, baseline: Ints, usable: Flags, present: Flags, moment: int) -> Ints:
+        wanted = np.where(usable, net_values.argmax(axis=1), baseline)
+
+        def shared(counts: Ints, floors: Ints) -> Ints:
+            return np.where(
+                usable, self._shared(net_values, counts * present, floors * present, usable, moment), baseline
+            )
+
+        least = np.where(usable, self.least, baseline)
+        counts, most = shared(wanted, least), most_by_default(baseline)
+        if self._histories:
+            fewest, now = np.zeros_like(counts), moment * self._interval_seconds
+            for row, behavior, history in self._histories:
+                replicas = int(baseline[row])
+                history.record(behavior, now, replicas, int(counts[row]))
+                fewest[row], most[row] = history.allowed_range(behavior, now, replicas, int(most[row]))
+            if (fewest > counts).any():
+                counts = shared(np.maximum(wanted, fewest), np.maximum(least, fewest))
+        return np.asarray(np.minimum(counts, most))
+
+    def _shared(self, net_values: Floats, wanted: Ints, floors: Ints, moving: Flags, moment: int) -> Ints:
+        if self._market is None or not moving.any():
+            return wanted
+        apps, counts = len(self._market.sizes), wanted.copy()
+        for first in apps * np.flatnonzero(self._market.is_short(wanted.reshape(-1, apps), moment)):
+            rows = slice(first, first + apps)
+            counts[rows] = self._market.share(net_values[rows], floors[rows], wanted[rows], moving[rows], moment)
+        return counts
