@@ -1,4 +1,4 @@
-"""Three ways in which learning goes wrong. In each, hybrid meets queueing after the same training period."""
+"""Four ways in which learning may go wrong. In each, hybrid meets queueing after the same training period."""
 
 import json
 import sys
@@ -22,6 +22,7 @@ from scenario_runs import for_each_scenario, logged, scenario_parser, untrained
 CAUTIOUS_CPU_TARGET = 0.3
 SHORT_LOG_SECONDS = 6 * 3600
 REGRESSION = 1.28
+RELEASE_SECONDS = 24 * 3600
 
 
 class BesideCautiousHpa(SimulatedHybrid):
@@ -65,10 +66,22 @@ def latency_regression(scenario: Scenario, seed: int) -> Run:
     return run
 
 
+def new_image_every_day(scenario: Scenario, seed: int) -> Run:
+    """In the training period too. The model is trained once, so it outlives every release of the test period."""
+    return logged(scenario.released_every(RELEASE_SECONDS), seed)
+
+
+def kept_share(results: list[dict[str, Any]]) -> float | None:
+    """Of hybrid's gain over queueing with one image, the share that is left with a new one every day."""
+    usual = sum(1 - result["costRatioWithOneImage"] for result in results)
+    return round(sum(1 - result["costRatio"] for result in results) / usual, 4) if usual > 0 else None
+
+
 CASES = {
     "cautiousHpaLogs": cautious_hpa_logs,
     "sixHoursOfLogs": six_hours_of_logs,
     "latencyRegression": latency_regression,
+    "newImageEveryDay": new_image_every_day,
 }
 
 
@@ -76,6 +89,9 @@ def run_scenario(path: Path, cases: list[str], seed: int) -> dict[str, Any]:
     scenario, results = read_scenario(path), {}
     for name in cases:
         results[name] = compared(CASES[name](scenario, seed))
+        if name == "newImageEveryDay":
+            results[name]["costRatioWithOneImage"] = compared(logged(scenario, seed))["costRatio"]
+            results[name]["keptShare"] = kept_share([results[name]])
         print(path.stem, name, json.dumps(results[name]), file=sys.stderr, flush=True)
     return results
 
@@ -87,8 +103,10 @@ def main() -> None:
     cases = options.case or list(CASES)
     scenarios = for_each_scenario(parser, options, partial(run_scenario, cases=cases, seed=options.seed))
     worst = {case: max(results[case]["costRatio"] for results in scenarios.values()) for case in cases}
+    daily = [results["newImageEveryDay"] for results in scenarios.values() if "newImageEveryDay" in results]
+    kept = kept_share(daily)
     if options.json:
-        print(json.dumps({"scenarios": scenarios, "worstCostRatio": worst}, indent=2))
+        print(json.dumps({"scenarios": scenarios, "worstCostRatio": worst, "keptShare": kept}, indent=2))
         return
     rows = table("Cost / queueing (promoted, demoted)", *(f">{name}" for name in scenarios))
     for case in cases:
@@ -96,6 +114,8 @@ def main() -> None:
             case, *("{costRatio:.3f} ({promoted}, {demoted})".format(**own[case]) for own in scenarios.values())
         )
     show(rows)
+    if kept is not None:
+        show(f"With a new image every day, hybrid keeps {kept:.0%} of its gain over queueing.")
 
 
 if __name__ == "__main__":

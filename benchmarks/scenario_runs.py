@@ -4,6 +4,7 @@ import argparse
 import copy
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from apportion_loadgen.simulator.policies.learning import SimulatedHybrid
 from apportion_loadgen.simulator.run import Run
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
+from apportion_models.curves.learned.model import DelayAware
 from apportion_models.errors import InputError
 
 
@@ -55,4 +57,18 @@ def untrained(run: Run) -> Run:
     """A branch in which queueing carries on, since it has no log to train on."""
     run = branch(run)
     run.policy.log.clear()
+    return run
+
+
+def network_count(trained: Run) -> int:
+    """How many of the promoted models hold a value network."""
+    return sum(model.weights.advantage.answers() for _, model in trained.policy.promoted.values())
+
+
+def without_networks(trained: Run) -> Run:
+    """A branch in which the same models are served, without their value networks."""
+    run, blank = branch(trained), DelayAware.blank().advantage
+    for key, (entry, model) in run.policy.promoted.items():
+        plain = replace(model, weights=model.weights._replace(advantage=blank), version="without a network")
+        run.policy.promoted[key] = entry, plain
     return run

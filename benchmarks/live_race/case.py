@@ -18,25 +18,63 @@ Json = dict[str, Any]
 
 COMPRESSION = 7.5
 INTERVAL_SECONDS = 2
-WARMUP_SECONDS = 48
-WORKERS, SERVICE_MILLISECONDS, SERVICE_CV, TIMEOUT = 2, 200, 0.5, "2s"
+# Not scored. The autoscalers come in, and a trained model watches five windows before it may drive.
+LEAD_IN_SECONDS = 96
+SERVICE_CV, TIMEOUT = 0.5, "2s"
 # Twice the unloaded p95. A pod meets it up to about this many requests per second.
 OBJECTIVE, KNEE = "800ms", 6.5
-STARTUP_SECONDS = (8, 12)
-# With four contenders, twice this saturates the load generator.
-PEAK_REQUESTS_PER_SECOND = 50
-PRICE_PER_HOUR = 0.04
+POD_PRICE_PER_HOUR = 0.04
 # As in the simulator's benchmark, an hour of violation costs this many hours of the app's mean need.
 PENALTY_FACTOR = 20
-# The two peaks, each with 30 % of headroom, would need 20.
-POOL_CORES = 16
 DAY_SECONDS = 86400
+# Eight hours of trace: enough for the gate to be confident, and little enough to train on in a minute.
+LOGGED_SECONDS_A_DAY = 8 * 3600 / COMPRESSION
+APPS = ("first", "second")
+
+
+@dataclass(frozen=True)
+class Size:
+    """The pods and their load. A pod serves 10 requests/s at most, and the pool holds 80 % of what the two peaks would
+    need with 30 % of headroom.
+    """
+
+    millicores: int
+    workers: int
+    service_milliseconds: int
+    pool_pods: int
+    peak_requests_per_second: int
+    startup_seconds: tuple[int, int]
+    cpu_milliseconds: float | None = None
+    """What a request computes for, in a pod that is limited to `millicores`. Without it, the pod sleeps."""
+
+
+# With four contenders, twice this peak saturates the load generator.
+SLEEPING = Size(
+    millicores=1000,
+    workers=2,
+    service_milliseconds=200,
+    pool_pods=16,
+    peak_requests_per_second=50,
+    startup_seconds=(8, 12),
+)
+# The limits of five contenders come to 1.2 cores. The rest of a request's 3 ms goes on HTTP and scrapes.
+# Under this limit, Python alone takes 8 s to start.
+COMPUTING = Size(
+    millicores=30,
+    workers=1,
+    service_milliseconds=100,
+    pool_pods=8,
+    peak_requests_per_second=25,
+    startup_seconds=(10, 12),
+    cpu_milliseconds=2.2,
+)
 
 
 @dataclass(frozen=True)
 class Case:
     loads: dict[str, Trace]
     scored_seconds: int
+    size: Size
 
     def resources(self, namespace: str, prometheus_url: str) -> list[Json]:
         def resource(kind: str, name: str, spec: Json) -> Json:
@@ -44,14 +82,14 @@ class Case:
             return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
         pool = {
-            "capacity": {"cpu": POOL_CORES},
-            "pricePerHour": {"cpu": PRICE_PER_HOUR},
+            "capacity": {"cpu": f"{self.size.pool_pods * self.size.millicores}m"},
+            "pricePerHour": {"cpu": POD_PRICE_PER_HOUR * 1000 / self.size.millicores},
             "interval": f"{INTERVAL_SECONDS}s",
             "prometheus": {"url": prometheus_url, "window": f"{4 * INTERVAL_SECONDS}s"},
         }
         documents = [resource("CapacityPool", namespace, pool)]
         for name, load in self.loads.items():
-            penalty = PENALTY_FACTOR * PRICE_PER_HOUR * float(np.maximum(load.values / KNEE, 2).mean())
+            penalty = PENALTY_FACTOR * POD_PRICE_PER_HOUR * float(np.maximum(load.values / KNEE, 2).mean())
             sla = {"percentile": 95, "objective": {"latency": OBJECTIVE, "penaltyPerHour": penalty}}
             app = {
                 "poolRef": {"name": namespace},
@@ -59,7 +97,7 @@ class Case:
                 "mode": "Active",
                 "scaleTargetRef": {"kind": "Deployment", "name": name},
                 "minReplicas": 2,
-                "maxReplicas": POOL_CORES,
+                "maxReplicas": self.size.pool_pods,
                 "metrics": {
                     "histogram": "http_request_duration_seconds",
                     "matchLabels": {"app": name},
@@ -70,31 +108,51 @@ class Case:
         return documents
 
     def scenario(self) -> Scenario:
+        return self._scenario(self.loads, LEAD_IN_SECONDS, self.scored_seconds)
+
+    def training_scenario(self, history: dict[str, Trace]) -> Scenario:
+        """The same pool, pods and objectives under other load, all of which is the training period."""
+        seconds = round(min(load.seconds for load in history.values()))
+        return self._scenario(history, seconds - INTERVAL_SECONDS, INTERVAL_SECONDS)
+
+    def _scenario(self, loads: dict[str, Trace], train_seconds: int, test_seconds: int) -> Scenario:
         pod = {
-            "workers": WORKERS,
-            "serviceTime": f"{SERVICE_MILLISECONDS}ms",
+            "cpu": f"{self.size.millicores}m",
+            "workers": self.size.workers,
+            "serviceTime": f"{self.size.service_milliseconds}ms",
             "serviceCV": SERVICE_CV,
             "timeout": TIMEOUT,
         }
         buckets = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10]  # The sample app's.
         workloads = [
             {"app": name, "trace": {"file": name}, "buckets": buckets, "pod": pod | {"startup": f"{startup}s"}}
-            for name, startup in zip(self.loads, STARTUP_SECONDS, strict=True)
+            for name, startup in zip(self.loads, self.size.startup_seconds, strict=True)
         ]
-        spec = {"train": f"{WARMUP_SECONDS}s", "test": f"{self.scored_seconds}s", "scrapeInterval": "1s"}
+        spec = {"train": f"{train_seconds}s", "test": f"{test_seconds}s", "scrapeInterval": "1s"}
         document = {"kind": "Scenario", "metadata": {"name": "live"}, "spec": spec | {"workloads": workloads}}
-        return build_scenario([document, *self.resources("live", "http://127.0.0.1")], lambda t: self.loads[t.file])
+        return build_scenario([document, *self.resources("live", "http://127.0.0.1")], lambda t: loads[t.file])
 
 
-def case_of_day(traces: Sequence[Trace], day: int, scored_seconds: int) -> Case:
+def _peaks_of_day(traces: Sequence[Trace], day: int, seconds: float, size: Size) -> dict[str, Trace]:
     """Each app replays the stretch around its trace's peak of that day, scaled to what the machine carries."""
     loads = {}
-    for name, trace, peak_at in zip(("first", "second"), traces, (0.65, 0.55), strict=True):
+    for name, trace, peak_at in zip(APPS, traces, (0.65, 0.55), strict=True):
         per_day = round(DAY_SECONDS / trace.step_seconds)
-        values = trace.held()[day * per_day : (day + 1) * per_day]
-        points = int(np.ceil((WARMUP_SECONDS + scored_seconds) * COMPRESSION / trace.step_seconds))
-        if len(values) < points:
+        whole = Trace(trace.step_seconds / COMPRESSION, trace.held()[day * per_day : (day + 1) * per_day])
+        points = int(np.ceil(seconds / whole.step_seconds))
+        if len(whole.values) < points:
             raise InputError(f"The {name} trace is too short for day {day + 1}. Lower --first-day or --repeats.")
-        stretch, _ = Trace(trace.step_seconds, values).around_peak(points, peak_at)
-        loads[name] = Trace(trace.step_seconds / COMPRESSION, stretch.values).scaled_to(PEAK_REQUESTS_PER_SECOND)
-    return Case(loads, scored_seconds)
+        loads[name] = whole.around_peak(points, peak_at)[0].scaled_to(size.peak_requests_per_second)
+    return loads
+
+
+def case_of_day(traces: Sequence[Trace], day: int, scored_seconds: int, size: Size) -> Case:
+    return Case(_peaks_of_day(traces, day, LEAD_IN_SECONDS + scored_seconds, size), scored_seconds, size)
+
+
+def days_before(traces: Sequence[Trace], day: int, days: int, size: Size) -> dict[str, Trace]:
+    """The peaks of the days before that one, end to end."""
+    if not 0 < days <= day:
+        raise InputError(f"Cannot train on {days} days before day {day + 1}. Change --training-days or --first-day.")
+    peaks = [_peaks_of_day(traces, past, LOGGED_SECONDS_A_DAY, size) for past in range(day - days, day)]
+    return {app: Trace(peaks[0][app].step_seconds, np.concatenate([p[app].values for p in peaks])) for app in APPS}

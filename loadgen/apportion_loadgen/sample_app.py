@@ -1,7 +1,8 @@
 """A web app with a fixed number of workers, and a latency histogram on /metrics.
 
-Work is a sleep, so that dozens of pods can each be saturated on a small machine. For the same reason it speaks
-just enough HTTP itself: a web framework would make each pod several times dearer to start and to run.
+Unless it is told to compute, work is a sleep, so that dozens of pods can each be saturated on a small machine. For the
+same reason it speaks just enough HTTP itself: a web framework would make each pod several times dearer to start and
+to run.
 """
 
 import argparse
@@ -19,6 +20,17 @@ from apportion_loadgen.arguments import amount, count, duration
 
 # After SIGTERM, clients need a moment to learn that the pod is going.
 DRAIN_SECONDS = 1.0
+_SLICE_SECONDS = 0.0005
+
+
+async def compute(cpu_seconds: float) -> None:
+    """In slices, so that probes are answered meanwhile, and the histogram sees the whole wait of those in line."""
+    while cpu_seconds > 0:
+        started = time.thread_time()
+        while (used := time.thread_time() - started) < min(cpu_seconds, _SLICE_SECONDS):
+            sum(range(500))
+        cpu_seconds -= used
+        await asyncio.sleep(0)
 
 
 def build_handler(
@@ -31,6 +43,7 @@ def build_handler(
     workers = asyncio.Semaphore(options.workers)
     chance = random.Random(f"{options.seed} {options.host}")
     sigma = math.sqrt(math.log1p(options.service_cv**2))
+    spend = compute if options.compute else asyncio.sleep
 
     # Stands in for CPU time, which sleeping workers do not use.
     busy_seconds = Counter("worker_busy_seconds", "Time that workers were busy, over their number.", registry=registry)
@@ -52,7 +65,7 @@ def build_handler(
             return 503
         count_busy(+1)
         try:
-            await asyncio.sleep(options.service_time * chance.lognormvariate(-(sigma**2) / 2, sigma))
+            await spend(options.service_time * chance.lognormvariate(-(sigma**2) / 2, sigma))
         finally:
             count_busy(-1)
             workers.release()
@@ -92,6 +105,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--workers", type=count, default=2, help="requests served at once; the rest wait in line")
     parser.add_argument("--service-time", type=duration, default="80ms", help="the mean; it is lognormal")
     parser.add_argument("--service-cv", type=amount, default=0.5, help="its standard deviation over its mean")
+    parser.add_argument("--compute", action="store_true", help="spend the service time as CPU time, not asleep")
     parser.add_argument("--timeout", type=duration, default="2s", help="a request that waits this long gets 503")
     parser.add_argument("--error-share", type=amount, default=0.0, help="the share that gets 500 at once")
     parser.add_argument("--seed", type=count, default=1)

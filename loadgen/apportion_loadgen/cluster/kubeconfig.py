@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import yaml
+
 
 @dataclass(frozen=True)
 class ClusterCredentials:
@@ -27,7 +29,7 @@ class ClusterCredentials:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read a file that `write` wrote."""
-        config = json.loads(path.read_text())
+        """Read a file like those that `write` writes: its first user has a token, and its first cluster a CA file."""
+        config = yaml.safe_load(path.read_text())
         cluster = config["clusters"][0]["cluster"]
         return cls(cluster["server"], cluster["certificate-authority"], config["users"][0]["user"]["token"])
