@@ -96,7 +96,7 @@ def rows_of(tree: State, rows: Ints | slice) -> State:
     return tree if rows is ALL_ROWS else map_arrays(lambda array: array[rows], tree)
 
 
-def rows_of_state(state: State, rows: Ints | slice) -> State:
+def rows_of_state(state: State, rows: Ints | int | slice) -> State:
     """As `rows_of`, for a dataclass of arrays."""
     return state if rows is ALL_ROWS else cast(State, type(state)(*(array[rows] for array in vars(state).values())))
 

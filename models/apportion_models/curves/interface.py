@@ -1,20 +1,23 @@
 """What a policy is given and what it answers. A row is one objective of one app."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import ALL_ROWS, Flags, Floats, Ints, NamedArrays, sigmoid
+from apportion_models.arrays import Flags, Floats, Ints, NamedArrays, rows_of_state, sigmoid
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.policies import registered_policy
 
 # Once this share of the pods is new, their slow replies decide a percentile, and more of them do no more harm.
 COLD_SHARE_IN_FULL = 0.15
+
+LossPerHour = Callable[[Floats, Floats], Floats]
+"""What the present load would lose with so many Ready pods, of which such a share is new. All are [row, choice]."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,7 @@ class Signals:
         return np.asarray(given_up.clip(0, ((self.requests_per_second > 0) | may_be_busy)[:, None], out=given_up))
 
     def rows(self, chosen: Ints | int | slice) -> "Signals":
-        if chosen is ALL_ROWS:
-            return self
-        return Signals(*(column[chosen] for column in vars(self).values()))
+        return rows_of_state(self, chosen)
 
 
 class Strain(NamedTuple):
@@ -84,6 +85,10 @@ class Strain(NamedTuple):
         unserved = np.maximum(1 - ready / np.maximum(self.full_pods[:, None], 1e-9), 0)
         cold = self.cold_ticks[:, None] * np.minimum(new_share / COLD_SHARE_IN_FULL, 1)
         return np.asarray(missed + unserved + (1 - missed) * cold)
+
+    def loss_per_hour(self, ranges_per_hour: Floats) -> LossPerHour:
+        """`ranges_per_hour` is [row]."""
+        return lambda ready, new_share: ranges_per_hour[:, None] * self.lost(ready, new_share)
 
 
 @dataclass(frozen=True)

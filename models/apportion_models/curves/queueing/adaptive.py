@@ -24,15 +24,16 @@ from apportion_models.curves.interface import Appraisal, Basis, CurvePolicy, Sig
 from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING, AdaptiveTuning
 from apportion_models.curves.queueing.cold_pods import ColdPods
 from apportion_models.curves.queueing.daily_profile import DailyProfile
-from apportion_models.curves.queueing.evidence import Averages, Steadied
+from apportion_models.curves.queueing.evidence import Averages, Standing, Steadied
 from apportion_models.curves.queueing.first_look import FirstLook
 from apportion_models.curves.queueing.forecast import LoadForecast, Traffic
 from apportion_models.curves.queueing.outlook import Outlook
 from apportion_models.curves.queueing.pod_limits import Objectives, PodLimits, believed_limits
-from apportion_models.curves.queueing.pod_model import Lesson, PodModel
+from apportion_models.curves.queueing.pod_model import PodModel
 from apportion_models.curves.queueing.probe import Probe
 from apportion_models.curves.queueing.service_time import ServiceTime
 from apportion_models.curves.queueing.shedding import Shedding
+from apportion_models.curves.queueing.track_record import TrackRecord
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 
@@ -61,6 +62,7 @@ class _Parts(NamedTuple):
     cold: ColdPods
     shedding: Shedding
     probe: Probe
+    track_record: TrackRecord
     forecast: LoadForecast
     profile: DailyProfile
 
@@ -72,9 +74,9 @@ class _Parts(NamedTuple):
 class Adaptive(CurvePolicy):
     """This policy values replicas by the chance that load will pass what they can carry. It is told nothing of pods.
 
-    `PodModel` learns one pod's knees and capacity, `Probe` and `Shedding` bound those by what more replicas were seen
-    to do, and `LoadForecast` gives the distribution of the load L one start-up time ahead. With n replicas, an app is
-    expected to lose this share of its curve's range:
+    `PodModel` learns one pod's knees and capacity, and `TrackRecord`, `Probe` and `Shedding` bound those by what the
+    pods were seen to do. `LoadForecast` gives the distribution of the load L one start-up time ahead. With n replicas,
+    an app is expected to lose this share of its curve's range:
 
         lost(n) = sum over knees of weight * P(L > n * knee)  +  E[max(1 - n * capacity / L, 0)]
 
@@ -101,6 +103,10 @@ class Adaptive(CurvePolicy):
         self._middle_seconds = self._step_seconds[:, steps // 2]
         self._swamped_seconds = self._tuning.swamped_factor * self._step_seconds[:, -1]
         self._tail_factor = np.array([sla.tail_factor for sla in slas])
+        tails = np.array([1 - (sla.quantile or 0) for sla in slas])
+        self._noticeable_share = np.minimum(
+            self._tuning.shedding.tail_share * tails, self._tuning.shedding.noticeable_share
+        )
         self._best_per_hour = np.array([sla.worst_and_best[1] for sla in slas])[:, None]
         self._range_per_hour = np.array([sla.range_per_hour for sla in slas])[:, None]
 
@@ -116,13 +122,13 @@ class Adaptive(CurvePolicy):
         self._tick, self._basis = self._tick + 1, None
         learned, timing, tuning = self._learned, self.timing, self._tuning
         seen = learned.evidence.learn(signals, timing, tuning.evidence)
-        log_slowdown = learned.service_time.learn(seen, timing, tuning.service_time)
-        excess_seconds = seen.signals.latency_seconds - self._middle_seconds
-        late, log_idle = excess_seconds > 0, self._log_idle_load(seen)
+        standing = self._judge(seen, learned.service_time.learn(seen, timing, tuning.service_time))
+        late, log_idle = standing.late, self._log_idle_load(seen)
 
-        believed = self._learn_pods(seen, late, log_slowdown)
-        limits = self._learn_bounds(signals, seen, believed, excess_seconds, log_idle)
-        demand = self._learn_demand(seen, late | (log_slowdown > np.log(tuning.backlog_factor)), limits, log_idle)
+        limits = self._learn_track_record(signals, seen, standing, self._learn_pods(seen, standing))
+        limits = self._learn_bounds(signals, seen, limits, standing, log_idle)
+        queued = late | (standing.log_slowdown > np.log(tuning.backlog_factor))
+        demand = self._learn_demand(seen, queued, limits, log_idle)
         lost = self._lost_shares(limits, demand, width)
         self._hold_new_apps(lost, signals, seen)
 
@@ -155,6 +161,16 @@ class Adaptive(CurvePolicy):
             self._learned.forecast.renumber_ticks(row, self._tick - int(arrays["tick"]))
         self._believed = None
 
+    def _judge(self, seen: Steadied, log_slowdown: Floats) -> Standing:
+        latency_seconds, tuning = seen.signals.latency_seconds, self._tuning
+        return Standing(
+            excess_seconds=latency_seconds - self._middle_seconds,
+            surely_late=seen.surely_slower_than(self._middle_seconds, tuning.evidence),
+            doing_well=latency_seconds < tuning.doing_well_share * self._middle_seconds,
+            swamped=(latency_seconds > self._swamped_seconds) & ~self._learned.probe.replicas_do_not_help,
+            log_slowdown=log_slowdown,
+        )
+
     def _hold_new_apps(self, lost: Floats, signals: Signals, seen: Steadied) -> None:
         """Change `lost`, so that an app of which too little is known stays as it is."""
         learned, tuning, width = self._learned, self._tuning.first_look, lost.shape[1]
@@ -173,19 +189,16 @@ class Adaptive(CurvePolicy):
             np.copyto(lost, unmeasured, where=~known[:, None])
             lost += (known & early)[:, None] * unmeasured
 
-    def _learn_pods(self, seen: Steadied, late: Flags, log_slowdown: Floats) -> PodLimits:
+    def _learn_pods(self, seen: Steadied, standing: Standing) -> PodLimits:
         """Windows overlap, so one in each window's length holds all the news, unless news is urgent."""
         signals, pods, per_window = seen.signals, self._learned.pods, self.timing.ticks_per_window
         period = max(int(per_window), 1)
-        urgent = late | ((pods.windows_seen < self._tuning.urgent_windows) & ((seen.new_share == 1) | ~pods.known))
+        unfamiliar = (pods.windows_seen < self._tuning.urgent_windows) & ((seen.new_share == 1) | ~pods.known)
+        urgent = standing.late | unfamiliar
         routine_ticks = period if self._tick % period == 0 else 0
         windows = np.where(urgent, 1 / per_window, routine_ticks / per_window)
         if len(rows := np.flatnonzero(windows * signals.successes_per_pod)):
-            swamped = (signals.latency_seconds > self._swamped_seconds) & ~self._learned.probe.replicas_do_not_help
-            doing_well = signals.latency_seconds < self._tuning.doing_well_share * self._middle_seconds
-            surely_late = seen.surely_slower_than(self._middle_seconds, self._tuning.evidence)
-            lesson = Lesson(seen, windows, surely_late, doing_well, swamped, log_slowdown)
-            pods.learn(lesson, self._tail_factor, self._tuning.pods)
+            pods.learn(seen, standing, windows, self._tail_factor, self._tuning.pods)
         if self._believed is None or len(rows) == len(windows):
             self._believed = self._limits_of(signals, ALL_ROWS)
         elif len(rows):
@@ -201,18 +214,32 @@ class Adaptive(CurvePolicy):
         return believed_limits(rows_of_state(pods, rows), rows_of(objectives, rows), self._tuning)
 
     def _learn_bounds(
-        self, signals: Signals, seen: Steadied, limits: PodLimits, excess_seconds: Floats, log_idle: Floats
+        self, signals: Signals, seen: Steadied, limits: PodLimits, standing: Standing, log_idle: Floats
     ) -> PodLimits:
         """Let the probe and the watch on shedding learn, and give the believed limits within their bounds."""
         probe, shedding, timing, tuning = self._learned.probe, self._learned.shedding, self.timing, self._tuning
-        if probe.learn(seen.signals, excess_seconds, limits.cautious_log_knee, timing, tuning.probe):
+        if probe.learn(seen.signals, standing.excess_seconds, limits.cautious_log_knee, timing, tuning.probe):
             limits = limits.with_knees_at_most(probe.log_ceiling(seen.signals, timing, tuning.probe))
             limits = limits.lifted_to(probe.log_floor(tuning.probe))
         # A nearly idle pod has no queue, so however slow it is, it is not past its knee.
         limits = limits.at_least(log_idle)
-        if shedding.learn(signals, seen, excess_seconds > 0, timing, tuning.shedding):
+        if shedding.learn(signals, seen, standing.late, self._noticeable_share, timing, tuning.shedding):
             limits = limits.at_most(shedding.log_ceiling)
         return limits
+
+    def _learn_track_record(self, signals: Signals, seen: Steadied, standing: Standing, limits: PodLimits) -> PodLimits:
+        """Give the believed limits within what the pods were seen to carry, and not to."""
+        learned, timing, tuning = self._learned, self.timing, self._tuning.track_record
+        record, highest_load = learned.track_record, learned.pods.proven_load
+        record.learn_carried(seen, standing.doing_well, signals.latency_seconds > self._middle_seconds, timing, tuning)
+        log_floor = record.log_floor(seen, standing.doing_well, timing.interval_seconds + self._middle_seconds, tuning)
+
+        queued = signals.complete & standing.surely_late & (standing.log_slowdown > np.log(tuning.queued_factor))
+        overloaded = queued & (seen.signals.successes_per_pod >= tuning.record_share * highest_load)
+        overload = np.where(overloaded, highest_load, learned.shedding.cured_load)
+        record.learn_ceiling(overload, learned.probe.replicas_do_not_help, timing, tuning)
+        log_ceiling = np.maximum(record.log_ceiling, limits.central_log_knee + np.log(tuning.least_knee_share))
+        return limits.without_doubt_under(log_floor).with_knees_at_most(log_ceiling)
 
     def _learn_demand(self, seen: Steadied, queued: Flags, limits: PodLimits, log_idle: Floats) -> _Demand:
         """Let the forecast learn, and raise its outlook for the apps whose full pods hide some of their demand."""

@@ -92,6 +92,8 @@ class FirstLookTuning:
     """It must fail less than this share of its requests."""
     risen_factor: float = 1.2
     """Its load per pod must be under this many times what it was at first."""
+    chance_deviations: float = 2.5
+    """That factor is wider by this many standard deviations of the count of requests."""
     held_latencies: float = 15
     """No app shrinks until it has been seen for this many times its mean latency, and for as long as its objective."""
 
@@ -177,6 +179,30 @@ class ColdTuning:
 
 
 @dataclass(frozen=True)
+class TrackRecordTuning:
+    """These say how `TrackRecord` remembers the loads that pods carried, and those that were too much."""
+
+    proof_windows: float = 15
+    """A load counts as carried after about this many windows."""
+    carried_windows: float = 1440
+    """That proof fades over this many windows."""
+    chance_deviations: float = 3
+    """Chance took the load this many standard deviations higher meanwhile, so that much is proven too."""
+    harmful_late_share: float = 0.02
+    """None of that is proven once this share of readings is late."""
+    late_windows: float = 200
+    """That share is averaged over this many windows."""
+    record_share: float = 0.9
+    """Lateness is blamed on load only from this share of the highest load that the pods have lately given."""
+    queued_factor: float = 2
+    """The mean latency must also be this many times the service time."""
+    least_knee_share: float = 0.7
+    """The cause may still have been another, so the knee falls to no less than this share of the believed one."""
+    relaxation_per_window: float = 0.0005
+    """The log of the load that was too much rises by this much in a window."""
+
+
+@dataclass(frozen=True)
 class ProbeTuning:
     """These say how `Probe` tries more replicas on a late app, and when it gives up."""
 
@@ -212,6 +238,8 @@ class SheddingTuning:
     """This many standard deviations are taken off a count of failures before it is judged."""
     noticeable_share: float = 0.02
     """Failures are a sign of overload from this share up, beyond what is tolerated of the background."""
+    tail_share: float = 0.25
+    """So are those that use up this much of the share of requests that the objective's percentile leaves out."""
     background_factor: float = 1.5
     """This many times the share of failures that replicas did not cure is tolerated."""
     outage_share: float = 0.95
@@ -284,6 +312,7 @@ class AdaptiveTuning:
     service_time: ServiceTimeTuning = ServiceTimeTuning()
     cold: ColdTuning = ColdTuning()
     forecast: ForecastTuning = ForecastTuning()
+    track_record: TrackRecordTuning = TrackRecordTuning()
     probe: ProbeTuning = ProbeTuning()
     shedding: SheddingTuning = SheddingTuning()
 

@@ -36,6 +36,23 @@ class Steadied(NamedTuple):
         return np.asarray(self.signals.latency_seconds > seconds * np.exp(by_chance))
 
 
+class Standing(NamedTuple):
+    """This is how each app's averaged latency compares with its objective, and with its service time."""
+
+    excess_seconds: Floats
+    """Over the objective."""
+    surely_late: Flags
+    doing_well: Flags
+    swamped: Flags
+    """It is so late that its pods are taken to be overloaded."""
+    log_slowdown: Floats
+    """The log of the mean latency over that of a pod with no queue."""
+
+    @property
+    def late(self) -> Flags:
+        return self.excess_seconds > 0
+
+
 @dataclass
 class Averages:
     """This holds the averages. The first axis is the app."""

@@ -33,5 +33,6 @@ class FirstLook:
         np.maximum(self.load_per_pod, per_pod, out=self.load_per_pod, where=signals.usable & (self.windows <= 1))
         self.windows += (signals.complete & (signals.successes_per_pod > 0)) * seen.new_share / timing.ticks_per_window
         on_time = (signals.latency_seconds > 0) & ~near_objective
-        risen = per_pod > tuning.risen_factor * self.load_per_pod
+        by_chance = tuning.chance_deviations / np.sqrt(seen.requests + 1)
+        risen = per_pod > (tuning.risen_factor + by_chance) * self.load_per_pod
         return np.asarray(new & on_time & (signals.failed_share < tuning.failed_share) & ~risen)

@@ -7,7 +7,6 @@ for its replicas and for what they would have lost.
 The chosen count is put into the curve and not enforced, so a neighbour in real need can still outbid it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -16,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from apportion_models.arrays import Flags, Floats, Ints, in_row_chunks
-from apportion_models.curves.interface import Signals
+from apportion_models.curves.interface import LossPerHour, Signals
 from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_HYSTERESIS_TUNING, HysteresisTuning
 from apportion_models.curves.scaling_rule import CHANGE_TICKS, Candidates, RuleMemory, worth_for_count
 from apportion_models.curves.worth import curves_through
@@ -30,9 +29,6 @@ HISTORY_TICKS = 48
 _READY_BY_SHARE = 0.75
 # In an array by rule, the last column is the real count.
 _ON_PAPER, _REAL = slice(RULES), RULES
-
-LossPerHour = Callable[[Floats, Floats], Floats]
-"""What the present load would lose with so many Ready pods, of which such a share is new. All are [app, rule]."""
 
 
 class _RuleTable(NamedTuple):

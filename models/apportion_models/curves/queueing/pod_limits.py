@@ -58,6 +58,11 @@ class PodLimits(NamedTuple):
     def with_knees_at_most(self, log_ceiling: Floats) -> "PodLimits":
         return self._replace(log_knees=np.minimum(self.log_knees, log_ceiling[:, None, None]))
 
+    def without_doubt_under(self, log_floor: Floats) -> "PodLimits":
+        """Raise the cautious knees to the floor, but none past the central knee of its step."""
+        log_least = np.minimum(log_floor[:, None, None], self.log_knees[:, :, -1:])
+        return self._replace(log_knees=np.maximum(self.log_knees, log_least))
+
     def lifted_to(self, log_floor: Floats) -> "PodLimits":
         """Raise the middle knees and capacity to the floor. The other steps move along, to keep the curve's shape."""
         lift = np.maximum(log_floor[:, None] - self.middle_log_knees, 0.0)

@@ -17,25 +17,12 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats
 from apportion_models.curves.interface import Signals
 from apportion_models.curves.queueing.adaptive_tuning import PodTuning
-from apportion_models.curves.queueing.evidence import Steadied
+from apportion_models.curves.queueing.evidence import Standing, Steadied
 from apportion_models.curves.queueing.hypotheses import WORKERS, log_utilisation_at_wait, utilisation_at_occupancy
 
 _LOG_WORKERS = np.log(WORKERS)
 # Of Student's t with four degrees of freedom.
 _MEDIAN_SQUARED_DEVIATION = 0.55
-
-
-class Lesson(NamedTuple):
-    """This is what `PodModel` is told of one tick. The arrays are [app]."""
-
-    seen: Steadied
-    windows: Floats
-    """The reading counts for this many windows."""
-    surely_late: Flags
-    doing_well: Flags
-    swamped: Flags
-    log_slowdown: Floats
-    """The log of the mean latency over that of a pod with no queue."""
 
 
 class _Measurement(NamedTuple):
@@ -117,12 +104,14 @@ class PodModel:
             log_evidence=np.zeros(shape),
         )
 
-    def learn(self, lesson: Lesson, tail_factor: Floats, tuning: PodTuning) -> None:
-        """Update every filter with one reading. `tail_factor` is [app]."""
-        signals, windows = lesson.seen.signals, lesson.windows
+    def learn(
+        self, seen: Steadied, standing: Standing, windows: Floats, tail_factor: Floats, tuning: PodTuning
+    ) -> None:
+        """Update every filter with one reading, which counts for so many `windows`. The arrays are [app]."""
+        signals = seen.signals
         measured = signals.usable & (signals.successes_per_pod > 0) & (signals.mean_latency_seconds > 0)
         warm = signals.cold_share == 0
-        news = (measured & self.known & signals.complete) * windows * lesson.seen.new_share
+        news = (measured & self.known & signals.complete) * windows * seen.new_share
         news *= np.where(warm, 1.0, tuning.cold_weight)
         self.windows_seen += news
         faded_load = self.proven_load * (1 - news / tuning.proven_windows)
@@ -131,15 +120,15 @@ class PodModel:
 
         # From here on each app's numbers are columns, to be spread over its hypotheses.
         news, warm, first = news[:, None], warm[:, None], (measured & ~self.known)[:, None]
-        measurement = _measure(lesson.seen, self.noise_factor, tuning)
+        measurement = _measure(seen, self.noise_factor, tuning)
         innovation = self._innovation(measurement)
         shape = _shape(signals, measurement, tail_factor[:, None])
         self._learn_noise(innovation, (news * warm)[:, 0], tuning)
         novelty = self._learn_novelty(signals, news, first, tuning)
-        self.log_evidence += news * _log_shape_likelihood(shape, lesson, tuning)
-        self._learn_evidence(_log_likelihood(measurement, innovation, tuning), news * novelty, lesson.swamped, tuning)
+        self.log_evidence += news * _log_shape_likelihood(shape, seen, standing, tuning)
+        self._learn_evidence(_log_likelihood(measurement, innovation, tuning), news * novelty, standing.swamped, tuning)
         self.log_evidence -= (
-            (first & ~lesson.surely_late[:, None]) * tuning.queue_prior_power * np.log(shape.service_share)
+            (first & ~standing.surely_late[:, None]) * tuning.queue_prior_power * np.log(shape.service_share)
         )
         self._learn_surprise(innovation, news * warm, tuning)
         weight = news * _outlier_discount(innovation, tuning)
@@ -250,16 +239,16 @@ def _shape(signals: Signals, measurement: _Measurement, tail_factor: Floats) -> 
     )
 
 
-def _log_shape_likelihood(shape: _LatencyShape, lesson: Lesson, tuning: PodTuning) -> Floats:
+def _log_shape_likelihood(shape: _LatencyShape, seen: Steadied, standing: Standing, tuning: PodTuning) -> Floats:
     """Judge how a hypothesis divides latency into service and waiting.
 
     Time in a queue has a long tail, so a percentile near the mean shows that most of the time is service. And service
     takes no longer than whole requests lately did.
     """
     log_share = np.log(shape.service_share)
-    too_long = np.maximum(log_share + lesson.log_slowdown[:, None] - tuning.log_service_tolerance, 0)
+    too_long = np.maximum(log_share + standing.log_slowdown[:, None] - tuning.log_service_tolerance, 0)
     misfit = np.log1p((shape.log_excess / tuning.shape_noise) ** 2) + (too_long / tuning.shape_noise) ** 2
-    quiet_and_well = lesson.doing_well * (1 - lesson.seen.new_share)
+    quiet_and_well = standing.doing_well * (1 - seen.new_share)
     return np.asarray(-misfit - tuning.doubt_fading * quiet_and_well[:, None] * shape.utilisation)
 
 

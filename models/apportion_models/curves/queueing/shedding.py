@@ -52,6 +52,8 @@ class Shedding:
     """The offered load per pod that relief is measured from. It is 0 while there is no probe."""
     probe_share: Floats
     """The share that surely failed when the probe began."""
+    cured_load: Floats
+    """The offered load per pod whose failures a probe has cured in this tick, or else 0."""
     last_load: Floats
     """The offered load per pod in the last tick."""
     memory_ticks: Floats
@@ -63,9 +65,17 @@ class Shedding:
 
     @classmethod
     def unknown(cls, apps: int) -> Self:
-        return cls(np.full(apps, np.inf), *np.zeros((5, apps)), *np.zeros((2, apps, 2)))
+        return cls(np.full(apps, np.inf), *np.zeros((6, apps)), *np.zeros((2, apps, 2)))
 
-    def learn(self, signals: Signals, seen: Steadied, late: Flags, timing: Timing, tuning: SheddingTuning) -> bool:
+    def learn(
+        self,
+        signals: Signals,
+        seen: Steadied,
+        late: Flags,
+        noticeable_share: Floats,
+        timing: Timing,
+        tuning: SheddingTuning,
+    ) -> bool:
         """Learn from one tick. Return False if no app has a ceiling.
 
         `late` apps are skipped: their queues already show the pod model where the limit is.
@@ -78,13 +88,14 @@ class Shedding:
         self._count_recent(window, steady, timing, tuning)
         relieved = steady & (offered < tuning.probe_load_share * self.probe_load)
         judged = self._count_under_relief(window, relieved, timing, tuning)
-        evidence = self._evidence(steady, relieved, judged, tuning)
+        evidence = self._evidence(steady, relieved, judged, noticeable_share, tuning)
         self._lower_background(evidence, timing, tuning)
         if not evidence.failing.any() and not self.memory_ticks.any():
             return False
 
         uncured = self._uncured(evidence, tuning)
         np.copyto(self.background_share, evidence.share, where=uncured)
+        self.cured_load = self.probe_load * (evidence.judged & ~uncured)
         full_memory = tuning.memory_windows * timing.ticks_per_window
         self.memory_ticks = np.where(evidence.failing, full_memory, np.maximum(self.memory_ticks - 1, 0.0))
         lifted = uncured | (self.memory_ticks == 0)
@@ -115,11 +126,13 @@ class Shedding:
         self.recent[judged] = self.under_relief[judged]
         return judged
 
-    def _evidence(self, steady: Flags, relieved: Flags, judged: Flags, tuning: SheddingTuning) -> _FailureEvidence:
+    def _evidence(
+        self, steady: Flags, relieved: Flags, judged: Flags, noticeable_share: Floats, tuning: SheddingTuning
+    ) -> _FailureEvidence:
         """A count of failures is taken to be Poisson's, so its standard deviation is its square root."""
         failures, requests = self.recent[:, _FAILURES], np.maximum(self.recent[:, _REQUESTS], 1e-9)
         sure_share = (failures - tuning.doubt_deviations * np.sqrt(failures)) / requests
-        tolerated_share = tuning.noticeable_share + tuning.background_factor * self.background_share
+        tolerated_share = noticeable_share + tuning.background_factor * self.background_share
         failing = steady & (sure_share > tolerated_share)
         return _FailureEvidence(steady, relieved, judged, failures / requests, sure_share, tolerated_share, failing)
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from apportion_models.arrays import Floats, Ints, NamedArrays, carry_over, copy_row, rows_of, set_row
-from apportion_models.curves.interface import Appraisal, Signals, Strain, new_policy
+from apportion_models.curves.interface import Appraisal, LossPerHour, Signals, Strain, new_policy
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.domain.observation import App
@@ -42,11 +41,12 @@ class PolicyGroup:
         self._hysteresis = Hysteresis.unknown(0) if registered_policy(policy).hysteresis else None
         self._rows: dict[_Row, int] = {}
         self._rows_by_app: dict[str, list[_Row]] = {}
+        self._places: dict[str, int] = {}
         self._width = 0
 
     def set_apps(self, apps: Sequence[App], learned: Learned, most_replicas: int) -> None:
         """Take a new list of apps. Those that are new to the group start from what `learned` has for them."""
-        old_rows, old_apps = self._rows, {identity: place for place, identity in enumerate(self._rows_by_app)}
+        old_rows, old_apps = self._rows, self._places
         self._rows_by_app = {
             app.identity: [_Row(app.identity, place, sla.statistic) for place, sla in enumerate(app.objectives)]
             for app in apps
@@ -64,7 +64,7 @@ class PolicyGroup:
                 if self._rows[first] in saved:
                     set_row(self._hysteresis, place, _HYSTERESIS, saved[self._rows[first]])
         self._places = {identity: place for place, identity in enumerate(self._rows_by_app)}
-        self._ranges_per_hour = np.array([sla.range_per_hour for sla in slas])[:, None]
+        self._ranges_per_hour = np.array([sla.range_per_hour for sla in slas])
         # One past the largest maximum shows whether that maximum binds.
         self._width = most_replicas + 2
 
@@ -96,7 +96,7 @@ class PolicyGroup:
             appraisal = self._appraise_each_objective(apps, signals)
         if self._hysteresis:
             self._hysteresis.forget_costs(appraisal.replicas_do_not_help)
-            loss = appraisal.strain and partial(self._loss_per_hour, appraisal.strain)
+            loss = appraisal.strain and self._loss_per_hour(appraisal.strain)
             adjusted = self._hysteresis.adjust(appraisal.values_per_hour, signals, self._timing, loss)
             appraisal = replace(appraisal, values_per_hour=adjusted)
         values = appraisal.values_per_hour
@@ -117,13 +117,13 @@ class PolicyGroup:
             strain=rows.strain,
         )
 
-    def _loss_per_hour(self, strain: Strain, ready: Floats, new_share: Floats) -> Floats:
-        """`strain` has a row for each objective, and the other arrays for each app."""
-        if len(self._rows) == len(ready):
-            return np.asarray(self._ranges_per_hour * strain.lost(ready, new_share))
-        apps = [self._places[row.identity] for row in self._rows]
-        by_objective = self._ranges_per_hour * strain.lost(ready[apps], new_share[apps])
-        return np.asarray(np.add.reduceat(by_objective, self._first_rows()))
+    def _loss_per_hour(self, strain: Strain) -> LossPerHour:
+        """`strain` has a row for each objective, and the result works on a row for each app."""
+        by_objective = strain.loss_per_hour(self._ranges_per_hour)
+        if len(self._rows) == len(self._places):
+            return by_objective
+        apps, first = [self._places[row.identity] for row in self._rows], self._first_rows()
+        return lambda ready, new_share: np.add.reduceat(by_objective(ready[apps], new_share[apps]), first)
 
     def _first_rows(self) -> Ints:
         return np.array([self._rows[rows[0]] for rows in self._rows_by_app.values()])

@@ -48,7 +48,7 @@ def without_probes(reading: RequestReading, sla: Sla, pods: float) -> RequestRea
     if share == 0 or edge_seconds > FIRST_BUCKET_SHARE * objective_seconds:
         return reading
 
-    probes, rest = share * successes, _slower_part(histogram, share, edge_seconds)
+    probes, rest = share * successes, _slower_part(histogram, share)
     latest, requests = reading.latest_requests_per_second, reading.requests_per_second - probes
     if latest is not None:
         # Probes come in bunches, so where they are most of the requests the newest rate says little of the others.
@@ -66,10 +66,13 @@ def without_probes(reading: RequestReading, sla: Sla, pods: float) -> RequestRea
     )
 
 
-def _slower_part(histogram: Histogram, share: float, edge_seconds: float) -> Histogram | None:
-    """The histogram without its fastest `share`, which lies under that edge. None if nothing is left."""
+def _slower_part(histogram: Histogram, share: float) -> Histogram | None:
+    """The histogram without its fastest `share`, or None if nothing is left.
+
+    Probes take next to no time, however wide their bucket, so the time spent in all requests stays as it was.
+    """
     if share > 1 - 1e-6:
         return None
-    mean_seconds = (histogram.mean_seconds - share * min(histogram.mean_seconds, edge_seconds / 2)) / (1 - share)
+    mean_seconds = histogram.mean_seconds / (1 - share)
     shares = tuple([max(within - share, 0.0) / (1 - share) for within in histogram.shares])
     return Histogram(histogram.edges_seconds, shares, mean_seconds)
