@@ -19,7 +19,16 @@ from apportion_loadgen.simulator.run import Run, simulate
 from apportion_loadgen.simulator.scenario import Scenario, read_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.training.trainer import Options
-from scenario_runs import branch, for_each_scenario, logged, network_count, scenario_parser, untrained, without_networks
+from scenario_runs import (
+    branch,
+    for_each_scenario,
+    logged,
+    network_count,
+    scenario_parser,
+    train,
+    untrained,
+    without_networks,
+)
 
 REFERENCES = ("keda-tuned", "hpa-tuned")
 # Hybrid is moved along its frontier by changing the pool's price by this factor, at most this many times.
@@ -57,7 +66,7 @@ def hybrids(scenario: Scenario, seed: int, reference: dict[str, float] | None) -
     def finished(run: Run) -> tuple[dict[str, Any], Run]:
         """And the run as it stood after training."""
         started = time.process_time()
-        trained = branch(run.until(scenario.train_ticks))
+        trained = branch(train(run))
         return run.finish().summary() | {
             "cpuSeconds": round(shared_seconds + time.process_time() - started, 1)
         }, trained

@@ -48,6 +48,12 @@ def logged(scenario: Scenario, seed: int, policy: type[SimulatedHybrid] = Simula
     return Run(scenario, conditions, policy(scenario, conditions), seed=seed).until(scenario.train_ticks - 1)
 
 
+def train(run: Run) -> Run:
+    """The models are promoted and not yet served, so that branches of this run may still change them."""
+    run.policy.train_once()
+    return run
+
+
 def branch(run: Run) -> Run:
     """Transitions never change, so the copy shares them."""
     return copy.deepcopy(run, {id(rows): list(rows) for rows in run.policy.log.values()})
@@ -69,6 +75,5 @@ def without_networks(trained: Run) -> Run:
     """A branch in which the same models are served, without their value networks."""
     run, blank = branch(trained), DelayAware.blank().advantage
     for key, (entry, model) in run.policy.promoted.items():
-        plain = replace(model, weights=model.weights._replace(advantage=blank), version="without a network")
-        run.policy.promoted[key] = entry, plain
+        run.policy.promoted[key] = entry, replace(model, weights=model.weights._replace(advantage=blank))
     return run

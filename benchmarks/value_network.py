@@ -14,7 +14,7 @@ import numpy as np
 from apportion.terminal import show, table
 from apportion_loadgen.simulator.scenario import Scenario, build_scenario
 from apportion_loadgen.traces.trace import Trace
-from scenario_runs import branch, logged, network_count, without_networks
+from scenario_runs import branch, logged, network_count, train, without_networks
 from tuning_scenarios import PENALTY_FACTOR, PRICE_PER_HOUR, STANDARD_EDGES, random_pod
 
 APPS, TRAIN_HOURS, TEST_HOURS, MOST_REPLICAS = 6, 30, 18, 100
@@ -64,7 +64,7 @@ def scenario_of(seed: int) -> Scenario:
 
 def measure(seed: int) -> dict[str, Any]:
     scenario = scenario_of(seed)
-    trained = logged(scenario, seed).until(scenario.train_ticks)
+    trained = train(logged(scenario, seed))
     whole, plain = (run.finish().summary() for run in (branch(trained), without_networks(trained)))
     counts = {"promoted": len(trained.policy.promoted), "networks": network_count(trained)}
     return {"gain": round(1 - whole["cost"] / plain["cost"], 4), **counts, "hybrid": whole, "withoutNetwork": plain}

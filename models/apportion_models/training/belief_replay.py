@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import Floats, map_arrays
+from apportion_models.arrays import Floats, NamedArrays, copy_row, map_arrays
 from apportion_models.curves.interface import Basis, Signals
 from apportion_models.curves.learned.delay_aware import forecast_inputs
 from apportion_models.curves.learned.load_features import FEATURES, LoadHistory
 from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.curves.queueing.adaptive import Adaptive
+from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.kinds.requests.signals import gather_signals
 from apportion_models.scaling.bids import MIN_PRICE_SHARE
 from apportion_models.training.logs import AppLog
@@ -29,11 +30,12 @@ class BeliefReplay:
     log: AppLog
     basis: Basis
     """With a row for each tick."""
+    hysteresis_at_split: NamedArrays
+    """It takes hours to find an app's best rule, so without this the queueing model would be too easy to beat."""
 
     @property
     def price_per_hour(self) -> float:
-        """A replica that costs nothing is still charged a trace, as the operator does."""
-        return max(float(self.log.prices[-1]), MIN_PRICE_SHARE * self.log.subject.sla.range_per_hour)
+        return float(_charged_prices(self.log)[-1])
 
     @property
     def range_in_prices(self) -> float:
@@ -43,6 +45,11 @@ class BeliefReplay:
     def usual_log_knee(self) -> float:
         """For the pods of the log's reference revision."""
         return float(np.median(self.basis.log_knee[self.log.reference_ticks]))
+
+
+def _charged_prices(log: AppLog) -> Floats:
+    """A replica that costs nothing is still charged a trace, as the operator does."""
+    return np.maximum(log.prices, MIN_PRICE_SHARE * log.subject.sla.range_per_hour)
 
 
 def width_of(log: AppLog) -> int:
@@ -71,7 +78,7 @@ def side_by_side(series: Sequence[Floats]) -> Floats:
 
 def signals_by_tick(logs: Sequence[AppLog]) -> Signals:
     """Each field is [tick, app], from each log's own start on. `rows(tick)` then gives one tick."""
-    table, prices = side_by_side([log.table for log in logs]), side_by_side([log.prices for log in logs])
+    table, prices = side_by_side([log.table for log in logs]), side_by_side([_charged_prices(log) for log in logs])
     replicas = side_by_side([log.replicas for log in logs]).astype(np.int64)
     signals = gather_signals(table.swapaxes(0, 1), replicas, prices)
     np.maximum(signals.serving_pods, 1, out=signals.serving_pods)
@@ -80,21 +87,28 @@ def signals_by_tick(logs: Sequence[AppLog]) -> Signals:
 
 def replay_beliefs(logs: Sequence[AppLog]) -> list[BeliefReplay]:
     """The logs share one timing and one `shape_of`."""
-    model, signals = Adaptive(logs[0].subject.timing), signals_by_tick(logs)
+    timing, signals = logs[0].subject.timing, signals_by_tick(logs)
+    model, hysteresis = Adaptive(timing), Hysteresis.unknown(len(logs))
     model.set_rows([log.subject.sla for log in logs], np.full(len(logs), -1))
     ticks, width, bases = len(signals.usable), shape_of(logs[0]).width, None
-    kept = max(map(width_of, logs))
+    kept, splits = max(map(width_of, logs)), np.array([log.split for log in logs])
+    at_splits: dict[int, NamedArrays] = {}
+    ranges_per_hour = np.array([log.subject.sla.range_per_hour for log in logs])
     for tick in range(ticks):
-        model.expect(signals.rows(tick), width)
+        appraisal = model.appraise(now := signals.rows(tick), width)
         basis = model.basis()
+        at_splits |= {app: copy_row(hysteresis, app, "") for app in np.flatnonzero(splits == tick).tolist()}
+        if tick < splits.max():
+            hysteresis.forget_costs(appraisal.replicas_do_not_help)
+            hysteresis.adjust(appraisal.values_per_hour, now, timing, basis.strain.loss_per_hour(ranges_per_hour))
         basis = basis._replace(lost=basis.lost[:, :kept])
         bases = bases or map_arrays(lambda like: np.zeros((len(logs), ticks, *like.shape[1:]), like.dtype), basis)
-        map_arrays(lambda series, now, at=tick: np.copyto(series[:, at], now), bases, basis)
+        map_arrays(lambda series, own, at=tick: np.copyto(series[:, at], own), bases, basis)
     assert bases is not None
     own_bases = [map_arrays(itemgetter((app, slice(len(log)))), bases) for app, log in enumerate(logs)]
     return [
-        BeliefReplay(log, own._replace(lost=own.lost[:, : width_of(log)]))
-        for log, own in zip(logs, own_bases, strict=True)
+        BeliefReplay(log, own._replace(lost=own.lost[:, : width_of(log)]), at_splits[app])
+        for app, (log, own) in enumerate(zip(logs, own_bases, strict=True))
     ]
 
 

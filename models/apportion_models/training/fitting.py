@@ -11,6 +11,11 @@ from torch import Tensor
 from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.curves.learned.network import MEMBERS, Ensemble
 
+LEAST_INPUT_SCALE = 0.01
+# Nothing can be learned of an input that never varied, such as yesterday's load in the first day of a log. It will vary
+# while the model serves, so it is scaled down to nothing.
+IGNORED_INPUT_SCALE = 1e9
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -113,7 +118,8 @@ class _WeightStore:
 
 def _standardised(blank: Ensemble, examples: Examples) -> Ensemble:
     rows = examples.inputs[examples.shown.any(axis=0)].reshape(1, -1, examples.inputs.shape[-1])
-    spread = np.maximum(rows.std(axis=1, keepdims=True), 0.01)
+    spread = rows.std(axis=1, keepdims=True)
+    spread = np.where(spread > 1e-9, np.maximum(spread, LEAST_INPUT_SCALE), IGNORED_INPUT_SCALE)
     return blank._replace(input_mean=rows.mean(axis=1, keepdims=True), input_scale=spread)
 
 

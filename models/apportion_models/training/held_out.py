@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, Ints, map_arrays, rows_of
+from apportion_models.arrays import Flags, Floats, Ints, NamedArrays, map_arrays, rows_of, set_row
 from apportion_models.curves.interface import Basis, Signals
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.learned.model import ServedModel
@@ -39,6 +39,7 @@ class HeldOut:
     time: Floats
     table: Floats
     basis: Basis
+    hysteresis: NamedArrays
     first_replicas: int
     price_per_hour: float
     demand: LoggedDemand
@@ -57,6 +58,7 @@ class HeldOut:
             time=np.maximum.accumulate(log.time[split:]),
             table=log.table[split:].copy(),
             basis=basis._replace(lost=basis.lost.astype(np.float32)),
+            hysteresis=beliefs.hysteresis_at_split,
             first_replicas=int(log.replicas[split]),
             price_per_hour=beliefs.price_per_hour,
             demand=LoggedDemand.of(beliefs, twin),
@@ -184,13 +186,13 @@ class _Curves:
         self._timing = apps[0].subject.timing
         self._ranges = np.array([app.subject.sla.range_per_hour for app in apps])
         self._hysteresis, self._hybrid = Hysteresis.unknown(len(apps)), Hybrid(self._timing)
+        for row, app in enumerate(apps):
+            set_row(self._hysteresis, row, "", app.hysteresis)
         self._learned = np.flatnonzero([model is not None for model in models])
         self._hybrid.set_models([model for model in models if model])
 
     def values(self, signals: Signals, basis: Basis) -> Floats:
-        def loss_per_hour(ready: Floats, new_share: Floats) -> Floats:
-            return np.asarray(self._ranges[:, None] * basis.strain.lost(ready, new_share))
-
+        loss_per_hour = basis.strain.loss_per_hour(self._ranges)
         values = self._hysteresis.adjust(-self._ranges[:, None] * basis.lost, signals, self._timing, loss_per_hour)
         if len(rows := self._learned):
             own = signals.rows(rows), rows_of(basis, rows), values[rows], self._ranges[rows]

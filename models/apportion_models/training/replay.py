@@ -6,7 +6,7 @@ import numpy as np
 
 from apportion_models.arrays import Floats, Ints, sigmoid
 from apportion_models.curves.learned.marginal_value import blur_at
-from apportion_models.curves.learned.twin import CostTwin, cold_shift
+from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.training.belief_replay import BeliefReplay
 
 
@@ -48,8 +48,8 @@ def loss_shares(twin: CostTwin, demand: LoggedDemand, schedules: Floats, ticks: 
     """The share of the curve's range that is lost after each of `ticks`, which the schedules' last entries are for."""
     ready, cold_share = (series[..., -ticks.shape[-1] :] for series in twin.pods(schedules))
     ready = np.maximum(ready, 1e-9)
-    shift = cold_shift(twin.cold_drag.item(), twin.cold_step.item(), cold_share)
-    over_knee, blur = demand.log_need[ticks] - np.log(ready) + shift, demand.blur[ticks]
+    over_knee, blur = demand.log_need[ticks] - np.log(ready) + twin.cold_shift(cold_share), demand.blur[ticks]
     missed = sum(sigmoid((over_knee - step) / blur) for step in demand.log_steps) / len(demand.log_steps)
+    missed = missed + (1 - missed) * twin.cold_late.item() * twin.noticed(cold_share)
     unserved = np.maximum(1 - ready / np.maximum(demand.full_pods[ticks], 1e-9), 0)
     return np.asarray((missed + unserved) * demand.known[ticks])

@@ -49,8 +49,7 @@ class Options:
     seed: int = 0
     min_history_seconds: float | None = None
     forecast: bool = True
-    """False keeps the queueing model's forecast. This and the next are for ablations."""
-    rollouts: bool = True
+    """False keeps the queueing model's forecast, as an ablation."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +174,7 @@ def _train_batch(
     else:
         trained = _delay_aware(all_beliefs, twins, floors, inputs, options, lambda step: progress(f"{step} for {apps}"))
     progress(f"Replaying held-out time for {apps}")
-    return _judged(all_beliefs, fits, inputs, trained, options)
+    return _judged(all_beliefs, fits, inputs, trained)
 
 
 def _sarsa(beliefs: BeliefReplay, seed: int) -> Weights:
@@ -205,10 +204,7 @@ def _delay_aware(
         models.append(
             DelayAware(twin, np.array([floor]), own.at_end, forecast, base.tuning, DelayAware.blank().advantage)
         )
-        if options.rollouts:
-            examples.append(paired_rollouts(beliefs, twin, demand, base, options.seed))
-    if not examples:
-        return models
+        examples.append(paired_rollouts(beliefs, twin, demand, base, options.seed))
     advantages = fit_advantages(examples, options.seed)
     return [model._replace(advantage=advantage) for model, advantage in zip(models, advantages, strict=True)]
 
@@ -230,13 +226,12 @@ def _judged(
     fits: list[TwinFit],
     inputs: list[Inputs],
     trained: Sequence[Weights],
-    options: Options,
 ) -> list[_Trained]:
     entries, variants = [], []
     for beliefs, fit, own, weights in zip(all_beliefs, fits, inputs, trained, strict=True):
         log, knee = beliefs.log, math.exp(beliefs.usual_log_knee + fit.twin.knee_offset.item())
         model, plain = ServedModel("candidate", weights, fit.covered_load, 0.0, usual_knee=knee), None
-        if isinstance(weights, DelayAware) and options.rollouts:
+        if isinstance(weights, DelayAware):
             plain = replace(model, weights=weights._replace(advantage=DelayAware.blank().advantage))
         variants.append((model, plain))
         incumbent = log.subject.incumbent

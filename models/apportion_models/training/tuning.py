@@ -21,7 +21,7 @@ TRIGGER_PRICE_SHARES = np.array([1.05, 1.6, 2.5, 4.5, 9.0])
 FILL_SHARES = np.array([1.0, 0.45, 0.15, 0.03])
 KEEP_PRICE_SHARES = np.array([1.0, 0.5, 0.2, 0.05])
 # In times that a replica takes to become Ready and warm.
-MEMORIES = np.array([0.15, 0.5, 2.0])
+MEMORIES = np.array([0.15, 0.5, 2.0, 10.0])
 
 
 class BasePolicy(NamedTuple):

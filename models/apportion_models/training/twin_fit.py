@@ -15,26 +15,39 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from apportion_models.arrays import Floats
-from apportion_models.curves.learned.twin import COLD_SHARE_NOTICED, CostTwin, trailing_minima
+from apportion_models.curves.learned.twin import CostTwin, trailing_minima
 from apportion_models.training.belief_replay import BeliefReplay
 from apportion_models.training.logs import AppLog
 
-# The knee's offset, the log of the blur, and the square roots of the cold drag and step: means, then deviations.
-PRIORS = ((0.0, -3.7, 0.4, 0.2), (0.1, 0.4, 0.3, 0.2))
+
+class _Parameters(NamedTuple):
+    """These are the twin's fitted fields, on scales where any number is allowed."""
+
+    knee_offset: Tensor
+    log_blur: Tensor
+    root_cold_drag: Tensor
+    root_cold_step: Tensor
+    cold_late_log_odds: Tensor
+    log_cold_noticed: Tensor
+
+
+# For each parameter, its mean and its standard deviation.
+PRIORS = ((0.0, 0.1), (-3.7, 0.4), (0.4, 0.3), (0.2, 0.2), (-4.0, 2.0), (-2.8, 0.5))
 # The chance that a window is late, or on time, for reasons that have nothing to do with load.
 STRAY_SHARE = 0.01
 # Slow replies pile up in a window's worst interval. This is how steeply their share grows with log load.
 STEEPNESS = 12.0
-# A latency this many times nearer than 1 in logs to the objective counts as partly late.
-LABEL_SHARPNESS = 20.0
+# A latency this many times nearer than 1 in logs to the objective counts as partly late. With a gentler slope, an app
+# that always runs at 85 % of its objective would seem to be late now and then, at any load.
+LABEL_SHARPNESS = 100.0
 # Of lags that fit equally well, the first is taken.
 LAGS = (1, 0, 2, 3)
 # Replicas are asked for this many usual start-up times ahead, since being late costs far more than being early.
 LEAD_FACTOR = 1.25
-# Where cold pods lower the knee by this much in logs, they are asked for in time to warm up too.
+# Cold pods that lower the knee by this much in logs, or are late this often, are asked for in time to warm up too.
 HARMFUL_COLD_STEP = 0.3
 WARMUP_WINDOWS = (0.75, 0.25, 1.5, 3.0)
-# Windows further below the knee than this, in log load, teach nothing about it.
+# Windows further below the knee than this, in log load, teach nothing about it unless they are late or have cold pods.
 FAR_BELOW = 0.8
 NEAR = 0.2
 COVERED_PERCENTILE = 99
@@ -64,12 +77,23 @@ def fit_twin(beliefs: BeliefReplay) -> TwinFit:
 
     lag = _lag_ticks(beliefs.log)
     fits = [(*_fit(_windows(beliefs, lag, ticks, startup_ticks)), ticks) for ticks in warmups]
-    _, (offset, log_blur, drag, step), warmup = min(fits, key=itemgetter(0))
-    lead_factor = LEAD_FACTOR + (step**2 > HARMFUL_COLD_STEP) * warmup / max(startup_ticks, 1)
-    fields = [offset, math.exp(log_blur), drag**2, step**2, startup_ticks, warmup, lag, lead_factor]
-    twin = CostTwin(*np.array(fields)[:, None])
+    _, fitted, warmup = min(fits, key=itemgetter(0))
+    offset, step, late = fitted.knee_offset, fitted.root_cold_step**2, fitted.cold_late_log_odds.sigmoid()
+    fields = {
+        "knee_offset": offset,
+        "blur": fitted.log_blur.exp(),
+        "cold_drag": fitted.root_cold_drag**2,
+        "cold_step": step,
+        "cold_late": late,
+        "cold_noticed": fitted.log_cold_noticed.exp(),
+        "startup_ticks": startup_ticks,
+        "warmup_ticks": warmup,
+        "lag_ticks": lag,
+        "lead_factor": LEAD_FACTOR + bool(step.maximum(late) > HARMFUL_COLD_STEP) * warmup / max(startup_ticks, 1),
+    }
+    twin = CostTwin(**{name: np.array([value], float) for name, value in fields.items()})
 
-    over_knee = _windows(beliefs, lag, warmup, startup_ticks).over_knee.mean(axis=1) - offset
+    over_knee = _windows(beliefs, lag, warmup, startup_ticks).over_knee.mean(axis=1) - twin.knee_offset
     met = _reference_loads(beliefs)[beliefs.log.measured & (beliefs.log.loss_shares < 0.5)]
     return TwinFit(
         twin,
@@ -120,6 +144,7 @@ def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float)
     late = np.where(signals.failed_share[ends] > 0.5, 1, 0.5 + 0.5 * np.tanh(LABEL_SHARPNESS / 2 * np.log(ratio)))
     per_pod = signals.requests_per_second[ends] / signals.serving_pods[ends]
     telling = (np.log(per_pod) - basis.log_knee[ends - reach] > -FAR_BELOW) | (late > 0.5)
+    telling |= sliding_window_view(cold_share, span)[ends - lag - span].any(axis=1)
     ends, late = ends[telling], late[telling]
 
     def covered(series: Floats) -> Floats:
@@ -129,22 +154,24 @@ def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float)
     return _Windows(over_knee, covered(cold_share), late)
 
 
-def _fit(windows: _Windows) -> tuple[float, list[float]]:
+def _fit(windows: _Windows) -> tuple[float, _Parameters]:
     """The most probable parameters, after their error."""
     over_knee, cold, late = (torch.from_numpy(np.ascontiguousarray(array)) for array in windows)
-    noticed = cold**2 / (cold**2 + COLD_SHARE_NOTICED**2)
-    means, deviations = torch.tensor(PRIORS, dtype=torch.float64)
+    means, deviations = torch.tensor(PRIORS, dtype=torch.float64).T
     scores = torch.zeros(len(means), dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([scores], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")
 
     def error() -> Tensor:
-        offset, log_blur, drag, step = means + deviations * scores
-        each = over_knee + drag**2 * cold + step**2 * noticed
+        tried = _Parameters(*(means + deviations * scores))
+        noticed = cold**2 / (cold**2 + (2 * tried.log_cold_noticed.clamp(-7, 0)).exp())
+        each = over_knee + tried.root_cold_drag**2 * cold + tried.root_cold_step**2 * noticed
         worst = ((STEEPNESS * each).logsumexp(dim=1) - math.log(each.shape[1])) / STEEPNESS
-        chance = STRAY_SHARE + (1 - 2 * STRAY_SHARE) * ((worst - offset) / log_blur.clamp(-7, 0).exp()).sigmoid()
+        under_knee = ((tried.knee_offset - worst) / tried.log_blur.clamp(-7, 0).exp()).sigmoid()
+        on_time = under_knee * (1 - tried.cold_late_log_odds.sigmoid() * noticed.amax(dim=1))
+        chance = STRAY_SHARE + (1 - 2 * STRAY_SHARE) * (1 - on_time)
         total: Tensor = scores.square().sum() / 2 - (late * chance.log() + (1 - late) * (1 - chance).log()).sum()
         (scores.grad,) = torch.autograd.grad(total, scores)
         return total.detach()
 
     optimizer.step(error)  # type: ignore[no-untyped-call]
-    return float(error()), (means + deviations * scores.detach()).tolist()
+    return float(error()), _Parameters(*(means + deviations * scores.detach()))

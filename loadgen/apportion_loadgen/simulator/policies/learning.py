@@ -51,10 +51,11 @@ class SimulatedHybrid(Logging):
         super().__init__(scenario, conditions)
         self.options = options or Options()
         self.promoted: dict[str, tuple[ModelRecord, ServedModel]] = {}
+        self._trained = False
 
     def tick(self, ticks_done: int, fleet: Fleet, rows: Floats) -> PoolDecision:
         if ticks_done == self._scenario.train_ticks:
-            self.train()
+            self.train_once()
         self._serve_what_fits(ticks_done)
         outcome = super().tick(ticks_done, fleet, rows)
         if ticks_done == self._scenario.ticks:
@@ -62,6 +63,11 @@ class SimulatedHybrid(Logging):
             self.settings["promoted"] = [key in self.promoted or key in self.models for key in keys]
             self.settings["demoted"] = [decision.demotion is not None for decision in outcome.decisions]
         return outcome
+
+    def train_once(self) -> None:
+        if not self._trained:
+            self.train()
+        self._trained = True
 
     def train(self) -> None:
         logs = {app.key: self.log.pop(app.key, []) for app in self._apps}

@@ -80,7 +80,7 @@ class Hybrid:
             worth = self._worth(rows, own_signals, own_basis, ranges[rows] / price)
             ready[rows] &= np.isfinite(worth).all(axis=1)
             worth = np.where(ready[rows, None], worth, queueing)
-            bounds = _bounds(best_count(queueing), own_basis, covered_load[rows])
+            bounds = _bounds(best_count(queueing), own_signals.baseline_replicas, own_basis, covered_load[rows])
             worth = np.where(self._bounded[rows, None], steered(worth, *bounds), worth)
             # Only differences are learned. The level is the queueing model's, at the baseline count.
             return curves_through(queueing_values[rows], own_signals.baseline_replicas, worth * price[:, None])
@@ -113,9 +113,9 @@ def _covered_share(model: ServedModel) -> float:
     return float(model.covered_load / model.usual_knee * np.exp(model.weights.twin.knee_offset.item()))
 
 
-def _bounds(queueing: Ints, basis: Basis, covered_load: Floats) -> tuple[Ints, Ints]:
+def _bounds(queueing: Ints, baseline: Ints, basis: Basis, covered_load: Floats) -> tuple[Ints, Ints]:
     """The load bound never asks for more than the queueing model does, which has live evidence of its own."""
     safe_load = np.minimum(COVERED_LOAD_FACTOR * covered_load, np.exp(basis.log_capacity))
     carrying = np.minimum(np.ceil(np.exp(basis.log_load) / np.maximum(safe_load, 1e-9)), queueing)
-    fewest = np.maximum(np.ceil(FEWEST_SHARE * queueing), carrying).astype(np.int64)
+    fewest = np.maximum(np.minimum(np.ceil(FEWEST_SHARE * queueing), baseline), carrying).astype(np.int64)
     return fewest, np.maximum(MOST_FACTOR * queueing, queueing + MOST_EXTRA_REPLICAS)

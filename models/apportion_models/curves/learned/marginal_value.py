@@ -11,7 +11,7 @@ import numpy as np
 from apportion_models.arrays import LOGISTIC_VARIANCE, Floats, Ints, interpolate_rows, sigmoid
 from apportion_models.curves.interface import Basis
 from apportion_models.curves.learned.model import AHEAD, COMPONENTS, HORIZONS, LATER, MEANWHILE, Tuning
-from apportion_models.curves.learned.twin import CostTwin, cold_shift
+from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.curves.scaling_rule import CHANGE_TICKS, Candidates
 from apportion_models.curves.worth import best_count, net_values
 
@@ -178,8 +178,7 @@ def action_features(actions: Ints, pods: PodCounts, costs: Floats, worth: Floats
     stride, baseline = stride_of(base), pods.baseline[:, None]
     ready = np.minimum(pods.ready[:, None], baseline)
     new_share = np.maximum(actions - ready, 0) / np.maximum(actions, 1)
-    log_cold_loss = cold_shift(twin.cold_drag[:, None], twin.cold_step[:, None], new_share)
-    warm_equivalent: Floats = actions.astype(float) * np.exp(-log_cold_loss)
+    warm_equivalent: Floats = actions.astype(float) * np.exp(-twin.cold_shift(new_share))
 
     net_value = net_values(worth)[rows, actions]
     cost_until_ready = costs[rows, MEANWHILE, np.minimum(actions, ready).astype(np.int64)]
