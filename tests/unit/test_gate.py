@@ -8,6 +8,7 @@ import pytest
 
 from apportion_models.curves.learned.model import DelayAware, ServedModel
 from apportion_models.curves.learned.sarsa import ValueNetwork
+from apportion_models.curves.queueing.hysteresis import RULES
 from apportion_models.domain.observation import App, Workload
 from apportion_models.specs.app import Behavior
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
@@ -102,6 +103,17 @@ def test_an_app_holds_what_its_log_shows_until_its_held_out_time_begins():
     held = apps[1].holding.at(time)[:120]
     early, _ = queueing_counts(apps, pool_of(int(held.max()) + 5, apps))
     assert (early[:120] + held).max() == held.max() + 5
+
+
+def test_the_queueing_rival_starts_with_the_rule_that_it_had_found():
+    def following(rule):
+        costs = np.where(np.arange(RULES) == rule, 0.0, 1e6)
+        return replace(held_out(penalty=1), hysteresis=held_out().hysteresis | {"costs": costs})
+
+    assert held_out().hysteresis["costs"].all()
+    apps = [following(rule) for rule in range(RULES)]
+    counts = schedules(apps, each_from_its_start(apps), [Contender(rule, None) for rule in range(RULES)], WIDTH)
+    assert np.ptp(counts.mean(axis=1)) > 1
 
 
 def test_behavior_binds_the_replay():

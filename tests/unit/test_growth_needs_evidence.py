@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from apportion_models.domain.histogram import Histogram
 from apportion_models.kinds.requests.presets import times_only_a_part
+from apportion_models.kinds.requests.reading import RequestReading
+from apportion_models.kinds.requests.real_load import without_probes
 from apportion_models.specs.app import Metrics
 from support.seeds import seeds
 from support.world import Service, World, counts, missed_share, objective
@@ -72,6 +75,13 @@ def test_requests_that_are_no_load_leave_the_count_as_it_is(extra, seed):
         world.run(30)
         means.append(np.mean(counts(web)))
     assert means[1] == pytest.approx(means[0], abs=1)
+
+
+def test_probes_in_a_wide_first_bucket_take_no_time_from_the_requests():
+    # Half of 2 requests/s are probes of 3 ms, and the others take 20 s.
+    histogram = Histogram((2.5, 30.0, 60.0), (0.5, 0.98, 1.0), 10.0015)
+    real = without_probes(RequestReading(2.0, 0.0, 10.0015, 28.0, histogram), objective(10, "60s"), pods=1)
+    assert (real.requests_per_second, real.mean_latency_seconds) == pytest.approx((1, 20), rel=0.001)
 
 
 def test_the_time_to_the_first_token_is_not_taken_for_the_whole_request():

@@ -71,7 +71,8 @@ def test_a_model_stays_near_the_load_that_its_log_covered():
 def test_a_starving_model_is_bounded_and_then_demoted_for_good():
     decisions = decided(mad(-1, covered_load=1000.0, predicted_loss_share=0.01))
     wanted, queueing = driven(decisions)
-    assert (wanted >= queueing / 2).all()
+    held = np.array([decision.app.workload.replicas for decision in decisions if decision.policy == "Hybrid"])
+    assert (wanted >= np.minimum(queueing / 2, held)).all()
     assert (wanted < queueing).any()
     first = next(place for place, decision in enumerate(decisions) if decision.demotion)
     assert "the model predicted 1.0%" in decisions[first].demotion

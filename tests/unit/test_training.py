@@ -14,14 +14,22 @@ from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.domain.revision import revision_of
 from apportion_models.domain.timing import Timing
 from apportion_models.training import gate
+from apportion_models.training.belief_replay import replay_beliefs
 from apportion_models.training.fitting import forward
 from apportion_models.training.logs import read_log
 from apportion_models.training.publish import spec_of
 from apportion_models.training.trainer import Options, Refusal, train_pool
+from apportion_models.training.twin_fit import fit_twin
 from support.learning import OPTIONS, candidate, rows, served, serving, subject, trained
 from support.world import sla
 
 pytestmark = pytest.mark.xdist_group("trained model")
+
+
+def twin_of(log):
+    """Queueing's beliefs are those of the true log, so that only the fit sees the change."""
+    (beliefs,) = replay_beliefs([read_log(subject(), rows()[: len(log)])])
+    return fit_twin(replace(beliefs, log=read_log(subject(), log))).twin
 
 
 def test_a_model_learns_a_timer_passes_the_gate_and_costs_less_than_queueing_on_unseen_time():
@@ -37,6 +45,33 @@ def test_the_twin_finds_the_knee_the_start_up_time_and_the_cold_pods():
     assert candidate().knee_requests_per_second == pytest.approx(33.5, rel=0.12)
     assert twin.startup_ticks.item() == pytest.approx(3, abs=0.4)
     assert twin.cold_drag.item() + twin.cold_step.item() > 0.05
+
+
+def test_the_twin_does_not_take_an_app_that_is_near_its_objective_for_a_late_one():
+    def near_the_objective(row):
+        return replace(row, latency_seconds=max(row.latency_seconds, 0.425))
+
+    log = [replace(row, histogram=None) for row in rows()[:1440]]
+    usual, near = (twin_of(own) for own in (log, list(map(near_the_objective, log))))
+    assert near.knee_offset.item() == pytest.approx(usual.knee_offset.item(), abs=0.03)
+    assert near.blur.item() == pytest.approx(usual.blur.item(), rel=0.25)
+
+
+def test_the_twin_learns_that_new_pods_are_late_at_any_load():
+    log = [replace(row, histogram=None) for row in rows()[:1440]]
+    added = np.diff([row.ready_pods for row in log], prepend=log[0].ready_pods) > 0
+    spoiled = np.convolve(added, np.ones(6))[: len(log)] > 0
+    late = [replace(row, latency_seconds=0.8) if cold else row for row, cold in zip(log, spoiled, strict=True)]
+    assert twin_of(log).cold_late.item() < 0.2
+    assert twin_of(late).cold_late.item() > 0.5
+
+
+def test_an_input_that_never_varied_in_training_has_no_say_when_it_is_served():
+    forecast = served().weights.forecast  # Its log is too short to have a yesterday.
+    constant = forecast.input_scale > 1e6
+    assert constant.any()
+    moved = forecast.outputs(forecast.input_mean + 3 * constant)
+    np.testing.assert_allclose(moved, forecast.outputs(forecast.input_mean), atol=1e-6)
 
 
 def test_the_twins_pods_start_late_and_cold_and_go_at_once():

@@ -114,7 +114,11 @@ def _covered_share(model: ServedModel) -> float:
 
 
 def _bounds(queueing: Ints, baseline: Ints, basis: Basis, covered_load: Floats) -> tuple[Ints, Ints]:
-    """The load bound never asks for more than the queueing model does, which has live evidence of its own."""
+    """Give the fewest and the most replicas that a model may ask for.
+
+    The load bound never asks for more than the queueing model does, which has live evidence of its own. The share of
+    queueing's count only limits a cut: as a reason to grow, it would start cold pods for every surge that has passed.
+    """
     safe_load = np.minimum(COVERED_LOAD_FACTOR * covered_load, np.exp(basis.log_capacity))
     carrying = np.minimum(np.ceil(np.exp(basis.log_load) / np.maximum(safe_load, 1e-9)), queueing)
     fewest = np.maximum(np.minimum(np.ceil(FEWEST_SHARE * queueing), baseline), carrying).astype(np.int64)

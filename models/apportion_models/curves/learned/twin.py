@@ -71,7 +71,7 @@ class CostTwin(NamedTuple):
         return ready, 1 - warm / np.maximum(ready, 1e-9)
 
     def noticed(self, cold_share: Floats) -> Floats:
-        """Give how far a cold share decides a percentile, from 0 to 1. It is [app, choice], or any shape for one app."""
+        """Give how far a cold share decides a percentile, from 0 to 1. It is [app, choice], or of one app."""
         return np.asarray(cold_share**2 / (cold_share**2 + _by_row(self.cold_noticed) ** 2))
 
     def cold_shift(self, cold_share: Floats) -> Floats:
