@@ -31,8 +31,6 @@ STRETCHES = 24
 CONFIDENCE_FACTOR = 1.714
 # A smaller gain is within what the twin gets wrong.
 MIN_GAIN_SHARE = 0.01
-# A value network is kept if its gain exceeds this many standard errors. Half of all useless ones would exceed 0.
-NETWORK_CONFIDENCE_FACTOR = 1.0
 # This many apps at most bid against each other in one replay, whose work grows with their square.
 MAX_BIDDERS = 12
 
@@ -95,8 +93,8 @@ class Finalist(NamedTuple):
     verdict: GateVerdict
 
 
-def lower_bound(gains: Floats, standard_errors: float = CONFIDENCE_FACTOR) -> float:
-    return float(gains.mean() - standard_errors * gains.std(ddof=1) / math.sqrt(len(gains)))
+def lower_bound(gains: Floats) -> float:
+    return float(gains.mean() - CONFIDENCE_FACTOR * gains.std(ddof=1) / math.sqrt(len(gains)))
 
 
 def passes(own_gains: Floats, pool_gains: Floats, incumbent_cost_per_hour: float) -> bool:
@@ -128,7 +126,7 @@ def _finalist(entry: Entry, played: list[_Played]) -> Finalist:
     if entry.without_network:
         plain = played.pop(0)
         gains = plain.replay.costs_per_hour - candidate.replay.costs_per_hour
-        trial = NetworkTrial(lower_bound(gains, NETWORK_CONFIDENCE_FACTOR) > 0, float(gains.mean()))
+        trial = NetworkTrial(lower_bound(gains) > 0, float(gains.mean()))
         candidate = candidate if trial.kept else plain
     assert candidate.model is not None
     # A promoted model may have fallen behind the queueing model, so the better of the two is the one to beat.

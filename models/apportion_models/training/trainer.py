@@ -36,8 +36,8 @@ from apportion_models.training.sufficiency import MIN_TICKS, MIN_WINDOWS, mispla
 from apportion_models.training.tuning import tune
 from apportion_models.training.twin_fit import TwinFit, fit_twin
 
-# The queueing model's forecast keeps one of these weights, as a guard against load that the network has never seen.
-QUEUEING_SHARES = (0.1, 0.4)
+# The queueing model's forecast keeps this weight, as a guard against load that the network has never seen.
+QUEUEING_SHARE = 0.25
 # Apps are trained together, which shares the cost of each step, until their ticks times counts reach this.
 CELLS_AT_ONCE = 12_000_000
 APPS_AT_ONCE = 12
@@ -200,7 +200,7 @@ def _delay_aware(
     for beliefs, twin, floor, own, forecast in zip(all_beliefs, twins, floors, inputs, forecasts, strict=True):
         losses = _unseen_losses(beliefs, twin, own, forecast)
         demand = LoggedDemand.of(beliefs, twin)
-        base = tune(beliefs, twin, demand, losses, QUEUEING_SHARES if options.forecast else [1.0])
+        base = tune(beliefs, twin, demand, losses, QUEUEING_SHARE if options.forecast else 1.0)
         models.append(
             DelayAware(twin, np.array([floor]), own.at_end, forecast, base.tuning, DelayAware.blank().advantage)
         )

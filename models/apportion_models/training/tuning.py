@@ -1,7 +1,6 @@
 """Search, in the twin, for the rule by which the base policy starts and stops replicas."""
 
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,17 +34,9 @@ class BasePolicy(NamedTuple):
 
 
 def tune(
-    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_shares: Sequence[float]
-) -> BasePolicy:
-    """`losses` are the forecast's for the training ticks."""
-    searches = (_search(beliefs, twin, demand, losses, share) for share in queueing_shares)
-    return min(searches, key=itemgetter(0))[1]
-
-
-def _search(
     beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_share: float
-) -> tuple[float, BasePolicy]:
-    """Give the best rule's cost, and the rule."""
+) -> BasePolicy:
+    """Give the cheapest rule. `losses` are the forecast's for the training ticks."""
     basis, ticks, spec = rows_of(beliefs.basis, slice(len(losses))), np.arange(len(losses)), beliefs.log.subject.spec
     costs = marginal_value.blended_costs(losses, basis, np.array([beliefs.range_in_prices]), np.array([queueing_share]))
     start, hold = marginal_value.worth_to_start_and_hold(costs)
@@ -75,7 +66,7 @@ def _search(
         [queueing_share, *(shares.flat[rule] for shares in (trigger, keep, memory, fill)), marginal_value.STRIDES.max()]
     )
     own = map_arrays(lambda each: each[:, rule].copy(), best)
-    return float(totals[rule]), BasePolicy(Tuning(*chosen[:, None]), costs, start, hold, own)
+    return BasePolicy(Tuning(*chosen[:, None]), costs, start, hold, own)
 
 
 def follow(

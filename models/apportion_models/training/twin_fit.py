@@ -33,6 +33,9 @@ class _Parameters(NamedTuple):
 
 # For each parameter, its mean and its standard deviation.
 PRIORS = ((0.0, 0.1), (-3.7, 0.4), (0.4, 0.3), (0.2, 0.2), (-4.0, 2.0), (-2.8, 0.5))
+# A model with a higher knee loads pods harder, and Adaptive then raises its own knee too. So that the two do not add up
+# to too much, only this share of a rise is kept.
+RAISED_KNEE_SHARE = 0.4
 # The chance that a window is late, or on time, for reasons that have nothing to do with load.
 STRAY_SHARE = 0.01
 # Slow replies pile up in a window's worst interval. This is how steeply their share grows with log load.
@@ -78,9 +81,9 @@ def fit_twin(beliefs: BeliefReplay) -> TwinFit:
     lag = _lag_ticks(beliefs.log)
     fits = [(*_fit(_windows(beliefs, lag, ticks, startup_ticks)), ticks) for ticks in warmups]
     _, fitted, warmup = min(fits, key=itemgetter(0))
-    offset, step, late = fitted.knee_offset, fitted.root_cold_step**2, fitted.cold_late_log_odds.sigmoid()
+    step, late = fitted.root_cold_step**2, fitted.cold_late_log_odds.sigmoid()
     fields = {
-        "knee_offset": offset,
+        "knee_offset": fitted.knee_offset.minimum(RAISED_KNEE_SHARE * fitted.knee_offset),
         "blur": fitted.log_blur.exp(),
         "cold_drag": fitted.root_cold_drag**2,
         "cold_step": step,
