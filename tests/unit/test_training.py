@@ -75,7 +75,7 @@ def test_an_input_that_never_varied_in_training_has_no_say_when_it_is_served():
 
 
 def test_the_twins_pods_start_late_and_cold_and_go_at_once():
-    twin = CostTwin(*np.array([0, 0.02, 0, 0, 2, 1, 0, 1, 0, 0.08], dtype=float)[:, None])
+    twin = CostTwin(*np.array([0, 0.02, 0, 0, 2, 1, 0, 1, 0], dtype=float)[:, None])
     ready, cold_share = twin.pods(np.array([4.0, 8, 8, 8, 8, 8, 2, 8]))
     assert ready.tolist() == [4, 4, 4, 6, 8, 8, 2, 2]
     assert cold_share.tolist() == pytest.approx([0, 0, 0, 1 / 3, 1 / 4, 0, 0, 0])

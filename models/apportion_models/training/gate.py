@@ -126,7 +126,10 @@ def _finalist(entry: Entry, played: list[_Played]) -> Finalist:
     if entry.without_network:
         plain = played.pop(0)
         gains = plain.replay.costs_per_hour - candidate.replay.costs_per_hour
-        trial = NetworkTrial(lower_bound(gains) > 0, float(gains.mean()))
+        # Cold pods that make an app late also shake Adaptive's beliefs, which a replay takes from the log. A network
+        # then meets states that it never saw, and has cost up to a third more where the replay promised a gain.
+        faithful = not entry.app.twin.cold_pods_do_harm()
+        trial = NetworkTrial(faithful and lower_bound(gains) > 0, float(gains.mean()))
         candidate = candidate if trial.kept else plain
     assert candidate.model is not None
     # A promoted model may have fallen behind the queueing model, so the better of the two is the one to beat.

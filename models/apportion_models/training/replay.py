@@ -6,7 +6,7 @@ import numpy as np
 
 from apportion_models.arrays import Floats, Ints, sigmoid
 from apportion_models.curves.learned.marginal_value import blur_at
-from apportion_models.curves.learned.twin import CostTwin
+from apportion_models.curves.learned.twin import CostTwin, noticed
 from apportion_models.training.belief_replay import BeliefReplay
 
 
@@ -50,6 +50,6 @@ def loss_shares(twin: CostTwin, demand: LoggedDemand, schedules: Floats, ticks: 
     ready = np.maximum(ready, 1e-9)
     over_knee, blur = demand.log_need[ticks] - np.log(ready) + twin.cold_shift(cold_share), demand.blur[ticks]
     missed = sum(sigmoid((over_knee - step) / blur) for step in demand.log_steps) / len(demand.log_steps)
-    missed = missed + (1 - missed) * twin.cold_late.item() * twin.noticed(cold_share)
+    missed = missed + (1 - missed) * twin.cold_late.item() * noticed(cold_share)
     unserved = np.maximum(1 - ready / np.maximum(demand.full_pods[ticks], 1e-9), 0)
     return np.asarray((missed + unserved) * demand.known[ticks])

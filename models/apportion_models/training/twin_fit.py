@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from apportion_models.arrays import Floats
-from apportion_models.curves.learned.twin import CostTwin, trailing_minima
+from apportion_models.curves.learned.twin import CostTwin, noticed, trailing_minima
 from apportion_models.training.belief_replay import BeliefReplay
 from apportion_models.training.logs import AppLog
 
@@ -28,11 +28,10 @@ class _Parameters(NamedTuple):
     root_cold_drag: Tensor
     root_cold_step: Tensor
     cold_late_log_odds: Tensor
-    log_cold_noticed: Tensor
 
 
 # For each parameter, its mean and its standard deviation.
-PRIORS = ((0.0, 0.1), (-3.7, 0.4), (0.4, 0.3), (0.2, 0.2), (-4.0, 2.0), (-2.8, 0.5))
+PRIORS = ((0.0, 0.1), (-3.7, 0.4), (0.4, 0.3), (0.3, 0.4), (-4.0, 2.0))
 # A model with a higher knee loads pods harder, and Adaptive then raises its own knee too. So that the two do not add up
 # to too much, only this share of a rise is kept.
 RAISED_KNEE_SHARE = 0.4
@@ -46,10 +45,9 @@ LABEL_SHARPNESS = 100.0
 # Of lags that fit equally well, the first is taken.
 LAGS = (1, 0, 2, 3)
 # Replicas are asked for this many usual start-up times ahead, since being late costs far more than being early.
+# Where cold pods do harm, they are asked for in time to warm up too.
 LEAD_FACTOR = 1.25
-# Cold pods that lower the knee by this much in logs, or are late this often, are asked for in time to warm up too.
-HARMFUL_COLD_STEP = 0.3
-WARMUP_WINDOWS = (0.75, 0.25, 1.5, 3.0)
+WARMUP_WINDOWS = (0.75, 0.25, 1.25, 2.0, 3.0)
 # Windows further below the knee than this, in log load, teach nothing about it unless they are late or have cold pods.
 FAR_BELOW = 0.8
 NEAR = 0.2
@@ -79,24 +77,24 @@ def fit_twin(beliefs: BeliefReplay) -> TwinFit:
     warmups = [max(round(windows * timing.ticks_per_window), 1) for windows in WARMUP_WINDOWS]
 
     lag = _lag_ticks(beliefs.log)
-    fits = [(*_fit(_windows(beliefs, lag, ticks, startup_ticks)), ticks) for ticks in warmups]
+    windows = {ticks: _windows(beliefs, lag, ticks, startup_ticks) for ticks in warmups}
+    fits = [(*_fit(own), ticks) for ticks, own in windows.items()]
     _, fitted, warmup = min(fits, key=itemgetter(0))
-    step, late = fitted.root_cold_step**2, fitted.cold_late_log_odds.sigmoid()
     fields = {
         "knee_offset": fitted.knee_offset.minimum(RAISED_KNEE_SHARE * fitted.knee_offset),
         "blur": fitted.log_blur.exp(),
         "cold_drag": fitted.root_cold_drag**2,
-        "cold_step": step,
-        "cold_late": late,
-        "cold_noticed": fitted.log_cold_noticed.exp(),
+        "cold_step": fitted.root_cold_step**2,
+        "cold_late": fitted.cold_late_log_odds.sigmoid(),
         "startup_ticks": startup_ticks,
         "warmup_ticks": warmup,
         "lag_ticks": lag,
-        "lead_factor": LEAD_FACTOR + bool(step.maximum(late) > HARMFUL_COLD_STEP) * warmup / max(startup_ticks, 1),
+        "lead_factor": LEAD_FACTOR,
     }
     twin = CostTwin(**{name: np.array([value], float) for name, value in fields.items()})
+    twin.lead_factor[:] += twin.cold_pods_do_harm() * warmup / max(startup_ticks, 1)
 
-    over_knee = _windows(beliefs, lag, warmup, startup_ticks).over_knee.mean(axis=1) - twin.knee_offset
+    over_knee = windows[warmup].over_knee.mean(axis=1) - twin.knee_offset
     met = _reference_loads(beliefs)[beliefs.log.measured & (beliefs.log.loss_shares < 0.5)]
     return TwinFit(
         twin,
@@ -130,6 +128,14 @@ def _lag_ticks(log: AppLog) -> int:
     return LAGS[int(np.argmin(errors))]
 
 
+def _lateness(log: AppLog) -> Floats:
+    """Give how surely each reading was late. Failures count as too slow, unless they spoil most of the log."""
+    ratio = np.maximum(log.signals.latency_seconds, 1e-9) / log.subject.sla.middle_seconds
+    slow, lost = 0.5 + 0.5 * np.tanh(LABEL_SHARPNESS / 2 * np.log(ratio)), log.loss_shares > 0.5
+    failing = lost if 2 * lost[log.measured].sum() < log.measured.sum() else log.signals.failed_share > 0.5
+    return np.where(failing, 1, slow)
+
+
 def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float) -> _Windows:
     """Readings that do not overlap, each with the intervals that it covered."""
     log, basis, signals = beliefs.log, beliefs.basis, beliefs.log.signals
@@ -143,8 +149,7 @@ def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float)
     ends = np.arange(reach, len(log), span)
     ends = ends[(trailing_minima((log.measured & basis.known).astype(float), [reach])[0] > 0)[ends]]
     ends = ends[signals.requests_per_second[ends] > 0]
-    ratio = np.maximum(signals.latency_seconds[ends], 1e-9) / log.subject.sla.middle_seconds
-    late = np.where(signals.failed_share[ends] > 0.5, 1, 0.5 + 0.5 * np.tanh(LABEL_SHARPNESS / 2 * np.log(ratio)))
+    late = _lateness(log)[ends]
     per_pod = signals.requests_per_second[ends] / signals.serving_pods[ends]
     telling = (np.log(per_pod) - basis.log_knee[ends - reach] > -FAR_BELOW) | (late > 0.5)
     telling |= sliding_window_view(cold_share, span)[ends - lag - span].any(axis=1)
@@ -160,17 +165,17 @@ def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float)
 def _fit(windows: _Windows) -> tuple[float, _Parameters]:
     """The most probable parameters, after their error."""
     over_knee, cold, late = (torch.from_numpy(np.ascontiguousarray(array)) for array in windows)
+    decisive = torch.from_numpy(noticed(windows.cold_share))
     means, deviations = torch.tensor(PRIORS, dtype=torch.float64).T
     scores = torch.zeros(len(means), dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([scores], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")
 
     def error() -> Tensor:
         tried = _Parameters(*(means + deviations * scores))
-        noticed = cold**2 / (cold**2 + (2 * tried.log_cold_noticed.clamp(-7, 0)).exp())
-        each = over_knee + tried.root_cold_drag**2 * cold + tried.root_cold_step**2 * noticed
+        each = over_knee + tried.root_cold_drag**2 * cold + tried.root_cold_step**2 * decisive
         worst = ((STEEPNESS * each).logsumexp(dim=1) - math.log(each.shape[1])) / STEEPNESS
         under_knee = ((tried.knee_offset - worst) / tried.log_blur.clamp(-7, 0).exp()).sigmoid()
-        on_time = under_knee * (1 - tried.cold_late_log_odds.sigmoid() * noticed.amax(dim=1))
+        on_time = under_knee * (1 - tried.cold_late_log_odds.sigmoid() * decisive.amax(dim=1))
         chance = STRAY_SHARE + (1 - 2 * STRAY_SHARE) * (1 - on_time)
         total: Tensor = scores.square().sum() / 2 - (late * chance.log() + (1 - late) * (1 - chance).log()).sum()
         (scores.grad,) = torch.autograd.grad(total, scores)

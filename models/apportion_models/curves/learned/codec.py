@@ -54,7 +54,7 @@ def _upgraded(tensors: Mapping[str, Floats], format_version: int) -> Mapping[str
     """Format 1 has one threshold for growth, and had these as constants."""
     if format_version > 1:
         return tensors
-    constants = {"twin.lead_factor": 1, "twin.cold_late": 0, "twin.cold_noticed": 0.08, "tuning.most_strides": 2}
+    constants = {"twin.lead_factor": 1, "twin.cold_late": 0, "tuning.most_strides": 2}
     added = {name: np.array([value], float) for name, value in constants.items()}
     return {**tensors, **added, "tuning.fill_price_share": shaped(tensors, "tuning.start_price_share", (1,))}
 
@@ -66,8 +66,8 @@ def _delay_aware(tensors: Mapping[str, Floats]) -> DelayAware:
         for name, like in _named(blank)
     )
     model = map_arrays(lambda _: next(arrays), blank)
-    scales = (model.forecast.input_scale, model.advantage.input_scale, model.twin.blur, model.twin.cold_noticed)
-    if min(array.min() for array in (*scales, *model.tuning[1:])) <= 0:
+    divisors = (model.forecast.input_scale, model.advantage.input_scale, model.twin.blur, *model.tuning[1:])
+    if min(array.min() for array in divisors) <= 0:
         raise ValueError("a scale is not positive")
     return model
 

@@ -24,6 +24,10 @@ from apportion_models.arrays import Floats
 _STARTUP_SHARES = (0.87, 1.13)
 # A pod that is Ready this far into an interval still carries it.
 _LATE_SHARE = 0.25
+# Once about this share of pods is cold, their own slow replies decide a percentile.
+_COLD_SHARE_NOTICED = 0.08
+# Cold pods do harm if they lower the knee by this much in logs, or make an interval late this often.
+_HARMFUL = 0.3
 
 
 class CostTwin(NamedTuple):
@@ -48,8 +52,6 @@ class CostTwin(NamedTuple):
     """The forecast looks this many usual start-up times ahead."""
     cold_late: Floats
     """The chance that noticed cold pods make an interval late at any load, as when even an idle one is too slow."""
-    cold_noticed: Floats
-    """Once about this share of pods is cold, their own slow replies decide a percentile."""
 
     def delays(self) -> list[int]:
         """Give the intervals that an early and a late pod miss. The twin must be of one app."""
@@ -70,17 +72,19 @@ class CostTwin(NamedTuple):
         ready, warm = (ready_early + ready_late) / 2, (warm_early + warm_late) / 2
         return ready, 1 - warm / np.maximum(ready, 1e-9)
 
-    def noticed(self, cold_share: Floats) -> Floats:
-        """Give how far a cold share decides a percentile, from 0 to 1. It is [app, choice], or of one app."""
-        return np.asarray(cold_share**2 / (cold_share**2 + _by_row(self.cold_noticed) ** 2))
-
     def cold_shift(self, cold_share: Floats) -> Floats:
-        """Give how far the knee falls, in log load, for a cold share c: drag * c + step * noticed(c)."""
-        return np.asarray(_by_row(self.cold_drag) * cold_share + _by_row(self.cold_step) * self.noticed(cold_share))
+        """Give how far the knee falls, in log load. `cold_share` is [app, choice], or of any shape for one app."""
+        drag, step = (own.item() if len(own) == 1 else own[:, None] for own in (self.cold_drag, self.cold_step))
+        return np.asarray(drag * cold_share + step * noticed(cold_share))
+
+    def cold_pods_do_harm(self) -> bool:
+        """The twin must be of one app."""
+        return bool(max(self.cold_step.item(), self.cold_late.item()) > _HARMFUL)
 
 
-def _by_row(field: Floats) -> Floats | float:
-    return float(field.item()) if len(field) == 1 else field[:, None]
+def noticed(cold_share: Floats) -> Floats:
+    """Give how far so many cold pods decide a percentile, from 0 to 1."""
+    return np.asarray(cold_share**2 / (cold_share**2 + _COLD_SHARE_NOTICED**2))
 
 
 def trailing_minima(values: Floats, spans: Sequence[int]) -> list[Floats]:
