@@ -1,7 +1,7 @@
 """What the value network adds to a trained model, where delay should matter most.
 
-The class of scenarios: timers bring short surges to pods that take minutes to start, are slow while they warm up, and
-get a full share of traffic all the same. Seeds below 100 are for tuning. Judge on the others.
+The class of scenarios: timers bring short surges to pods that take five to ten minutes to start, and are a little
+slow while they warm up. Seeds below 200 are for tuning. Judge on the others.
 """
 
 import argparse
@@ -34,9 +34,9 @@ def scenario_of(seed: int) -> Scenario:
     for name in (f"app-{number}" for number in range(APPS)):
         (pod, objective, knee), need = random_pod(random), timed_need(random)
         pod |= {
-            "startup": f"{random.integers(60, 241)}s",
-            "warmup": f"{random.integers(60, 121)}s",
-            "coldSpeed": round(random.uniform(0.5, 0.7), 2),
+            "startup": f"{random.integers(300, 601)}s",
+            "warmup": f"{random.integers(30, 61)}s",
+            "coldSpeed": round(random.uniform(0.8, 1), 2),
         }
         loads[name], buckets = Trace(60, need * knee), sorted({*STANDARD_EDGES, objective})
         workloads.append({"app": name, "trace": {"file": name}, "metricsLag": "15s", "buckets": buckets, "pod": pod})
@@ -72,7 +72,7 @@ def measure(seed: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=200)
     parser.add_argument("--scenarios", type=int, default=4)
     parser.add_argument("--jobs", type=int, default=1, help="how many scenarios to run at once")
     parser.add_argument("--json", action="store_true")

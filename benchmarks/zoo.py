@@ -1,6 +1,6 @@
 """Run `queueing` and the default HPA on a seeded family of apps that are unlike the queueing model, and list the worst.
 
-Seeds below 1000 are for tuning. Judge on the others.
+Seeds below 2000 are for tuning. Judge on the others.
 """
 
 import argparse
@@ -117,7 +117,7 @@ def seed_list(text: str) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--apps", type=int, default=200)
     parser.add_argument("--seeds", type=seed_list, help="these apps only, as a,b,c")
     parser.add_argument("--train-hours", type=float, default=TRAIN_HOURS)

@@ -140,6 +140,10 @@ def test_a_value_network_is_kept_only_where_it_helps():
     helpful, harmful = gate.judge_alone([gate.Entry(app, with_network(s), plain, None) for s in (-1, 1)], WIDTH)
     assert (helpful.verdict.network.kept, harmful.verdict.network.kept) == (True, False)
     assert harmful.candidate is plain
+    with_cold_pods = replace(app, twin=app.twin._replace(cold_late=np.array([0.31])))
+    (doubted,) = gate.judge_alone([gate.Entry(with_cold_pods, with_network(-1), plain, None)], WIDTH)
+    assert doubted.verdict.network.gain_per_hour > 0
+    assert doubted.candidate is plain
     assert helpful.verdict.replay.cost_per_hour < harmful.verdict.replay.cost_per_hour
 
 

@@ -29,6 +29,11 @@ def test_a_load_that_overloaded_the_pods_is_remembered_though_a_lighter_one_give
     assert knee(after([calm, overloaded, calm])) < 0.9 * knee(after([calm, calm]))
 
 
+def test_a_queue_sets_a_ceiling_before_the_app_is_late():
+    calm, queueing = (60, 10, 0.1), (3, 9, 0.2)
+    assert knee(after([calm, queueing, calm])) < 0.9 * knee(after([calm, calm]))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_one_pod_that_has_long_carried_a_quiet_app_well_gets_no_spare(seed):
     shape = {"workers": 16, "service_seconds": 20, "timeout_seconds": 600, "edges": (1, 10, 20, 30, 60, 120, 300)}

@@ -66,6 +66,18 @@ def test_the_twin_learns_that_new_pods_are_late_at_any_load():
     assert twin_of(late).cold_late.item() > 0.5
 
 
+def test_the_twin_counts_failures_as_late_replies_unless_they_are_always_there():
+    def failing(row):
+        return replace(row, failures_per_second=0.08 * row.requests_per_second)
+
+    log = [replace(row, histogram=None) for row in rows()[:1440]]
+    busy = np.percentile([row.requests_per_second / row.ready_pods for row in log], 70)
+    when_busy = [failing(row) if row.requests_per_second / row.ready_pods > busy else row for row in log]
+    usual = twin_of(log).knee_offset.item()
+    assert twin_of(when_busy).knee_offset.item() < usual - 0.1
+    assert twin_of(list(map(failing, log))).knee_offset.item() == pytest.approx(usual, abs=0.02)
+
+
 def test_an_input_that_never_varied_in_training_has_no_say_when_it_is_served():
     forecast = served().weights.forecast  # Its log is too short to have a yesterday.
     constant = forecast.input_scale > 1e6

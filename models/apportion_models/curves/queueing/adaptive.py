@@ -234,12 +234,11 @@ class Adaptive(CurvePolicy):
         record.learn_carried(seen, standing.doing_well, signals.latency_seconds > self._middle_seconds, timing, tuning)
         log_floor = record.log_floor(seen, standing.doing_well, timing.interval_seconds + self._middle_seconds, tuning)
 
-        queued = signals.complete & standing.surely_late & (standing.log_slowdown > np.log(tuning.queued_factor))
+        queued = signals.complete & (standing.log_slowdown > np.log(tuning.queued_factor))
         overloaded = queued & (seen.signals.successes_per_pod >= tuning.record_share * highest_load)
         overload = np.where(overloaded, highest_load, learned.shedding.cured_load)
-        record.learn_ceiling(overload, learned.probe.replicas_do_not_help, timing, tuning)
-        log_ceiling = np.maximum(record.log_ceiling, limits.central_log_knee + np.log(tuning.least_knee_share))
-        return limits.without_doubt_under(log_floor).with_knees_at_most(log_ceiling)
+        record.learn_ceiling(overload, limits.central_log_knee, learned.probe.replicas_do_not_help, timing, tuning)
+        return limits.without_doubt_under(log_floor).with_knees_at_most(record.log_ceiling)
 
     def _learn_demand(self, seen: Steadied, queued: Flags, limits: PodLimits, log_idle: Floats) -> _Demand:
         """Let the forecast learn, and raise its outlook for the apps whose full pods hide some of their demand."""

@@ -193,11 +193,11 @@ class TrackRecordTuning:
     late_windows: float = 200
     """That share is averaged over this many windows."""
     record_share: float = 0.9
-    """Lateness is blamed on load only from this share of the highest load that the pods have lately given."""
-    queued_factor: float = 2
-    """The mean latency must also be this many times the service time."""
+    """A queue is blamed on load only from this share of the highest load that the pods have lately given."""
+    queued_factor: float = 1.5
+    """There is a queue once the mean latency is this many times the service time, late or not."""
     least_knee_share: float = 0.7
-    """The cause may still have been another, so the knee falls to no less than this share of the believed one."""
+    """The cause may have been another, so the ceiling is at least this share of the knee that was believed then."""
     relaxation_per_window: float = 0.0005
     """The log of the load that was too much rises by this much in a window."""
 

@@ -54,8 +54,11 @@ class TrackRecord:
         unharmed = np.maximum(1 - self.late_share / tuning.harmful_late_share, 0.0)
         return np.asarray(np.log(np.maximum(doing_well * slowed * self.carried_load, 1e-30)) + unharmed * by_chance)
 
-    def learn_ceiling(self, overload: Floats, disproved: Flags, timing: Timing, tuning: TrackRecordTuning) -> None:
-        """`overload` is the load that is too much for the pods in this tick, or 0."""
+    def learn_ceiling(
+        self, overload: Floats, log_knee: Floats, disproved: Flags, timing: Timing, tuning: TrackRecordTuning
+    ) -> None:
+        """`overload` is the load that is too much for the pods in this tick, or 0. `log_knee` is the believed one."""
         self.log_ceiling += tuning.relaxation_per_window / timing.ticks_per_window
-        np.log(overload, out=self.log_ceiling, where=overload > 0)
+        too_much = np.maximum(overload, tuning.least_knee_share * np.exp(log_knee))
+        np.log(too_much, out=self.log_ceiling, where=overload > 0)
         self.log_ceiling[disproved] = np.inf
