@@ -103,7 +103,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(store, url):
         assert compare_metadata(context, schema.metadata) == []
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_path, version):
     def stored_version():
         with closing(sqlite3.connect(tmp_path / "log.db")) as connection:

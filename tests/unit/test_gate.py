@@ -137,6 +137,7 @@ def test_a_value_network_is_kept_only_where_it_helps():
 
     # The thresholds are so lax that fewer replicas help, and more do harm.
     plain, app = with_network(0), held_out(penalty=2)
+    app = replace(app, twin=app.twin._replace(cold_step=np.array([0.1])))
     helpful, harmful = gate.judge_alone([gate.Entry(app, with_network(s), plain, None) for s in (-1, 1)], WIDTH)
     assert (helpful.verdict.network.kept, harmful.verdict.network.kept) == (True, False)
     assert harmful.candidate is plain

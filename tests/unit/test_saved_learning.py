@@ -1,10 +1,15 @@
 """What a policy has learned can be saved, and restored in another decider."""
 
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
 from apportion_models.curves.interface import new_policy
+from apportion_models.domain.learning_codec import Encoded, decode
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import Timing
@@ -66,6 +71,18 @@ def knee_after_restart(change):
     change(web, world, as_stored(world.decider.save()))
     world.tick()
     return web.last.knee_requests_per_second / before, web.last
+
+
+def test_learning_that_schema_3_stored_is_still_restored():
+    """The file must open in every later version, so never edit it."""
+    with closing(sqlite3.connect(":memory:")) as dump:
+        dump.executescript((Path(__file__).parents[1] / "data" / "store_v3.sql").read_text())
+        identity, *encoded = dump.execute("SELECT identity, format_version, checksum, data FROM learning").fetchone()
+
+    def restart(web, world, learned):
+        world.decider = Decider(TIMING, {identity: decode(Encoded(*encoded))})
+
+    assert knee_after_restart(restart)[0] == pytest.approx(1, abs=0.1)
 
 
 def test_a_new_decider_knows_the_knee_at_once_but_does_not_trust_its_data_yet():

@@ -20,7 +20,8 @@ from support.learning import served, serving
 
 pytestmark = pytest.mark.xdist_group("trained model")
 
-STORED = json.loads((Path(__file__).parents[1] / "data" / "model_v1.json").read_text())
+DATA = Path(__file__).parents[1] / "data"
+STORED = json.loads((DATA / "model_v1.json").read_text())
 SPEC = ScalingModelSpec.model_validate(STORED["spec"])
 
 
@@ -90,14 +91,16 @@ def test_a_model_whose_arithmetic_fails_leaves_the_decision_to_queueing():
     assert {decision.policy for decision in decided(mad(np.nan))} == {"Queueing"}
 
 
-def test_a_model_stored_in_format_1_still_decides_as_it_did():
-    """The file must serve in every later version, so never edit it."""
-    weights = decode("old", SPEC).weights
-    for part, expected in STORED["outputsAtMeanPlusScale"].items():
-        network = getattr(weights, part)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_stored_in_a_released_format_still_decides_as_it_did(version):
+    """The files must serve in every later version, so never edit them."""
+    stored = json.loads((DATA / f"model_v{version}.json").read_text())
+    model = decode("old", ScalingModelSpec.model_validate(stored["spec"]))
+    for part, expected in stored["outputsAtMeanPlusScale"].items():
+        network = getattr(model.weights, part)
         outputs = network.outputs(network.input_mean + network.input_scale)
         np.testing.assert_allclose(outputs.ravel(), expected, atol=1e-5)
-    wanted, queueing = driven(decided(decode("old", SPEC)))
+    wanted, queueing = driven(decided(model))
     assert wanted.mean() < queueing.mean()
 
 

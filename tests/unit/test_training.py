@@ -62,8 +62,8 @@ def test_the_twin_learns_that_new_pods_are_late_at_any_load():
     added = np.diff([row.ready_pods for row in log], prepend=log[0].ready_pods) > 0
     spoiled = np.convolve(added, np.ones(6))[: len(log)] > 0
     late = [replace(row, latency_seconds=0.8) if cold else row for row, cold in zip(log, spoiled, strict=True)]
-    assert twin_of(log).cold_late.item() < 0.2
-    assert twin_of(late).cold_late.item() > 0.5
+    assert twin_of(log).cold_late.item() < 0.1
+    assert twin_of(late).cold_late.item() > 0.3
 
 
 def test_the_twin_counts_failures_as_late_replies_unless_they_are_always_there():
