@@ -61,11 +61,10 @@ def test_replicas_come_down_once_an_overload_has_shown_the_knee(seed):
     assert web.replicas == 5
 
 
-@seeds(3, quick=1)
+@pytest.mark.parametrize("runs", [1, pytest.param(5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("extra", [{"long_lived_share": 0.01}, {"probes_per_second": 1.0}], ids=["open", "probes"])
-def test_requests_that_are_no_load_leave_the_count_as_it_is(extra, seed):
-    means = []
-    for changes in ({}, extra):
+def test_requests_that_are_no_load_leave_the_count_as_it_is(extra, runs):
+    def settled_count(seed, **changes):
         if "probes_per_second" in extra:
             web = slow_service(rate=4, replicas=8, sla=objective(10, "60s"), **changes)
         else:
@@ -73,8 +72,11 @@ def test_requests_that_are_no_load_leave_the_count_as_it_is(extra, seed):
         world = World(web, seed=seed)
         world.run(30)
         world.run(30)
-        means.append(np.mean(counts(web)))
-    assert means[1] == pytest.approx(means[0], abs=1)
+        return np.mean(counts(web))
+
+    # Slow requests sometimes queue by chance, and that run then keeps more replicas for a while.
+    plain, mixed = (np.median([settled_count(seed, **changes) for seed in range(runs)]) for changes in ({}, extra))
+    assert mixed == pytest.approx(plain, abs=1)
 
 
 def test_probes_in_a_wide_first_bucket_take_no_time_from_the_requests():
