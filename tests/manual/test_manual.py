@@ -15,7 +15,7 @@ from apportion_loadgen.cluster.local import local_cluster
 from apportion_loadgen.cluster.processes import reserve_port
 from apportion_loadgen.workloads import batch_container, web_container, workload
 from support.cluster import ROOT, SYSTEM, Local
-from support.cpu_metrics import cpu_metrics
+from support.cpu_metrics import busy_workers, cpu_metrics
 from support.history import versions_of
 from support.installed import InstalledOperator
 from support.manual import BLOCKS, PAGES, Shell, blocks_of
@@ -46,7 +46,8 @@ ELSEWHERE = {
 def served_cpu(local):
     loop, stack = asyncio.new_event_loop(), AsyncExitStack()
     threading.Thread(target=loop.run_forever, daemon=True).start()
-    asyncio.run_coroutine_threadsafe(stack.enter_async_context(cpu_metrics(local)), loop).result()
+    served = cpu_metrics(local, busy_workers(local.prometheus.url))
+    asyncio.run_coroutine_threadsafe(stack.enter_async_context(served), loop).result()
     try:
         yield
     finally:
