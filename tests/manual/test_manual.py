@@ -208,7 +208,7 @@ def add_a_standby_and_route_jobs(shell, shop, postgresql):
 
 def generate_load(shell, shop, tmp_path):
     port = reserve_port()
-    (heading,) = (key[1] for key in BLOCKS if key[0::2] == ("simulation.md", "sh") and key[1] != "Simulating")
+    heading = "Real load"
     ready = f"trap 'kill $!' EXIT; until (: < /dev/tcp/127.0.0.1/{port}) 2> /dev/null; do sleep 0.1; done"
     swaps = {
         "8080": str(port),
@@ -246,6 +246,15 @@ def simulate_and_read_traces(shell):
         next(found for found in documents if found["kind"] == addition["kind"])["spec"].update(addition["spec"])
     (shell.folder / "rented.yaml").write_text(yaml.safe_dump_all(documents))
     assert "rentedCost" in shell.script("apportion simulate rented.yaml --policy queueing --json").stdout
+
+    scenario, *others = yaml.safe_load_all((shell.folder / "shop.yaml").read_text())
+    scenario["spec"]["workloads"] = yaml.safe_load(shell.text("simulation.md", "Details", "yaml"))
+    (shell.folder / "detailed.yaml").write_text(yaml.safe_dump_all([scenario, *others]))
+    assert "queueing" in shell.script("apportion simulate detailed.yaml --policy queueing --engine request").stdout
+
+    (shell.folder / "benchmarks").symlink_to(ROOT / "benchmarks")
+    swaps = {"--jobs 2": "--apps 2", "zoo.py": "zoo.py --train-hours 1 --test-hours 1"}
+    assert "REPLICA-HOURS" in shell.run("simulation.md", "The zoo", swaps).stdout
 
 
 def uninstall_and_install_the_package(shell, shop):
