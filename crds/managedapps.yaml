@@ -117,7 +117,8 @@ spec:
                 description: The workload to scale.
               minReplicas:
                 default: 1
-                description: The fewest replicas. 0 is allowed only with a batch curve.
+                description: The fewest replicas. 0 needs a queue, a demand query, a batch curve, or a schedule
+                  that closes the app.
                 maximum: 10000
                 minimum: 0
                 type: integer
@@ -126,6 +127,53 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
+              schedules:
+                items:
+                  properties:
+                    start:
+                      description: When it begins, in cron's five fields, such as "45 8 * * 1-5".
+                      maxLength: 256
+                      pattern: ^\s*[-0-9A-Za-z*?,/#]+(\s+[-0-9A-Za-z*?,/#]+){4}\s*$
+                      type: string
+                    end:
+                      description: When it ends, in the same form.
+                      maxLength: 256
+                      pattern: ^\s*[-0-9A-Za-z*?,/#]+(\s+[-0-9A-Za-z*?,/#]+){4}\s*$
+                      type: string
+                    timeZone:
+                      default: UTC
+                      description: The zone of both times, such as Europe/London.
+                      maxLength: 64
+                      pattern: ^[A-Za-z][-+_A-Za-z0-9]*(/[-+_A-Za-z0-9]+)*$
+                      type: string
+                    minReplicas:
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                      description: The fewest replicas meanwhile. They are started early enough to be Ready at the
+                        start.
+                    maxReplicas:
+                      maximum: 10000
+                      minimum: 0
+                      type: integer
+                      description: The most replicas meanwhile, even if that is below the app's minReplicas. 0 closes
+                        the app.
+                  required:
+                  - start
+                  - end
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set minReplicas, maxReplicas or both
+                    rule: has(self.minReplicas) || has(self.maxReplicas)
+                  - fieldPath: .minReplicas
+                    message: must not be above maxReplicas
+                    rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
+                  - fieldPath: .end
+                    message: must differ from start
+                    rule: self.start != self.end
+                maxItems: 16
+                type: array
+                description: Other limits on the replicas for certain times, such as a sale or the night.
               replicaResources:
                 additionalProperties:
                   anyOf:
@@ -192,7 +240,8 @@ spec:
                       type: string
                     maxProperties: 16
                     type: object
-                    description: Labels that pick this app's series from the histogram, or narrow a preset's.
+                    description: Labels that pick this app's series from the histogram, or narrow those of a preset,
+                      a queue or CPU use.
                   exclude:
                     items:
                       properties:
@@ -266,6 +315,93 @@ spec:
                     - meanLatency
                     type: object
                     description: 'Instead of a histogram: PromQL that returns one value each.'
+                  queue:
+                    properties:
+                      preset:
+                        enum:
+                        - rabbitmq
+                        - kafka
+                        - redis
+                        - celery
+                        - sqs
+                        - nats
+                        type: string
+                        description: A known broker, whose exporter's metrics are read.
+                      name:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: 'With a preset: the name of the queue, topic, list or stream.'
+                      group:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: 'With a preset: the consumer group, where a topic or a stream has them.'
+                      backlog:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: 'Instead of a preset: PromQL for the number of messages that wait.'
+                      arrivalsPerSecond:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: PromQL for the messages that are published each second.
+                      completionsPerSecond:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: PromQL for the messages that are finished each second.
+                      inFlight:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: PromQL for the messages that workers have taken and not yet finished.
+                      maxConsumers:
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                        description: The number of partitions, each of which only one worker reads. The Kafka preset
+                          finds it by itself.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of preset, backlog
+                      rule: '[has(self.preset), has(self.backlog)].exists_one(given, given)'
+                    - fieldPath: .name
+                      message: must be set with a preset, and only then
+                      rule: has(self.name) == has(self.preset)
+                    - fieldPath: .group
+                      message: applies to a preset; with backlog, write it into the PromQL
+                      rule: '!has(self.group) || has(self.preset)'
+                    description: 'Instead of requests: the queue whose messages the app takes. The curve judges
+                      how long the oldest has waited.'
+                  demand:
+                    properties:
+                      cpuUtilization:
+                        maximum: 100000
+                        minimum: 1
+                        type: integer
+                        description: The CPU that the average pod should use, as a percentage of its request.
+                      query:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                        description: 'Instead of CPU: PromQL for the app''s total demand, in any unit.'
+                      perReplica:
+                        exclusiveMinimum: true
+                        maximum: 1000000000000
+                        type: number
+                        description: 'With a query: how much of that demand one replica should carry.'
+                        minimum: 0
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of cpuUtilization, query
+                      rule: '[has(self.cpuUtilization), has(self.query)].exists_one(given, given)'
+                    - fieldPath: .perReplica
+                      message: must be set with a query, and only then
+                      rule: has(self.perReplica) == has(self.query)
+                    description: 'Instead of requests: CPU use or a query. The curve''s range is lost in proportion
+                      to the missing replicas.'
                   whenEmpty:
                     default: Hold
                     description: 'What no series at all means. Hold: the data is missing. Idle: there is no traffic.'
@@ -280,8 +416,11 @@ spec:
                     description: PromQL that returns one value. While it is above 0, no series at all means no traffic.
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of histogram, queries, preset
-                  rule: '[has(self.histogram), has(self.queries), has(self.preset)].exists_one(given, given)'
+                - message: set exactly one of histogram, queries, preset, queue, demand
+                  rule: '[has(self.histogram), has(self.queries), has(self.preset), has(self.queue), has(self.demand)].exists_one(given,
+                    given)'
+                - message: native, exclude and failures apply to requests, and not to a queue or to demand
+                  rule: '!(has(self.queue) || has(self.demand)) || !(self.native || has(self.exclude) || has(self.failures))'
                 - fieldPath: .reportedAs
                   message: applies to a preset; with a histogram, use matchLabels
                   rule: '!has(self.reportedAs) || has(self.preset)'
@@ -303,7 +442,8 @@ spec:
                 - fieldPath: .exclude
                   message: cannot go by le, which names the histogram's buckets
                   rule: '!has(self.exclude) || self.exclude.all(entry, entry.label != ''le'')'
-                description: Where to read traffic and latency. Needed unless the curve is a batch curve.
+                description: Where to read the app's requests, queue or demand. Needed unless the curve is a batch
+                  curve.
               queueing:
                 properties:
                   model:
@@ -476,8 +616,14 @@ spec:
               message: must not be above maxReplicas
               rule: self.minReplicas <= self.maxReplicas
             - fieldPath: .minReplicas
-              message: 'may be 0 only for a batch app, which has no metrics: with no pods, traffic cannot be seen'
-              rule: self.minReplicas > 0 || !has(self.metrics)
+              message: 'may be 0 only with a queue, a demand query, a batch curve, or a schedule whose maxReplicas
+                is 0: with no pods, traffic cannot be seen'
+              rule: self.minReplicas > 0 || !has(self.metrics) || has(self.metrics.queue) || has(self.metrics.demand)
+                && has(self.metrics.demand.query) || has(self.schedules) && self.schedules.exists(s, has(s.maxReplicas)
+                && s.maxReplicas == 0)
+            - fieldPath: .schedules
+              message: no schedule's minReplicas may be above the app's maxReplicas
+              rule: '!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas) || s.minReplicas <= self.maxReplicas)'
           status:
             description: The last decision that changed anything. Live values are in the operator's metrics.
             properties:

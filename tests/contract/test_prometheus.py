@@ -11,8 +11,8 @@ import pytest
 from apportion_controller.prometheus.client import PrometheusClient, Query
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
+from apportion_models.kinds.promql import Matcher, quoted
 from apportion_models.kinds.requests.family import HistogramFamily
-from apportion_models.kinds.requests.promql import Matcher, quoted
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.faulty import faulty_server
 from support.members import member

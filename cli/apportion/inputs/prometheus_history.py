@@ -21,8 +21,8 @@ from apportion_models.domain.samples import Answers, Sample, Unusable
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
 from apportion_models.kinds.interface import MAX_REVIEWS
+from apportion_models.kinds.promql import quoted
 from apportion_models.kinds.registry import metric_source
-from apportion_models.kinds.requests.promql import quoted
 from apportion_models.kinds.requests.queries import pods_matcher
 from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.kinds.requests.source import HistogramSource, RequestSource

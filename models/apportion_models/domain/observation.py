@@ -23,13 +23,20 @@ class PublishedReading(NamedTuple):
     """The figures that status, metrics and the transition log have a place for. A kind fills in those that it has."""
 
     requests_per_second: float | None = None
+    """For a queue, the messages that arrive."""
     latest_requests_per_second: float | None = None
     failures_per_second: float | None = None
     mean_latency_seconds: float | None = None
     latency_seconds: float | None = None
+    """For a queue, the age of the oldest message that waits."""
     histogram: Histogram | None = None
     customers: float | None = None
     reporting_pods: float | None = None
+    backlog_messages: float | None = None
+    in_flight_messages: float | None = None
+    completions_per_second: float | None = None
+    demanded_replicas: float | None = None
+    """The demand, divided by what one replica should carry."""
 
 
 class Reading(ABC):
@@ -133,6 +140,13 @@ class Quota:
     occupied: int
 
 
+class ScheduledLimits(NamedTuple):
+    """An app's fewest and most replicas at one moment, once its schedules have been applied to those of its spec."""
+
+    fewest: int
+    most: int
+
+
 @dataclass(frozen=True, slots=True)
 class App:
     """One ManagedApp as a tick sees it. This record is all that a decision may know about the app."""
@@ -157,6 +171,16 @@ class App:
     pinned_replicas: int | None = None
     node_wait_seconds: float = 0.0
     """How long its next replicas would wait for a rented node."""
+    scheduled: ScheduledLimits | None = None
+    """The decider sets this for an app that has schedules."""
+
+    @property
+    def min_replicas(self) -> int:
+        return self.scheduled.fewest if self.scheduled else self.spec.min_replicas
+
+    @property
+    def max_replicas(self) -> int:
+        return self.scheduled.most if self.scheduled else self.spec.max_replicas
 
     @property
     def sla(self) -> Sla | None:

@@ -14,6 +14,7 @@ from apportion_models.scaling.guards.binding import binding_limits
 from apportion_models.scaling.guards.bounds import bounds_of
 from apportion_models.scaling.guards.budget import Budget
 from apportion_models.scaling.guards.rate_limits import record_proposals
+from apportion_models.scaling.guards.schedules import with_schedules
 from apportion_models.scaling.guards.suspension import suspended
 from apportion_models.scaling.memory import AppMemory
 from apportion_models.scaling.renting import Renting
@@ -71,6 +72,7 @@ class Decider:
         steady = self._time.advance(now, self.timing.interval_seconds)
         # Sorted, so that the order in which apps arrived cannot break a tie.
         apps = self._renting.with_node_waits(sorted(apps, key=lambda app: app.key))
+        apps = with_schedules(apps, pool, now)
         memories = [self._memories.get(app.identity) or AppMemory(self.timing) for app in apps]
         self._memories = {app.identity: memory for app, memory in zip(apps, memories, strict=True)}
         if not apps:

@@ -36,6 +36,7 @@ class Limit(StrEnum):
     PODS_REFUSED = "PodsRefused"
     PODS_STUCK = "PodsStuck"
     NO_NODE_FITS = "NoNodeFits"
+    SCHEDULE = "Schedule"
 
 
 _NOT_THE_POOL = (Limit.TENANT_CAP, Limit.RESOURCE_QUOTA, Limit.PODS_REFUSED, Limit.PODS_STUCK)
@@ -209,7 +210,7 @@ class PoolDecision:
             return dict.fromkeys(self.capacity, 0.0)
         moving = [d for d in self.decisions if d.quality.problem is None and d.limit not in FIXED_LIMITS]
         taken = self._charged([d.share(d.recommended) for d in self.decisions])
-        floors = [min(d.app.spec.min_replicas, d.recommended) for d in moving]
+        floors = [min(d.app.min_replicas, d.recommended) for d in moving]
         sizes = np.array([[d.app.workload.size.get(name, 0) for name in self.capacity] for d in moving], dtype=float)
         sizes = sizes.reshape(len(moving), len(self.capacity))
         room = [limit - self.held_by_jobs.get(name, 0) - taken[name] for name, limit in self.capacity.items()]

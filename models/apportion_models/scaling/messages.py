@@ -44,6 +44,7 @@ def describe_limit(decision: Decision) -> str:
         None: "",
         Limit.MIN_REPLICAS: "that is minReplicas",
         Limit.MAX_REPLICAS: "maxReplicas allows no more",
+        Limit.SCHEDULE: f"spec.schedules keeps it between {decision.app.min_replicas} and {decision.app.max_replicas}",
         Limit.POOL_CAPACITY: "the pool is full",
         Limit.TENANT_CAP: "the namespace's maxResources allows no more",
         Limit.SCALE_UP_BEHAVIOR: "the limit on scaling up allows no more yet",

@@ -11,6 +11,7 @@ from apportion_models.specs.base import (
     MAX_REPLICAS,
     ObjectName,
     Quantities,
+    Query,
     Reference,
     Replicas,
     Rule,
@@ -18,13 +19,15 @@ from apportion_models.specs.base import (
     Spec,
     exactly_one_of,
 )
+from apportion_models.specs.demand import Demand
+from apportion_models.specs.queue import Queue
+from apportion_models.specs.schedule import MAX_SCHEDULES, Schedule
 
 PAUSED_ANNOTATION = f"{GROUP}/paused"
 REPLICAS_ANNOTATION = f"{GROUP}/replicas"
 
 _LABEL_NAME = "^[a-zA-Z_][a-zA-Z0-9_]*$"
 _METRIC_NAME = "^[a-zA-Z_:][a-zA-Z0-9_:]*$"
-Query = Annotated[str, Field(min_length=1, max_length=4096)]
 PresetName = Literal[
     "istio",
     "linkerd",
@@ -94,20 +97,29 @@ class Metrics(Spec):
     unit: Literal["seconds", "milliseconds"] = "seconds"
     """The unit of the histogram, or of the latency queries."""
     match_labels: dict[str, Annotated[str, Field(max_length=1024)]] | None = Field(None, max_length=16)
-    """Labels that pick this app's series from the histogram, or narrow a preset's."""
+    """Labels that pick this app's series from the histogram, or narrow those of a preset, a queue or CPU use."""
     exclude: list[Exclusion] | None = Field(None, max_length=MAX_EXCLUSIONS)
     """Requests that are not load, or that the objective is not for, such as probes and a route that is always slow."""
     failures: Failures | None = None
     """How to tell failed requests. Without it a fast error looks like a fast reply."""
     queries: Queries | None = None
     """Instead of a histogram: PromQL that returns one value each."""
+    queue: Queue | None = None
+    """Instead of requests: the queue whose messages the app takes. The curve judges how long the oldest has waited."""
+    demand: Demand | None = None
+    """Instead of requests: CPU use or a query. The curve's range is lost in proportion to the missing replicas."""
     when_empty: Literal["Hold", "Idle"] = "Hold"
     """What no series at all means. Hold: the data is missing. Idle: there is no traffic."""
     liveness_query: Query | None = None
     """PromQL that returns one value. While it is above 0, no series at all means no traffic."""
 
     rules = (
-        exactly_one_of("histogram", "queries", "preset"),
+        exactly_one_of("histogram", "queries", "preset", "queue", "demand"),
+        Rule(
+            "native, exclude and failures apply to requests, and not to a queue or to demand",
+            "!(has(self.queue) || has(self.demand)) || !(self.native || has(self.exclude) || has(self.failures))",
+            lambda spec: spec.measures_requests or not (spec.native or spec.exclude is not None or spec.failures),
+        ),
         Rule(
             "applies to a preset; with a histogram, use matchLabels",
             "!has(self.reportedAs) || has(self.preset)",
@@ -151,6 +163,20 @@ class Metrics(Spec):
             "exclude",
         ),
     )
+
+    @property
+    def measures_requests(self) -> bool:
+        return self.queue is None and self.demand is None
+
+    @property
+    def seen_without_pods(self) -> bool:
+        """Whether work that arrives for an app with no replicas would show."""
+        return self.queue is not None or (self.demand is not None and self.demand.query is not None)
+
+    @property
+    def has_raw_queries(self) -> bool:
+        own = self.queries or self.liveness_query
+        return bool(own or (self.queue and self.queue.has_raw_queries) or (self.demand and self.demand.query))
 
 
 def _registered(name: str) -> str:
@@ -225,13 +251,15 @@ class ManagedAppSpec(Spec):
     scale_target_ref: ScaleTargetRef
     """The workload to scale."""
     min_replicas: Replicas = 1
-    """The fewest replicas. 0 is allowed only with a batch curve."""
+    """The fewest replicas. 0 needs a queue, a demand query, a batch curve, or a schedule that closes the app."""
     max_replicas: int = Field(ge=1, le=MAX_REPLICAS)
     """The most replicas."""
+    schedules: list[Schedule] | None = Field(None, max_length=MAX_SCHEDULES)
+    """Other limits on the replicas for certain times, such as a sale or the night."""
     replica_resources: Quantities | None = None
     """What one replica takes, where its pods cannot show it. Resources that are not listed are read from its pods."""
     metrics: Metrics | None = None
-    """Where to read traffic and latency. Needed unless the curve is a batch curve."""
+    """Where to read the app's requests, queue or demand. Needed unless the curve is a batch curve."""
     queueing: Queueing | None = None
     """The queueing model. The default is Adaptive."""
     startup_seconds: Seconds | None = Field(None, alias="startupTime")
@@ -251,14 +279,28 @@ class ManagedAppSpec(Spec):
             "minReplicas",
         ),
         Rule(
-            "may be 0 only for a batch app, which has no metrics: with no pods, traffic cannot be seen",
-            "self.minReplicas > 0 || !has(self.metrics)",
-            lambda spec: spec.min_replicas > 0 or spec.metrics is None,
+            "may be 0 only with a queue, a demand query, a batch curve, or a schedule whose maxReplicas is 0: "
+            "with no pods, traffic cannot be seen",
+            "self.minReplicas > 0 || !has(self.metrics) || has(self.metrics.queue)"
+            " || has(self.metrics.demand) && has(self.metrics.demand.query)"
+            " || has(self.schedules) && self.schedules.exists(s, has(s.maxReplicas) && s.maxReplicas == 0)",
+            lambda spec: (
+                spec.min_replicas > 0
+                or spec.metrics is None
+                or spec.metrics.seen_without_pods
+                or any(schedule.max_replicas == 0 for schedule in spec.schedules or ())
+            ),
             "minReplicas",
+        ),
+        Rule(
+            "no schedule's minReplicas may be above the app's maxReplicas",
+            "!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas) || s.minReplicas <= self.maxReplicas)",
+            lambda spec: all((schedule.min_replicas or 0) <= spec.max_replicas for schedule in spec.schedules or ()),
+            "schedules",
         ),
     )
 
     @property
     def has_raw_queries(self) -> bool:
-        in_metrics = self.metrics and (self.metrics.queries or self.metrics.liveness_query)
+        in_metrics = self.metrics and self.metrics.has_raw_queries
         return bool(in_metrics or (self.queueing and self.queueing.customers_query))

@@ -118,6 +118,7 @@ Money = Annotated[float, Field(ge=-MAX_MONEY, le=MAX_MONEY)]
 Price = Annotated[float, Field(ge=0, le=MAX_MONEY)]
 MAX_REPLICAS = 10_000
 Replicas = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
+Query = Annotated[str, Field(min_length=1, max_length=4096)]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")]
 
 

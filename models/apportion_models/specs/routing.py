@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from apportion_models.specs import GROUP
-from apportion_models.specs.app import Query
-from apportion_models.specs.base import Price, Quantities, Reference, Rule, Seconds, Spec
+from apportion_models.specs.base import Price, Quantities, Query, Reference, Rule, Seconds, Spec
 from apportion_models.specs.model import MAX_WEIGHTS_CHARACTERS, Digest, Lenient, Moment, immutable
 from apportion_models.units import seconds_of
 

@@ -14,7 +14,7 @@ from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import Sample
-from apportion_models.kinds.requests.promql import Matcher, aggregated, selector
+from apportion_models.kinds.promql import Matcher, aggregated, selector
 from apportion_models.kinds.requests.source import HistogramSource
 from apportion_models.specs.app import Metrics
 from apportion_models.specs.pool import CapacityPoolSpec

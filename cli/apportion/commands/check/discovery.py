@@ -8,9 +8,9 @@ from itertools import chain, product
 from typing import NamedTuple
 
 from apportion.commands.check.browser import Browser, Labels, block_of, changed, label_with
+from apportion_models.kinds.promql import POD_LABEL, Matcher, aggregated, selector
 from apportion_models.kinds.requests.family import WORKLOAD_LABEL, both_spellings
 from apportion_models.kinds.requests.presets import PRESETS, preset_of
-from apportion_models.kinds.requests.promql import POD_LABEL, Matcher, aggregated, selector
 from apportion_models.kinds.requests.queries import pods_matcher, source_of
 from apportion_models.kinds.requests.source import HistogramSource
 from apportion_models.specs.app import Metrics

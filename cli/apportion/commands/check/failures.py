@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from apportion.commands.check.browser import Browser, Labels, TriedBlock
+from apportion_models.kinds.promql import selector
 from apportion_models.kinds.requests.presets import GRPC_FAILURE_NAMES, GRPC_FAILURE_NUMBERS, HTTP_FAILURES
-from apportion_models.kinds.requests.promql import selector
 
 # A counter counts the histogram's requests if their totals differ by no more than this share.
 SAME_TOTAL = 0.1

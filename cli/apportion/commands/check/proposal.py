@@ -10,8 +10,8 @@ from apportion.commands.check.failures import FoundFailures, find_failures
 from apportion.commands.check.findings import Finding
 from apportion.commands.check.routes import Route, Routes, routes_of
 from apportion_models.domain.reasons import Reason
+from apportion_models.kinds.promql import POD_LABEL, alternatives
 from apportion_models.kinds.requests.presets import preset_of
-from apportion_models.kinds.requests.promql import POD_LABEL, alternatives
 from apportion_models.kinds.requests.warnings import edge_problem, hidden_failures
 from apportion_models.specs.app import MAX_EXCLUSION_CHARACTERS, MAX_EXCLUSIONS, Metrics
 from apportion_models.units import format_duration

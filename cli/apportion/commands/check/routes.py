@@ -10,9 +10,9 @@ from typing import Literal
 from apportion.commands.check.browser import Browser, Labels, TriedBlock
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.samples import Sample, Unusable
+from apportion_models.kinds.promql import Matcher
 from apportion_models.kinds.requests.interpret import UNIT_SECONDS, by_edge, histogram_of
 from apportion_models.kinds.requests.presets import preset_of
-from apportion_models.kinds.requests.promql import Matcher
 
 # Labels that name a route although their values need not be paths.
 _ROUTE_LABELS = ("handler", "http_route", "route", "uri", "view", "grpc_method", "rpc_method")

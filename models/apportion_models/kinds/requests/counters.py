@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from apportion_models.domain.observation import PodStatus
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answers, Sample, Unusable
+from apportion_models.kinds.promql import aggregated
 from apportion_models.kinds.requests.freshness import PROCESS_LABELS, Grouping
-from apportion_models.kinds.requests.promql import aggregated
 from apportion_models.units import promql_duration
 
 RESETS, COUNTED = "resets", "counted"

@@ -8,8 +8,8 @@ from apportion_models.domain.observation import PodStatus
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answers
+from apportion_models.kinds.promql import POD_LABEL, Matcher, one_of, selector
 from apportion_models.kinds.requests.freshness import whole_window_samples
-from apportion_models.kinds.requests.promql import POD_LABEL, Matcher, one_of, selector
 from apportion_models.units import promql_duration
 
 # A pod should have series once it has been Ready for one window, and a whole window of them after this many.

@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from apportion_models.kinds.requests import counters, freshness
-from apportion_models.kinds.requests.promql import (
+from apportion_models.kinds.promql import (
     EXPORTED,
     POD_LABEL,
     FailureCounter,
@@ -17,6 +16,7 @@ from apportion_models.kinds.requests.promql import (
     quoted,
     selector,
 )
+from apportion_models.kinds.requests import counters, freshness
 from apportion_models.units import promql_duration
 
 # Made in the query, for sources that name a workload only as the start of a longer value.

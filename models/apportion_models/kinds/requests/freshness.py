@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from apportion_models.domain.samples import Sample
-from apportion_models.kinds.requests.promql import EXPORTED
+from apportion_models.kinds.promql import EXPORTED
 from apportion_models.units import promql_duration
 
 INTERVAL = "interval"

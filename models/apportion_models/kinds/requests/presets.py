@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from apportion_models.kinds.requests.promql import POD_LABEL, FailureCounter, Matcher
+from apportion_models.kinds.promql import POD_LABEL, FailureCounter, Matcher
 from apportion_models.specs.app import Metrics, PresetName
 
 # Kubernetes makes up names from these letters, which spell no words. So web does not match the pods of web-api.

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from apportion_models.domain.observation import App
+from apportion_models.kinds.promql import EXPORTED, POD_LABEL, Matcher, aggregated
 from apportion_models.kinds.requests import counters, freshness
 from apportion_models.kinds.requests.confinement import foreign_series
 from apportion_models.kinds.requests.family import WORKLOAD_LABEL, HistogramFamily
 from apportion_models.kinds.requests.presets import failure_rules, pod_name_tail, preset_of
-from apportion_models.kinds.requests.promql import EXPORTED, POD_LABEL, Matcher, aggregated
 from apportion_models.kinds.requests.source import HistogramSource, QuerySource, RequestSource, SeriesFacts
 from apportion_models.specs.app import Metrics, ScaleTargetRef
 from apportion_models.specs.pool import PrometheusSpec

@@ -10,12 +10,12 @@ from apportion_models.domain.observation import PodStatus
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answers, TooFewSamples, Unusable, require_measurements, single
 from apportion_models.kinds.interface import AppAnswers, MetricSource, Review, Shortcut
+from apportion_models.kinds.promql import POD_LABEL, Matcher
 from apportion_models.kinds.requests import counters, freshness, interpret
 from apportion_models.kinds.requests.coverage import MAX_MISSING_SHARE, Reporters
 from apportion_models.kinds.requests.family import HistogramFamily
 from apportion_models.kinds.requests.presets import preset_of
 from apportion_models.kinds.requests.processes import MAX_LOST_IN_ROLLOUT, RESTARTED, UNEVENLY_LATE, Processes
-from apportion_models.kinds.requests.promql import POD_LABEL, Matcher
 from apportion_models.kinds.requests.reading import RequestReading
 from apportion_models.kinds.requests.shortcut import HistogramShortcut
 from apportion_models.specs.app import Metrics

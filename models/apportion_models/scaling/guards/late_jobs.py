@@ -19,7 +19,7 @@ def regrant(outcome: PoolDecision, jobs: Mapping[str, Resources], nodes: PoolNod
     if not decisions:
         return outcome
     current, granted = np.array([d.current for d in decisions]), np.array([d.granted for d in decisions])
-    floors = np.array([d.app.spec.min_replicas for d in decisions])
+    floors = np.array([d.app.min_replicas for d in decisions])
     width = int(granted.max()) + 1
     values = np.concatenate([widened(d.net_values_per_hour[None, :width], width) for d in decisions])
     budget = Budget.of(outcome.capacity, [d.app for d in decisions], jobs, granted, nodes)

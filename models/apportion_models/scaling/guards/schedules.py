@@ -1,0 +1,2 @@
+def with_schedules(apps, pool, now):
+    return apps

@@ -1,0 +1,48 @@
+"""`spec.metrics.queue`: where to read the messages that an app's workers take."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from apportion_models.specs.base import MAX_REPLICAS, Query, Rule, Spec, exactly_one_of
+
+QueuePresetName = Literal["rabbitmq", "kafka", "redis", "celery", "sqs", "nats"]
+
+
+class Queue(Spec):
+    preset: QueuePresetName | None = None
+    """A known broker, whose exporter's metrics are read."""
+    name: str | None = Field(None, min_length=1, max_length=1024)
+    """With a preset: the name of the queue, topic, list or stream."""
+    group: str | None = Field(None, min_length=1, max_length=1024)
+    """With a preset: the consumer group, where a topic or a stream has them."""
+    backlog: Query | None = None
+    """Instead of a preset: PromQL for the number of messages that wait."""
+    arrivals_per_second: Query | None = None
+    """PromQL for the messages that are published each second."""
+    completions_per_second: Query | None = None
+    """PromQL for the messages that are finished each second."""
+    in_flight: Query | None = None
+    """PromQL for the messages that workers have taken and not yet finished."""
+    max_consumers: int | None = Field(None, ge=1, le=MAX_REPLICAS)
+    """The number of partitions, each of which only one worker reads. The Kafka preset finds it by itself."""
+
+    rules = (
+        exactly_one_of("preset", "backlog"),
+        Rule(
+            "must be set with a preset, and only then",
+            "has(self.name) == has(self.preset)",
+            lambda spec: (spec.name is None) == (spec.preset is None),
+            "name",
+        ),
+        Rule(
+            "applies to a preset; with backlog, write it into the PromQL",
+            "!has(self.group) || has(self.preset)",
+            lambda spec: spec.group is None or spec.preset is not None,
+            "group",
+        ),
+    )
+
+    @property
+    def has_raw_queries(self) -> bool:
+        return any((self.backlog, self.arrivals_per_second, self.completions_per_second, self.in_flight))
