@@ -336,7 +336,16 @@ spec:
                         maxLength: 1024
                         minLength: 1
                         type: string
-                        description: 'With a preset: the consumer group, where a topic or a stream has them.'
+                        description: The consumer group of a Kafka topic or a Redis stream, or the consumer of a
+                          NATS stream.
+                      period:
+                        maxLength: 20
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a positive duration such as 250ms, 15s or 72h
+                          rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
+                        description: 'With sqs: the period over which the exporter sums CloudWatch''s counts. The
+                          default is 5m, as in YACE.'
                       backlog:
                         maxLength: 4096
                         minLength: 1
@@ -371,8 +380,11 @@ spec:
                       message: must be set with a preset, and only then
                       rule: has(self.name) == has(self.preset)
                     - fieldPath: .group
-                      message: applies to a preset; with backlog, write it into the PromQL
-                      rule: '!has(self.group) || has(self.preset)'
+                      message: applies to the presets kafka, redis and nats
+                      rule: '!has(self.group) || has(self.preset) && self.preset in [''kafka'', ''redis'', ''nats'']'
+                    - fieldPath: .period
+                      message: applies to the preset sqs
+                      rule: '!has(self.period) || has(self.preset) && self.preset == ''sqs'''
                     description: 'Instead of requests: the queue whose messages the app takes. The curve judges
                       how long the oldest has waited.'
                   demand:
@@ -382,6 +394,11 @@ spec:
                         minimum: 1
                         type: integer
                         description: The CPU that the average pod should use, as a percentage of its request.
+                      cpuPerReplica:
+                        maximum: 10000
+                        minimum: 0.001
+                        type: number
+                        description: 'Instead of a percentage: the cores that the average pod should use.'
                       query:
                         maxLength: 4096
                         minLength: 1
@@ -395,8 +412,9 @@ spec:
                         minimum: 0
                     type: object
                     x-kubernetes-validations:
-                    - message: set exactly one of cpuUtilization, query
-                      rule: '[has(self.cpuUtilization), has(self.query)].exists_one(given, given)'
+                    - message: set exactly one of cpuUtilization, cpuPerReplica, query
+                      rule: '[has(self.cpuUtilization), has(self.cpuPerReplica), has(self.query)].exists_one(given,
+                        given)'
                     - fieldPath: .perReplica
                       message: must be set with a query, and only then
                       rule: has(self.perReplica) == has(self.query)
@@ -679,6 +697,22 @@ spec:
               reason:
                 type: string
                 description: Why, in a sentence.
+              workKind:
+                type: string
+                description: Requests, Queue, Demand or Batch.
+              scheduled:
+                properties:
+                  minReplicas:
+                    description: The fewest replicas now. A floor shows here as soon as its pods must be started.
+                    type: integer
+                  maxReplicas:
+                    description: The most replicas now.
+                    type: integer
+                required:
+                - minReplicas
+                - maxReplicas
+                type: object
+                description: The limits in force, while spec.schedules makes them differ from minReplicas and maxReplicas.
               readings:
                 properties:
                   time:
@@ -686,8 +720,9 @@ spec:
                     format: date-time
                     type: string
                   requestsPerSecond:
-                    description: The total across all replicas, failed requests included.
                     type: number
+                    description: 'For an app that serves requests: the total across all replicas, failed requests
+                      included.'
                   failuresPerSecond:
                     type: number
                     description: Absent when failures cannot be seen.
@@ -695,12 +730,31 @@ spec:
                     type: number
                     description: The latency of successful requests at the curve's percentile. Absent when there
                       were none.
+                  backlogMessages:
+                    type: number
+                    description: 'For a queue: the messages that wait.'
+                  inFlightMessages:
+                    type: number
+                    description: The messages that workers hold. Absent when the broker does not show them.
+                  arrivalsPerSecond:
+                    type: number
+                    description: The messages that are published. It is an estimate when the broker does not show
+                      them.
+                  completionsPerSecond:
+                    type: number
+                    description: The messages that are finished. Absent when the broker does not show them.
+                  waitSeconds:
+                    type: number
+                    description: The age of the oldest message that waits. It is an estimate when the broker does
+                      not show it.
+                  demandedReplicas:
+                    type: number
+                    description: 'For demand: the total, divided by what one replica should carry.'
                   readyReplicas:
                     description: The pods that were Ready.
                     type: integer
                 required:
                 - time
-                - requestsPerSecond
                 - readyReplicas
                 type: object
                 description: The readings behind the decision.
@@ -748,6 +802,9 @@ spec:
                   kneeRequestsPerSecond:
                     type: number
                     description: The load per replica at which the model expects half of the value to be lost.
+                  workerMessagesPerSecond:
+                    type: number
+                    description: 'For a queue: what one busy replica has been learned to finish.'
                   curve:
                     description: Samples of the value curve that the arbiter saw.
                     items:

@@ -39,6 +39,15 @@ def pod_size(spec: Json, kind: str = "requests") -> Resources:
     return _total(spec, kind, lambda container: _amounts(container, kind))
 
 
+def cpu_requests(spec: Json) -> Mapping[str, int]:
+    """What CPU utilisation is a share of. Unlike the pod's size, it has no overhead and no container that ends."""
+    sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
+    found = {each.get("name", ""): _amounts(each, "requests")["cpu"] for each in (*spec["containers"], *sidecars)}
+    if whole := read_resources((spec.get("resources") or {}).get("requests")).get("cpu"):
+        found[""] = whole
+    return shared(tuple(found.items()))
+
+
 def held_size(body: Json) -> Resources:
     """What the scheduler reserves for a pod that may be in the middle of a resize."""
     status = body.get("status", {})

@@ -10,6 +10,7 @@ from apportion_controller.kube.metadata import TargetName, changed_at, condition
 from apportion_controller.kube.pod_specs import (
     ClaimReference,
     claim_references,
+    cpu_requests,
     held_size,
     node_constraints,
     pod_size,
@@ -57,10 +58,12 @@ class Pod:
     since: float = 0.0
     """When it was deleted, or else when it last became or stopped being Ready, or else when it was made."""
     grace_seconds: float = 0.0
-    """How long a terminating pod may take."""
+    """How long it may take to end."""
     waiting_reason: str = ""
     """What keeps a container from running, such as ImagePullBackOff."""
     deletion_cost: int = 0
+    cpu_requests: Mapping[str, int] = field(default_factory=dict)
+    """In millicores, for each container that keeps running. A request for the whole pod has an empty name."""
 
     @classmethod
     def parse(cls, body: Json) -> Self | None:
@@ -103,9 +106,10 @@ class Pod:
             scheduled=scheduled,
             unschedulable=None if node or scheduled is not None else _scheduler_message(body),
             since=seconds_of(deadline) - grace_seconds if deadline else changed_at(body, condition_of(body, "Ready")),
-            grace_seconds=grace_seconds,
+            grace_seconds=grace_seconds if deadline else spec.get("terminationGracePeriodSeconds", 30),
             waiting_reason=_waiting_reason(status),
             deletion_cost=int((metadata.get("annotations") or {}).get(_DELETION_COST, 0)),
+            cpu_requests=cpu_requests(spec),
         )
 
     @classmethod

@@ -8,13 +8,15 @@ from apportion_models.specs.base import Query, Rule, Spec, exactly_one_of
 class Demand(Spec):
     cpu_utilization: int | None = Field(None, ge=1, le=100_000)
     """The CPU that the average pod should use, as a percentage of its request."""
+    cpu_per_replica: float | None = Field(None, ge=0.001, le=10_000)
+    """Instead of a percentage: the cores that the average pod should use."""
     query: Query | None = None
     """Instead of CPU: PromQL for the app's total demand, in any unit."""
     per_replica: float | None = Field(None, gt=0, le=1_000_000_000_000)
     """With a query: how much of that demand one replica should carry."""
 
     rules = (
-        exactly_one_of("cpu_utilization", "query"),
+        exactly_one_of("cpu_utilization", "cpu_per_replica", "query"),
         Rule(
             "must be set with a query, and only then",
             "has(self.perReplica) == has(self.query)",
