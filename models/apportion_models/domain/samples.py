@@ -61,7 +61,7 @@ def single(answers: Answers, queries: Mapping[str, str], role: str) -> float | N
     if len(samples) > 1:
         raise Unusable(
             Reason.AMBIGUOUS_DATA,
-            f"{queries[role]} returns several series, which differ in {', '.join(_differing(samples))}. "
+            f"{queries[role]} returns several series, which differ in {', '.join(differing_labels(samples))}. "
             "Aggregate them to one.",
         )
     require_measurements(samples, queries.get(role, ""))
@@ -72,10 +72,10 @@ def cut_to_single(samples: Sequence[Sample]) -> list[Sample]:
     """At most two small samples, of which `single` says what it would say of all."""
     if len(samples) < 2:
         return [Sample({}, sample.value) for sample in samples]
-    return [Sample({}, samples[0].value), Sample(dict.fromkeys(_differing(samples), ""), samples[1].value)]
+    return [Sample({}, samples[0].value), Sample(dict.fromkeys(differing_labels(samples), ""), samples[1].value)]
 
 
-def _differing(samples: Sequence[Sample]) -> list[str]:
+def differing_labels(samples: Sequence[Sample]) -> list[str]:
     pairs = Counter(pair for sample in samples for pair in sample.labels.items())
     names = {name[:MAX_LABEL_CHARACTERS] for (name, _), count in pairs.items() if count < len(samples)}
     return sorted(names)[:MAX_NAMED_LABELS]

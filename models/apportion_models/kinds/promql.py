@@ -8,6 +8,19 @@ from typing import Literal, NamedTuple
 POD_LABEL = "pod"
 # Prometheus puts this before a label of the exporter's that clashes with one of the scrape's own.
 EXPORTED = "exported_"
+# Regular expressions for a string and for a selector in PromQL that a user wrote.
+STRING_PATTERN = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`)"""
+SELECTOR_PATTERN = rf"""[a-zA-Z_:][\w:]*\s*(?:\{{(?:{STRING_PATTERN}|[^{{}}"'`#])*\}})?"""
+_GROUPING = r"(?:\s*(?:by|without)\s*\([\w\s,]*\))?"
+_SOLE_SELECTOR = re.compile(
+    rf"({SELECTOR_PATTERN})|(?:sum|max|min|avg){_GROUPING}\s*\(\s*({SELECTOR_PATTERN})\s*\){_GROUPING}"
+)
+
+
+def sole_selector(query: str) -> str | None:
+    """The selector of a query that is one, or an aggregate of one. The text of any other does not tell its samples."""
+    found = _SOLE_SELECTOR.fullmatch(query.strip())
+    return (found[1] or found[2]) if found else None
 
 
 def quoted(text: str) -> str:

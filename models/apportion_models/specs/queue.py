@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from apportion_models.specs.base import MAX_REPLICAS, Query, Rule, Spec, exactly_one_of
+from apportion_models.specs.base import MAX_REPLICAS, Query, Rule, Seconds, Spec, exactly_one_of
 
 QueuePresetName = Literal["rabbitmq", "kafka", "redis", "celery", "sqs", "nats"]
 
@@ -15,7 +15,9 @@ class Queue(Spec):
     name: str | None = Field(None, min_length=1, max_length=1024)
     """With a preset: the name of the queue, topic, list or stream."""
     group: str | None = Field(None, min_length=1, max_length=1024)
-    """With a preset: the consumer group, where a topic or a stream has them."""
+    """The consumer group of a Kafka topic or a Redis stream, or the consumer of a NATS stream."""
+    period_seconds: Seconds | None = Field(None, alias="period")
+    """With sqs: the period over which the exporter sums CloudWatch's counts. The default is 5m, as in YACE."""
     backlog: Query | None = None
     """Instead of a preset: PromQL for the number of messages that wait."""
     arrivals_per_second: Query | None = None
@@ -36,10 +38,16 @@ class Queue(Spec):
             "name",
         ),
         Rule(
-            "applies to a preset; with backlog, write it into the PromQL",
-            "!has(self.group) || has(self.preset)",
-            lambda spec: spec.group is None or spec.preset is not None,
+            "applies to the presets kafka, redis and nats",
+            "!has(self.group) || has(self.preset) && self.preset in ['kafka', 'redis', 'nats']",
+            lambda spec: spec.group is None or spec.preset in ("kafka", "redis", "nats"),
             "group",
+        ),
+        Rule(
+            "applies to the preset sqs",
+            "!has(self.period) || has(self.preset) && self.preset == 'sqs'",
+            lambda spec: spec.period_seconds is None or spec.preset == "sqs",
+            "period",
         ),
     )
 

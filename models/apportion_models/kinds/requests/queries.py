@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from apportion_models.domain.observation import App
-from apportion_models.kinds.promql import EXPORTED, POD_LABEL, Matcher, aggregated
+from apportion_models.kinds.promql import EXPORTED, POD_LABEL, SELECTOR_PATTERN, STRING_PATTERN, Matcher, aggregated
 from apportion_models.kinds.requests import counters, freshness
 from apportion_models.kinds.requests.confinement import foreign_series
 from apportion_models.kinds.requests.family import WORKLOAD_LABEL, HistogramFamily
@@ -15,11 +15,10 @@ from apportion_models.specs.app import Metrics, ScaleTargetRef
 from apportion_models.specs.pool import PrometheusSpec
 from apportion_models.units import parse_duration
 
-_STRING = r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`)"""
-_SELECTOR = rf"""[a-zA-Z_:][\w:]*\s*(?:\{{(?:{_STRING}|[^{{}}"'`#])*\}})?"""
 # Strings and comments are matched too, so that a rate within one is passed over.
 _RATE = re.compile(
-    rf"{_STRING}|#.*|\b(?:i?rate|increase)\s*\(\s*(?P<series>{_SELECTOR})\s*\[(?P<range>[1-9]\d{{0,3}}[smh])\]\s*\)"
+    rf"{STRING_PATTERN}|#.*|"
+    rf"\b(?:i?rate|increase)\s*\(\s*(?P<series>{SELECTOR_PATTERN})\s*\[(?P<range>[1-9]\d{{0,3}}[smh])\]\s*\)"
 )
 
 
@@ -124,7 +123,7 @@ def _query_source(
                 freshness.INTERVAL: freshness.interval_query(series, range_seconds, aggregated),
             }
         )
-    elif re.fullmatch(_SELECTOR, queries["requests"].strip()):  # As of a recording rule, whose sample shows its age.
+    elif re.fullmatch(SELECTOR_PATTERN, queries["requests"].strip()):  # As of a recording rule, whose age shows.
         queries["sampled"] = f"timestamp({queries['requests']})"
     return QuerySource(
         queries=queries,
