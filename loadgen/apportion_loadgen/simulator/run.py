@@ -13,13 +13,14 @@ from apportion_loadgen.simulator.world import fluid, record, requests
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.detailed.app import DetailedApp
 from apportion_loadgen.simulator.world.fleet import extra_cost_of_renting, new_fleet, resize
+from apportion_loadgen.simulator.world.messages import flow, full
 from apportion_loadgen.simulator.world.nodes import rented_at
 
 _PROGRESS_TICKS = 200
 
 
 def check_engine(engine: str, scenario: Scenario) -> None:
-    if engine == "fluid":
+    if engine != "request":
         scenario.refuse_details("The fluid engine", "Use --engine request.")
 
 
@@ -40,7 +41,16 @@ class Run:
             for index, app in enumerate(scenario.apps)
             if app.workload.details
         ]
-        if engine == "fluid":
+        self._queues: list[Callable[..., object]] = []
+        if engine != "all-fluid":
+            self._queues = [
+                partial(full.advance, *world, full.new_queue(app, conditions, index, seed), index)
+                for index, app in enumerate(scenario.apps)
+                if app.workload.worker
+            ]
+        elif scenario.has_queues:
+            self._queues = [partial(flow.advance_and_cost, *world, flow.new_queues(conditions))]
+        if engine != "request":
             self._advance = partial(fluid.advance, *world, *fluid.new_scratch(conditions), rows=self.rows)
         else:
             scratch, random = requests.new_scratch(conditions), np.random.default_rng([seed, 1])
@@ -52,6 +62,10 @@ class Run:
                 self._advance(tick)
             for app in self._detailed:
                 app.advance(self._fleet, tick, self.rows)
+            for advance in self._queues:
+                advance(tick, self.rows)
+            if self._queues:
+                self.rows[tick, :, record.PLACED] += self._fleet.part_pods
             self._note_rent(tick)
             self._ticks_done = tick + 1
             counts = self.policy.decide(tick + 1, self._fleet, self.rows)

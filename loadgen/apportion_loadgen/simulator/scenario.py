@@ -1,5 +1,6 @@
 """A scenario: a pool and its apps as a cluster would take them, plus the traffic and pods to simulate."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -18,7 +19,7 @@ from apportion_models.errors import InputError
 from apportion_models.file_limits import MAX_SETTINGS_BYTES, Allowance, LimitError
 from apportion_models.kinds.registry import kind_of
 from apportion_models.specs.app import ManagedAppSpec
-from apportion_models.specs.base import Seconds, Spec, describe_errors
+from apportion_models.specs.base import MAX_REPLICAS, Seconds, Spec, describe_errors
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import CapacityPoolSpec, Tenant
 from apportion_models.units import parse_duration
@@ -30,6 +31,9 @@ SecondsOrZero = Annotated[
 # Ticks times apps. A run keeps about 200 bytes for each.
 MAX_APP_TICKS = 10_000_000
 MAX_NODES = 100_000
+# Ticks times partitions, and the messages of one queue. Each message takes about 50 ns to simulate.
+MAX_PARTITION_TICKS = 100_000_000
+MAX_MESSAGES = 10_000_000_000
 
 
 class PodSpec(Spec):
@@ -43,6 +47,29 @@ class PodSpec(Spec):
     startup_seconds: SecondsOrZero = Field(alias="startup")
     warmup_seconds: SecondsOrZero = Field(0.0, alias="warmup")
     cold_speed: float = Field(1.0, gt=0, le=1)
+
+
+class WorkerSpec(Spec):
+    millicores: Millicores = Field(1000, alias="cpu", gt=0)
+    concurrency: int = Field(1, ge=1, le=1024)
+    task_seconds: Seconds = Field(alias="taskTime")
+    task_cv: float = Field(1.0, alias="taskCV", ge=0, le=10)
+    drift: float = Field(0.0, ge=0, le=1)
+    startup_seconds: SecondsOrZero = Field(alias="startup")
+    partitions: int | None = Field(None, ge=1, le=MAX_REPLICAS)
+    rebalance_seconds: SecondsOrZero = Field(0.0, alias="rebalance")
+
+    def as_pod(self) -> PodSpec:
+        """A worker is a pod that is never cold, and whose messages never time out."""
+        return PodSpec.model_construct(
+            millicores=self.millicores,
+            workers=self.concurrency,
+            service_seconds=self.task_seconds,
+            service_cv=self.task_cv,
+            drift=self.drift,
+            timeout_seconds=math.inf,
+            startup_seconds=self.startup_seconds,
+        )
 
 
 class TraceSpec(Spec):
@@ -59,7 +86,8 @@ class WorkloadSpec(Spec):
     buckets: tuple[float, ...] = Field(
         (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10), min_length=1, max_length=100
     )
-    pod: PodSpec
+    web_pod: PodSpec | None = Field(None, alias="pod")
+    worker: WorkerSpec | None = None
     details: DetailsSpec | None = None
     release_seconds: Seconds | None = Field(None, alias="releaseEvery")
 
@@ -69,6 +97,22 @@ class WorkloadSpec(Spec):
         if any(later < earlier for earlier, later in pairwise((1e-12, *edges))):
             raise ValueError("edges must be positive and rising")
         return tuple(dict.fromkeys(edges))
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.web_pod is None) == (self.worker is None):
+            raise ValueError("set exactly one of pod and worker")
+        if self.worker and (self.details or "buckets" in self.model_fields_set):
+            raise ValueError("details and buckets apply to a pod, and not to a worker")
+        return self
+
+    @property
+    def pod(self) -> PodSpec:
+        """What one replica is like, whether it serves requests or takes messages."""
+        if self.worker:
+            return self.worker.as_pod()
+        assert self.web_pod
+        return self.web_pod
 
 
 class OutageSpec(Spec):
@@ -105,7 +149,7 @@ class SimulatedApp:
     tenant: Tenant
     workload: WorkloadSpec
     load: Trace
-    """Requests per second from the start of the run, scaled."""
+    """Requests or messages per second from the start of the run, scaled."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +172,14 @@ class Scenario:
             sum(app.spec.max_replicas * app.workload.pod.millicores for app in self.apps) + self.spec.nodes.millicores
         )
         return [min(tier.capacity["cpu"], most) for tier in self.pool.burst or ()]
+
+    @property
+    def has_queues(self) -> bool:
+        return any(app.workload.worker for app in self.apps)
+
+    @property
+    def has_schedules(self) -> bool:
+        return any(app.spec.schedules for app in self.apps)
 
     def refuse_details(self, who: str, advice: str) -> None:
         """For whatever rests on the fluid engine, which would take such an app for a plain queue."""
@@ -205,6 +257,7 @@ def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], T
         if (tenant := pool.tenant_for(labels.get(namespace) or {})) is None:
             raise InputError(f"the pool does not admit namespace {namespace}. Add a Namespace with its labels.")
         load = _cut(load_trace(workload.trace), workload, spec.train_seconds + spec.test_seconds)
+        _check_kind(keys[0], app, workload, load)
         apps.append(SimulatedApp(keys[0], app, _sla(keys[0], app, slas), tenant, workload, load))
     if managed:
         raise InputError(f"ManagedApp {min(managed)} has no entry in spec.workloads.")
@@ -214,6 +267,8 @@ def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], T
         raise InputError("the apps' minReplicas do not fit into the pool. Raise its capacity.")
     if scenario.ticks * len(apps) > MAX_APP_TICKS:
         raise InputError(f"intervals times apps is over {MAX_APP_TICKS:,}. Shorten train and test.")
+    if scenario.ticks * sum(w.worker.partitions or 1 for w in spec.workloads if w.worker) > MAX_PARTITION_TICKS:
+        raise InputError(f"intervals times partitions is over {MAX_PARTITION_TICKS:,}. Shorten train and test.")
     if sum(scenario.rentable_millicores) > MAX_NODES * spec.nodes.millicores:
         raise InputError(f"the burst tiers come to over {MAX_NODES:,} nodes. Raise spec.nodes.cpu.")
     return scenario
@@ -240,6 +295,20 @@ def _only(found: dict[str, SpecType], kind: str) -> tuple[str, SpecType]:
         raise InputError(f"there must be exactly one {kind} document, and there are {len(found)}.")
     ((key, spec),) = found.items()
     return key.partition("/")[2], spec
+
+
+def _check_kind(key: str, app: ManagedAppSpec, workload: WorkloadSpec, load: Trace) -> None:
+    queue, worker = app.metrics.queue if app.metrics else None, workload.worker
+    if app.metrics and app.metrics.demand:
+        raise InputError(f"ManagedApp {key}: metrics.demand is not simulated. Give it a histogram or a queue.")
+    if queue and not worker:
+        raise InputError(f"ManagedApp {key} has metrics.queue, so its workload needs worker in place of pod.")
+    if worker and not queue:
+        raise InputError(f"workload {workload.app} has a worker, so its ManagedApp needs metrics.queue.")
+    if queue and worker and queue.preset == "kafka" and not worker.partitions:
+        raise InputError(f"workload {workload.app} reads from Kafka, so it needs worker.partitions.")
+    if worker and load.held().sum() * load.step_seconds > MAX_MESSAGES:
+        raise InputError(f"workload {workload.app} has over {MAX_MESSAGES:,} messages. Lower trace.scale.")
 
 
 def _sla(key: str, app: ManagedAppSpec, slas: dict[str, SLACurveSpec]) -> Sla:

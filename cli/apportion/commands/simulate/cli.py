@@ -13,6 +13,7 @@ from apportion_loadgen.simulator.policies.registry import simulator_entries
 class Engine(StrEnum):
     FLUID = "fluid"
     REQUEST = "request"
+    ALL_FLUID = "all-fluid"
 
 
 def _policy_help() -> str:
@@ -30,7 +31,11 @@ def simulate(
         typer.Option(metavar="NAME", help=_policy_help()),
     ] = None,
     engine: Annotated[
-        Engine, typer.Option(help="request is the reference; fluid is for days of traffic.")
+        Engine,
+        typer.Option(
+            help="request is the reference; fluid is for days of traffic. "
+            "Both run queues message by message, and all-fluid does not."
+        ),
     ] = Engine.FLUID,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")] = None,

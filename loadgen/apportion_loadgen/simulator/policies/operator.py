@@ -6,6 +6,7 @@ import numpy as np
 
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.policies.pending_pods import with_pending_pods
+from apportion_loadgen.simulator.policies.queue_readings import queue_reading_of
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.compiled import compiled
@@ -14,7 +15,7 @@ from apportion_loadgen.simulator.world.fleet import Fleet, ready_by
 from apportion_models.arrays import Floats, Ints
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import STARTUP_SAMPLE, App, Workload
+from apportion_models.domain.observation import STARTUP_SAMPLE, App, Reading, Workload
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.revision import revision_of
@@ -26,9 +27,9 @@ from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.app import Queueing
 
 _NOT_SCRAPED_YET = Problem(Reason.NO_DATA, "Nothing has been scraped yet.")
-# Columns of what is visible of an app.
-_RATES = 5
-_SEEN, _READY, _STARTUP, _LATEST_SERVED, _LATEST_FAILED = range(_RATES)
+# Columns of what is visible of an app. The first is the number of intervals that have been scraped.
+_RATES = 6
+_SEEN, _READY, _DRAINING, _STARTUP, _LATEST_SERVED, _LATEST_FAILED = range(_RATES)
 
 
 @compiled
@@ -46,7 +47,8 @@ def _visible(conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int
                 visible[index, _LATEST_FAILED] += rows[tick, index, record.FAILED] / app.scrape_ticks
         buckets = visible[index, _RATES + record.BUCKETS :]
         buckets[:] = np.round(buckets / max(visible[index, _RATES + record.SERVED], 1e-12), 9)
-        visible[index, _SEEN], visible[index, _READY] = end > 0, ready_by(fleet, index, now)
+        visible[index, _SEEN], visible[index, _READY] = end, ready_by(fleet, index, now)
+        visible[index, _DRAINING] = (fleet.draining_until[index, : fleet.draining[index]] > now).sum()
         # The operator takes the median over its newest Ready pods.
         finished = fleet.started[index] - (fleet.placed[index] - visible[index, _READY])
         draws = np.arange(int(finished) - STARTUP_SAMPLE, int(finished)) % conditions.jitter.shape[1]
@@ -58,14 +60,20 @@ class SimulatedOperator(SimulatedPolicy):
     """Turns the simulated world into `App` records, and lets a `Decider` set the counts."""
 
     def __init__(self, scenario: Scenario, conditions: Conditions, model: str | None = None) -> None:
-        """`model` replaces each app's own queueing model."""
+        """`model` replaces the queueing model of each app that serves requests."""
         super().__init__(conditions)
         self._scenario = scenario
         self.pool = scenario.pool.model_copy(update={"suspend": False})
-        changes = {"mode": "Active"} | ({"queueing": Queueing.model_validate({"model": model})} if model else {})
-        self._apps = [replace(app, spec=app.spec.model_copy(update=changes)) for app in scenario.apps]
+        active = {"mode": "Active"}
+        changes = active | ({"queueing": Queueing.model_validate({"model": model})} if model else {})
+        self._apps = [
+            replace(app, spec=app.spec.model_copy(update=active if app.workload.worker else changes))
+            for app in scenario.apps
+        ]
         # Failures that the metrics cannot tell apart are taken never to have been counted.
         self._counted = [bool(app.spec.metrics and counts_failures(app.spec.metrics)) for app in scenario.apps]
+        self._millicores: list[int] = conditions.apps.millicores.tolist()
+        self._scrape_ticks: list[int] = conditions.apps.scrape_ticks.tolist()
         self._window_ticks = scenario.ticks_in(scenario.pool.prometheus.window_seconds)
         self.decider = Decider(timing_of(scenario.pool))
         self.models: dict[str, ServedModel] = {}
@@ -76,14 +84,23 @@ class SimulatedOperator(SimulatedPolicy):
 
     def tick(self, ticks_done: int, fleet: Fleet, rows: Floats) -> PoolDecision:
         visible = _visible(self.conditions, fleet, rows, ticks_done, self._window_ticks).tolist()
-        apps, now = [], ticks_done * self.conditions.interval_seconds
+        interval = self.conditions.interval_seconds
+        apps, now = [], ticks_done * interval
         for index, (app, seen, replicas) in enumerate(zip(self._apps, visible, fleet.replicas.tolist(), strict=True)):
-            millicores, revision = app.workload.pod.millicores, self.revision(index, ticks_done)
-            size, occupied = {"cpu": millicores}, {"cpu": millicores * replicas}
-            workload = Workload(replicas, int(seen[_READY]), replicas, 0, size, occupied, seen[_STARTUP], revision)
+            millicores, revision = self._millicores[index], self.revision(index, ticks_done)
+            ready, draining = int(seen[_READY]), int(seen[_DRAINING])
+            size, occupied = {"cpu": millicores}, {"cpu": millicores * (replicas + draining)}
+            startup = seen[_STARTUP] if ready or not app.workload.worker else None
+            workload = Workload(replicas, ready, replicas, draining, size, occupied, startup, revision)
             if self.pool.burst and (placed := fleet.placed[index]) < replicas:
                 workload = with_pending_pods(workload, now - fleet.created_at[index, placed:replicas], self.pool)
-            reading, problem = (self._reading(index, seen), None) if seen[_SEEN] else (None, _NOT_SCRAPED_YET)
+            reading: Reading | None = None
+            if (end := int(seen[_SEEN])) and app.workload.worker:
+                window = rows[max(end - max(self._window_ticks, self._scrape_ticks[index]), 0) : end, index]
+                reading = queue_reading_of(app, window, interval, (ticks_done - end) * interval)
+            elif end:
+                reading = self._reading(index, seen)
+            problem = None if reading else _NOT_SCRAPED_YET
             apps.append(App(app.key, app.key, app.spec, app.tenant, workload, (app.sla,), reading, problem))
         return self.decider.decide(self.pool, self.pool.capacity or {}, apps, now, models=self.models)
 

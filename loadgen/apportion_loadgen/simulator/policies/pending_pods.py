@@ -27,5 +27,7 @@ def with_pending_pods(workload: Workload, waited_seconds: Floats, pool: Capacity
         on_trial=unplaced > 0 and not given_up,
         no_node_came=no_node_came,
     )
-    occupied = {name: (workload.replicas - given_up) * amount for name, amount in workload.size.items()}
+    occupied = {
+        name: (workload.replicas + workload.terminating - given_up) * amount for name, amount in workload.size.items()
+    }
     return replace(workload, live=workload.replicas - len(waited_seconds), occupied=occupied, stuck=stuck)

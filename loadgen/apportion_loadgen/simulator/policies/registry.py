@@ -4,6 +4,7 @@ Classes are named and not imported, so that --help waits for neither numba nor t
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,9 @@ class SimulatorEntry:
     """Whether it can run in a pool with burst."""
     uses_fluid_engine: bool = False
     """Whether it is tuned or planned there, and so cannot run workloads that have details."""
+    scales_queues: bool = True
+    """Whether it has a rule for workloads that have workers."""
+    follows_schedules: bool = True
 
 
 def simulator_entries() -> dict[str, SimulatorEntry]:
@@ -38,17 +42,19 @@ def simulator_entries() -> dict[str, SimulatorEntry]:
         for name, policy in POLICIES.items()
         if policy.simulator_name
     }
+    rival = partial(SimulatorEntry, follows_schedules=False)
+    tuned = partial(rival, needs_training=True, uses_fluid_engine=True)
     return {
-        "static": SimulatorEntry("rivals:static", needs_training=True, rents=False, uses_fluid_engine=True),
-        "hpa": SimulatorEntry("rivals:hpa"),
-        "hpa-tuned": SimulatorEntry("rivals:hpa_tuned", needs_training=True, uses_fluid_engine=True),
-        "hpa-quota": SimulatorEntry("rivals:hpa_quota", needs_training=True, uses_fluid_engine=True),
-        "keda-tuned": SimulatorEntry("rivals:keda_tuned", needs_training=True, uses_fluid_engine=True),
+        "static": tuned("rivals:static", rents=False, scales_queues=False),
+        "hpa": rival("rivals:hpa", scales_queues=False),
+        "hpa-tuned": tuned("rivals:hpa_tuned", scales_queues=False),
+        "hpa-quota": tuned("rivals:hpa_quota", scales_queues=False),
+        "keda-tuned": tuned("rivals:keda_tuned", scales_queues=False),
         **registered,
         "queueing": SimulatorEntry("operator:SimulatedOperator"),
-        "sarsa": SimulatorEntry("learning:SimulatedSarsa", needs_training=True, by_default=False),
+        "sarsa": SimulatorEntry("learning:SimulatedSarsa", needs_training=True, by_default=False, scales_queues=False),
         "hybrid": SimulatorEntry("learning:SimulatedHybrid", needs_training=True, by_default=False),
-        "oracle": SimulatorEntry("rivals:oracle", rents=False, uses_fluid_engine=True),
+        "oracle": rival("rivals:oracle", rents=False, uses_fluid_engine=True, scales_queues=False),
     }
 
 
@@ -60,6 +66,8 @@ def default_policies(scenario: "Scenario") -> list[str]:
         and (scenario.train_ticks or not entry.needs_training)
         and (entry.rents or not scenario.pool.burst)
         and not (entry.uses_fluid_engine and any(app.workload.details for app in scenario.apps))
+        and (entry.scales_queues or not scenario.has_queues)
+        and (entry.follows_schedules or not scenario.has_schedules)
     ]
 
 
@@ -71,6 +79,10 @@ def check_policy(name: str, scenario: "Scenario") -> None:
         raise InputError(f"The policy {name} needs a training period. Set the scenario's spec.train.")
     if scenario.pool.burst and not entries[name].rents:
         raise InputError(f"The policy {name} plans for a fixed pool, and this one has burst. Choose another policy.")
+    if scenario.has_queues and not entries[name].scales_queues:
+        raise InputError(f"The policy {name} has no rule for a queue. Choose keda-tuned, queueing or oracle.")
+    if scenario.has_schedules and not entries[name].follows_schedules:
+        raise InputError(f"The policy {name} does not follow an app's schedules. Choose queueing.")
     if entries[name].uses_fluid_engine:
         scenario.refuse_details(f"The policy {name} plans in the fluid engine, which", "Choose another policy.")
 

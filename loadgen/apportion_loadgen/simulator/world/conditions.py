@@ -28,6 +28,8 @@ class Conditions(NamedTuple):
     """One record per app; `build_conditions` lists the fields."""
     rate: Floats
     """[tick, app]"""
+    arrived: Floats
+    """[tick, app]: the messages that a queue has had before it, with a last row for the end of the run."""
     service_seconds: Floats
     """[tick, app]: the mean, as it drifts."""
     noise: Floats
@@ -54,6 +56,9 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
         {
             **app.workload.pod.model_dump(),
             "detailed": app.workload.details is not None,
+            "is_queue": app.workload.worker is not None,
+            "partitions": (app.workload.worker and app.workload.worker.partitions) or 0,
+            "rebalance_seconds": app.workload.worker.rebalance_seconds if app.workload.worker else 0.0,
             "min_replicas": app.spec.min_replicas,
             "max_replicas": app.spec.max_replicas,
             "lag_ticks": scenario.ticks_in(app.workload.lag_seconds),
@@ -75,12 +80,17 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
         wander[tick] = memory * wander[tick - 1] + math.sqrt(1 - memory**2) * wander[tick]
     buckets = max(len(app.workload.buckets) for app in apps)
     steps = max(len(app.sla.step_seconds) for app in apps)
+    rate = np.column_stack([app.load.means_over(np.linspace(0.0, ticks * interval, ticks + 1)) for app in apps])
+    arrived = np.zeros((ticks + 1, len(apps)))
+    for index in np.flatnonzero(records["is_queue"]).tolist():
+        arrived[1:, index] = own_random(apps[index], seed, 2).poisson(rate[:, index] * interval).cumsum()
     conditions = Conditions(
         interval_seconds=interval,
         millicores=scenario.millicores,
         slow_start=scenario.spec.balancer == "SlowStart",
         apps=records.view(np.recarray),
-        rate=np.column_stack([app.load.means_over(np.linspace(0.0, ticks * interval, ticks + 1)) for app in apps]),
+        rate=rate,
+        arrived=arrived,
         service_seconds=records["service_seconds"]
         * np.exp(records["drift"] * wander)
         * _release_factors(scenario, seed),
@@ -110,7 +120,7 @@ def own_random(app: SimulatedApp, seed: int, purpose: int) -> np.random.Generato
 
 def _table_of(app: SimulatedApp) -> Floats:
     pod = app.workload.pod
-    if app.workload.details:
+    if app.workload.details or app.workload.worker:
         return no_table()
     return latency_table(pod.workers, pod.service_cv, pod.timeout_seconds / pod.service_seconds)
 
@@ -142,5 +152,6 @@ def alone(conditions: Conditions, app: int) -> Conditions:
     """One app with the whole pool to itself."""
     chosen = slice(app, app + 1)
     by_app = {name: getattr(conditions, name)[chosen] for name in ("apps", "jitter", "tables", "edges", "steps")}
-    by_tick = {name: getattr(conditions, name)[:, chosen].copy() for name in ("rate", "service_seconds", "noise")}
+    over_time = ("rate", "arrived", "service_seconds", "noise")
+    by_tick = {name: getattr(conditions, name)[:, chosen].copy() for name in over_time}
     return conditions._replace(**by_app, **by_tick)

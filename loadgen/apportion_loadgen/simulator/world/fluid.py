@@ -121,6 +121,8 @@ def flow(
 @compiled
 def advance(conditions: Conditions, fleet: Fleet, backlog: Floats, parts: Floats, tick: int, rows: Floats) -> None:
     for index, app in enumerate(conditions.apps):
+        if app.is_queue:
+            continue
         row, table = rows[tick, index], conditions.tables[index]
         used = flow(conditions, fleet, backlog, parts, tick, index, row)
         for bucket, edge in enumerate(conditions.edges[index]):
@@ -142,12 +144,14 @@ def advance(conditions: Conditions, fleet: Fleet, backlog: Floats, parts: Floats
 def advance_and_cost(
     conditions: Conditions, fleet: Fleet, backlog: Floats, parts: Floats, tick: int, rows: Floats
 ) -> float:
-    """The interval's cost per hour, without histograms or percentiles. Quick enough to tune baselines with."""
+    """The cost per hour of all but queues, without histograms or percentiles. Quick enough to tune baselines with."""
     cost = extra_cost_of_renting(conditions, fleet, tick * conditions.interval_seconds)
     for index, app in enumerate(conditions.apps):
+        if app.is_queue:
+            continue
         row = rows[tick, index]
         used = flow(conditions, fleet, backlog, parts, tick, index, row)
-        cost += app.price_per_hour * fleet.placed[index]
+        cost += app.price_per_hour * (fleet.placed[index] + fleet.part_pods[index])
         requests = row[record.SERVED] + row[record.FAILED]
         if requests > 0:
             missed = 0.0

@@ -13,7 +13,7 @@ from apportion_models.arrays import Floats
 def new_scratch(conditions: Conditions) -> tuple[Floats, Floats]:
     """When each worker of each pod is next free, and room for one interval's latencies."""
     apps = conditions.apps
-    most_requests = int(1.1 * conditions.rate.max() * conditions.interval_seconds) + 1000
+    most_requests = int(1.1 * (conditions.rate * ~apps.is_queue).max() * conditions.interval_seconds) + 1000
     return np.zeros((len(apps), apps.max_replicas.max(), apps.workers.max())), np.empty(most_requests)
 
 
@@ -29,7 +29,7 @@ def advance(
 ) -> None:
     seconds = conditions.interval_seconds / record.SUBSTEPS
     for index, app in enumerate(conditions.apps):
-        if app.detailed:
+        if app.detailed or app.is_queue:
             continue
         row, rate, total = rows[tick, index], conditions.rate[tick, index], 0
         row[record.PLACED], row[record.REPLICAS] = fleet.placed[index], fleet.replicas[index]
