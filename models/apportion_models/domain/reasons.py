@@ -111,6 +111,7 @@ class Reason(StrEnum):
 
     # What became of a Job, and the state of a site.
     DRAINING = "Draining"
+    EXPECTED = "Expected"
     LEFT_ALONE = "LeftAlone"
     MEASURED = "Measured"
     NO_SITE_FITS = "NoSiteFits"
@@ -122,9 +123,11 @@ class Reason(StrEnum):
     ROUTING = "Routing"
 
     # Only the commands `check`, `backtest` and `train` give these.
+    ABOVE_PARTITIONS = "AbovePartitions"
     BATCH = "Batch"
     BETTER_HISTOGRAM = "BetterHistogram"
     FAILURES_FOUND = "FailuresFound"
+    GRACE_TOO_SHORT = "GraceTooShort"
     MISSING_PERMISSION = "MissingPermission"
     NO_REPLICA_HISTORY = "NoReplicaHistory"
     NOT_FOUND = "NotFound"
@@ -135,6 +138,7 @@ class Reason(StrEnum):
     POOR_FIT = "PoorFit"
     PROBES_COUNTED = "ProbesCounted"
     READING = "Reading"
+    SCHEDULED = "Scheduled"
     SLOW_ROUTE = "SlowRoute"
     SUGGESTED_METRICS = "SuggestedMetrics"
     SUGGESTED_OBJECTIVE = "SuggestedObjective"

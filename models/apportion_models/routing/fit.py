@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
@@ -30,6 +31,7 @@ class Obstacle(IntEnum):
     NO_ROOM = 5
     POOL_FULL = 6
     TENANT_CAP = 7
+    KEPT = 8
 
 
 _WORDS = {
@@ -40,6 +42,7 @@ _WORDS = {
     Obstacle.NO_ROOM: "there is no room for the Job's pods",
     Obstacle.POOL_FULL: "the pool's capacity is taken by replicas and other Jobs",
     Obstacle.TENANT_CAP: "the namespace's maxResources allows no more",
+    Obstacle.KEPT: "the room is kept for a Job that has waited longer, or that bids more",
 }
 
 
@@ -216,6 +219,19 @@ class FreeCapacity:
         left = self._place(row, claim, unbound_pods, None)
         if left > 0 and (yielded := self._yielded_to(demand)) is not None:
             self._place(row, claim, left, yielded)
+
+    def keeping(self, row: int, demand: JobDemand, eventually: "FreeCapacity") -> "FreeCapacity":
+        """A copy in which a Job's room is taken, on the nodes that will `eventually` fit it and are nearest to that."""
+        kept, claim, seats = copy(self), self._map.claim(demand), self._map.seats_of[row]
+        kept._free, kept._jobs, kept._taken = self._free.copy(), self._jobs.copy(), self._taken.copy()
+        kept.take(row, demand, 0)
+        hosts, yielded = self._map.seat_hosts[seats], eventually._yielded_to(demand)
+        room = eventually._free if yielded is None else eventually._free + yielded
+        counts = claim.pods_in(room.take(hosts, axis=1)) * claim.allowed[seats]
+        nearest = np.argsort(-(self._free[claim.resources][:, hosts] / claim.pod).min(axis=0), kind="stable")
+        given = np.diff(np.minimum(counts[nearest].cumsum(), demand.pods), prepend=0)
+        kept._free[claim.resources[:, None], hosts[nearest]] -= claim.pod * given
+        return kept
 
     def _place(self, row: int, claim: _Claim, pods: int, yielded: Floats | None) -> int:
         """Returns how many pods found no room."""

@@ -47,6 +47,11 @@ class JobRecord:
     """The chosen site first. Empty if the operator stopped before it could log them."""
     outcome: JobOutcome | None = None
     ended: float | None = None
+    sla: str | None = None
+    """The SLACurve of a Job that bids. The rest are of such a Job too, as they stood at its release."""
+    bid_per_hour: float | None = None
+    expected_seconds: float | None = None
+    due: float | None = None
 
     @property
     def run_seconds(self) -> float:

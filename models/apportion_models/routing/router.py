@@ -1,6 +1,6 @@
 """Choose a site for one Job. The operator and the simulator both go through here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -106,6 +106,23 @@ class Router:
         self._run_times[job_class] = self._run_times.pop(job_class, RunTimes()).with_run(seconds)
         if len(self._run_times) > MAX_REMEMBERED_CLASSES:
             del self._run_times[next(iter(self._run_times))]
+
+    def run_times_of(self, job_class: str | None) -> RunTimes | None:
+        """Jobs without a class have nothing in common, so they have none."""
+        return self._run_times.get(job_class) if job_class else None
+
+    def restore_run_times(self, runs: Iterable[tuple[str, float]]) -> None:
+        """`runs` are classes and seconds, oldest first. They replace what is known of those classes."""
+        restored: dict[str | None, RunTimes] = {}
+        for job_class, seconds in runs:
+            restored[job_class] = restored.pop(job_class, RunTimes()).with_run(seconds)
+        self._run_times = dict(list((self._run_times | restored).items())[-MAX_REMEMBERED_CLASSES:])
+
+    def with_window(self, window_seconds: float) -> "Router":
+        """Only the run times carry over."""
+        router = Router(window_seconds)
+        router._run_times = self._run_times
+        return router
 
     def route(self, job: Job, fits: Flags, policy: RoutingPolicy, now: float) -> Placement:
         """At least one site must fit. Call `note_routed` before the next Job is scored."""

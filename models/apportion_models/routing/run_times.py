@@ -1,4 +1,4 @@
-"""How long a class of Jobs runs, which says how much a transfer matters to the next of them."""
+"""How long a class of Jobs runs, which says when the next of them must start, and how much a transfer matters to it."""
 
 import math
 from typing import NamedTuple
@@ -6,6 +6,10 @@ from typing import NamedTuple
 REMEMBERED_RUNS = 50
 # So that one Job that hung, or ended at once, cannot tie its class to its origin.
 MAX_LOG_VARIANCE = 3.0
+# One run says nothing of the spread, so this much is assumed. It fades as runs are added.
+FIRST_LOG_VARIANCE = 0.1
+# Nine runs in ten are shorter than this many deviations above the mean.
+CAUTIOUS_DEVIATIONS = 1.28
 
 
 class RunTimes(NamedTuple):
@@ -25,3 +29,14 @@ class RunTimes(NamedTuple):
     def typical_seconds(self) -> float:
         """The harmonic mean of a log-normal. A transfer slows the short runs most, so they must count for most."""
         return math.exp(self.log_mean - min(self.log_variance, MAX_LOG_VARIANCE) / 2)
+
+    @property
+    def expected_seconds(self) -> float:
+        """The mean of a log-normal."""
+        return math.exp(self.log_mean + min(self.log_variance, MAX_LOG_VARIANCE) / 2)
+
+    @property
+    def cautious_seconds(self) -> float:
+        """What a Job must allow for, to be on time nine times in ten."""
+        variance = min(self.log_variance + FIRST_LOG_VARIANCE / self.runs, MAX_LOG_VARIANCE)
+        return math.exp(self.log_mean + CAUTIOUS_DEVIATIONS * math.sqrt(variance))

@@ -1,24 +1,30 @@
 """Decide one pool's replicas for one tick. The operator, the simulator and the backtest all come through here."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
+from apportion_models.allocation.job_bids import NO_OFFERS, JobAwards, JobBid, JobOffers
 from apportion_models.allocation.nodes import PoolNodes
+from apportion_models.arrays import Ints
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import Learned
 from apportion_models.scaling.bids import Bidding
-from apportion_models.scaling.decision import PoolDecision
-from apportion_models.scaling.explanation import explain, moves_of
+from apportion_models.scaling.decision import Counts, PoolDecision, Share
+from apportion_models.scaling.explanation import MAX_NAMED_APPS, Moves, explain, moves_of
 from apportion_models.scaling.guards.binding import binding_limits
 from apportion_models.scaling.guards.bounds import bounds_of
 from apportion_models.scaling.guards.budget import Budget
+from apportion_models.scaling.guards.job_caps import within_caps
 from apportion_models.scaling.guards.rate_limits import record_proposals
 from apportion_models.scaling.guards.schedules import with_schedules
 from apportion_models.scaling.guards.suspension import suspended
 from apportion_models.scaling.memory import AppMemory
 from apportion_models.scaling.renting import Renting
-from apportion_models.scaling.sharing import Market, propose, reach_of, share_pool
+from apportion_models.scaling.sharing import Market, propose, reach_of, share_pool, turn_can_start
 from apportion_models.scaling.steady_time import SteadyTime
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
@@ -62,10 +68,12 @@ class Decider:
         jobs: Mapping[str, Resources] | None = None,
         models: Mapping[str, ServedModel] | None = None,
         nodes: PoolNodes | None = None,
+        offers: JobOffers = NO_OFFERS,
     ) -> PoolDecision:
         """`capacity` is the pool's own, without burst. `jobs` is what routed Jobs hold, by namespace.
 
         `models` are the trained models to ask, by `App.key`. Without `nodes`, a pod fits wherever the sums allow.
+        `offers` are the bids of waiting Jobs.
         """
         jobs, models = jobs or {}, models or {}
         # The guards measure how long ago things happened. Data quality and the time of day need the clock itself.
@@ -75,8 +83,9 @@ class Decider:
         apps = with_schedules(apps, pool, now)
         memories = [self._memories.get(app.identity) or AppMemory(self.timing) for app in apps]
         self._memories = {app.identity: memory for app, memory in zip(apps, memories, strict=True)}
+        offers = within_caps(offers, apps, jobs)
         if not apps:
-            return PoolDecision([], capacity, jobs)
+            return PoolDecision([], capacity, jobs, awards=_awards(offers, (), _turn_fits(offers, capacity, jobs)))
 
         # 1. Assess: how far can each app's data be trusted?
         assessed = [memory.assess(app, models.get(app.key), now) for app, memory in zip(apps, memories, strict=True)]
@@ -91,9 +100,11 @@ class Decider:
 
         # 4. Share: which counts are worth most together, and how much of that may happen now?
         values = bids.net_values_per_hour
-        budget = Budget.of(capacity, apps, jobs, reach_of(values, bounds), nodes)
+        waiting = [*offers.bids, *([offers.turn.bid] if offers.turn else ())]
+        budget = Budget.of(capacity, apps, jobs, reach_of(values, bounds), nodes, {job.namespace for job in waiting})
         tiers, may_rent = budget.tiers(pool, capacity, apps), self._renting.may_rent(pool, apps)
-        market = Market(apps, values, bounds, budget, tiers, may_rent, nodes)
+        surcharges = {job.uid: budget.tiers_for(pool, capacity, [job.size]).surcharges_per_hour for job in waiting}
+        market = Market(apps, values, bounds, budget, tiers, may_rent, nodes, offers, surcharges)
         proposal = propose(market)
         rates = record_proposals([m.scale_history for m in memories], apps, bounds, proposal.solution.counts, steady)
         counts, solution = share_pool(market, proposal, rates)
@@ -102,6 +113,7 @@ class Decider:
         # 5. Explain: what stood in each app's way, and who made room for whom?
         binding = binding_limits(apps, bounds, budget, counts, bids.replicas_do_not_help, solution.no_node_fits)
         moves = moves_of(apps, bounds, counts, [memory.paid for memory in memories])
+        moves = _with_jobs(moves, solution.jobs, bounds.current, counts)
         decisions = explain(assessed, bounds, bids, counts, binding, moves)
         if pool.suspend:
             decisions = [suspended(decision) for decision in decisions]
@@ -109,4 +121,32 @@ class Decider:
         for memory, decision, each in zip(memories, decisions, assessed, strict=True):
             memory.remember(decision, each.model, steady)
         rented = dict(zip(capacity, map(int, solution.rented.tolist()), strict=False))
-        return PoolDecision(decisions, capacity, jobs, rented, self._renting.disappointed(apps))
+        awards = _awards(offers, solution.jobs, turn_can_start(market))
+        return PoolDecision(decisions, capacity, jobs, rented, self._renting.disappointed(apps), awards)
+
+
+def _awards(offers: JobOffers, winners: Sequence[JobBid], can_start: bool) -> JobAwards:
+    bids, turn = {bid.uid: bid for bid in offers.bids}, offers.turn.bid.uid if offers.turn else None
+    return JobAwards(bids, frozenset(job.uid for job in winners), turn, can_start)
+
+
+def _turn_fits(offers: JobOffers, capacity: Resources, jobs: Mapping[str, Resources]) -> bool:
+    """As `turn_can_start`, for a pool with no apps."""
+    if (turn := offers.turn) is None:
+        return False
+    held, passing = (
+        sum(map(Counter, jobs.values()), Counter[str]()),
+        sum(map(Counter, turn.passed_by.values()), Counter[str]()),
+    )
+    size = turn.bid.size
+    return all(size[name] + held[name] - passing[name] <= limit for name, limit in capacity.items() if size.get(name))
+
+
+def _with_jobs(moves: Moves, winners: Sequence[JobBid], current: Ints, counts: Counts) -> Moves:
+    if not winners:
+        return moves
+    named = tuple(map(Share.of_job, winners[:MAX_NAMED_APPS]))
+    gave_way = (counts.desired < np.minimum(current, counts.wanted)).tolist()
+    return moves._replace(
+        gained=[(named * gave + apps)[:MAX_NAMED_APPS] for gave, apps in zip(gave_way, moves.gained, strict=True)]
+    )

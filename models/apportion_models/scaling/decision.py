@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.allocation.clearing_prices import clearing_prices
+from apportion_models.allocation.job_bids import AppClaims, JobAwards, JobBid, RoomForJobs
 from apportion_models.arrays import Floats, Ints
 from apportion_models.domain.observation import App, DataQuality
 from apportion_models.kinds.interface import WorkKind
@@ -46,10 +47,18 @@ FIXED_LIMITS = (*_NOT_THE_POOL, Limit.PAUSED, Limit.PINNED)
 
 @dataclass(frozen=True, slots=True)
 class Share:
-    """Another app's part in a move."""
+    """Another app's part in a move, or a waiting Job's."""
 
     app: str
     replicas: int
+
+    @classmethod
+    def of_job(cls, job: JobBid) -> "Share":
+        return cls(f"Job {job.key}", job.pods)
+
+    @property
+    def is_job(self) -> bool:
+        return self.app.startswith("Job ")
 
 
 class Alternative(NamedTuple):
@@ -142,6 +151,7 @@ class PoolDecision:
     """What the shares take from burst tiers."""
     no_node_came: tuple[str, ...] = ()
     """The apps that waited in vain for a rented node, and must make do with the nodes that there are."""
+    awards: JobAwards = field(default_factory=JobAwards)
 
     @cached_property
     def capacity(self) -> Resources:
@@ -150,6 +160,30 @@ class PoolDecision:
     @cached_property
     def held_by_jobs(self) -> Resources:
         return {name: sum(size.get(name, 0) for size in self.jobs.values()) for name in self.capacity}
+
+    @property
+    def job_bids(self) -> tuple[JobBid, ...]:
+        return tuple(self.awards.bids.values())
+
+    @cached_property
+    def wanted_by_jobs(self) -> Resources:
+        """What the waiting Jobs that bid, or whose turn it is, would take."""
+        return {name: sum(bid.size.get(name, 0) for bid in self.job_bids) for name in self.capacity}
+
+    @cached_property
+    def set_aside_for_jobs(self) -> Resources:
+        """The part of that which they have won."""
+        sizes = [self.awards.bids[uid].size for uid in self.awards.winners]
+        return {name: sum(size.get(name, 0) for size in sizes) for name in self.capacity}
+
+    @cached_property
+    def room_for_jobs(self) -> RoomForJobs:
+        footprints = [decision.footprint(decision.desired) for decision in self.decisions]
+        by_namespace: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for decision, footprint in zip(self.decisions, footprints, strict=True):
+            by_namespace[decision.app.namespace].update(footprint)
+        wanted = AppClaims(self.claimed, self.claimed_by_namespace)
+        return RoomForJobs(self.capacity, wanted, AppClaims(self._charged(footprints), dict(by_namespace)), self.awards)
 
     @cached_property
     def allocated(self) -> Resources:
@@ -162,7 +196,7 @@ class PoolDecision:
 
     @cached_property
     def claimed(self) -> Resources:
-        """What no Job may take. An app that is short has first call on what Jobs give back, or they would starve it."""
+        """What a Job must win to take. An app that is short has first call on what Jobs give back, or would starve."""
         footprints = [decision.footprint(decision.desired) for decision in self.decisions]
         total, left = Counter(self._charged(footprints)), self._left_under_caps(footprints)
         for decision in self.decisions:
@@ -213,7 +247,8 @@ class PoolDecision:
         floors = [min(d.app.min_replicas, d.recommended) for d in moving]
         sizes = np.array([[d.app.workload.size.get(name, 0) for name in self.capacity] for d in moving], dtype=float)
         sizes = sizes.reshape(len(moving), len(self.capacity))
-        room = [limit - self.held_by_jobs.get(name, 0) - taken[name] for name, limit in self.capacity.items()]
+        held, set_aside = self.held_by_jobs, self.set_aside_for_jobs
+        room = [limit - held[name] - set_aside[name] - taken[name] for name, limit in self.capacity.items()]
         room += np.subtract([d.recommended for d in moving], floors) @ sizes
         gains = np.zeros((len(moving), max(d.wanted for d in self.decisions) + 1))
         for row, (decision, floor) in enumerate(zip(moving, floors, strict=True)):

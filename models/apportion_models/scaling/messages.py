@@ -20,7 +20,7 @@ def describe(decision: Decision) -> str:
         direction = "up" if decision.granted > decision.current else "down"
         action = f"Scaling {direction} from {decision.current} to {decision.granted}"
     clauses = [_evidence(decision), describe_limit(decision)]
-    if decision.gained and decision.limit is Limit.POOL_CAPACITY:
+    if decision.gained and decision.limit is Limit.POOL_CAPACITY and not decision.gained[0].is_job:
         clauses[-1] = f"the pool is full, and the capacity is worth more to {_names(decision.gained)}"
     elif decision.gained:
         clauses.append(f"making room for {_names(decision.gained)}")

@@ -1,11 +1,14 @@
 """From bids to counts. The arbiter is asked here, within what the guards allow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from apportion_models.allocation.arbiter import allocate, best_counts
+from apportion_models.allocation.job_bids import NO_OFFERS, JobBid, JobOffers
 from apportion_models.allocation.nodes import PoolNodes
 from apportion_models.allocation.tiers import Tiers, allocate_with_tiers
 from apportion_models.arrays import Flags, Floats, Ints
@@ -16,6 +19,9 @@ from apportion_models.scaling.guards.budget import Budget
 from apportion_models.scaling.guards.node_fit import NodeFit, Shares
 from apportion_models.scaling.guards.rate_limits import RateLimits
 from apportion_models.scaling.guards.stuck_pods import ceilings, holding, with_stuck_replicas
+
+# In one solve, the Jobs that win are tried on the nodes this often, each time without those that failed.
+MAX_SEATINGS = 4
 
 
 class Market(NamedTuple):
@@ -28,6 +34,9 @@ class Market(NamedTuple):
     tiers: Tiers
     may_rent: Flags
     nodes: PoolNodes | None
+    offers: JobOffers = NO_OFFERS
+    job_surcharges_per_hour: Mapping[str, Floats] = {}
+    """By uid, [tier]: what it would cost to rent a waiting Job's room."""
 
 
 class Solution(NamedTuple):
@@ -39,6 +48,19 @@ class Solution(NamedTuple):
     no_node_fits: Flags
     most_now: Ints
     """More than this must wait for room on a node."""
+    jobs: Sequence[JobBid] = ()
+    """The waiting Jobs for which it leaves room."""
+
+
+class _Limits(NamedTuple):
+    """What binds one solve."""
+
+    moving: Flags
+    floors: Ints
+    low: Ints
+    """The part of each floor that holds room."""
+    high: Ints
+    room: Floats
 
 
 class Proposal(NamedTuple):
@@ -68,7 +90,7 @@ def propose(market: Market) -> Proposal:
     needs_nodes = market.nodes is not None and (market.nodes.awaiting or (wanted > bounds.current).any())
     if (
         unhindered
-        and not (bounds.stuck or needs_nodes)
+        and not (bounds.stuck or needs_nodes or market.offers.bids)
         and (wanted @ budget.sizes <= budget.shareable(bounds.controlled)).all()
     ):
         nothing_rented, all_fit = np.zeros(len(budget.capacity)), np.zeros(len(wanted), dtype=bool)
@@ -107,9 +129,18 @@ def share_pool(market: Market, proposal: Proposal, rates: RateLimits) -> tuple[C
     return counts, solution
 
 
-def _solve(market: Market, wanted: Ints, moving: Flags, floors: Ints) -> Solution:
-    """Share the pool among the `moving` apps, with every other held at its current count."""
-    bounds, budget, nodes = market.bounds, market.budget, market.nodes
+def turn_can_start(market: Market) -> bool:
+    """Whether the Job whose turn it is would get its room, once the Jobs that have passed it had ended."""
+    if (turn := market.offers.turn) is None:
+        return False
+    limits = _limits(market, market.bounds.controlled, market.bounds.floor)
+    room = limits.room + sum(market.budget.job_size(namespace, size) for namespace, size in turn.passed_by.items())
+    winners, _ = _award(market, limits._replace(room=room), [turn.bid])
+    return bool(winners)
+
+
+def _limits(market: Market, moving: Flags, floors: Ints) -> _Limits:
+    bounds, budget = market.bounds, market.budget
     now = holding(bounds, bounds.current)
     # With no pods an app has no metrics and could never ask again, so a cap leaves it one.
     floors = budget.lowered_to_caps(np.where(moving, floors, now), moving, np.minimum(bounds.minimum, 1))
@@ -118,21 +149,81 @@ def _solve(market: Market, wanted: Ints, moving: Flags, floors: Ints) -> Solutio
     low = holding(bounds, floors)
     high = np.where(moving, np.maximum(ceilings(bounds), low), low)
     room = low @ budget.sizes + budget.within_caps(budget.shareable(moving) - low @ budget.sizes)
+    return _Limits(moving, floors, low, high, room)
 
-    counts = _allocate(market, moving, low, high, room)
+
+def _solve(market: Market, wanted: Ints, moving: Flags, floors: Ints) -> Solution:
+    """Share the pool among the `moving` apps and the waiting Jobs, with every other app held at its current count."""
+    limits, bids = _limits(market, moving, floors), market.offers.bids
+    without_jobs = cache(lambda: _share_among_apps(market, wanted, limits, (), limits.low)[0])
+    for _ in range(MAX_SEATINGS):
+        winners, kept = _award(market, limits, bids) if bids else ([], limits.low)
+        if not winners:
+            break
+        solution, refused = _share_among_apps(market, wanted, limits, winners, kept)
+        # On the nodes, room may cost the apps more than it did in the sums.
+        if market.nodes and not refused:
+            loss = _total_value(market, without_jobs().counts) - _total_value(market, solution.counts)
+            if loss > sum(job.value_per_hour for job in winners):
+                refused = [winners[-1].uid]
+        if not refused:
+            return solution
+        bids = [bid for bid in bids if bid.uid not in refused]
+    return without_jobs()
+
+
+def _award(market: Market, limits: _Limits, bids: Sequence[JobBid]) -> tuple[list[JobBid], Ints]:
+    """The Jobs that get room, and the counts that apps keep whatever else happens in this solve."""
+    (moving, _, low, high, room), budget, turn = limits, market.budget, market.offers.turn
+    sizes = np.array([budget.job_size(bid.namespace, bid.size) for bid in bids])
+    # A Job is one more row for the arbiter, with a count of 0 or 1.
+    values = np.outer([bid.value_per_hour for bid in bids], np.arange(market.net_values.shape[1]) > 0)
+    surcharges = [market.tiers.surcharges_per_hour, *(market.job_surcharges_per_hour[bid.uid] for bid in bids)]
+    counts = allocate_with_tiers(
+        np.vstack([market.net_values, values]),
+        np.concatenate([low, np.zeros(len(bids), np.int64)]),
+        np.concatenate([high, np.ones(len(bids), np.int64)]),
+        np.vstack([budget.sizes, sizes]),
+        room,
+        Tiers(market.tiers.amounts, np.column_stack(surcharges)),
+    )
+    counts, won = counts[: len(low)], counts[len(low) :] > 0
+    winners, kept = list(compress(bids, won)), low
+    if turn and any(bid.uid == turn.bid.uid for bid in compress(bids, ~won)):
+        batch = moving & [turn.outranks_batch and bool(app.sla and app.sla.is_batch) for app in market.apps]
+        staying, size = np.where(batch, low, counts), budget.job_size(turn.bid.namespace, turn.bid.size)
+        if (size <= np.maximum(room - staying @ budget.sizes - won @ sizes, 0)).all():
+            winners, kept = [*winners, turn.bid._replace(value_per_hour=np.inf)], staying
+    return winners, kept
+
+
+def _total_value(market: Market, counts: Ints) -> float:
+    values = market.net_values
+    return float(values[np.arange(len(counts)), np.minimum(counts, values.shape[1] - 1)].sum())
+
+
+def _share_among_apps(
+    market: Market, wanted: Ints, limits: _Limits, jobs: Sequence[JobBid], kept: Ints
+) -> tuple[Solution, list[str]]:
+    """Share what these Jobs leave. It also returns the uids of those whose pods would get no node."""
+    bounds, budget, nodes = market.bounds, market.budget, market.nodes
+    (moving, floors, low, high, room), now = limits, holding(bounds, bounds.current)
+    room = room - sum(budget.job_size(job.namespace, job.size) for job in jobs)
+    counts, unseated = _allocate(market, moving, kept, high, room), list[str]()
     no_node_fits, most_now, by_nodes = np.zeros(len(counts), dtype=bool), counts, np.zeros(len(room))
-    if nodes and (nodes.awaiting or (counts > now).any()):
+    if nodes and (jobs or nodes.awaiting or (counts > now).any()):
+        low = np.maximum(low, np.minimum(kept, now))
         keys, best = [app.key for app in market.apps], np.clip(wanted, low, high)
         shares = Shares(keys, market.net_values, moving, now, low, best, counts, budget.sizes, room, market.may_rent)
         fit = NodeFit(shares, nodes, budget, market.tiers, _on_rented_nodes(market))
-        counts, no_node_fits, most_now, by_nodes = fit.fit()
+        counts, no_node_fits, most_now, by_nodes, unseated = fit.fit(jobs)
 
     rented = market.tiers.split(np.maximum(counts @ budget.sizes - room, by_nodes)).sum(axis=0)
     if bounds.stuck:
         shared = counts
         counts = with_stuck_replicas(bounds, budget, moving, shared, wanted, floors, room - shared @ budget.sizes)
         most_now = np.where(counts > shared, counts, most_now)
-    return Solution(np.where(moving, counts, bounds.current), rented, no_node_fits, most_now)
+    return Solution(np.where(moving, counts, bounds.current), rented, no_node_fits, most_now, jobs), unseated
 
 
 def _on_rented_nodes(market: Market) -> Floats:

@@ -12,8 +12,11 @@ from apportion_models.units import seconds_of
 POOL_LABEL = f"{GROUP}/pool"
 CLASS_LABEL = f"{GROUP}/class"
 ORIGIN_ANNOTATION = f"{GROUP}/origin"
+SLA_ANNOTATION = f"{GROUP}/sla"
 SITE_ANNOTATION = f"{GROUP}/site"
 DECISION_ANNOTATION = f"{GROUP}/decision"
+# On the events that say when a waiting Job is expected to run.
+OUTLOOK_ANNOTATION = f"{GROUP}/outlook"
 # On the pods of a routed Job, with the pool as its value.
 ROUTED_POD_LABEL = f"{GROUP}/routed-in"
 # No model can have this name, since theirs end in the time of training.

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -32,6 +32,7 @@ class _Column(NamedTuple):
     name: str
     limit: int
     users: list[_Use]
+    namespace: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Budget:
     """[app]: replicas beyond its count, during a rollout."""
     pool_columns: int
     tenant_columns: range
+    capped_namespaces: list[str | None]
+    """For each of those."""
 
     @classmethod
     def of(
@@ -64,14 +67,18 @@ class Budget:
         jobs: Mapping[str, Resources],
         reach: Ints,
         nodes: PoolNodes | None,
+        bidding: Collection[str] = (),
     ) -> Self:
-        """What routed Jobs hold, by namespace, is not there to share. No app could be given more than its `reach`."""
+        """What routed Jobs hold, by namespace, is not there to share. No app could be given more than its `reach`.
+
+        `bidding` are the namespaces whose waiting Jobs may be given room too.
+        """
         left = {name: amount - sum(size.get(name, 0) for size in jobs.values()) for name, amount in capacity.items()}
         apps = [_within_reason(app) if app.tenant.max_resources else app for app in apps]
         workloads, by_priority = [app.workload for app in apps], list[_Column]()
         if nodes:
             left, by_priority = _with_preemption(left, apps, nodes)
-        caps, quotas = _namespace_columns(apps, jobs, reach)
+        caps, quotas = _namespace_columns(apps, jobs, reach, bidding)
         columns = [*by_priority, *caps, *quotas]
         sizes, occupied = np.zeros((2, len(apps), len(left) + len(columns)))
         uneven = [workload.extra for workload in workloads if workload.extra]
@@ -93,12 +100,23 @@ class Budget:
             surging=np.array([max(workload.live - workload.replicas, 0) for workload in workloads]),
             pool_columns=pool_columns,
             tenant_columns=range(pool_columns, pool_columns + len(caps)),
+            capped_namespaces=[column.namespace for column in caps],
         )
 
+    def job_size(self, namespace: str, size: Resources) -> Floats:
+        """[column]: what Jobs of this size take of the pool, and of their namespace's cap."""
+        counts = [True] * self.pool_columns + [capped == namespace for capped in self.capped_namespaces]
+        amounts = np.zeros(len(self.names))
+        amounts[: len(counts)] = [size.get(name, 0) * own for name, own in zip(self.names, counts, strict=False)]
+        return amounts
+
     def tiers(self, pool: CapacityPoolSpec, own: Resources, apps: Sequence[App]) -> Tiers:
+        return self.tiers_for(pool, own, [app.workload.size for app in apps])
+
+    def tiers_for(self, pool: CapacityPoolSpec, own: Resources, sizes: Sequence[Resources]) -> Tiers:
         """Renting adds to the pool, and to no namespace's limit."""
         columns = [name if place < self.pool_columns else None for place, name in enumerate(self.names)]
-        return Tiers.of(pool, own, columns, [app.workload.size for app in apps])
+        return Tiers.of(pool, own, columns, sizes)
 
     def shareable(self, moving: Flags) -> Floats:
         """What the solve may hand out as replicas. Terminating pods are left out, since they will go.
@@ -218,7 +236,7 @@ def _use(row: int, app: App, resource: str) -> _Use:
 
 
 def _namespace_columns(
-    apps: Sequence[App], jobs: Mapping[str, Resources], reach: Ints
+    apps: Sequence[App], jobs: Mapping[str, Resources], reach: Ints, bidding: Collection[str]
 ) -> tuple[list[_Column], list[_Column]]:
     """The caps and the quotas that could bind. Most are far from it, and a column for each would dwarf the rest."""
     caps: dict[tuple[str, str], _Column] = {}
@@ -226,7 +244,8 @@ def _namespace_columns(
     for row, app in enumerate(apps):
         for name, cap in (app.tenant.max_resources or {}).items():
             limit = cap - jobs.get(app.namespace, {}).get(name, 0)
-            caps.setdefault((app.namespace, name), _Column(name, limit, [])).users.append(_use(row, app, name))
+            column = caps.setdefault((app.namespace, name), _Column(name, limit, [], app.namespace))
+            column.users.append(_use(row, app, name))
         for quota in app.quotas:
             column = quotas.setdefault((app.namespace, quota.name), _Column(quota.name, quota.limit, []))
             column.users.append(_Use(row, quota.size, quota.occupied, 0))
@@ -238,7 +257,7 @@ def _namespace_columns(
         return held + (waiting + max(float(reach[use.row]) - workload.replicas, 0)) * use.size
 
     def binding(columns: dict[tuple[str, str], _Column]) -> list[_Column]:
-        return [column for column in columns.values() if sum(map(most_taken, column.users)) > column.limit]
+        return [c for c in columns.values() if c.namespace in bidding or sum(map(most_taken, c.users)) > c.limit]
 
     return binding(caps), binding(quotas)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion_models.allocation.job_bids import JobBid
 from apportion_models.allocation.nodes import ELSEWHERE, Packing, PodLayout, PoolNodes
 from apportion_models.allocation.tiers import Tiers
 from apportion_models.arrays import Flags, Floats, Ints
@@ -42,6 +43,8 @@ class Fitted(NamedTuple):
     """More than this must wait until other pods have left their nodes."""
     rented: Floats
     """[column]: what is left to a node autoscaler."""
+    unseated_jobs: list[str]
+    """The uids of the Jobs for whose pods no room can be made. The counts are then of no use."""
 
 
 class _Eviction(NamedTuple):
@@ -78,19 +81,21 @@ class NodeFit:
         self._searched = 0
         self._evictions: dict[tuple[bytes, bytes, float], _Eviction] = {}
 
-    def fit(self) -> Fitted:
+    def fit(self, jobs: Sequence[JobBid] = ()) -> Fitted:
+        """`jobs` have won room in the sums, and need it on the nodes too."""
         shares = self._shares
         for row in np.flatnonzero(self._counts < self._seated).tolist():
             self._release(row, int(self._seated[row] - self._counts[row]))
         for row in self._by_urgency(self._counts > self._seated, self._counts):
             self._grow(row)
+        unseated = [job.uid for job in jobs if not self._seat_job(job)]
         no_node_fits = shares.moving & (self._seated + self._rented < self._counts)
         for row in np.flatnonzero(no_node_fits).tolist():
             kept = min(self._counts[row], shares.holding[row]) if self._layout(row).rolling else 0
             self._counts[row] = max(self._seated[row] + self._rented[row], shares.low[row], kept)
         if no_node_fits.any() or (self._counts != shares.counts).any():
             self._hand_out_the_rest(no_node_fits)
-        return Fitted(self._counts, no_node_fits, self._most_now(), self._rented @ shares.sizes)
+        return Fitted(self._counts, no_node_fits, self._most_now(), self._rented @ shares.sizes, unseated)
 
     def _layout(self, row: int) -> PodLayout:
         if row not in self._layouts:
@@ -134,7 +139,7 @@ class NodeFit:
         goal = seated + self._budget.replicas_allowed(row, held, int(self._counts[row]) - seated)
         self._place(row, goal - int(self._seated[row]))
         while shares.moving[row] and self._seated[row] + self._rented[row] < goal:
-            eviction, surcharge = self._cheapest_eviction(row), np.inf
+            eviction, surcharge = self._cheapest_eviction(self._layout(row), row), np.inf
             if shares.may_rent[row]:
                 beyond = self._already_rented + self._rented @ shares.sizes
                 surcharge = self._tiers.next_surcharge_per_hour(row, shares.sizes[row], beyond)
@@ -148,6 +153,17 @@ class NodeFit:
             self._evictions.clear()
             self._place(row, goal - int(self._seated[row] + self._rented[row]))
 
+    def _seat_job(self, job: JobBid) -> bool:
+        """Whether the evictions are worth it is for the caller to judge, since only all of a Job's pods are of use."""
+        missing = job.pods
+        while job.layout and (missing := missing - self._packing.place(job.layout, missing)):
+            self._evictions.clear()
+            if (eviction := self._cheapest_eviction(job.layout, None)) is _IMPOSSIBLE:
+                return False
+            for victim, replicas in eviction.replicas_by_row.items():
+                self._release(victim, replicas)
+        return True
+
     @cached_property
     def _residents(self) -> dict[int, list[tuple[int, int, Floats]]]:
         """By node, each pod that could be given up: its app, its place among the app's departures, and its size."""
@@ -159,8 +175,8 @@ class NodeFit:
                         residents[node].append((row, place, size))
         return residents
 
-    def _cheapest_eviction(self, row: int) -> _Eviction:
-        layout = self._layout(row)
+    def _cheapest_eviction(self, layout: PodLayout, row: int | None) -> _Eviction:
+        """`row` is the app that needs the room, or None for a Job."""
         assert layout.new_pod is not None
         shape = (layout.new_pod.tobytes(), layout.allowed.tobytes(), layout.preempts_below)
         known = self._evictions.get(shape)
@@ -171,7 +187,7 @@ class NodeFit:
             known = self._evictions[shape] = min(options, key=lambda option: option.loss_per_hour, default=_IMPOSSIBLE)
         return known
 
-    def _eviction_at(self, node: int, lacking: Floats, grower: int) -> _Eviction:
+    def _eviction_at(self, node: int, lacking: Floats, grower: int | None) -> _Eviction:
         """We choose only counts, so removing one pod also removes all that its controller would remove before it."""
         self._searched += len(self._residents[node])
         if self._searched > MAX_PODS_SEARCHED:
