@@ -439,6 +439,9 @@ spec:
                     given)'
                 - message: native, exclude and failures apply to requests, and not to a queue or to demand
                   rule: '!(has(self.queue) || has(self.demand)) || !(self.native || has(self.exclude) || has(self.failures))'
+                - message: matchLabels and namespaceLabel do not apply to a query; write them into the PromQL
+                  rule: '!(has(self.queue) && has(self.queue.backlog) || has(self.demand) && has(self.demand.query))
+                    || !(has(self.matchLabels) || has(self.namespaceLabel))'
                 - fieldPath: .reportedAs
                   message: applies to a preset; with a histogram, use matchLabels
                   rule: '!has(self.reportedAs) || has(self.preset)'

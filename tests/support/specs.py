@@ -15,6 +15,8 @@ APP = {
 }
 SIGMOID = {"midpoint": "30ms", "width": "4.5ms", "bestPerHour": 50, "worstPerHour": -150}
 QUERIES = {"requestsPerSecond": "vector(1)", "meanLatency": "vector(0.1)"}
+SALE = {"start": "45 8 * * 1-5", "end": "0 11 * * MON-FRI", "timeZone": "Europe/London", "minReplicas": 40}
+NIGHT = {"start": "0 20 * * *", "end": "0 7 * * *", "maxReplicas": 0}
 SITE = {"poolRef": {"name": "shared"}, "nodeLabels": {"pool": "spot"}}
 
 
@@ -62,6 +64,11 @@ VALID = [
     ("PlacementSite", SITE | {"capacity": {"cpu": 8}, "slots": 4, "transferTime": "12s", "load": {"gpu": "vector(1)"}}),
     ("ManagedApp", APP),
     ("ManagedApp", APP | {"metrics": None, "minReplicas": 0}),
+    ("ManagedApp", APP | {"metrics": {"queue": {"preset": "kafka", "name": "a", "group": "b"}}, "minReplicas": 0}),
+    ("ManagedApp", APP | {"metrics": {"queue": {"backlog": "b", "inFlight": "c", "maxConsumers": 32}}}),
+    ("ManagedApp", APP | {"metrics": {"demand": {"query": "a", "perReplica": 0.5}}, "minReplicas": 0}),
+    ("ManagedApp", APP | {"metrics": {"demand": {"cpuUtilization": 60}}, "minReplicas": 0, "schedules": [NIGHT]}),
+    ("ManagedApp", APP | {"schedules": [SALE, NIGHT]}),
     ("ManagedApp", APP | {"metrics": {"queries": QUERIES}, "queueing": {"model": "MVA", "customersQuery": "1"}}),
     ("ManagedApp", APP | {"behavior": {"scaleDown": {"policies": [{"type": "Pods", "value": 1, "periodSeconds": 9}]}}}),
 ]
@@ -146,5 +153,17 @@ _WRONG = [
     ("ManagedApp", APP | {"metrics": {"queries": QUERIES, "native": True}}, "native"),
     ("ManagedApp", _metrics(unit="ms"), "spec.metrics.unit"),
     ("ManagedApp", _metrics(failures={"label": "code"}), "spec.metrics.failures.regex"),
+    ("ManagedApp", _metrics(queue={"backlog": "b"}), "queue"),
+    ("ManagedApp", APP | {"metrics": {"queue": {"preset": "sqs"}}}, "name"),
+    ("ManagedApp", APP | {"metrics": {"queue": {"backlog": "b"}, "matchLabels": {"a": "b"}}}, "matchLabels"),
+    ("ManagedApp", APP | {"metrics": {"demand": {"query": "a"}}}, "perReplica"),
+    ("ManagedApp", APP | {"metrics": {"demand": {"cpuUtilization": 60}, "native": True}}, "native"),
+    ("ManagedApp", APP | {"metrics": {"demand": {"cpuUtilization": 60}}, "minReplicas": 0}, "minReplicas"),
+    ("ManagedApp", APP | {"schedules": [SALE], "minReplicas": 0}, "minReplicas"),
+    ("ManagedApp", APP | {"schedules": [SALE | {"minReplicas": 41}]}, "schedules"),
+    ("ManagedApp", APP | {"schedules": [SALE | {"maxReplicas": 39}]}, "minReplicas"),
+    ("ManagedApp", APP | {"schedules": [SALE | {"start": "08:45"}]}, "start"),
+    ("ManagedApp", APP | {"schedules": [SALE | {"timeZone": "../etc"}]}, "timeZone"),
+    ("ManagedApp", APP | {"schedules": [{"start": "0 1 * * *", "end": "0 2 * * *"}]}, "maxReplicas"),
 ]
 WRONG = [pytest.param(*case, id=f"{case[0]}-{number}-{case[2]}") for number, case in enumerate(_WRONG)]

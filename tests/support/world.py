@@ -180,6 +180,7 @@ class World:
             size=service.size,
             occupied={resource: amount * len(service.pods) for resource, amount in service.size.items()},
             startup_seconds=service.startup_seconds,
+            grace_seconds=service.termination_seconds,
         )
         tenant = self.pool.tenant_for({"name": namespace})
         spec = ManagedAppSpec.model_validate(spec | service.spec)

@@ -134,6 +134,7 @@ def sum_up(
         extra={name: amount for name, amount in extra.items() if amount},
         stuck=stuck,
         preempts_below=priority,
+        grace_seconds=newest.grace_seconds if newest else 0.0,
     )
     unplaced = [pod for pod in replicas.having(Prospect.FINE) if not pod.placed]
     all_ready = all(pod.ready_since is not None and not pod.terminating for pod in app.pods.every)

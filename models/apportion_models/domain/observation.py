@@ -123,6 +123,8 @@ class Workload:
     stuck: StuckPods | None = None
     preempts_below: float = -math.inf
     """Its new pods may preempt those of a priority below this."""
+    grace_seconds: float = 0.0
+    """How long one of its pods may take to end."""
 
     def holding(self, replicas: int) -> int:
         """How many of this many replicas would hold room."""

@@ -7,6 +7,7 @@ arbiter, the guards, status and the store reach a kind only through this file.
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -144,6 +145,8 @@ class ValueCurves(NamedTuple):
     """The apps whose trained model is ready to decide."""
     learned_values_per_hour: Floats
     """[entry of learned_rows, count]: those models' curves."""
+    readings: Mapping[int, Reading] = MappingProxyType({})
+    """By app: its reading with estimates of what its metrics do not show, for status, the reward and the log."""
 
     @classmethod
     def of(cls, values_per_hour: Floats) -> Self:
@@ -159,6 +162,7 @@ class ValueCurves(NamedTuple):
             return parts[0][1]
         whole = cls.of(np.zeros((apps, width)))
         learned_rows, learned = [whole.learned_rows], [whole.learned_values_per_hour]
+        readings = {listed[row]: reading for listed, part in parts for row, reading in part.readings.items()}
         for listed, part in parts:
             rows = np.array(listed)
             whole.values_per_hour[rows] = widened(part.values_per_hour, width)
@@ -167,7 +171,9 @@ class ValueCurves(NamedTuple):
             learned_rows.append(rows[part.learned_rows])
             learned.append(widened(part.learned_values_per_hour, width))
         return whole._replace(
-            learned_rows=np.concatenate(learned_rows), learned_values_per_hour=np.concatenate(learned)
+            learned_rows=np.concatenate(learned_rows),
+            learned_values_per_hour=np.concatenate(learned),
+            readings=readings,
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from apportion_models.allocation.arbiter import best_counts
 from apportion_models.arrays import Flags, Floats, Ints, in_row_chunks
-from apportion_models.domain.observation import App
+from apportion_models.domain.observation import App, Reading
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
 from apportion_models.scaling.decision import Alternative
@@ -42,6 +42,8 @@ class Bids(NamedTuple):
     knee_requests_per_second: Floats
     replicas_do_not_help: Flags
     choosers: list[Chooser]
+    readings: Mapping[int, Reading]
+    """As in `ValueCurves`."""
 
 
 class Bidding:
@@ -79,6 +81,7 @@ class Bidding:
             knee_requests_per_second=curves.knee_requests_per_second,
             replicas_do_not_help=curves.replicas_do_not_help,
             choosers=[_untrained(each.kind.model_name(each.app)) for each in assessed],
+            readings=curves.readings,
         )
         if len(rows := curves.learned_rows):
             learned = _net_values(

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.domain.observation import App
+from apportion_models.domain.observation import App, DataQuality
+from apportion_models.domain.reasons import Reason
 from apportion_models.kinds.interface import AssessedApp
 from apportion_models.scaling.bids import Bids
 from apportion_models.scaling.decision import Counts, Decision, Share
@@ -14,6 +16,8 @@ from apportion_models.scaling.guards.binding import BindingLimits
 from apportion_models.scaling.guards.bounds import Bounds
 
 MAX_NAMED_APPS = 3
+# These are to be expected of an app that has no pods.
+_NO_SERIES = (Reason.NO_DATA, Reason.STALE_DATA, Reason.WINDOW_TOO_SHORT, Reason.PARTIAL_DATA)
 
 
 class Moves(NamedTuple):
@@ -48,9 +52,9 @@ def explain(
     knees, scales = bids.knee_requests_per_second.tolist(), bids.value_scales.tolist()
     return [
         Decision(
-            app=each.app,
+            app=replace(each.app, reading=bids.readings[row]) if row in bids.readings else each.app,
             kind=each.kind,
-            quality=each.quality,
+            quality=_as_shown(each),
             controlled=controlled[row],
             wanted=wanted[row],
             recommended=recommended[row],
@@ -72,3 +76,12 @@ def explain(
         )
         for row, (each, chooser) in enumerate(zip(assessed, bids.choosers, strict=True))
     ]
+
+
+def _as_shown(assessed: AssessedApp) -> DataQuality:
+    """An app that a schedule has closed has no series, and that is no fault."""
+    quality = assessed.quality
+    if assessed.app.scheduled and assessed.app.max_replicas == 0:
+        fault = quality.problem or quality.partial
+        return DataQuality() if fault and fault.reason in _NO_SERIES else quality
+    return quality

@@ -121,6 +121,15 @@ class Metrics(Spec):
             lambda spec: spec.measures_requests or not (spec.native or spec.exclude is not None or spec.failures),
         ),
         Rule(
+            "matchLabels and namespaceLabel do not apply to a query; write them into the PromQL",
+            "!(has(self.queue) && has(self.queue.backlog) || has(self.demand) && has(self.demand.query))"
+            " || !(has(self.matchLabels) || has(self.namespaceLabel))",
+            lambda spec: (
+                not ((spec.queue and spec.queue.backlog) or (spec.demand and spec.demand.query))
+                or (spec.match_labels is None and spec.namespace_label is None)
+            ),
+        ),
+        Rule(
             "applies to a preset; with a histogram, use matchLabels",
             "!has(self.reportedAs) || has(self.preset)",
             lambda spec: spec.reported_as is None or spec.preset is not None,

@@ -3,6 +3,7 @@
 They apply in this order:
 
 - `reverts.py` makes the operator back off from a workload whose count someone keeps resetting.
+- `schedules.py` sets the fewest and the most replicas of the moment.
 - `bounds.py` holds the apps that may not move, and says between which counts the others may. It keeps an app that is
   still settling from shrinking, and `collapse.py` may raise an app's floor.
 - `budget.py` keeps the solve within the pool, the tenants' caps and the ResourceQuotas.

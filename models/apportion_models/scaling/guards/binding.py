@@ -76,8 +76,19 @@ def _as_declared(app: App, limit: Limit | None, forced: bool) -> Limit | None:
     """The solve knows pauses, pins and refused pods only as bounds, but users know them by their own names."""
     if app.paused and app.spec.mode == "Active":
         return Limit.PAUSED
+    if app.scheduled and app.pinned_replicas is None and _schedule_binds(app, limit, forced):
+        return Limit.SCHEDULE
     if forced and limit in (None, Limit.MIN_REPLICAS, Limit.MAX_REPLICAS, Limit.REPLICAS_DO_NOT_HELP):
         return Limit.MIN_REPLICAS if app.pinned_replicas is None else Limit.PINNED
     return (
         Limit.PODS_REFUSED if app.workload.refusal and limit in (None, Limit.MAX_REPLICAS, Limit.PODS_STUCK) else limit
     )
+
+
+def _schedule_binds(app: App, limit: Limit | None, forced: bool) -> bool:
+    raised, lowered = app.min_replicas > app.spec.min_replicas, app.max_replicas < app.spec.max_replicas
+    if limit is None:
+        return app.max_replicas == 0 or (forced and (raised or lowered))
+    if limit is Limit.MIN_REPLICAS:
+        return app.min_replicas != app.spec.min_replicas or app.max_replicas == 0
+    return limit is Limit.MAX_REPLICAS and (lowered or (forced and raised))

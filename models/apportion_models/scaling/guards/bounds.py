@@ -39,14 +39,18 @@ class Bounds(NamedTuple):
 
 
 def forced_replicas(app: App, problem: Problem | None) -> int | None:
-    """A count that needs no data: a pin, or the minimum of an app that has fallen below it."""
+    """A count that needs no data: a pin, the minimum of an app that is below it, or a schedule's ceiling."""
     if problem is None:
         return app.pinned_replicas
     if problem.reason in UNTOUCHABLE_REASONS:
         return None
-    if app.pinned_replicas is None and app.workload.replicas < app.spec.min_replicas:
-        return app.spec.min_replicas
-    return app.pinned_replicas
+    if app.pinned_replicas is not None:
+        return app.pinned_replicas
+    if app.workload.replicas < app.min_replicas or app.workload.replicas == app.min_replicas > app.spec.min_replicas:
+        return app.min_replicas
+    if app.max_replicas < app.spec.max_replicas and app.workload.replicas >= app.max_replicas:
+        return app.max_replicas
+    return None
 
 
 def bounds_of(assessed: Sequence[AssessedApp], collapse_floors: Sequence[int]) -> Bounds:
@@ -55,7 +59,7 @@ def bounds_of(assessed: Sequence[AssessedApp], collapse_floors: Sequence[int]) -
     forced = np.array([count is not None for count in counts])
     decidable = forced | [each.quality.problem is None for each in assessed]
     active = np.array([app.spec.mode == "Active" and not app.paused for app in apps])
-    minimum = np.array([app.spec.min_replicas if n is None else n for app, n in zip(apps, counts, strict=True)])
+    minimum = np.array([app.min_replicas if n is None else n for app, n in zip(apps, counts, strict=True)])
     maximum = np.array([_most(app) if n is None else n for app, n in zip(apps, counts, strict=True)])
     collapse_floor = np.array(collapse_floors)
     return Bounds(
@@ -75,7 +79,7 @@ def bounds_of(assessed: Sequence[AssessedApp], collapse_floors: Sequence[int]) -
 
 def _most(app: App) -> int:
     if app.workload.refusal:  # More pods would not start either, and would take a neighbour's share.
-        return min(app.spec.max_replicas, max(app.workload.replicas, app.spec.min_replicas))
+        return min(app.max_replicas, max(app.workload.replicas, app.min_replicas))
     if not app.workload.size:  # It has no pods to show their size, and one is enough to learn it.
-        return min(app.spec.max_replicas, max(app.workload.replicas, app.spec.min_replicas, 1))
-    return app.spec.max_replicas
+        return min(app.max_replicas, max(app.workload.replicas, app.min_replicas, 1))
+    return app.max_replicas
