@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from apportion_models.errors import InputError
@@ -56,12 +56,18 @@ class Server:
     """A program that runs in the background, with its output in a log file. It can be restarted."""
 
     def __init__(
-        self, command: Sequence[str | Path], log: Path, *, ending: signal.Signals = signal.SIGKILL, user: int = 0
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        *,
+        ending: signal.Signals = signal.SIGKILL,
+        user: int = 0,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         self.log = log
         self._command = tethered(command, ending=ending, user=user)
         # Not the whole environment: a proxy setting would send loopback traffic off the machine.
-        self._env = {"PATH": os.environ.get("PATH", os.defpath)}
+        self._env = {"PATH": os.environ.get("PATH", os.defpath), **(environment or {})}
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:

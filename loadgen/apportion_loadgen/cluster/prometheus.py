@@ -1,7 +1,10 @@
 """A real Prometheus that scrapes every second."""
 
 import json
-from collections.abc import Sequence
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from apportion_loadgen.cluster.api import Json
@@ -44,14 +47,12 @@ class Prometheus:
     ) -> None:
         port = reserve_port()
         self.url = f"http://127.0.0.1:{port}"
-        config = folder / "prometheus.json"
-        intervals = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        rules = [str(path) for path in rule_files]
-        config.write_text(json.dumps({"global": intervals, "scrape_configs": [job], "rule_files": rules}))
+        self._config, self._jobs, self._rule_files = folder / "prometheus.json", [job], list(map(str, rule_files))
+        self._configure()
         self.server = Server(
             [
                 tools / "prometheus",
-                f"--config.file={config}",
+                f"--config.file={self._config}",
                 f"--storage.tsdb.path={folder / 'prometheus'}",
                 f"--web.listen-address=127.0.0.1:{port}",
                 *flags,
@@ -67,3 +68,24 @@ class Prometheus:
 
     def stop(self) -> None:
         self.server.stop()
+
+    @contextmanager
+    def scraping(self, job: Json) -> Iterator[None]:
+        """Scrape a further job during the block. The first scrape comes up to 6 s later."""
+        self._jobs.append(job)
+        self._reload()
+        try:
+            yield
+        finally:
+            self._jobs.remove(job)
+            self._reload()
+
+    def _reload(self) -> None:
+        self._configure()
+        if self.server.running:
+            os.kill(self.server.pid, signal.SIGHUP)
+
+    def _configure(self) -> None:
+        intervals = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        config = {"global": intervals, "scrape_configs": self._jobs, "rule_files": self._rule_files}
+        self._config.write_text(json.dumps(config))

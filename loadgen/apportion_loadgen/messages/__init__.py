@@ -1,0 +1,1 @@
+"""Real work for a queue in RabbitMQ: a publisher, and a worker."""
