@@ -74,6 +74,14 @@ groups:
       summary: The rented nodes that pool {{ $labels.pool }} asked for did not come.
       description: It shares the nodes that it has. Check the node autoscaler and its limits.
 
+  - alert: ApportionQueueStalled
+    expr: max by (namespace, job, pool, app_namespace, app_name) (apportion_queue_stalled{RELEASE}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Messages wait for {{ $labels.app_namespace }}/{{ $labels.app_name }} in pool {{ $labels.pool }}, and more workers do not help.
+      description: Look for a message that fails again and again, one overloaded partition, or a slow dependency.
+
   - alert: ApportionJobsWaiting
     expr: max by (namespace, job, pool) (apportion_jobs_waiting{RELEASE}) > 0
     for: 30m

@@ -6,21 +6,48 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from apportion_models.scaling.decision import Decision, PoolDecision
+from apportion_models.domain.observation import PublishedReading
+from apportion_models.scaling.decision import Decision, Limit, PoolDecision
 
-
-def _traffic(field: str) -> Callable[[Decision], float | None]:
-    return lambda decision: None if decision.quality.problem else getattr(decision.app.published_reading, field)
-
-
-_APP_GAUGES: dict[str, tuple[str, Callable[[Decision], float | None]]] = {
-    "current_replicas": ("The count in the workload's spec.", lambda decision: decision.current),
-    "desired_replicas": ("The app's share of the pool.", lambda decision: decision.desired),
-    "recommended_replicas": ("Its share if every Shadow app were Active.", lambda decision: decision.recommended),
-    "model_active": ("1 while a ScalingModel decides, else 0.", lambda decision: decision.policy == "Hybrid"),
-    "requests_per_second": ("Requests across all replicas.", _traffic("requests_per_second")),
-    "latency_seconds": ("Latency at the curve's percentile.", _traffic("latency_seconds")),
+_APP_GAUGES = {
+    "current_replicas": "The count in the workload's spec.",
+    "desired_replicas": "The app's share of the pool.",
+    "recommended_replicas": "Its share if every Shadow app were Active.",
+    "model_active": "1 while a ScalingModel decides, else 0.",
+    "requests_per_second": "Requests across all replicas.",
+    "latency_seconds": "Latency at the curve's percentile.",
+    "demanded_replicas": "Demand, divided by what one replica should carry.",
+    "queue_backlog_messages": "Messages that wait.",
+    "queue_in_flight_messages": "Messages that workers hold.",
+    "queue_wait_seconds": "The age of the oldest message that waits.",
+    "queue_arrivals_per_second": "Messages that are published.",
+    "queue_completions_per_second": "Messages that are finished.",
+    "queue_worker_messages_per_second": "What one busy replica has been learned to finish.",
+    "queue_stalled": "1 while messages wait and more workers do not help, else 0.",
 }
+
+
+def _app_figures(decision: Decision) -> dict[str, float | None]:
+    """By the name of the gauge."""
+    seen = PublishedReading() if decision.quality.problem else decision.app.published_reading
+    figures = {
+        "current_replicas": decision.current,
+        "desired_replicas": decision.desired,
+        "recommended_replicas": decision.recommended,
+        "model_active": decision.policy == "Hybrid",
+        "demanded_replicas": seen.demanded_replicas,
+    }
+    if seen.backlog_messages is None:
+        return figures | {"requests_per_second": seen.requests_per_second, "latency_seconds": seen.latency_seconds}
+    return figures | {
+        "queue_backlog_messages": seen.backlog_messages,
+        "queue_in_flight_messages": seen.in_flight_messages,
+        "queue_wait_seconds": seen.latency_seconds,
+        "queue_arrivals_per_second": seen.requests_per_second,
+        "queue_completions_per_second": seen.completions_per_second,
+        "queue_worker_messages_per_second": decision.knee_requests_per_second,
+        "queue_stalled": decision.limit is Limit.REPLICAS_DO_NOT_HELP,
+    }
 
 
 class Telemetry(Collector):
@@ -59,13 +86,16 @@ class Telemetry(Collector):
         if not self.leading():  # An autoscaler may follow these, and must see only one set.
             return
         latest = dict(self.latest)
-        for name, (meaning, measure) in _APP_GAUGES.items():
-            gauge = GaugeMetricFamily(f"apportion_{name}", meaning, labels=["pool", "app_namespace", "app_name"])
-            for pool, outcome in latest.items():
-                for decision in outcome.decisions:
-                    if (value := measure(decision)) is not None:
-                        gauge.add_metric([pool, decision.app.namespace, decision.app.name], value)
-            yield gauge
+        gauges = {
+            name: GaugeMetricFamily(f"apportion_{name}", meaning, labels=["pool", "app_namespace", "app_name"])
+            for name, meaning in _APP_GAUGES.items()
+        }
+        for pool, outcome in latest.items():
+            for decision in outcome.decisions:
+                for name, figure in _app_figures(decision).items():
+                    if figure is not None:
+                        gauges[name].add_metric([pool, decision.app.namespace, decision.app.name], figure)
+        yield from gauges.values()
         meaning = "Pods that get no node, do not turn Ready or do not end, by the reason of the condition PodsHealthy."
         gauge = GaugeMetricFamily(
             "apportion_stuck_pods", meaning, labels=["pool", "app_namespace", "app_name", "reason"]

@@ -21,6 +21,7 @@ from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.prometheus import Prometheus
 from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_loadgen.workloads import sample_job
+from apportion_models.domain.samples import Sample
 from apportion_models.errors import InputError
 from apportion_testing.exporter import exporter
 from support.adapter import ask, instant, query_of
@@ -28,13 +29,14 @@ from support.cluster import CHART, ROOT, SYSTEM
 from support.specs import CURVE, batch
 from support.surface.metrics import metric_facts
 from support.surface.released import assert_released
-from support.virtual_cluster import POOL, merged, new_cluster
+from support.virtual_cluster import POOL, Traffic, merged, new_cluster
 from support.waiting import until
 
 RECIPES = ROOT / "examples" / "recipes"
 EVERYTHING = f"--values={RECIPES / 'monitoring-values.yaml'}"
 RANGE, DELAY = "5s", "2s"
 REPORTS = 3
+WAIT = {"objective": {"latency": "5m", "penaltyPerHour": 5}}
 FAULTS = {
     "down": "ApportionNoLeader",
     "leaderless": "ApportionNoLeader",
@@ -47,6 +49,7 @@ FAULTS = {
     "queued": "ApportionJobsWaiting",
     "stuck": "ApportionPodsStuck",
     "nodeless": "ApportionNoNodeCame",
+    "poisoned": "ApportionQueueStalled",
 }
 
 
@@ -71,6 +74,11 @@ class Release:
         cluster.add_app("checkout", 3, CURVE, rate=20, maxReplicas=4)
         cluster.add_app("reports", 1, batch((0, 0), (9, 9)), maxReplicas=REPORTS)
         cluster.add_app("retired", 0, batch((0, 0), (9, 9)))
+        cluster.traffic["finished"] = Traffic(0, [Sample({}, 0.5)])
+        queue = {"backlog": "rate(checkout)", "completionsPerSecond": "rate(finished)"}
+        small = {"cpu": "100m", "maxReplicas": 3}
+        cluster.add_app("orders", 1, WAIT, metrics={"queue": queue}, **small)
+        cluster.add_app("thumbs", 1, WAIT, metrics={"demand": {"query": "rate(checkout)", "perReplica": 10}}, **small)
         cluster.start_operator()
         self.telemetry = cluster.services.telemetry
         self.pods = {"leader": self.telemetry, "standby": Telemetry(lambda: False)}
@@ -93,6 +101,9 @@ class Release:
                 pod = cluster.pods_of("reports")[0]
                 verdict = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
                 cluster.put(merged(pod, {"spec": {"nodeName": None}, "status": verdict}))
+            case "poisoned":
+                cluster.traffic["finished"].fault = [Sample({}, 0.0)]
+                cluster.run(40)
             case "queued":
                 cluster.put(sample_job("shop", "huge", POOL, "test", 1, cpu="100"))
 

@@ -12,7 +12,9 @@ from dataclasses import replace
 import psycopg
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 
 from apportion_controller.store import schema, writer
@@ -103,7 +105,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(store, url):
         assert compare_metadata(context, schema.metadata) == []
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_path, version):
     def stored_version():
         with closing(sqlite3.connect(tmp_path / "log.db")) as connection:
@@ -113,14 +115,53 @@ def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_pat
         connection.executescript((ROOT / "tests" / "data" / f"store_v{version}.sql").read_text())
     for create in (False, True):
         with closing(Store(f"sqlite:///{tmp_path}/log.db", create=create)) as opened:
-            batch_row, web_row = opened.read()
+            batch_row, web_row, *newer = opened.read()
             assert [(job.site, len(job.candidates[0].inputs)) for job in opened.jobs.read()] == [("site2", 26)] * (
                 version > 1
             )
         assert (batch_row.app, batch_row.boundary, batch_row.requests_per_second) == ("batch", "restart", None)
         assert (web_row.app, web_row.replicas, web_row.percentile) == ("web", 9, 95)
         assert web_row.histogram.edges_seconds[0] == 0.025
-        assert stored_version() == ("3" if create else str(version))
+        assert (web_row.kind, web_row.backlog_messages) == ("Requests" if version > 3 else None, None)
+        assert [(row.kind, row.backlog_messages) for row in newer] == [("Queue", 120), ("Demand", None)] * (version > 3)
+        assert stored_version() == ("4" if create else str(version))
+
+
+def test_a_store_in_schema_3_is_read_and_then_migrated_while_its_old_leader_goes_on_writing(url, rows):
+    config, old = Config(), replace(rows[0], kind=None)
+    config.set_main_option("script_location", "apportion_controller.store:migrations")
+    with connected(url) as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "3")
+        table = sa.Table("transitions", sa.MetaData(), autoload_with=connection)
+
+    def append_as_before():
+        with connected(url) as connection:
+            connection.execute(table.insert(), {c.name: getattr(old, c.name) for c in table.c if c.name != "id"})
+
+    append_as_before()
+    with closing(Store(url, create=False)) as reader:
+        assert list(reader.read()) == [old]
+    queued = replace(old, kind="Queue", backlog_messages=7.0, in_flight_messages=2.0, completions_per_second=0.5)
+    with closing(Store(url, create=True)) as migrated:
+        append_as_before()
+        migrated.append([queued])
+        assert list(migrated.read()) == [old, old, queued]
+
+
+def test_new_columns_come_last_in_an_export(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "log.db")) as connection:
+        connection.executescript((ROOT / "tests" / "data" / "store_v4.sql").read_text())
+    store = f"--store=sqlite:///{tmp_path}/log.db"
+    header, *_, queued, demanded = apportion("export", store).stdout.splitlines()
+    assert header.endswith("rewardPerHour,kind,backlogMessages,inFlightMessages,completionsPerSecond,demandedReplicas")
+    assert (queued.split(",")[-5:], demanded.split(",")[-5:]) == (
+        ["Queue", "120.0", "4.0", "8.0", ""],
+        ["Demand", "", "", "", "3.5"],
+    )
+    header, job = apportion("export", "--jobs", store).stdout.splitlines()
+    assert header.endswith("ended,completionSeconds,sla,bidPerHour,expectedSeconds,due,lateSeconds")
+    assert job.split(",")[-5:] == ["nightly", "2.5", "1200.0", "1970-01-01T00:50:00.000Z", "191.548"]
 
 
 @pytest.mark.parametrize(
@@ -263,7 +304,7 @@ def test_operators_that_start_together_migrate_once_beside_other_tables(postgres
     opening = f"from apportion_controller.store.log import Store; Store({postgresql.url(database)!r}, create=True)"
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda _: output_of([sys.executable, "-c", opening]), range(3)))
-    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("3",)]
+    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("4",)]
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter2"])

@@ -1,16 +1,34 @@
 """`apportion explain`: the curve, who gained, who paid, and the limit that bound."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from rich.table import Table
 from rich.text import Text
 
-from apportion.inputs.resources import app_summary, find_resource
+from apportion.inputs.resources import app_summary, find_resource, scheduled_in_words
 from apportion.terminal import print_json, show, table
 from apportion_controller.kube.client import Json, Kube
 from apportion_models.units import format_duration
 
 BAR_WIDTH = 30
+_KINDS = {
+    "Requests": "Requests, valued by their latency",
+    "Queue": "Queue, valued by how long its oldest message has waited",
+    "Demand": "Demand, valued by the share of the demanded replicas that it has",
+    "Batch": "Batch, valued by its Ready replicas",
+}
+_READINGS: dict[str, Callable[[float], str]] = {
+    "requestsPerSecond": "{:.4g} requests/s in total".format,
+    "latencySeconds": lambda seconds: f"latency {format_duration(seconds)}",
+    "failuresPerSecond": "{:.3g} failures/s".format,
+    "backlogMessages": "{:.0f} messages waiting".format,
+    "waitSeconds": lambda seconds: f"longest wait {format_duration(seconds)}",
+    "inFlightMessages": "{:.0f} in flight".format,
+    "arrivalsPerSecond": "{:.4g}/s arriving".format,
+    "completionsPerSecond": "{:.4g}/s finished".format,
+    "demandedReplicas": "demand for {:.1f} replicas".format,
+}
 
 
 def show_explanation(kubeconfig: Path | None, name: str, namespace: str | None, as_json: bool) -> None:
@@ -33,14 +51,11 @@ def show_explanation(kubeconfig: Path | None, name: str, namespace: str | None, 
 
 
 def _facts(story: Json) -> list[tuple[str, str]]:
-    facts = []
+    facts = [("Work", _KINDS.get(kind, kind))] if (kind := story["workKind"]) else []
     if seen := story["readings"]:
-        text = f"{seen['requestsPerSecond']:.4g} requests/s in total on {seen['readyReplicas']} Ready pods"
-        if "latencySeconds" in seen:
-            text += f", latency {format_duration(seen['latencySeconds'])}"
-        if "failuresPerSecond" in seen:
-            text += f", {seen['failuresPerSecond']:.3g} failures/s"
-        facts.append(("Readings", f"{text}, at {seen['time']}"))
+        facts.append(("Readings", f"{_readings(seen)}, at {seen['time']}"))
+    if limits := story["scheduled"]:
+        facts.append(("Schedule", f"spec.schedules {scheduled_in_words(limits)} now"))
     if decision := story["decision"]:
         facts.append(("Decided by", f"policy {decision['policy']}, model {decision['model']}, at {decision['time']}"))
         if other := decision.get("alternative"):
@@ -49,6 +64,8 @@ def _facts(story: Json) -> list[tuple[str, str]]:
         text = f"costs {decision['pricePerReplicaHour']:g}/h and starts in {decision['startupSeconds']:g}s"
         if knee := decision.get("kneeRequestsPerSecond"):
             text += f"; its knee is near {knee:.3g} requests/s"
+        if rate := decision.get("workerMessagesPerSecond"):
+            text += f"; it finishes about {rate:.3g} messages/s"
         facts += [("A replica", text), ("Limit", story["limit"] or "none")]
     if change := story["lastScale"]:
         facts.append(("Last change", f"at {change['time']}. {change['reason']}"))
@@ -57,6 +74,11 @@ def _facts(story: Json) -> list[tuple[str, str]]:
                 facts.append((f"Who {key}", ", ".join(f"{m['app']} ({sign}{m['replicas']})" for m in moves)))
     facts += [(c["type"], f"{c['status']} ({c['reason']}): {c['message']}") for c in story["conditions"] or ()]
     return facts
+
+
+def _readings(seen: Json) -> str:
+    parts = [words(seen[key]) for key, words in _READINGS.items() if key in seen]
+    return ", ".join([*parts, f"{seen['readyReplicas']} Ready pods"])
 
 
 def _curve(story: Json) -> Table:

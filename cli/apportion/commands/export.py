@@ -18,6 +18,12 @@ from apportion_models.units import format_resources, precise_timestamp
 
 COLUMNS = {field.name: to_camel(field.name) for field in fields(Transition)}
 JOB_COLUMNS = {field.name: to_camel(field.name) for field in fields(JobRecord)} | {"job_class": "class"}
+# New columns go last, and these came after one that is worked out from others.
+_BID_COLUMNS = ("sla", "bidPerHour", "expectedSeconds", "due")
+_JOB_ORDER = (
+    *(key for key in JOB_COLUMNS.values() if key not in _BID_COLUMNS),
+    *("completionSeconds", *_BID_COLUMNS, "lateSeconds"),
+)
 # A spreadsheet would run a cell that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -32,7 +38,7 @@ def export_transitions(url: str, form: str, pool: str | None, app: str | None, s
 def export_jobs(url: str, form: str, pool: str | None, since_seconds: float | None) -> None:
     with closing(Store(url, create=False)) as store:
         rows = store.jobs.read(pool=pool, since=_since(since_seconds))
-        _write("jobs", [*JOB_COLUMNS.values(), "completionSeconds"], map(job_record, rows), form)
+        _write("jobs", _JOB_ORDER, map(job_record, rows), form)
 
 
 def _since(seconds: float | None) -> float:
@@ -68,7 +74,7 @@ def transition_record(transition: Transition) -> dict[str, Any]:
 
 def job_record(job: JobRecord) -> dict[str, Any]:
     record = {key: getattr(job, name) for name, key in JOB_COLUMNS.items()}
-    record |= {key: _time(record[key]) for key in ("time", "created", "ended")}
+    record |= {key: _time(record[key]) for key in ("time", "created", "ended", "due")}
     record["requests"] = format_resources(job.requests)
     record["candidates"] = [
         {
@@ -80,7 +86,9 @@ def job_record(job: JobRecord) -> dict[str, Any]:
         }
         for c in job.candidates
     ]
-    return record | {"completionSeconds": None if job.ended is None else round(max(job.ended - job.time, 0), 3)}
+    for key, start in (("completionSeconds", job.time), ("lateSeconds", job.due)):
+        record[key] = None if job.ended is None or start is None else round(max(job.ended - start, 0), 3)
+    return {key: record[key] for key in _JOB_ORDER}
 
 
 def _time(seconds: float | None) -> str | None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from apportion.inputs.resources import app_summary, list_resources, no_such_pool, ready_condition
+from apportion.inputs.resources import app_summary, list_resources, no_such_pool, ready_condition, scheduled_in_words
 from apportion.terminal import cell, print_json, show, table
 from apportion_controller.kube.client import Json, Kube
 
@@ -32,13 +32,15 @@ def show_status(kubeconfig: Path | None, pool: str | None, namespace: str | None
         show(Text(f"Pool {name}{_headline(summary) if summary else ''}", style="bold"))
         for problem in summary["problems"] if summary else ():
             show(Text(problem, style="yellow"))
-        rows = table("App", "State", ">Current", ">Desired", ">Recommended", "Why")
+        rows = table("App", "Work", "State", ">Current", ">Desired", ">Recommended", "Why")
         for app in apps:
             if app["pool"] == name:
                 counts = [cell(app[f"{key}Replicas"]) for key in ("current", "desired", "recommended")]
                 style = "" if app["ready"] else "yellow"
-                rows.add_row(f"{app['namespace']}/{app['name']}", app["state"], *counts, app["reason"], style=style)
-        rows.columns[0].no_wrap = rows.columns[1].no_wrap = True
+                key = f"{app['namespace']}/{app['name']}"
+                rows.add_row(key, cell(app["workKind"]), app["state"], *counts, _why(app), style=style)
+        for column in rows.columns[:3]:
+            column.no_wrap = True
         own_sites = table("Site", "State", ">Index", ">Jobs", ">Slots", "Load", "Model")
         for site in sites:
             if site["pool"] == name:
@@ -46,6 +48,11 @@ def show_status(kubeconfig: Path | None, pool: str | None, namespace: str | None
                 own_sites.add_row(*cells, style="" if site["ready"] else "yellow")
         tables = [part for part in (rows, own_sites) if part.row_count]
         show(*tables, "" if tables else "No apps.\n")
+
+
+def _why(app: Json) -> str:
+    unmentioned = app["scheduled"] and app["limit"] != "Schedule"
+    return cell(app["reason"]) + (f" A schedule {scheduled_in_words(app['scheduled'])}." if unmentioned else "")
 
 
 def _site_summary(site: Json) -> Json:

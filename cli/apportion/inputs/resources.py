@@ -126,6 +126,15 @@ def app_summary(app: Json) -> Json:
         "ready": ready["status"] == "True",
         "state": ready["reason"],
         **{key: status.get(key) for key in ("currentReplicas", "desiredReplicas", "recommendedReplicas", "readings")},
+        **{key: status.get(key) for key in ("workKind", "scheduled")},
         "limit": status.get("decision", {}).get("limit"),
         "reason": ready["message"] if ready is UNSEEN else status.get("reason"),
     }
+
+
+def scheduled_in_words(limits: Json) -> str:
+    """What a schedule does to an app, from its `status.scheduled`."""
+    fewest, most = limits["minReplicas"], limits["maxReplicas"]
+    if fewest < most:
+        return f"keeps it between {fewest} and {most}"
+    return f"keeps it at {most}" if most else "closes it"

@@ -17,6 +17,7 @@ from apportion_controller.status.build import (
     condition,
     pool_status,
     refused_status,
+    scheduled_replicas,
 )
 from apportion_controller.status.routing import RoutingReport
 from apportion_models.domain.problems import Problem
@@ -119,6 +120,8 @@ class TickReporter:
             last_scale=self._actuator.unreported.get(member.resource.uid),
             scaled_to_zero=current == 0 and ours,
             replica_size=format_resources(decision.app.workload.size) or None,
+            work_kind=decision.kind.name,
+            scheduled=scheduled_replicas(decision.app),
         )
 
 

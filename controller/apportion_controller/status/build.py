@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import STALLING_REASONS, Reason
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision, Share
@@ -21,6 +22,7 @@ from apportion_models.specs.status import (
     OtherPolicy,
     Readings,
     ScaleChange,
+    ScheduledReplicas,
 )
 from apportion_models.units import Resources, format_resources, timestamp
 
@@ -60,6 +62,8 @@ class AppSummary(NamedTuple):
     last_scale: ScaleChange | None
     scaled_to_zero: bool
     replica_size: dict[str, str] | None
+    work_kind: str
+    scheduled: ScheduledReplicas | None
 
 
 def app_status(summary: AppSummary, decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
@@ -67,16 +71,34 @@ def app_status(summary: AppSummary, decision: Decision, write: bool | Problem, n
     reason = f"Holding at {decision.current}. {write.message}" if isinstance(write, Problem) else describe(decision)
     evidence, readings = None, None
     if decision.quality.problem is None:
-        evidence = _decision_status(decision, now)
-        if (reading := decision.app.published_reading).requests_per_second is not None:
-            readings = Readings(
-                time=timestamp(now),
-                requests_per_second=_rounded(reading.requests_per_second) or 0.0,
-                failures_per_second=_rounded(reading.failures_per_second),
-                latency_seconds=_rounded(reading.latency_seconds),
-                ready_replicas=decision.app.workload.ready,
-            )
+        evidence, readings = _decision_status(decision, now), _readings(decision.app, now)
     return ManagedAppStatus(**summary._asdict(), reason=reason, decision=evidence, readings=readings)
+
+
+def _readings(app: App, now: float) -> Readings | None:
+    seen = app.published_reading
+    if all(figure is None for figure in seen):
+        return None
+    queue = seen.backlog_messages is not None
+    return Readings(
+        time=timestamp(now),
+        requests_per_second=None if queue else _rounded(seen.requests_per_second),
+        failures_per_second=_rounded(seen.failures_per_second),
+        latency_seconds=None if queue else _rounded(seen.latency_seconds),
+        backlog_messages=_rounded(seen.backlog_messages),
+        in_flight_messages=_rounded(seen.in_flight_messages),
+        arrivals_per_second=_rounded(seen.requests_per_second) if queue else None,
+        completions_per_second=_rounded(seen.completions_per_second),
+        wait_seconds=_rounded(seen.latency_seconds) if queue else None,
+        demanded_replicas=_rounded(seen.demanded_replicas),
+        ready_replicas=app.workload.ready,
+    )
+
+
+def scheduled_replicas(app: App) -> ScheduledReplicas | None:
+    if (app.min_replicas, app.max_replicas) == (app.spec.min_replicas, app.spec.max_replicas):
+        return None
+    return ScheduledReplicas(min_replicas=app.min_replicas, max_replicas=app.max_replicas)
 
 
 def scale_change(decision: Decision, now: float) -> ScaleChange:
@@ -128,7 +150,8 @@ def _decision_status(decision: Decision, now: float) -> DecisionStatus:
     top = min(max(marked) + max(3, max(marked) // 4), len(values) - 1)
     spread = np.linspace(min(decision.app.spec.min_replicas, *marked, top), top, CURVE_POINTS).round()
     counts = sorted({*map(int, spread), *(count for count in marked if count <= top)})
-    other = decision.alternative
+    other, knee = decision.alternative, _rounded(decision.knee_requests_per_second)
+    queue = decision.app.published_reading.backlog_messages is not None
     return DecisionStatus(
         time=timestamp(now),
         policy=decision.policy,
@@ -140,7 +163,8 @@ def _decision_status(decision: Decision, now: float) -> DecisionStatus:
         limit=decision.limit,
         price_per_replica_hour=_rounded(decision.price_per_hour) or 0.0,
         startup_seconds=decision.startup_seconds,
-        knee_requests_per_second=_rounded(decision.knee_requests_per_second),
+        knee_requests_per_second=None if queue else knee,
+        worker_messages_per_second=knee if queue else None,
         curve=[CurvePoint(replicas=count, value_per_hour=round(float(values[count]), 6)) for count in counts],
     )
 

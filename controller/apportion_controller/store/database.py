@@ -71,17 +71,20 @@ class Database:
         since: float,
         **wanted: str | None,
     ) -> Iterator[Record]:
-        """In order of time."""
-        query = sa.select(*(table.c[name] for name in names)).where(table.c.time >= since)
-        query = query.where(*(table.c[name] == value for name, value in wanted.items() if value is not None))
-        query = query.order_by(table.c.time, table.c.id).execution_options(yield_per=ROWS_AT_ONCE)
+        """In order of time. An older schema lacks the newer tables, and its rows come without the newer columns."""
         with self.transaction(writes=False) as connection:
-            if sa.inspect(connection).has_table(table.name):  # An older schema lacks the newer tables.
-                with connection.execute(query) as result:
-                    try:
-                        yield from map(parse, map(dict, result.mappings()))
-                    except (ValueError, TypeError, LookupError):  # SQLite keeps no checksums of what is in a row.
-                        raise self._backend.failure(sqlite3.DatabaseError("a row cannot be read")) from None
+            if not (inspector := sa.inspect(connection)).has_table(table.name):
+                return
+            stored = {column["name"] for column in inspector.get_columns(table.name)}
+            columns = [table.c[name] for name in names if name in stored or not table.c[name].nullable]
+            query = sa.select(*columns).where(table.c.time >= since)
+            query = query.where(*(table.c[name] == value for name, value in wanted.items() if value is not None))
+            query = query.order_by(table.c.time, table.c.id).execution_options(yield_per=ROWS_AT_ONCE)
+            with connection.execute(query) as result:
+                try:
+                    yield from map(parse, map(dict, result.mappings()))
+                except (ValueError, TypeError, LookupError):  # SQLite keeps no checksums of what is in a row.
+                    raise self._backend.failure(sqlite3.DatabaseError("a row cannot be read")) from None
 
     def prune(self, table: sa.Table, before: float) -> None:
         """In small steps, so that no writer waits long for the lock. Both databases reuse the freed pages."""

@@ -42,6 +42,14 @@ class JobLog:
         with self._database.transaction(writes=False) as connection:
             return set(connection.scalars(sa.select(jobs.c.uid).where(jobs.c.pool == pool, jobs.c.outcome.is_(None))))
 
+    def finished_runs(self, pool: str, most: int) -> list[tuple[str, float]]:
+        """The class and the run time of the newest Jobs that succeeded, oldest first."""
+        seconds = jobs.c.ended - jobs.c.time - jobs.c.transfer_seconds
+        known = (jobs.c.pool == pool, jobs.c.outcome == "Finished", jobs.c.job_class.is_not(None), seconds.is_not(None))
+        newest = sa.select(jobs.c.job_class, seconds).where(*known).order_by(jobs.c.time.desc()).limit(most)
+        with self._database.transaction(writes=False) as connection:
+            return [(job_class, seconds) for job_class, seconds in connection.execute(newest)][::-1]
+
     def read(self, *, pool: str | None = None, namespace: str | None = None, since: float = 0) -> Iterator[JobRecord]:
         """In order of release."""
         return self._database.rows(jobs, _FIELDS, _from_row, since, pool=pool, namespace=namespace)

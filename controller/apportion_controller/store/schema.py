@@ -43,6 +43,11 @@ transitions = sa.Table(
     sa.Column("action_replicas", sa.Integer, nullable=False),
     sa.Column("limit", sa.Text),
     sa.Column("reward_per_hour", sa.Double, nullable=False),
+    sa.Column("kind", sa.Text),
+    sa.Column("backlog_messages", sa.Double),
+    sa.Column("in_flight_messages", sa.Double),
+    sa.Column("completions_per_second", sa.Double),
+    sa.Column("demanded_replicas", sa.Double),
     sa.Index("transitions_by_time", "time"),
     sa.Index("transitions_by_app", "namespace", "app", "time"),
 )
@@ -68,6 +73,10 @@ jobs = sa.Table(
     sa.Column("candidates", sa.Text, nullable=False),
     sa.Column("outcome", sa.Text),
     sa.Column("ended", sa.Double),
+    sa.Column("sla", sa.Text),
+    sa.Column("bid_per_hour", sa.Double),
+    sa.Column("expected_seconds", sa.Double),
+    sa.Column("due", sa.Double),
     sa.Index("jobs_by_time", "time"),
     sa.Index("jobs_by_uid", "uid", unique=True),
 )

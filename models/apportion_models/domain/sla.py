@@ -116,15 +116,17 @@ class Sla:
         """The latency at which about half of the curve's value is lost."""
         return float(self.step_seconds[len(self.step_seconds) // 2])
 
-    def summary(self) -> str:
+    def summary(self, measure: str = "") -> str:
+        """`measure` names what the seconds are of. A curve alone does not say, since any kind of work may use it."""
+        measure = measure or ("mean latency or longest wait" if self.quantile is None else self.statistic)
         worst, best = self.worst_and_best
         if objective := self.spec.objective:
-            return f"{self.statistic} within {format_duration(objective.latency_seconds)}, or {worst:g}/h"
+            return f"{measure} within {format_duration(objective.latency_seconds)}, or {worst:g}/h"
         if sigmoid := self.spec.sigmoid:
             midpoint = format_duration(sigmoid.midpoint_seconds)
-            return f"{best:g}/h falling to {worst:g}/h around {self.statistic} {midpoint}"
+            return f"{best:g}/h falling to {worst:g}/h around {measure} {midpoint}"
         along, values = self._points
         if self.is_batch:
             return f"{values[0]:g}/h at {along[0]:g} replicas to {values[-1]:g}/h at {along[-1]:g}"
         first, last = format_duration(along[0]), format_duration(along[-1])
-        return f"{best:g}/h at {self.statistic} {first} to {worst:g}/h at {last}"
+        return f"{best:g}/h at {measure} {first} to {worst:g}/h at {last}"

@@ -50,6 +50,13 @@ class Transition:
     """The count that was in force after the tick, whoever set it."""
     limit: str | None
     reward_per_hour: float
+    # Added in schema 4. An export has its columns in this order, so new fields go last.
+    kind: str | None = None
+    """The kind of work, which says what the readings mean. Older rows, of requests or batch work, have none."""
+    backlog_messages: float | None = None
+    in_flight_messages: float | None = None
+    completions_per_second: float | None = None
+    demanded_replicas: float | None = None
 
 
 class _Open(NamedTuple):
@@ -109,7 +116,7 @@ class TransitionTracker:
             failures_per_second=reading.failures_per_second,
             mean_latency_seconds=reading.mean_latency_seconds,
             latency_seconds=reading.latency_seconds,
-            percentile=app.sla.spec.percentile,
+            percentile=app.sla.spec.percentile if reading.backlog_messages is None else None,
             histogram=reading.histogram,
             customers=reading.customers,
             replicas=workload.replicas,
@@ -127,4 +134,9 @@ class TransitionTracker:
             action_replicas=before.action_replicas,
             limit=decision.limit,
             reward_per_hour=value - decision.price_per_hour * after.current,
+            kind=decision.kind.name,
+            backlog_messages=reading.backlog_messages,
+            in_flight_messages=reading.in_flight_messages,
+            completions_per_second=reading.completions_per_second,
+            demanded_replicas=reading.demanded_replicas,
         )

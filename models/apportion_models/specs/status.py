@@ -42,14 +42,33 @@ class Status(StatusPart):
 class Readings(StatusPart):
     time: Time
     """When the queries were evaluated."""
-    requests_per_second: float
-    """The total across all replicas, failed requests included."""
+    requests_per_second: float | None = None
+    """For an app that serves requests: the total across all replicas, failed requests included."""
     failures_per_second: float | None = None
     """Absent when failures cannot be seen."""
     latency_seconds: float | None = None
     """The latency of successful requests at the curve's percentile. Absent when there were none."""
+    backlog_messages: float | None = None
+    """For a queue: the messages that wait."""
+    in_flight_messages: float | None = None
+    """The messages that workers hold. Absent when the broker does not show them."""
+    arrivals_per_second: float | None = None
+    """The messages that are published. It is an estimate when the broker does not show them."""
+    completions_per_second: float | None = None
+    """The messages that are finished. Absent when the broker does not show them."""
+    wait_seconds: float | None = None
+    """The age of the oldest message that waits. It is an estimate when the broker does not show it."""
+    demanded_replicas: float | None = None
+    """For demand: the total, divided by what one replica should carry."""
     ready_replicas: int
     """The pods that were Ready."""
+
+
+class ScheduledReplicas(StatusPart):
+    min_replicas: int
+    """The fewest replicas now. A floor shows here as soon as its pods must be started."""
+    max_replicas: int
+    """The most replicas now."""
 
 
 class CurvePoint(StatusPart):
@@ -94,6 +113,8 @@ class DecisionStatus(StatusPart):
     """The start-up time that was allowed for."""
     knee_requests_per_second: float | None = None
     """The load per replica at which the model expects half of the value to be lost."""
+    worker_messages_per_second: float | None = None
+    """For a queue: what one busy replica has been learned to finish."""
     curve: list[CurvePoint] = Field(default_factory=list)
     """Samples of the value curve that the arbiter saw."""
 
@@ -124,6 +145,10 @@ class ManagedAppStatus(Status):
     """The app's share if every Shadow app in the pool were Active."""
     reason: str | None = None
     """Why, in a sentence."""
+    work_kind: str | None = None
+    """Requests, Queue, Demand or Batch."""
+    scheduled: ScheduledReplicas | None = None
+    """The limits in force, while spec.schedules makes them differ from minReplicas and maxReplicas."""
     readings: Readings | None = None
     """The readings behind the decision."""
     decision: DecisionStatus | None = None

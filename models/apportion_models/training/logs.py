@@ -175,7 +175,7 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
 
 def _reading(row: Transition, sla: Sla) -> tuple[RequestReading | None, bool]:
     """And whether its latency is at the curve's percentile, which may have been another when it was logged."""
-    if row.requests_per_second is None:
+    if row.requests_per_second is None or row.kind not in (None, _KIND.name):
         return None, False
     latency, measured = row.latency_seconds, True
     if row.percentile != sla.spec.percentile and latency is not None:
