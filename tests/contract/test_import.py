@@ -47,8 +47,8 @@ def hpa(name, **spec):
     return resource("autoscaling/v2", "HorizontalPodAutoscaler", name, spec=spec)
 
 
-def scaled_object(name):
-    spec = {"scaleTargetRef": {"name": name}, "triggers": [{"type": "redis"}]}
+def scaled_object(name, triggers=({"type": "redis"},)):
+    spec = {"scaleTargetRef": {"name": name}, "triggers": list(triggers)}
     return resource("keda.sh/v1alpha1", "ScaledObject", name, spec=spec)
 
 
@@ -85,6 +85,25 @@ def test_the_api_server_accepts_the_output(shop, tmp_path, options):
     assert list(apps) == [*odd_names, "huge", "worker"]
     assert {app["spec"]["mode"] for app in apps.values()} == {"Shadow"}
     assert apps["worker"]["metadata"]["annotations"]["apportion.dev/replicas"] == "2"
+
+
+def test_the_api_server_accepts_what_triggers_become(shop, tmp_path):
+    odd_names = ["1E3", "-1e3", "0X1F", "1_0", ".5", "y", "null", "a: b #c", "größe"]
+    hours = {"start": "0 8 * * 1-5", "end": "0 18 * * 1-5", "timezone": "Asia/Tokyo", "desiredReplicas": "3"}
+    cron, cpu = {"type": "cron", "metadata": hours}, {"type": "cpu", "metadata": {"value": "60"}}
+    by_name = {f"q{n}": [{"type": "redis", "metadata": {"listName": name}}] for n, name in enumerate(odd_names)} | {
+        "hours": [cron],
+        "office": [cron, cpu],
+        "cores": [{"type": "cpu", "metricType": "AverageValue", "metadata": {"value": "250m"}}],
+        "query": [{"type": "prometheus", "metadata": {"query": 'sum(\n  x{a="b"}\n)', "threshold": "0.00001"}}],
+        "topics": [{"type": "kafka", "metadata": {"consumerGroup": "g"}}],
+    }
+    bodies = [scaled_object(name, triggers) for name, triggers in by_name.items()]
+    (path := tmp_path / "in.json").write_text(json.dumps(bodies))
+    specs = {name: app["spec"] for name, app in apps_accepted(shop, apportion("import", path).stdout).items()}
+    assert [specs[f"q{n}"]["metrics"]["queue"]["name"] for n in range(len(odd_names))] == odd_names
+    assert [name for name, spec in specs.items() if spec["minReplicas"]] == ["cores"]
+    assert specs["query"]["metrics"]["demand"] == {"query": 'sum(\n  x{a="b"}\n)', "perReplica": 0.00001}
 
 
 @pytest.mark.parametrize(("version", "form"), [("v1", "yaml"), ("v2", "yaml"), ("v2", "json")])

@@ -85,7 +85,8 @@ def test_one_suggestion_leads_to_the_load_that_users_send(api, shop, tmp_path, s
     hpa = {"scaleTargetRef": target, "maxReplicas": 9, "metrics": [HPA_METRICS[scaled_on]]}
     api.apply([resource("HorizontalPodAutoscaler", "web", hpa, NAMESPACE) | {"apiVersion": "autoscaling/v2"}])
 
-    documents = list(yaml.safe_load_all(apportion("import", f"--namespace={NAMESPACE}", kubeconfig).stdout))
+    guess = ["--preset=opentelemetry"] if scaled_on == "cpu" else []
+    documents = list(yaml.safe_load_all(apportion("import", f"--namespace={NAMESPACE}", kubeconfig, *guess).stdout))
     (app,) = [document for document in documents if document["kind"] == "ManagedApp"]
     source = {"url": url, "window": f"{WINDOW_SECONDS}s"}
     documents.append(resource("CapacityPool", "default", {"capacity": {"cpu": 20}, "prometheus": source}))
@@ -96,7 +97,7 @@ def test_one_suggestion_leads_to_the_load_that_users_send(api, shop, tmp_path, s
         print(output)
         return output
 
-    # An HPA on CPU names no histogram, so the one that is assumed matches nothing.
+    # An HPA on CPU names no histogram, and the user's guess matches nothing.
     code = 2 if scaled_on == "cpu" else 0
     suggested = suggestion_in(check(code=code))
     assert suggested

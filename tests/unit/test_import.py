@@ -61,6 +61,10 @@ def prometheus(query):
     return scaled_object(triggers=[{"type": "prometheus", "metadata": {"query": query, "threshold": "3"}}])
 
 
+def custom(name):
+    return hpa(metrics=[{"type": "External", "external": {"metric": {"name": name}}}])
+
+
 def policy(kind, value, seconds):
     return {"type": kind, "value": value, "periodSeconds": seconds}
 
@@ -181,7 +185,7 @@ def test_behavior_is_read_from_the_annotation_that_the_api_server_writes(version
 )
 def test_a_partly_given_behavior_moves_as_it_did_under_the_hpa(behavior, proposed, expected):
     """From 10 replicas, in a pool that ticks three times as often as an HPA."""
-    converted = Behavior.model_validate(spec_of(hpa(behavior=behavior))[0]["behavior"])
+    converted = Behavior.model_validate(spec_of(hpa(behavior=behavior), preset="istio")[0]["behavior"])
     history, replicas, counts = ScaleHistory(), 10, {}
     for now in range(0, 400, 5):
         history.record(converted, now, replicas, proposed)
@@ -210,7 +214,8 @@ def test_kedas_defaults_and_what_has_no_counterpart():
         "restoreToOriginalReplicaCount": True,
     }
     extras = {"pollingInterval": 5, "cooldownPeriod": 0, "idleReplicaCount": 0, "fallback": {"replicas": 3}}
-    spec, notes = spec_of(scaled_object(advanced=advanced, triggers=[{"type": "rabbitmq"}, {"type": "cron"}], **extras))
+    triggers = [{"type": "rabbitmq"}, {"type": "cron"}, {"type": "azure-queue"}]
+    spec, notes = spec_of(scaled_object(advanced=advanced, triggers=triggers, **extras))
     assert spec["scaleTargetRef"] == {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
     assert (spec["minReplicas"], spec["maxReplicas"]) == (1, 100)
     assert spec["behavior"]["scaleDown"] == {"stabilizationWindowSeconds": 45}
@@ -261,8 +266,10 @@ def test_a_target_gets_the_version_that_is_served(given, version, kind, words):
 
 
 @pytest.mark.parametrize("preset", get_args(PresetName))
-def test_a_query_on_a_presets_histogram_gives_that_preset(preset):
-    spec, notes = spec_of(prometheus(f'sum(rate({PRESETS[preset].histogram}_count{{handler="/"}}[2m]))'))
+def test_a_metric_of_a_presets_histogram_gives_that_preset_and_a_query_suggests_it(preset):
+    query = f'sum(rate({PRESETS[preset].histogram}_count{{handler="/"}}[2m]))'
+    assert f"give --preset {preset}." in spec_of(prometheus(query))[1]
+    spec, notes = spec_of(custom(query))
     assert spec["metrics"] == {"preset": preset}
     assert f"The preset is {preset}, going by" in notes
 
@@ -276,7 +283,7 @@ def test_a_query_on_a_presets_histogram_gives_that_preset(preset):
     ],
 )
 def test_a_preset_is_not_guessed_from_a_common_name_or_a_label(query, preset):
-    spec, notes = spec_of(prometheus(query))
+    spec, notes = spec_of(custom(query))
     assert spec["metrics"] == {"preset": preset}
     assert "apportion check" in notes
 
@@ -335,7 +342,7 @@ def test_notes_do_not_grow_with_the_number_of_autoscalers():
     def notes_for(count):
         metrics = [{"resource": {"name": "cpu"}}]
         fleet = [hpa(f"a{n}", metrics=[*metrics, {"pods": {"metric": {"name": f"m{n}"}}}]) for n in range(count)]
-        return imported(*fleet, hpa("sleeper", minReplicas=0, behavior={"scaleDown": WINDOW}))[1]
+        return imported(*fleet, hpa("sleeper", minReplicas=0, behavior={"scaleDown": WINDOW}), preset="istio")[1]
 
     assert (notes := notes_for(200)).count("\n") == notes_for(2).count("\n")
     assert all(f"  For {apps}.\n" in notes for apps in ("all 201 apps", "shop/sleeper", "all apps but shop/sleeper"))

@@ -114,10 +114,10 @@ def test_probes_are_excluded_but_never_the_root(preset, label):
 @pytest.mark.parametrize(
     ("workload", "choices", "words"),
     [
-        (deployment("/"), {}, "of / counts as traffic"),
-        (deployment("/live", namespace="other"), {}, "manifest was not seen"),
+        (deployment("/"), {"preset": "spring"}, "of / counts as traffic"),
+        (deployment("/live", namespace="other"), {"preset": "spring"}, "manifest was not seen"),
         (deployment("/live"), {"histogram": "took_seconds"}, "`apportion check` proposes"),
-        (deployment("/" + "a" * 1024), {}, "too long"),
+        (deployment("/" + "a" * 1024), {"preset": "spring"}, "too long"),
     ],
 )
 def test_probes_that_cannot_be_excluded_get_a_note(workload, choices, words):

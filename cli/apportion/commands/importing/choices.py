@@ -16,6 +16,9 @@ from apportion_models.specs.base import MAX_MONEY, ObjectName
 DEFAULT_POOL = "default"
 DEFAULT_LABEL = "app"
 DEFAULT_LATENCY = "500ms"
+DEFAULT_DEADLINE = "2m"
+# CloudWatch's figures are several minutes old when they arrive.
+DEFAULT_SQS_DEADLINE = "15m"
 DEFAULT_PERCENTILE = 95
 DEFAULT_PENALTY_PER_HOUR = 10
 
@@ -62,7 +65,30 @@ class Choices:
             notes.add(Topic.ASSUMED, f"The pool is called {DEFAULT_POOL}. Name another with --pool.")
         return self.pool or DEFAULT_POOL
 
-    def sla(self, notes: Notes) -> dict[str, Any]:
+    @property
+    def names_latency_metric(self) -> bool:
+        return self.preset is not None or self.histogram is not None
+
+    def queue_sla(self, preset: str | None, notes: Notes) -> dict[str, Any]:
+        deadline = self.latency or (DEFAULT_SQS_DEADLINE if preset == "sqs" else DEFAULT_DEADLINE)
+        origin = "which is --latency" if self.latency else "a deadline that KEDA does not have"
+        notes.add(Topic.ASSUMED, f"A message may wait {deadline}, {origin}. Set each queue's own in its SLACurve.")
+        return self._objective(deadline, "An hour in which messages wait too long", notes)
+
+    def demand_sla(self, notes: Notes) -> dict[str, Any]:
+        notes.add(Topic.ASSUMED, "Of a demand's SLACurve, only the penalty counts, and not the latency.")
+        return self._objective(self.latency or DEFAULT_LATENCY, "An hour without any of the replicas in demand", notes)
+
+    def _objective(self, latency: str, harm: str, notes: Notes) -> dict[str, Any]:
+        if self.penalty_per_hour is None:
+            notes.add(
+                Topic.ASSUMED,
+                f"{harm} costs a penalty of {DEFAULT_PENALTY_PER_HOUR}. Give --penalty-per-hour, or edit each curve.",
+            )
+        penalty = _plain(self.penalty_per_hour or DEFAULT_PENALTY_PER_HOUR)
+        return {"objective": {"latency": latency, "penaltyPerHour": penalty}}
+
+    def request_sla(self, notes: Notes) -> dict[str, Any]:
         defaults = {
             f"--latency {DEFAULT_LATENCY}": self.latency,
             f"--percentile {DEFAULT_PERCENTILE}": self.percentile,

@@ -19,7 +19,7 @@ def import_autoscalers(
     ] = None,
     preset: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="What measures latency, such as istio. The default is a guess for each app."),
+        typer.Option(metavar="NAME", help="Scale every app on the request latency that this measures, such as istio."),
     ] = None,
     histogram: Annotated[
         str | None, typer.Option(metavar="NAME", help="In place of a preset: your own request latency histogram.")
@@ -33,7 +33,11 @@ def import_autoscalers(
         typer.Option(metavar="NAME", help="The histogram's label that holds the workload's name. The default is app."),
     ] = None,
     latency: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="The latency to stay within. The default is 500ms.")
+        str | None,
+        typer.Option(
+            metavar="DURATION",
+            help="The latency to stay within, or a message's wait. The default is 500ms, 2m for a queue, 15m for SQS.",
+        ),
     ] = None,
     percentile: Annotated[
         float | None, typer.Option(metavar="NUMBER", help="The percentile that is judged. The default is 95.")
@@ -52,6 +56,7 @@ def import_autoscalers(
 ) -> None:
     """Convert HPAs and KEDA ScaledObjects to apps in Shadow mode.
 
+    Queue, cron, CPU and Prometheus triggers carry over, unless --preset or --histogram is given.
     Without a FILE, it reads them from the cluster. It changes nothing: the resources go to standard output, and what
     was assumed or could not carry over goes to standard error.
     """

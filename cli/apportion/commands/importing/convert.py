@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from apportion.commands.importing.behavior import convert_behavior
@@ -15,6 +15,7 @@ from apportion.commands.importing.hpa import is_owned_by_keda, read_hpa
 from apportion.commands.importing.keda import read_scaled_object, without_paused_replicas
 from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.target import convert_target
+from apportion.commands.importing.work import ImportedWork, own_work, request_work
 from apportion.commands.importing.workloads import namespace_of, part, workloads_in
 from apportion.inputs.manifests import Document
 from apportion_models.errors import InputError
@@ -25,6 +26,7 @@ from apportion_models.specs.curve import SLACurveSpec
 
 _READERS = {"HorizontalPodAutoscaler": read_hpa, "ScaledObject": read_scaled_object}
 _OURS = ("ManagedApp", "SLACurve")
+_WORTH_NOTHING = [{"replicas": 0, "valuePerHour": 0}, {"replicas": 1, "valuePerHour": 0}]
 
 
 @dataclass(frozen=True)
@@ -138,8 +140,8 @@ class _Conversion:
             return
         self._owners[workload] = origin
         name = self._free_name(namespace, target, notes)
-        metrics = self._metrics(namespace, autoscaler, target, canary, notes)
-        resources = self._resources(name, namespace, autoscaler, target, metrics, notes)
+        work = self._work(namespace, autoscaler, target, canary, notes)
+        resources = self._resources(name, namespace, autoscaler, target, work, notes)
         self.apps.append(Imported(_qualified(namespace, name), origin, resources, notes))
 
     def finish(self) -> None:
@@ -169,22 +171,40 @@ class _Conversion:
         self._names.add(_qualified(namespace, name))
         return name
 
-    def _metrics(
+    def _work(
         self,
         namespace: str | None,
         autoscaler: ForeignAutoscaler,
         target: ScaleTargetRef,
         canary: Canary | None,
         notes: Notes,
-    ) -> dict[str, Any]:
-        metrics = self._choices.metrics(target.name, autoscaler.signals, notes)
+    ) -> ImportedWork:
         workload = self._workloads.get(namespace, target.kind, target.name)
         if canary:
-            metrics = canary.adapt(metrics, notes)
             workload = workload or self._workloads.get(namespace, target.kind, canary.deployment)
         if workload:
             self._used_workloads[id(workload)] = target.kind
-        return without_probes(metrics, part(workload, "spec", "template"), notes)
+        template = part(workload, "spec", "template")
+        if self._choices.names_latency_metric:
+            work = request_work(autoscaler, notes)
+        else:
+            work = own_work(autoscaler, namespace, target, template, notes)
+        metrics = work.metrics or {}
+        if work.serves_requests:
+            metrics = self._choices.metrics(target.name, [trigger.signal for trigger in autoscaler.triggers], notes)
+        if canary:
+            metrics = canary.adapt(metrics, notes)
+        return replace(work, metrics=without_probes(metrics, template, notes) if work.serves_requests else metrics)
+
+    def _sla(self, work: ImportedWork, notes: Notes) -> dict[str, Any]:
+        if work.serves_requests:
+            return self._choices.request_sla(self._notes)
+        if not work.metrics:
+            notes.add(Topic.ASSUMED, "Replicas beyond the schedules' are worth nothing, so the app needs no metrics.")
+            return {"batch": [dict(point) for point in _WORTH_NOTHING]}
+        if "queue" in work.metrics:
+            return self._choices.queue_sla(work.metrics["queue"].get("preset"), notes)
+        return self._choices.demand_sla(notes)
 
     def _resources(
         self,
@@ -192,24 +212,24 @@ class _Conversion:
         namespace: str | None,
         autoscaler: ForeignAutoscaler,
         target: ScaleTargetRef,
-        metrics: dict[str, Any],
+        work: ImportedWork,
         notes: Notes,
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        if autoscaler.min_replicas == 0:
-            notes.add(
-                Topic.CHANGED, "A minimum of 0 became minReplicas: 1. With no pods, an app's traffic cannot be seen."
-            )
-        sla = self._choices.sla(self._notes)
-        app = {
+        sla = self._sla(work, notes)
+        app: dict[str, Any] = {
             "poolRef": {"name": self._choices.pool_name(self._notes)},
             "slaRef": {"name": name},
             "mode": "Shadow",
             "scaleTargetRef": target.model_dump(by_alias=True),
-            "minReplicas": notes.at_most(MAX_REPLICAS, "minReplicas", max(autoscaler.min_replicas, 1)),
+            "minReplicas": notes.at_most(MAX_REPLICAS, "minReplicas", work.min_replicas),
             "maxReplicas": notes.at_most(MAX_REPLICAS, "maxReplicas", autoscaler.max_replicas),
-            "metrics": metrics,
-            "behavior": convert_behavior(autoscaler.behavior, notes),
         }
+        optional = {
+            "schedules": list(work.schedules),
+            "metrics": work.metrics,
+            "behavior": convert_behavior(autoscaler.behavior, notes, default_window=work.serves_requests),
+        }
+        app |= {field: value for field, value in optional.items() if value}
         parse(SLACurveSpec, sla, "the SLACurve's spec")
         parse(ManagedAppSpec, app, "the ManagedApp's spec")
         # Labels and other annotations stay behind: they would hand the new resources to a Helm release or Argo CD.

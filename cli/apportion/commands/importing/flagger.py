@@ -72,6 +72,10 @@ class Canary:
             "or Flagger makes it again. Each promotion then copies the Deployment's replicas to the primary, "
             "so do not declare them.",
         )
+        if part(metrics, "demand", "query"):
+            notes.add(Topic.NEXT, "If the Canary has primaryScalerQueries, check that demand.query is that query.")
+        if "preset" not in metrics and "histogram" not in metrics:
+            return metrics
         preset = metrics.get("preset")
         if preset in (None, "opentelemetry"):
             notes.add(

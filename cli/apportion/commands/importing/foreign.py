@@ -8,6 +8,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from apportion.commands.importing.notes import Notes, Topic
+from apportion.commands.importing.triggers import Trigger
 from apportion_models.errors import InputError
 from apportion_models.specs.base import ObjectName
 
@@ -93,10 +94,15 @@ class ForeignAutoscaler:
     min_replicas: int
     max_replicas: int
     behavior: ForeignBehavior | None
-    signals: list[str]
-    """The metric names and queries that it scales on."""
+    triggers: list[Trigger]
     annotations: dict[str, str] = field(default_factory=dict)
     """For the ManagedApp."""
+    idles_at_zero: bool = False
+    """It has no replicas while no trigger is active, whatever its minimum."""
+    has_formula: bool = False
+    """A formula combines the triggers' values."""
+    env_container: str | None = None
+    """The container in whose environment the triggers look settings up. The default is the first."""
 
 
 Model = TypeVar("Model", bound=BaseModel)

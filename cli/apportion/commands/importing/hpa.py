@@ -15,13 +15,15 @@ from apportion.commands.importing.foreign import (
     Positive,
     parse,
 )
-from apportion.commands.importing.notes import Notes, Topic
-from apportion.commands.importing.presets import metric_names
+from apportion.commands.importing.notes import Notes
+from apportion.commands.importing.triggers import Trigger
+from apportion.commands.importing.workloads import part
 from apportion_models.errors import InputError
 
 # The older versions carry here what they have no field for.
 _BEHAVIOR = "autoscaling.alpha.kubernetes.io/behavior"
 _METRICS = "autoscaling.alpha.kubernetes.io/metrics"
+DEFAULT_CPU_PERCENT = 80
 
 
 class _Name(Foreign):
@@ -65,27 +67,22 @@ def read_hpa(body: dict[str, Any], metadata: Metadata, notes: Notes) -> ForeignA
     if version == "v1":
         metrics = metrics + (_annotation(metadata, _METRICS, list) or [])
 
-    signals = [_name_of(metric) for metric in metrics]
-    if spec.cpu_percent is not None or not signals:  # An HPA without metrics scales on CPU.
-        signals.append("cpu")
-    for signal in signals:
-        if signal in ("cpu", "memory"):
-            note_signal(f"The target on {signal}", signal, notes)
-        else:
-            note_signal("A target on a custom metric", signal, notes, signal)
-    return ForeignAutoscaler(spec.scale_target_ref, spec.min_replicas, spec.max_replicas, behavior, signals)
+    triggers = [_trigger_of(metric) for metric in metrics]
+    if spec.cpu_percent is not None or not triggers:  # An HPA without metrics scales on CPU.
+        percent = DEFAULT_CPU_PERCENT if spec.cpu_percent is None else spec.cpu_percent
+        triggers.append(_trigger_of({"resource": {"name": "cpu", "targetAverageUtilization": percent}}))
+    return ForeignAutoscaler(spec.scale_target_ref, spec.min_replicas, spec.max_replicas, behavior, triggers)
 
 
-def note_signal(title: str, signal: str, notes: Notes, *details: str) -> None:
-    names = metric_names(signal)
-    if histogram := next((name.removesuffix("_bucket") for name in names if name.endswith("_bucket")), None):
-        text = "If its histogram is of request latency, give that as --histogram, and the threshold as --latency."
-        details = (histogram,)
-    elif any(("latency" in name or "duration" in name) and not name.endswith("_count") for name in names):
-        text = "If it is a request latency, give the threshold as --latency."
-    else:
-        text = "It has no latency metric, and request latency is what Apportion scales on."
-    notes.add(Topic.CHANGED, f"{title} does not carry over. {text}", *details)
+def _trigger_of(metric: object) -> Trigger:
+    name, source = _name_of(metric), part(metric, "resource") or part(metric, "containerResource")
+    if not source or name not in ("cpu", "memory"):
+        return Trigger("custom", "A target on a custom metric", signal=name)
+    percent = part(source, "target", "averageUtilization") or part(source, "targetAverageUtilization")
+    amount = part(source, "target", "averageValue") or part(source, "targetAverageValue")
+    given = {"value": amount or percent, "containerName": part(source, "container")}
+    settings = {key: str(value) for key, value in given.items() if value}
+    return Trigger(name, f"The target on {name}", settings, "AverageValue" if amount else "Utilization", name)
 
 
 def _name_of(metric: object) -> str:

@@ -14,8 +14,8 @@ from apportion.commands.importing.foreign import (
     Positive,
     parse,
 )
-from apportion.commands.importing.hpa import note_signal
 from apportion.commands.importing.notes import Notes, Topic
+from apportion.commands.importing.triggers import Trigger
 from apportion_models.errors import InputError
 from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION
 from apportion_models.specs.base import MAX_REPLICAS
@@ -27,7 +27,6 @@ _NO_COUNTERPART = {
     "polling_interval": "pollingInterval was left out: the pool's interval applies.",
     "cooldown_period": "cooldownPeriod was left out: it only delays scaling to zero.",
     "initial_cooldown_period": "initialCooldownPeriod was left out: it only delays scaling to zero.",
-    "idle_replica_count": "idleReplicaCount was left out: an idle app keeps minReplicas.",
     "fallback": "fallback was left out: while metrics are missing, an app keeps the replicas that it has.",
 }
 
@@ -77,12 +76,13 @@ def read_scaled_object(body: dict[str, Any], metadata: Metadata, notes: Notes) -
         raise InputError(f"spec.minReplicaCount, {fewest}, is above maxReplicaCount, {most}.")
     if "max_replica_count" not in spec.model_fields_set:
         notes.add(Topic.ASSUMED, f"maxReplicas is {most}, which is KEDA's default.")
-    signals = [_read_trigger(trigger, notes) for trigger in spec.triggers]
     for name, text in _NO_COUNTERPART.items():
         if name in spec.model_fields_set:
             notes.add(Topic.CHANGED, text)
+    if spec.idle_replica_count not in (None, 0, "0"):
+        notes.add(Topic.CHANGED, "idleReplicaCount was left out: an idle app keeps minReplicas.")
     if spec.advanced.scaling_modifiers:
-        notes.add(Topic.CHANGED, "scalingModifiers was left out, with the triggers that it combines.")
+        notes.add(Topic.CHANGED, "scalingModifiers was left out: an app has one signal, and no formula.")
     if spec.advanced.restore_to_original_replica_count:
         notes.add(
             Topic.NEXT,
@@ -93,7 +93,17 @@ def read_scaled_object(body: dict[str, Any], metadata: Metadata, notes: Notes) -
     if target.kind == "Deployment" and target.api_version is None:  # KEDA's default, so not a guess of ours.
         target = target.model_copy(update={"api_version": "apps/v1"})
     behavior = _with_paused_directions(spec.advanced.horizontal_pod_autoscaler_config.behavior, metadata, notes)
-    return ForeignAutoscaler(target, fewest, most, behavior, signals, _pause(metadata, notes))
+    return ForeignAutoscaler(
+        target,
+        fewest,
+        most,
+        behavior,
+        triggers=[_read_trigger(trigger) for trigger in spec.triggers],
+        annotations=_pause(metadata, notes),
+        idles_at_zero=spec.idle_replica_count in (0, "0"),
+        has_formula=bool(spec.advanced.scaling_modifiers),
+        env_container=given.env_source_container_name,
+    )
 
 
 def without_paused_replicas(metadata: Metadata) -> Metadata:
@@ -101,20 +111,10 @@ def without_paused_replicas(metadata: Metadata) -> Metadata:
     return metadata.model_copy(update={"annotations": annotations})
 
 
-def _read_trigger(trigger: _Trigger, notes: Notes) -> str:
-    """The query, if it has one."""
-    title, query = f"The {trigger.type} trigger", str(trigger.metadata.get("query") or "")
-    if trigger.type == "cron":
-        notes.add(Topic.CHANGED, f"{title} does not carry over. It has no latency metric, and there are no schedules.")
-    elif query or trigger.type in ("cpu", "memory"):
-        note_signal(title, query, notes)
-    else:
-        notes.add(
-            Topic.CHANGED,
-            f"{title} does not carry over. It has no latency metric: if the workload serves no requests, "
-            "give it a batch curve and remove its metrics.",
-        )
-    return query
+def _read_trigger(trigger: _Trigger) -> Trigger:
+    settings = {str(key): str(value).strip() for key, value in trigger.metadata.items() if value not in (None, "")}
+    title, metric_type = f"The {trigger.type} trigger", str(trigger.metric_type or "")
+    return Trigger(trigger.type, title, settings, metric_type, settings.get("query", ""))
 
 
 def _pause(metadata: Metadata, notes: Notes) -> dict[str, str]:

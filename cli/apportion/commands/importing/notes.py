@@ -31,6 +31,10 @@ class Notes:
         """What is likely to differ for every app goes in `details`, so that the text can be shared."""
         self._notes.setdefault(ImportNote(topic, text), []).extend(details)
 
+    def extend(self, others: "Notes") -> None:
+        for note, details in others:
+            self.add(note.topic, note.text, *details)
+
     def at_most(self, limit: int, field: str, value: int) -> int:
         if value > limit:
             self.add(Topic.CHANGED, f"{field} was lowered to {limit}, the most that is allowed.")

@@ -34,17 +34,30 @@ def metric_names(signal: str) -> list[str]:
     return re.findall(r"[a-zA-Z_][\w:.-]*", re.sub(r"\{[^}]*\}", " ", signal))
 
 
+def histogram_in(signal: str) -> str | None:
+    return next((name.removesuffix("_bucket") for name in metric_names(signal) if name.endswith("_bucket")), None)
+
+
+def latency_advice(signal: str) -> str:
+    """What to do about a signal that an app of requests has no use for."""
+    if histogram_in(signal):
+        return "If its histogram is of request latency, give that as --histogram, and the threshold as --latency."
+    if any(("latency" in name or "duration" in name) and not name.endswith("_count") for name in metric_names(signal)):
+        return "If it is a request latency, give the threshold as --latency."
+    return "It has no latency metric, and request latency is what this app is scaled on."
+
+
 def preset_for(signals: list[str], notes: Notes) -> PresetName:
     advice = "`apportion check` finds the right one; give it with --preset, or give --histogram."
     for signal in signals:
-        if preset := _preset_in(signal):
+        if preset := preset_in(signal):
             notes.add(Topic.ASSUMED, f"The preset is {preset}, going by the autoscaler's metrics. If not, {advice}")
             return preset
     notes.add(Topic.ASSUMED, f"The preset is {FALLBACK}, as nothing shows what measures latency. {advice}")
     return FALLBACK
 
 
-def _preset_in(signal: str) -> PresetName | None:
+def preset_in(signal: str) -> PresetName | None:
     for name in metric_names(signal):
         for preset, prefixes in _PREFIXES.items():
             if re.sub(r"[:.-]", "_", name).startswith(prefixes):  # Metrics adapters respell the separators.

@@ -20,7 +20,9 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"([yYnN]|[0-9][0-9.]*(e-?[0-9]+)?|0o[0-7]+)$"), list("yYnN0123456789")
+    "tag:yaml.org,2002:float",
+    re.compile(r"([yYnN]|[-+]?[0-9.][0-9._]*([eE][-+]?[0-9]+)?|0[oObBxX][0-9a-fA-F_]+)$"),
+    list("yYnN0123456789+-."),
 )
 
 

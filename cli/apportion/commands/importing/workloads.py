@@ -44,3 +44,17 @@ def workloads_in(documents: Sequence[Document], default_namespace: str | None) -
             name = str(part(body, "metadata", "name"))
             workloads.add(namespace_of(body, default_namespace), str(body.get("kind")), name, body)
     return workloads
+
+
+def plain_environment(pod_template: object, container: str | None) -> dict[str, str]:
+    """The variables of this container, or of the first, whose whole values are written in the manifest."""
+    containers = [
+        each for each in _listed(part(pod_template, "spec", "containers")) if container in (None, part(each, "name"))
+    ]
+    entries = _listed(part(containers[0], "env")) if containers else []
+    values = {str(part(entry, "name")): part(entry, "value") for entry in entries}
+    return {name: value for name, value in values.items() if isinstance(value, str) and "$(" not in value}
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -1,6 +1,5 @@
 """Read an app's demand from the user's own PromQL."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,14 +8,11 @@ from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answers, Unusable, single
 from apportion_models.kinds.demand.reading import DemandReading
 from apportion_models.kinds.interface import MetricSource
+from apportion_models.kinds.promql import sole_selector
 from apportion_models.kinds.requests.interpret import no_data
 from apportion_models.kinds.requests.source import RULE_SECONDS
 from apportion_models.specs.app import Metrics
 from apportion_models.specs.pool import PrometheusSpec
-
-_SELECTOR = r"""[a-zA-Z_:][\w:]*\s*(?:\{(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^{}"'`#])*\})?"""
-# One gauge, or an aggregate of it. The samples of any other query cannot be told from its text.
-_GAUGE = re.compile(rf"(?:(?:sum|max|min|avg)\s*\(\s*({_SELECTOR})\s*\)|({_SELECTOR}))")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +39,8 @@ def query_source(metrics: Metrics, query: str, per_replica: float, prometheus: P
     queries = {"demand": query}
     if metrics.liveness_query:
         queries["liveness"] = metrics.liveness_query
-    if gauge := _GAUGE.fullmatch(query.strip()):
-        queries["sampled"] = f"max(timestamp({gauge[1] or gauge[2]}))"
+    if gauge := sole_selector(query):
+        queries["sampled"] = f"max(timestamp({gauge}))"
     return DemandQuerySource(
         queries=queries,
         per_replica=per_replica,
