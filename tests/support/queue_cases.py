@@ -192,7 +192,7 @@ case(
 case("rabbitmq: the head's age", RABBITMQ, lambda name: _head(name, START + SECONDS - 42), {"wait_seconds": 42})
 case("rabbitmq: a head in milliseconds", RABBITMQ, lambda name: _head(name, 1000 * START), {"wait_seconds": None})
 case("rabbitmq: a head that a worker holds", RABBITMQ, lambda name: _head(name, START, 0), {"wait_seconds": 0})
-case("rabbitmq: NaN", RABBITMQ, lambda name: _gauges(name, backlog=np.nan), ("InvalidData", "NaN"))
+case("rabbitmq: a negative count", RABBITMQ, lambda name: _gauges(name, backlog=-9), ("InvalidData", "negative"))
 case(
     "rabbitmq: a query of the user's replaces a figure",
     RABBITMQ | {"arrivalsPerSecond": "vector(3)", "maxConsumers": 4},

@@ -1,18 +1,22 @@
 """What an app's recent past says about its curve."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from apportion.commands.check.browser import Browser
 from apportion.commands.check.findings import Finding
+from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_models.backtest.history import History
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
+from apportion_models.domain.samples import Unusable
 from apportion_models.kinds.requests.reading import RequestReading
-from apportion_models.units import format_duration
+from apportion_models.units import format_duration, price_of
 
+LOOK_BACK_SECONDS, LOOK_BACK_STEPS = 24 * 3600, 288
 # An objective this far above the usual latency leaves room for a queue, without which pods cannot be kept busy.
 OBJECTIVE_FACTOR = 2
 # A bucket edge this much further still is not worth moving the objective to.
@@ -24,17 +28,31 @@ MIN_PENALTY_FACTOR = 2
 SUGGESTED_PENALTY_FACTOR = 20
 
 
-def low_penalty(history: History, price_per_hour: float) -> Problem | None:
-    app = history.app
+def last_day(browser: Browser, app: App) -> History:
+    """Raises `Unusable` if Prometheus does not give it."""
+    grid = Grid.until(browser.now, LOOK_BACK_SECONDS, LOOK_BACK_SECONDS / LOOK_BACK_STEPS)
+    return HistoryReader(browser.client, browser.pool).history(app, grid, 1)
+
+
+def penalty_below_peak(browser: Browser, app: App, needed_replicas: int) -> Problem | None:
+    """For an app that needs this many at times, whatever it had in the last day."""
+    try:
+        return low_penalty(browser, app, [*last_day(browser, app).ready, needed_replicas])
+    except Unusable as error:
+        return error.problem
+
+
+def low_penalty(browser: Browser, app: App, replicas: Iterable[float]) -> Problem | None:
     assert app.sla is not None
-    peak = int(np.nanmax([*history.ready, app.workload.replicas]))
+    peak = int(np.nanmax([*replicas, app.workload.replicas]))
+    price_per_hour = price_of(app.workload.size, browser.pool.price_per_hour)
     if peak <= app.spec.min_replicas or app.sla.range_per_hour >= MIN_PENALTY_FACTOR * peak * price_per_hour:
         return None
     return Problem(
         Reason.PENALTY_TOO_LOW,
-        f"Its peak of {peak} replicas costs {peak * price_per_hour:.3g}/h, and being slow only "
-        f"{app.sla.range_per_hour:.3g}/h, so at the peak it would be left slow. Raise the penalty to about "
-        f"{SUGGESTED_PENALTY_FACTOR * peak * price_per_hour:.3g}.",
+        f"Its peak of {peak} replica{'s' * (peak != 1)} costs {peak * price_per_hour:.3g}/h, and missing its "
+        f"objective only {app.sla.range_per_hour:.3g}/h, so at the peak it would be left short. Raise the penalty to "
+        f"about {SUGGESTED_PENALTY_FACTOR * peak * price_per_hour:.3g}.",
     )
 
 

@@ -38,6 +38,10 @@ class CheckedResource:
     suggested_metrics: dict[str, Any] | None = None
     """A better `spec.metrics`, which has been tried."""
 
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.level == "error" for finding in self.findings)
+
     def add(self, level: Level, found: Explanation | None) -> None:
         if found:
             self.findings.append(Finding(level, found.reason, found.message))

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from apportion.commands.check.browser import TIMEOUT_SECONDS, Browser
+from apportion.commands.check.demand import check_demand
 from apportion.commands.check.findings import CheckedResource, Finding
 from apportion.commands.check.metrics import check_metrics
 from apportion.commands.check.permissions import missing_permission
+from apportion.commands.check.queues import check_queue
+from apportion.commands.check.schedules import check_schedules, floor_beyond_capacity
 from apportion.commands.check.surroundings import Surroundings
 from apportion.inputs.cluster_view import ClusterView, PoolState, connected
 from apportion_controller.scaling.over_cap import over_cap
@@ -15,7 +18,10 @@ from apportion_models.allocation.tiers import most_capacity
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
+from apportion_models.kinds.demand.cpu_source import CpuSource
+from apportion_models.kinds.demand.query_source import DemandQuerySource
 from apportion_models.kinds.interface import MetricSource
+from apportion_models.kinds.queue.source import QueueSource
 from apportion_models.kinds.registry import metric_source
 from apportion_models.kinds.requests.source import RequestSource
 
@@ -26,7 +32,8 @@ def check_pool(cluster: ClusterView, pool: PoolState, now: float) -> Iterator[Ch
     if pool.assumed:
         subject.add("note", Problem(Reason.POOL_NOT_FOUND, "It is not declared yet. The operator needs it."))
     subject.add("warning", over_cap(view, pool.jobs))
-    for name, capacity in most_capacity(spec, view.capacity).items():
+    capacities = most_capacity(spec, view.capacity)
+    for name, capacity in capacities.items():
         if sum(m.app.spec.min_replicas * m.app.workload.size.get(name, 0) for m in view.members) > capacity:
             message = f"The apps' minReplicas alone need more {name} than the pool has."
             subject.add("warning", Problem(Reason.FLOORS_EXCEED_CAPACITY, message))
@@ -51,17 +58,28 @@ def check_pool(cluster: ClusterView, pool: PoolState, now: float) -> Iterator[Ch
             browser = None
             if not isinstance(client, Problem):
                 browser = Browser(connection, client, patient, member, Surroundings(cluster, app), now)
-            yield _check_app(cluster, browser, app, reader.source_of(app.key) or metric_source(app, spec.prometheus))
+            asked = reader.source_of(app.key) or metric_source(app, spec.prometheus)
+            checked = _check_app(cluster, browser, app, asked, now)
+            checked.add("warning", floor_beyond_capacity(app, capacities))
+            yield checked
 
 
-def _check_app(cluster: ClusterView, browser: Browser | None, app: App, source: MetricSource | None) -> CheckedResource:
+def _check_app(
+    cluster: ClusterView, browser: Browser | None, app: App, source: MetricSource | None, now: float
+) -> CheckedResource:
     subject, active = CheckedResource(f"ManagedApp {app.key}"), app.spec.mode == "Active"
     if source:
         subject.queries = dict(source.queries)
-    if browser and isinstance(source, RequestSource) and not source.refusal:
-        check_metrics(subject, browser, app, source)
-    if not any(finding.level == "error" for finding in subject.findings):
+    if browser and source and not source.refusal:
+        if isinstance(source, RequestSource):
+            check_metrics(subject, browser, app, source)
+        elif isinstance(source, QueueSource):
+            check_queue(subject, browser, app, source)
+        elif isinstance(source, CpuSource | DemandQuerySource):
+            check_demand(subject, browser, app, source)
+    if not subject.has_errors:
         subject.add("error", app.problem)
+    check_schedules(subject, app.spec, now)
     if (stuck := app.workload.stuck) and stuck.problem:
         subject.add("note" if stuck.problem.reason == Reason.WAITING_FOR_NODE else "warning", stuck.problem)
     if app.write_blocker:

@@ -1,13 +1,12 @@
 """Check what an app's series give, and what would give a better reading."""
 
-from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, low_penalty, suggested_objective
+from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, last_day, low_penalty, suggested_objective
 from apportion.commands.check.browser import Browser, TriedBlock, block_of
 from apportion.commands.check.copies import one_copy, possible_copies
 from apportion.commands.check.discovery import Miss, nearest_miss
 from apportion.commands.check.findings import CheckedResource, RouteRow
 from apportion.commands.check.proposal import propose
 from apportion.commands.check.routes import Routes
-from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import Reason
@@ -17,9 +16,8 @@ from apportion_models.kinds.requests.freshness import SCRAPES_PER_WINDOW
 from apportion_models.kinds.requests.kind import RequestKind
 from apportion_models.kinds.requests.reading import RequestReading, request_reading
 from apportion_models.kinds.requests.source import HistogramSource, RequestSource
-from apportion_models.units import format_duration, price_of
+from apportion_models.units import format_duration
 
-LOOK_BACK_SECONDS, LOOK_BACK_STEPS = 24 * 3600, 288
 # Traffic is more than probes and scrapes if it is this many times what those alone would make.
 BEYOND_PROBES = 2
 _NOTHING_FOUND = Miss("No preset finds it, and its pods report no histogram. Is it scraped, and has it had traffic?")
@@ -28,7 +26,7 @@ _NOTHING_FOUND = Miss("No preset finds it, and its pods report no histogram. Is 
 def check_metrics(subject: CheckedResource, browser: Browser, app: App, source: RequestSource) -> None:
     """`app` has the reading of its present block, or its problem."""
     trial = _with_series(subject, browser, TriedBlock(app, source)) if isinstance(source, HistogramSource) else None
-    if not any(finding.level == "error" for finding in subject.findings):
+    if not subject.has_errors:
         subject.add("error", app.problem)
         _add_reading(subject, browser, app)
     judged, probes_per_second = app, 0.0
@@ -114,13 +112,12 @@ def _rows(routes: Routes, app: App) -> list[RouteRow]:
 
 
 def _check_sla(subject: CheckedResource, browser: Browser, app: App, least_per_second: float) -> None:
-    grid = Grid.until(browser.now, LOOK_BACK_SECONDS, LOOK_BACK_SECONDS / LOOK_BACK_STEPS)
     try:
-        history = HistoryReader(browser.client, browser.pool).history(app, grid, 1)
+        history = last_day(browser, app)
     except Unusable as error:
         subject.add("warning", error.problem)
         return
-    subject.add("warning", low_penalty(history, price_of(app.workload.size, browser.pool.price_per_hour)))
+    subject.add("warning", low_penalty(browser, app, history.ready))
     readings = [*history.readings, request_reading(app)]
     loaded = [
         each for each in readings if each and each.latency_seconds and each.requests_per_second > least_per_second

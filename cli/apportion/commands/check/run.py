@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from apportion.commands.check.findings import CheckedResource, Finding
+from apportion.commands.check.jobs import bidding_jobs, check_jobs, jobs_to_come
 from apportion.commands.check.live import check_pool
 from apportion.commands.check.offline import check_offline
 from apportion.commands.check.view import report
@@ -30,14 +31,17 @@ def run_check(
         if kubeconfig or url or not files:
             raise
         console(stderr=True).print("There is no kubeconfig, so only the files are checked.")
-    manifests, faults = declared(documents, namespace or (own_namespace(kubeconfig) if kube else "default"))
-    if files and not (manifests or faults):
+    default_namespace = namespace or (own_namespace(kubeconfig) if kube else "default")
+    manifests, faults = declared(documents, default_namespace)
+    bodies = jobs_to_come(kube, namespace) if kube and not files else (document.body for document in documents)
+    jobs = bidding_jobs(bodies, default_namespace)
+    if files and not (manifests or faults or jobs):
         raise InputError("The files hold none of Apportion's resources. `apportion import` converts HPAs to them.")
 
     subjects = [CheckedResource(where, [Finding("error", Reason.INVALID_SPEC, fault)]) for where, fault in faults]
     # The cluster's copy of a faulty resource would be checked in its place, and might pass.
     if kube is None or faults or (files and not any(found.kind == "ManagedApp" for found in manifests)):
-        subjects += check_offline(manifests)
+        subjects += check_offline(manifests, time.time())
     else:
         cluster, now = ClusterView(kube, manifests, namespace, url), time.time()
         for name, pool in cluster.pools():
@@ -45,4 +49,4 @@ def run_check(
                 subjects.append(CheckedResource(f"CapacityPool {name}", [Finding("error", pool.reason, pool.message)]))
             else:
                 subjects += check_pool(cluster, pool, now)
-    report(subjects, as_json)
+    report([*subjects, *check_jobs(jobs, manifests, kube)], as_json)

@@ -12,8 +12,9 @@ from apportion_controller.kube.cache import api_path
 from apportion_controller.kube.client import ApiError, Json
 from apportion_models.domain.observation import App
 
-# The kubelet's, for a probe that names none.
+# The kubelet's, for a probe or a pod that names none.
 DEFAULT_PROBE_SECONDS = 10
+DEFAULT_GRACE_SECONDS = 30
 # For each kind of route: where its rules are, and where a rule names its Services.
 _ROUTES = {
     ("traefik.io/v1alpha1", "ingressroutes"): ("routes", "services"),
@@ -39,6 +40,12 @@ class Surroundings:
     @property
     def probe_paths(self) -> list[str]:
         return probe_paths(self._template)
+
+    @property
+    def grace_seconds(self) -> float | None:
+        """How long a pod may take to end. None for a workload without a template."""
+        spec = self._template.get("spec")
+        return spec.get("terminationGracePeriodSeconds", DEFAULT_GRACE_SECONDS) if spec else None
 
     @property
     def probes_per_second(self) -> float:

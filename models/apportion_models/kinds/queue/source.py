@@ -94,9 +94,12 @@ class BrokerSource(QueueSource):
     @property
     def series(self) -> str:
         """The backlog's selector in its usual spelling, by which messages name the queue."""
-        preset, selection = self.preset, self.selection
-        group = selection.of_group(preset.group_label) if preset.group_label else ()
-        return selection.series(preset.backlog_metrics[0], selection.named(preset.name_labels[0]), *group)
+        named = self.selection.named(self.preset.name_labels[0])
+        return self.selection.series(self.preset.backlog_metrics[0], named, *self.group_matchers)
+
+    @property
+    def group_matchers(self) -> tuple[Matcher, ...]:
+        return self.selection.of_group(self.preset.group_label) if self.preset.group_label else ()
 
     @property
     def scope_labels(self) -> tuple[str, ...]:
