@@ -1,4 +1,4 @@
-"""The HorizontalPodAutoscaler, by the controller manager's algorithm, on CPU or on a request rate from KEDA.
+"""The HorizontalPodAutoscaler, by the controller manager's algorithm, on CPU or on a metric from KEDA.
 
 Its periods follow the pool's interval, so at 15 s they are Kubernetes' defaults.
 """
@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion_loadgen.simulator.policies import queue_rules
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.world import fluid, record
 from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet, new_fleet, ready_by, resize
+from apportion_loadgen.simulator.world.messages import flow
 from apportion_models.arrays import Flags, Floats, Ints
 
 TOLERANCE = 0.1
@@ -32,11 +34,14 @@ class AutoscalerRules(NamedTuple):
     """It scales down only to the most that it has proposed in this long."""
     quota: Ints
     priority: Ints
+    queues: Floats
+    """[app, setting], as in `queue_rules`. A queue has these in place of `by_rate` and a target."""
 
     @classmethod
     def on_cpu(cls, targets: Floats, quota: Ints | None = None) -> "AutoscalerRules":
         none = np.zeros(len(targets), np.int64)
-        return cls(none > 0, targets, none + STABILISATION_TICKS, none if quota is None else quota, none)
+        queues = np.zeros((len(targets), queue_rules.SETTINGS))
+        return cls(none > 0, targets, none + STABILISATION_TICKS, none if quota is None else quota, none, queues)
 
 
 @compiled
@@ -68,6 +73,8 @@ def _wanted(
     current, end = fleet.replicas[index], record.newest_sample(conditions, index, ticks_done)
     if end == 0:
         return int(current)
+    if app.is_queue:
+        return queue_rules.queue_proposal(conditions, rules.queues[index], rows[end - 1, index], index, end, current)
     if rules.by_rate[index]:
         start, requests = max(end - max(RATE_TICKS, app.scrape_ticks), 0), 0.0
         for tick in range(start, end):
@@ -83,29 +90,44 @@ def _wanted(
 def decide(
     conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int, rules: AutoscalerRules, recent: Ints
 ) -> Ints:
-    """`recent` is [app, tick]: the proposals of the stabilisation window."""
+    """`recent` is [app, tick]: the proposals of the stabilisation window, and last the tick when a queue was active."""
     counts = fleet.replicas.copy()
     for index, app in enumerate(conditions.apps):
         current, window = counts[index], recent[index, : rules.window_ticks[index]]
         wanted = window[ticks_done % len(window)] = _wanted(conditions, fleet, rows, ticks_done, rules, index)
         stable = min(wanted, max(2 * current, current + 4)) if wanted >= current else min(current, window.max())
+        end = record.newest_sample(conditions, index, ticks_done) if app.is_queue else 0
+        if end:
+            if queue_rules.is_active(rows[end - 1, index]):
+                recent[index, -1] = ticks_done
+            idle_ticks = ticks_done - recent[index, -1]
+            if idle_ticks >= rules.queues[index, queue_rules.COOLDOWN_TICKS]:
+                stable = 0
+            elif rules.queues[index, queue_rules.BY_RATE]:
+                stable = max(stable, wanted)  # Flink does not limit growth.
         counts[index] = min(max(stable, app.min_replicas), app.max_replicas)
     return counts
 
 
 @compiled
 def _new_history(fleet: Fleet, rules: AutoscalerRules) -> Ints:
-    longest = rules.window_ticks.max()
-    return np.repeat(fleet.replicas, longest).reshape(-1, longest)
+    columns = rules.window_ticks.max() + 1
+    recent = np.repeat(fleet.replicas, columns).reshape(-1, columns)
+    recent[:, -1] = 0
+    return recent
 
 
 @compiled
-def trial(conditions: Conditions, ticks: int, rules: AutoscalerRules) -> tuple[float, Floats]:
-    """The mean cost per hour of the first `ticks` in the fluid engine, and their record."""
+def trial(conditions: Conditions, ticks: int, rules: AutoscalerRules, to_beat: float) -> tuple[float, Floats]:
+    """The mean cost per hour of the first `ticks` in the fluid engines, and their record. It stops once it has lost."""
     fleet, rows = new_fleet(conditions, rules.quota, rules.priority), record.new_rows(conditions, ticks, 0)
     recent, (backlog, parts), cost = _new_history(fleet, rules), fluid.new_scratch(conditions), 0.0
+    queues = flow.new_queues(conditions)
     for tick in range(ticks):
         cost += fluid.advance_and_cost(conditions, fleet, backlog, parts, tick, rows)
+        cost += flow.advance_and_cost(conditions, fleet, queues, tick, rows)
+        if cost / ticks > to_beat:
+            break
         counts = decide(conditions, fleet, rows, tick + 1, rules, recent)
         resize(conditions, fleet, counts, (tick + 1) * conditions.interval_seconds)
     return cost / ticks, rows
@@ -135,13 +157,16 @@ class Hpa(Autoscalers):
 
 
 class Keda(Autoscalers):
-    """On CPU or on the request rate, with a scale-down window for each app."""
+    """On CPU, on the request rate or on a queue, with a scale-down window for each app."""
 
     def __init__(self, conditions: Conditions, rules: AutoscalerRules) -> None:
         super().__init__(conditions, rules)
         rates = rules.targets * conditions.apps.workers / conditions.apps.service_seconds
         self.settings |= {
-            "cpuTarget": np.where(rules.by_rate, 0, rules.targets).round(3).tolist(),
+            "cpuTarget": np.where(rules.by_rate | conditions.apps.is_queue, 0, rules.targets).round(3).tolist(),
             "requestsPerSecondTarget": np.where(rules.by_rate, rates, 0).round(3).tolist(),
             "scaleDownSeconds": (rules.window_ticks * conditions.interval_seconds).tolist(),
         }
+        if conditions.apps.is_queue.any():
+            described = queue_rules.described(conditions, rules.queues)
+            self.settings |= {name: values.round(3).tolist() for name, values in described.items()}

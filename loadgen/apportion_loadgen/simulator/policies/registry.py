@@ -49,12 +49,12 @@ def simulator_entries() -> dict[str, SimulatorEntry]:
         "hpa": rival("rivals:hpa", scales_queues=False),
         "hpa-tuned": tuned("rivals:hpa_tuned", scales_queues=False),
         "hpa-quota": tuned("rivals:hpa_quota", scales_queues=False),
-        "keda-tuned": tuned("rivals:keda_tuned", scales_queues=False),
+        "keda-tuned": tuned("rivals:keda_tuned"),
         **registered,
         "queueing": SimulatorEntry("operator:SimulatedOperator"),
         "sarsa": SimulatorEntry("learning:SimulatedSarsa", needs_training=True, by_default=False, scales_queues=False),
         "hybrid": SimulatorEntry("learning:SimulatedHybrid", needs_training=True, by_default=False),
-        "oracle": rival("rivals:oracle", rents=False, uses_fluid_engine=True, scales_queues=False),
+        "oracle": rival("rivals:oracle", rents=False, uses_fluid_engine=True),
     }
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
+from apportion_loadgen.simulator.policies.queue_oracle import QueuePlan, best_queue_plan, wanted_and_urgent
 from apportion_loadgen.simulator.world import fluid, record, tables
 from apportion_loadgen.simulator.world.compiled import compiled
 from apportion_loadgen.simulator.world.conditions import STARTUP_JITTER, Conditions, alone
@@ -58,9 +59,19 @@ class Oracle(SimulatedPolicy):
 
     def __init__(self, conditions: Conditions, ticks: int) -> None:
         super().__init__(conditions)
-        plans = [self._best_plan(alone(conditions, index), ticks) for index in range(len(conditions.apps))]
-        self._needs, self._horizons, schedules = zip(*plans, strict=True)
-        self._schedule = np.column_stack(schedules)
+        apps, length = conditions.apps, len(conditions.rate) + 1
+        self._needs: dict[int, Floats] = {}
+        self._horizons: dict[int, int] = {}
+        self._schedule = np.zeros((length, len(apps)), np.int64)
+        for index in np.flatnonzero(~apps.is_queue).tolist():
+            self._needs[index], self._horizons[index], counts = self._best_plan(alone(conditions, index), ticks)
+            self._schedule[:, index] = counts[:length]
+        # Each queue plans within the room that the web apps and the more urgent queues leave.
+        self._queues: dict[int, QueuePlan] = {}
+        for index in np.median(conditions.steps, axis=1).argsort(kind="stable").tolist():
+            if apps[index].is_queue:
+                free = conditions.millicores - self._schedule @ apps.millicores
+                self._queues[index], self._schedule[:-1, index] = best_queue_plan(alone(conditions, index), ticks, free)
 
     @staticmethod
     def _best_plan(own: Conditions, ticks: int) -> tuple[Floats, int, Ints]:
@@ -78,15 +89,23 @@ class Oracle(SimulatedPolicy):
         return min(plans, key=lambda plan: _cost_of(own, plan[2][:ticks, None].copy()))
 
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
-        wanted, apps = self._schedule[ticks_done], self.conditions.apps
+        wanted, apps, urgent = self._schedule[ticks_done].copy(), self.conditions.apps, {}
+        for index, plan in self._queues.items():
+            row = rows[ticks_done - 1, index]
+            wanted[index], urgent[index] = wanted_and_urgent(self.conditions, fleet, row, plan, index, ticks_done)
         if wanted @ apps.millicores <= self.conditions.millicores:
             return np.asarray(wanted)
         counts, values = np.arange(wanted.max() + 1), []
         for index, app in enumerate(apps):
+            running = 0.5 * app.price_per_hour * np.minimum(counts, fleet.placed[index])
+            if index in urgent:
+                # Its work costs the same whenever it is done, so a worker is worth a little more than its price.
+                late = np.maximum(1 - counts / urgent[index], 0) if urgent[index] else 0
+                values.append((running + app.price_per_hour * counts) / 100 - app.range_per_hour * late)
+                continue
             need = self._needs[index][ticks_done : ticks_done + self._horizons[index], None]
             # Pods serve about a third more than they can serve well. Running ones win ties, being Ready.
             lost = (counts < np.minimum(need, wanted[index])) + np.maximum(1 - 1.3 * counts / np.maximum(need, 1e-9), 0)
-            running = 0.5 * app.price_per_hour * np.minimum(counts, fleet.placed[index])
             values.append(running - app.range_per_hour * lost.mean(axis=0) - app.price_per_hour * counts)
         return _best_split(self.conditions, np.array(values), wanted)
 
