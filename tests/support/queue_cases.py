@@ -156,6 +156,14 @@ case(
 case("rabbitmq: gauges alone give no rates", RABBITMQ, _gauges, USUAL | NO_RATES)
 case("rabbitmq: two vhosts are ambiguous", RABBITMQ, _vhosts, ("AmbiguousData", "differ in vhost."))
 case("rabbitmq: a vhost also picks the publishers", RABBITMQ, _vhosts, USUAL, matchLabels={"vhost": "/"})
+for _whose, _labels in (("queue", {}), ("channel", {"channel": "<0.1.0>"})):
+    case(
+        f"rabbitmq: a vhost finds the {_whose}'s count of publishing",
+        RABBITMQ,
+        lambda name, labels=_labels: _gauges(name) + _counters(name, published=77, **labels),
+        {"published_per_second": 77},
+        matchLabels={"vhost": "/"},
+    )
 case(
     "rabbitmq: nodes add up",
     RABBITMQ,

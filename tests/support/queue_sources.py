@@ -41,7 +41,8 @@ def rabbitmq_counters(name, prefix="rabbitmq_detailed_", published=PUBLISHED, ac
     own, found = {"queue": name} | labels, []
     if published is not None:
         metric = "queue_messages_published_total" if "channel" in labels else "queue_exchange_messages_published_total"
-        route = {"queue_vhost": vhost, "exchange_vhost": vhost, "exchange": "orders"}
+        vhosts = ("queue_vhost", "exchange_vhost") if "channel" in labels else ("vhost",)
+        route = dict.fromkeys(vhosts, vhost) | {"exchange": "orders"}
         found.append(series(prefix + metric, published * SECONDS, own | route))
     if acked is not None:
         rates = {"messages_acked": acked, "messages_delivered_ack": acked, "messages_delivered": auto, "get": 0}
@@ -88,7 +89,6 @@ def redis(name, backlog=BACKLOG, **labels):
 
 def redis_stream(name, backlog=BACKLOG, unread=True, counts=True, group="billing", **labels):
     own, read = {"db": "db0", "stream": name} | labels, 1000 + COMPLETED * SECONDS
-    of_stream = {"entries_added_total": counts * (read + BACKLOG), "last_entry_id": 1.7e12 + unread}
     of_group = {
         "lag": backlog,
         "messages_pending": IN_FLIGHT,
@@ -96,7 +96,7 @@ def redis_stream(name, backlog=BACKLOG, unread=True, counts=True, group="billing
         "last_delivered_id": 1.7e12,
     }
     return [
-        *(series(f"redis_stream_{metric}", values, own) for metric, values in of_stream.items()),
+        series("redis_stream_last_entry_id", 1.7e12 + unread, own),
         *(
             series(f"redis_stream_group_{metric}", values, own | {"group": group})
             for metric, values in of_group.items()

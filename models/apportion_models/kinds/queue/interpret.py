@@ -121,7 +121,7 @@ def reading_of(figures: Mapping[Figure, float], preset: QueuePreset) -> QueueRea
 def _published(figures: Mapping[Figure, float]) -> float | None:
     """A publisher that comes and goes between two scrapes is in no rate, but its messages were finished or are held."""
     counted, completed = figures.get(Figure.PUBLISHED), figures.get(Figure.COMPLETED)
-    if Figure.GROWTH not in figures or (counted is None and completed is None):
+    if Figure.GROWTH not in figures or Figure.UNCOUNTED in figures or (counted is None and completed is None):
         return counted
     implied = max((completed or 0.0) + figures[Figure.GROWTH], 0.0)
     if counted is None or implied - counted > BALANCE_TOLERANCE * max(implied, completed or 0.0):

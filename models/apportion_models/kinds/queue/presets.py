@@ -33,10 +33,10 @@ def _rabbitmq(queue: QueueSelection) -> Figures:
         prefixes = ("rabbitmq_detailed_", "rabbitmq_")
         return [queue.series(prefix + metric, queue.named("queue"), renamed={"vhost": vhost}) for prefix in prefixes]
 
-    def rate(per_queue: str, per_channel: str, vhost: str = "vhost") -> str:
+    def rate(per_queue: str, per_channel: str, channel_vhost: str = "vhost") -> str:
         # Each node counts for its own channels, so nodes add up, while copies of one node's series do not. The counters
         # of queues come first, where the broker has them, since those of a channel end with it.
-        counters = (*spellings(per_queue, vhost), *spellings(per_channel, vhost))
+        counters = (*spellings(per_queue), *spellings(per_channel, channel_vhost))
         return either(*(f"sum(max by (instance, channel, exchange) ({queue.rate(one)}))" for one in counters))
 
     acked = rate("queue_messages_acked_total", "channel_messages_acked_total")
@@ -91,20 +91,18 @@ def _redis_list(queue: QueueSelection) -> Figures:
 
 
 def _redis_stream(queue: QueueSelection) -> Figures:
-    def of_stream(metric: str) -> str:
-        return queue.series(f"redis_stream_{metric}", queue.named("stream"), lacks=["group"])
-
     def of_group(metric: str) -> str:
         return queue.series(f"redis_stream_group_{metric}", queue.named("stream"), *queue.of_group("group"))
 
     lag, pending = of_group("lag"), of_group("messages_pending")
-    # The exporter gives 0 for what Redis does not know: all of these counts before Redis 7, and some after a deletion.
-    behind = f"{of_group('last_delivered_id')} < ignoring (group) {of_stream('last_entry_id')}"
+    newest = queue.series("redis_stream_last_entry_id", queue.named("stream"), lacks=["group"])
+    # The exporter gives 0 for a lag or a position that Redis does not know, as before Redis 7 or after a deletion.
+    behind = f"{of_group('last_delivered_id')} < ignoring (group) {newest}"
     read = f"({queue.slope(of_group('entries_read'), least=1)} >= 0)"
     return queue.gauge(lag) | {
         Figure.IN_FLIGHT: pending,
         Figure.UNCOUNTED: f"({lag} == 0 and ignoring (group) {behind}) + 1",
-        Figure.PUBLISHED: f"{queue.slope(of_stream('entries_added_total'), least=1)} >= 0",
+        Figure.GROWTH: f"{queue.slope(lag)} + {queue.slope(pending)}",
         Figure.COMPLETED: f"clamp_min({read} - {queue.slope(pending)}, 0)",
     }
 
