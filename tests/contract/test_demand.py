@@ -1,20 +1,23 @@
-"""The demand kind's queries, on a real Prometheus that holds series as a kubelet leaves them."""
+"""The demand kind's queries, on real servers that hold series as a kubelet leaves them."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from apportion.commands.importing.notes import Notes
+from apportion.commands.importing.queues import QUEUE_TRIGGERS
+from apportion.commands.importing.triggers import Trigger, query_metrics
 from apportion_controller.prometheus.client import PrometheusClient
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.readings import MetricsReader
-from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_models.kinds.registry import metric_source
 from apportion_models.specs.app import ScaleTargetRef
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
-from apportion_testing.backfill import Series, backfilled, write
+from apportion_testing.backfill import Series, write
 from support.demand import cpu_series, pod, terminating
 from support.members import member
+from support.servers import KINDS, query_server
 from support.specs import POOL
 
 START, STEP, LAST = 1_700_000_000, 15, 40
@@ -54,15 +57,28 @@ SERIES = [
     use(f"{LONG[:58]}x7k2p", 1),
     Series("work", {"queue": "a"}, 0, np.full(LAST + 1, 250.0)),
     Series("work", {"queue": "b"}, 0, np.full(LAST + 1, 100.0)),
+    *(
+        Series(name, labels, 0, np.full(LAST + 1, float(value)))
+        for name, labels, value in [
+            ("kube_deployment_status_replicas_ready", {"namespace": "shop", "deployment": "web"}, 4),
+            *(("kafka_consumergroup_lag", {"consumergroup": "g", "topic": "a", "job": job}, 5) for job in "xy"),
+            ("kafka_consumergroup_lag", {"consumergroup": "g", "topic": "b"}, 7),
+            ("kafka_consumergroup_lag", {"consumergroup": "g", "topic": "uncommitted"}, -1),
+            ("rabbitmq_queue_messages_ready", {"queue": "mail.eu"}, 2),
+            ("rabbitmq_detailed_queue_messages_ready", {"queue": "mail.us"}, 3),
+            ("rabbitmq_detailed_queue_messages_ready", {"queue": "email.us"}, 50),
+        ]
+    ),
     Series("old_work", {}, 0, np.zeros(LAST - 10)),
 ]
 
 
-@pytest.fixture(scope="module")
-def prometheus(tmp_path_factory):
-    with backfilled(cluster_tools(print), tmp_path_factory.mktemp("prometheus"), [], START, STEP) as server:
+@pytest.fixture(scope="module", params=[KINDS[0], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[1:])])
+def prometheus(request, tmp_path_factory):
+    with query_server(request.param, tmp_path_factory.mktemp("prometheus")) as server:
         write(server.url, SERIES, START, STEP, ended=False)
         write(server.url, [cpu_series("shop", "seldom-1-a", 1, 0, 10, 60)], START, 60, ended=False)
+        server.flush()
         yield server
 
 
@@ -192,3 +208,20 @@ def test_apps_share_their_queries_and_each_gets_its_own_pods(prometheus, monkeyp
 )
 def test_a_query(prometheus, query, more, expected):
     assert outcome(prometheus, app("any", [], {"demand": {"query": query, "perReplica": 100}} | more)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "expected"),
+    [
+        ("prometheus", {"query": "avg(work) # for each pod", "threshold": "1"}, 700),
+        ("kafka", {"consumerGroup": "g"}, 12),
+        ("rabbitmq", {"queueName": r"^mail\.", "useRegex": "true"}, 5),
+    ],
+)
+def test_the_queries_that_import_writes(prometheus, kind, settings, expected):
+    trigger = Trigger(kind, "", settings, "Value")
+    if kind == "prometheus":
+        query = query_metrics(trigger, "shop", app("web", []).app.spec.scale_target_ref, Notes())["demand"]["query"]
+    else:
+        query = QUEUE_TRIGGERS[kind](trigger)["queue"]["backlog"]
+    assert [sample.value for sample in PrometheusClient(prometheus.url).query(query, NOW, 30)] == [expected]

@@ -29,7 +29,7 @@ def floor_of(trigger: Trigger, max_replicas: int, notes: Notes) -> dict[str, Any
         raise Unconvertible(flaw)
     if wanted > max_replicas:
         notes.add(Topic.CHANGED, "A cron trigger's desiredReplicas was lowered to the maximum, as KEDA does.")
-    if not _alternates(period):
+    if wanted and not _alternates(period):
         notes.add(
             Topic.CHANGED,
             "A cron trigger's starts and ends do not take turns. Its schedule holds from a start until the next end, "

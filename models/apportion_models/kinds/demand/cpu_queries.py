@@ -17,7 +17,12 @@ SPAN_WINDOWS = 0.5
 # cAdvisor stamps each sample itself, up to 20 s before a scrape that may come only once a window.
 STALE_WINDOWS = 1.5
 
-_POD_NAME_TAILS = {"Deployment": "-[^-]+-[^-]+", "ReplicaSet": "-[^-]+", "StatefulSet": "-[0-9]+"}
+_POD_NAME_TAILS = {
+    ("apps/v1", "Deployment"): "-[^-]+-[^-]+",
+    ("argoproj.io/v1alpha1", "Rollout"): "-[^-]+-[^-]+",
+    ("apps/v1", "ReplicaSet"): "-[^-]+",
+    ("apps/v1", "StatefulSet"): "-[0-9]+",
+}
 # After a longer name, Kubernetes cuts the template's hash short to make room for the pod's own letters.
 _LONGEST_WHOLE_NAME = 46
 # The series without a container is the sum of the whole pod, and POD is the pause container.
@@ -26,8 +31,7 @@ _REAL_CONTAINERS = (Matcher(CONTAINER_LABEL, "", "!="), Matcher(CONTAINER_LABEL,
 
 def known_tail(target: ScaleTargetRef) -> str | None:
     """A regular expression for what follows the workload's name in its pods' names, if that is certain."""
-    built_in = target.api_version == "apps/v1" and len(target.name) <= _LONGEST_WHOLE_NAME
-    return _POD_NAME_TAILS.get(target.kind) if built_in else None
+    return _POD_NAME_TAILS.get((target.api_version, target.kind)) if len(target.name) <= _LONGEST_WHOLE_NAME else None
 
 
 @dataclass(frozen=True)
