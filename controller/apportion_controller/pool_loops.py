@@ -39,8 +39,8 @@ class PoolLoops:
         self.all = [
             self.tick,
             SiteMonitor(pool, services, state, self._report, self._connect()),
-            Dispatcher(pool, services, self._reservations, state, job_log),
-            JobLogWriter(pool, services, self._reservations, job_log, self._report),
+            Dispatcher(pool, spec, services, self._reservations, state, job_log),
+            JobLogWriter(pool, services, self._reservations, state, job_log, self._report),
         ]
 
     def start(self) -> None:

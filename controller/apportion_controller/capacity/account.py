@@ -17,7 +17,7 @@ from apportion_controller.kube.cache import Cache, Key
 from apportion_controller.kube.objects import Custom
 from apportion_controller.kube.pods import Pod
 from apportion_models.allocation.node_constraints import NodeConstraints
-from apportion_models.allocation.nodes import ELSEWHERE, NodeRoom, PodLayout, SeatedPod
+from apportion_models.allocation.nodes import ELSEWHERE, JobPods, NodeRoom, PodLayout, SeatedPod
 from apportion_models.allocation.tiers import most_capacity
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
@@ -63,6 +63,12 @@ class NodeAccount:
             departures=[[self._seated(pod) for pod in pods.of_replica(lead)] for lead in leads],
             rolling=holding.rolling,
         )
+
+    def job_layout(self, pods: JobPods) -> PodLayout:
+        allowed = self.selected.named(pods.nodes)
+        # Its site may have nodes outside the pool, of which this account knows nothing.
+        new_pod = self.selected.room.vector(pods.size) if allowed.sum() == len(pods.nodes) else None
+        return PodLayout(new_pod, allowed, pods.preempts_below, awaited=0, departures=(), rolling=False)
 
     def correction(self, preempts_below: float) -> Resources:
         jobs = self.selected.yielded_by_jobs(preempts_below)

@@ -1,7 +1,7 @@
 """What a pool's routed Jobs hold."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from apportion_controller.capacity.devices import pods_with_devices, template_with_devices
@@ -31,6 +31,19 @@ class JobHoldings:
     asked: dict[Key, Resources] = field(default_factory=dict)
     """By Job: what it would take if it could."""
     caps: dict[str, Resources] = field(default_factory=dict)
+    by_job: dict[Key, Counter[str]] = field(default_factory=dict)
+    """What each takes from the pool, whatever its namespace's cap."""
+    quotas_admit: Callable[[BatchJob], bool] = lambda _: True
+    """Whether ResourceQuotas would let all of a further Job's pods be made."""
+
+    @property
+    def bids_per_hour(self) -> dict[str, float]:
+        """By namespace: what they bid when they were released."""
+        totals: defaultdict[str, float] = defaultdict(float)
+        for job, _ in self.promised:
+            if job.note and job.note.bid_per_hour:
+                totals[job.namespace] += job.note.bid_per_hour
+        return dict(totals)
 
 
 class _QuotaRoom:
@@ -45,18 +58,27 @@ class _QuotaRoom:
         for key, quota in cache.quotas.snapshot().items():
             self._quotas[key[0]][key] = quota
 
+    def admit(self, job: BatchJob) -> bool:
+        pods = job.demand.pods
+        return all(pods_within(left, job.template.size, pods) == pods for left in self._binding(job))
+
     def take(self, job: BatchJob, pods: int) -> int:
         """How many of these pods every quota would admit."""
+        binding = self._binding(job)
+        pods = min([pods, *(pods_within(left, job.template.size, pods) for left in binding)])
+        for left in binding:
+            left.subtract({name: job.template.size.get(name, 0) * pods for name in left})
+        return pods
+
+    def _binding(self, job: BatchJob) -> list[Counter[str]]:
+        """What is left of each quota that covers the Job's pods."""
         binding = {key: quota for key, quota in self._quotas[job.namespace].items() if quota.covers(job.template)}
         for key, quota in binding.items():
             if key not in self._left:
                 hard = {name.removeprefix("requests."): limit for name, (limit, _) in quota.amounts.items()}
                 used = total_size(pod for pod in self._pods.get(key[0], ()) if quota.covers(pod))
                 self._left[key] = Counter({name: limit - used[name] for name, limit in hard.items()})
-            pods = pods_within(self._left[key], job.template.size, pods)
-        for key in binding:
-            self._left[key].subtract({name: job.template.size.get(name, 0) * pods for name in self._left[key]})
-        return pods
+        return [self._left[key] for key in binding]
 
 
 def pods_within(left: Resources, size: Resources, most: int) -> int:
@@ -90,8 +112,8 @@ def job_holdings(
 
     # Pods show injected sidecars, and go on holding their nodes for a while after their Job is deleted.
     held = {key: total_size(pod for pod in own if pod.placed) for key, own in pods.items()}
-    holdings = JobHoldings(reservations_made, sites_outside(cache, pool, spec), asked=dict(held))
-    quotas = _QuotaRoom(cache, by_namespace)
+    quotas, outside = _QuotaRoom(cache, by_namespace), sites_outside(cache, pool, spec)
+    holdings = JobHoldings(reservations_made, outside, asked=dict(held), by_job=held, quotas_admit=quotas.admit)
     for job in sorted({**reserved, **routed}.values(), key=lambda job: job.created):
         key, site = (job.namespace, job.name), cache.sites.get("", job.site or "")
         expected = _expected_pods(job, pods[key], autoscales=bool(site and site.spec and site.spec.capacity))

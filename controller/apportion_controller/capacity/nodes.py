@@ -106,6 +106,9 @@ class SelectedNodes:
     def row_of(self, pod: Pod) -> int:
         return self._rows.get(pod.node or "", ELSEWHERE)
 
+    def named(self, names: Collection[str]) -> Flags:
+        return np.array([host.name in names for host in self._hosts], dtype=bool)
+
     def allowed(self, constraints: NodeConstraints) -> Flags:
         if constraints not in self._allowed:
             rules = len(constraints.selector) + len(constraints.tolerances) + sum(map(len, constraints.affinity or ()))

@@ -21,6 +21,7 @@ from apportion_models.specs.routing import (
     POOL_LABEL,
     ROUTED_POD_LABEL,
     SITE_ANNOTATION,
+    SLA_ANNOTATION,
     PlacementSiteSpec,
 )
 from apportion_models.units import seconds_of
@@ -32,6 +33,8 @@ MAX_NAME_CHARACTERS = 253
 MAX_NOTE_CHARACTERS = 16_384
 # Generous, since the operator's clock is not the API server's.
 MAX_WAIT_SECONDS = 10 * 365 * 86_400
+MAX_NOTED_SECONDS = 1e10
+MAX_NOTED_BID = 1e18
 
 # PostgreSQL cannot store NUL.
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS, pattern=r"^[^\x00]*$")]
@@ -57,15 +60,32 @@ class RoutingNote(Lenient):
     model: Name
     trial: Name | None = None
     block: int | None = Field(None, ge=0, le=10_000)
-    transfer_seconds: float = Field(0, ge=0, le=1e10)
+    transfer_seconds: float = Field(0, ge=0, le=MAX_NOTED_SECONDS)
     pods: int | None = Field(None, ge=0, lt=2**31)
     """How many pods at once it was released with. Older operators did not record it."""
+    expected_seconds: float | None = Field(None, ge=0, le=MAX_NOTED_SECONDS)
+    sla: Name | None = None
+    """Set with the next two, for a Job that bids."""
+    due: float | None = Field(None, ge=0, le=MAX_NOTED_SECONDS)
+    bid_per_hour: float | None = Field(None, ge=0, le=MAX_NOTED_BID)
     reason: str = ""
     candidates: list[Scored] = Field(default_factory=list)
 
     @property
     def seconds(self) -> float:
         return seconds_of(self.time)
+
+
+class OutlookNote(Lenient):
+    """What a waiting Job bids and when it may run, kept on an event, since a change to the Job would wake others."""
+
+    waits_for: Name
+    expected_start: Moment | None = None
+    expected_end: Moment | None = None
+    sla: Name | None = None
+    due: Moment | None = None
+    bids_from: Moment | None = None
+    bid_per_hour: float | None = Field(None, ge=0, allow_inf_nan=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +119,8 @@ class BatchJob:
     template: Pod
     podless: bool
     """Its controller has tried to make its pods, and has made none."""
+    sla: str | None = None
+    """The SLACurve that it names."""
 
     @property
     def awaits_routing(self) -> bool:
@@ -148,6 +170,7 @@ class BatchJob:
             ended=finished or failed,
             template=template,
             podless="startTime" in status and not any(status.get(key) for key in ("active", "succeeded", "failed")),
+            sla=_name(annotations[SLA_ANNOTATION]) if SLA_ANNOTATION in annotations else None,
         )
 
     def release(self, site: str, spec: PlacementSiteSpec, note: RoutingNote) -> Json:

@@ -12,6 +12,7 @@ from apportion_controller.kube.objects import Custom
 from apportion_controller.kube.targets import CONFLICT_ATTEMPTS
 from apportion_controller.routing.admission import Admission
 from apportion_controller.routing.backlog import Backlog, shape_of
+from apportion_controller.routing.bidder import JobBidder
 from apportion_controller.routing.job_log import PendingJobLog, record_of
 from apportion_controller.routing.state import KnownSites, RoutedJob, RoutingState
 from apportion_controller.runtime.loop import Loop
@@ -20,6 +21,8 @@ from apportion_models.arrays import Ints
 from apportion_models.domain.problems import Explanation, Problem, not_admitted
 from apportion_models.domain.reasons import Reason
 from apportion_models.routing.fit import Obstacle, SiteMap, describe_obstacles
+from apportion_models.routing.job_value import QueuedJob
+from apportion_models.routing.pool_room import Standing
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import PlacementSiteSpec
 
@@ -38,14 +41,36 @@ class _Refusal(NamedTuple):
     until: float
 
 
+class _Round(NamedTuple):
+    """What one round of releases goes by."""
+
+    pool: Custom[CapacityPoolSpec]
+    spec: CapacityPoolSpec
+    sites: KnownSites
+    published: PublishedDecision
+    jobs: dict[str, BatchJob]
+    """Those that wait, by uid."""
+    released: set[str]
+    started: float
+    """By the monotonic clock."""
+    now: float
+
+
 class Dispatcher(Loop):
     """Chooses a site for each of a pool's waiting Jobs, reserves its capacity, and unsuspends it."""
 
     def __init__(
-        self, pool: str, services: Services, reservations: Reservations, state: RoutingState, job_log: PendingJobLog
+        self,
+        pool: str,
+        spec: CapacityPoolSpec,
+        services: Services,
+        reservations: Reservations,
+        state: RoutingState,
+        job_log: PendingJobLog,
     ) -> None:
         super().__init__("dispatcher", pool, services)
         self._reservations, self._state, self._job_log = reservations, state, job_log
+        self._bidder = JobBidder(services, reservations, state, spec)
         self._refusals: dict[str, _Refusal] = {}
         self._backlogs: dict[str, Backlog] = {}
         self._releases_tried = 0
@@ -64,6 +89,7 @@ class Dispatcher(Loop):
         if job.pool == self._pool:
             if deleted:
                 self._job_log.vanished(job, self._clock.now())
+                self._state.note_vanished(job)
             if deleted or job.awaits_routing or job.outcome:
                 self.wake.set()
 
@@ -119,6 +145,7 @@ class Dispatcher(Loop):
         waiting, published = self._waiting(spec, now), self._reservations.published()
         if not waiting:
             self._backlogs = {}
+            self._bidder.withdraw()
             return True
         if published is None or published.pool_generation != pool.generation:
             return True  # The tick is about to say what the apps have.
@@ -126,18 +153,33 @@ class Dispatcher(Loop):
         self._state.load_was_read.set()
         sites = self._state.refresh(spec, now)
         if standstill := _standstill(pool.name, spec, sites.site_map, published):
+            self._bidder.withdraw()
             for job in waiting:
                 job_events.tell(job, standstill, now)
             return True
 
+        jobs, queue = {job.uid: job for job in waiting}, self._bidder.queued(waiting, spec, now)
+        this_round = _Round(pool, spec, sites, published, jobs, released=set(), started=started, now=now)
+        done = self._release_what_fits(this_round, queue, surroundings)
+        left = [job for job in queue if job.uid not in this_round.released]
+        self._bidder.offer(left, jobs, spec, sites.site_map, published, now)
+        return done
+
+    def _release_what_fits(self, this_round: _Round, queue: list[QueuedJob], surroundings: Hashable) -> bool:
+        pool, spec, sites, published, jobs, released, started, now = this_round
+        clock, job_events, cache = self._clock, self._services.job_events, self._services.cache
+        line, awards = self._bidder.line, published.outcome.awards
         # Before the holdings are read, so that a change in between is seen in the next round.
-        room = surroundings, [job for job in self._services.cache.jobs.snapshot().values() if job.holds_site]
-        shapes = self._begin_round(waiting, room)
-        admission = Admission(self._services.cache, spec, sites.site_map, self._reservations.holdings(spec), published)
+        kept, running = line.kept(queue, awards), [job for job in cache.jobs.snapshot().values() if job.holds_site]
+        in_order, room = line.in_order(queue, awards, now), (surroundings, running, [job.uid for job, _ in kept])
+        shapes = self._begin_round(in_order, this_round, room)
+        admission = Admission(cache, sites.site_map, self._reservations.holdings(spec), published, kept)
         confirmed, all_tried, deadline = False, True, clock.monotonic() + ROUND_SECONDS
-        for job, shape in zip(waiting, shapes, strict=True):
-            backlog = self._backlogs[job.namespace]
-            if (obstacles := self._try(job, shape, admission, sites, published)) is None:
+        for (queued, standing), shape in zip(in_order, shapes, strict=True):
+            job, backlog = jobs[queued.uid], self._backlogs[queued.namespace]
+            if (obstacles := self._try(job, queued, standing, shape, admission, sites)) is None:
+                if seat := self._bidder.seat_to_keep(queued, standing, awards, sites.site_map):
+                    admission.keep(job, standing, seat)
                 if problem := backlog.problem(shape):
                     job_events.tell(job, problem, now)
                 else:
@@ -145,41 +187,53 @@ class Dispatcher(Loop):
                 continue
             over = self.stopping.is_set() or (confirmed and clock.monotonic() > deadline)
             moment = now + clock.monotonic() - started
-            if over or not (routed := self._reserve(job, sites, obstacles, published, moment)):
+            if over or not (routed := self._reserve(job, queued, sites, obstacles, published, moment)):
                 self.wake.set()  # The next round begins at once, from what is true by then.
                 return False
-            admission.take(job, routed.site)
+            admission.take(job, queued, routed.site)
             if not (confirmed := confirmed or self._services.may_write(pool)):
                 self._settle(job)
                 return False
             if self._release(job, routed, sites.site_map.sites[routed.site], spec, now):
+                released.add(job.uid)
                 self._job_log.decided(record_of(routed.job, routed.candidates))
                 self._services.telemetry.routed_jobs.labels(self._pool, routed.site).inc()
                 job_events.tell(job, Explanation(Reason.ROUTED, routed.note.reason), now, warning=False)
+            elif standing is Standing.WINNER and job.uid in self._refusals:
+                line.rest(queued, now)
             self._settle(job)
         if not all_tried:
             self.wake.set()
         return all_tried and all(backlog.is_up_to_date(room) for backlog in self._backlogs.values())
 
-    def _begin_round(self, waiting: list[BatchJob], room: object) -> list[Hashable]:
-        """Returns each Job's shape."""
-        shapes, by_namespace = [shape_of(job) for job in waiting], defaultdict(set)
-        for job, shape in zip(waiting, shapes, strict=True):
-            by_namespace[job.namespace].add(shape)
+    def _begin_round(
+        self, in_order: list[tuple[QueuedJob, Standing]], this_round: _Round, room: object
+    ) -> list[Hashable]:
+        """Returns each Job's shape. Jobs of one shape but of different standings do not fit or fail together."""
+        shapes, by_namespace, turn = list[Hashable](), defaultdict(set), this_round.published.outcome.awards.turn
+        for job, standing in in_order:
+            shapes.append((shape_of(this_round.jobs[job.uid]), standing, job.uid == turn))
+            by_namespace[job.namespace].add(shapes[-1])
         self._backlogs = {namespace: self._backlogs.get(namespace) or Backlog() for namespace in by_namespace}
         for namespace, own in by_namespace.items():
             self._backlogs[namespace].begin_round(own, room)
         return shapes
 
     def _try(
-        self, job: BatchJob, shape: Hashable, admission: Admission, sites: KnownSites, published: PublishedDecision
+        self,
+        job: BatchJob,
+        queued: QueuedJob,
+        standing: Standing,
+        shape: Hashable,
+        admission: Admission,
+        sites: KnownSites,
     ) -> Ints | None:
         """Each site's obstacle. None if no site fits, or if the Job is not to be tried in this round."""
         backlog = self._backlogs[job.namespace]
         if not backlog.should_try(shape):
             return None
         started = self._clock.monotonic()
-        obstacles = admission.obstacles(job, published)
+        obstacles = admission.obstacles(job, queued, standing)
         if not obstacles.all():
             backlog.fitted(shape)
             return obstacles
@@ -188,10 +242,19 @@ class Dispatcher(Loop):
         return None
 
     def _reserve(
-        self, job: BatchJob, sites: KnownSites, obstacles: Ints, published: PublishedDecision, now: float
+        self,
+        job: BatchJob,
+        queued: QueuedJob,
+        sites: KnownSites,
+        obstacles: Ints,
+        published: PublishedDecision,
+        now: float,
     ) -> RoutedJob | None:
         """Choose a site, and claim the room. None if the sites or the apps' shares have changed during this round."""
-        routed = self._state.route(job, sites, obstacles == Obstacle.NONE, now)
+        bid = published.outcome.awards.bids.get(job.uid)
+        routed = self._state.route(
+            job, queued, bid.value_per_hour if bid else 0.0, sites, obstacles == Obstacle.NONE, now
+        )
         if routed and not self._reservations.reserve(routed.job, published):
             self._state.cancel(job)
             return None

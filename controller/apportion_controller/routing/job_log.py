@@ -31,6 +31,10 @@ def record_of(job: BatchJob, candidates: tuple[SiteCandidate, ...] = ()) -> JobR
         trial=note.trial,
         block=note.block,
         candidates=candidates,
+        sla=note.sla,
+        bid_per_hour=note.bid_per_hour,
+        expected_seconds=note.expected_seconds,
+        due=note.due,
     )
 
 

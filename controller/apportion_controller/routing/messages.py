@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from apportion_controller.kube.jobs import BatchJob, RoutingNote
+from apportion_controller.kube.jobs import MAX_NOTED_BID, MAX_NOTED_SECONDS, BatchJob, RoutingNote
 from apportion_controller.routing.policy_selection import ActivePolicy
 from apportion_models.routing.inputs import AWAY, RUNNING
+from apportion_models.routing.job_value import QueuedJob, due_seconds
 from apportion_models.routing.records import SiteCandidate
 from apportion_models.routing.router import Placement
 from apportion_models.specs.routing import HAND_INDEX
@@ -44,6 +45,18 @@ def note_of(
             "candidates": scored,
         }
     )
+
+
+def with_terms(note: RoutingNote, job: BatchJob, queued: QueuedJob, bid_per_hour: float) -> RoutingNote:
+    """Add what was expected of the Job, and what it bid."""
+    terms: dict[str, object] = {}
+    if queued.run_times:
+        expected = queued.run_times.expected_seconds + note.transfer_seconds
+        terms["expected_seconds"] = min(round(expected, 1), MAX_NOTED_SECONDS)
+    if queued.sla:
+        due = min(job.created + due_seconds(queued.sla), MAX_NOTED_SECONDS)
+        terms |= {"sla": job.sla, "due": round(due, 3), "bid_per_hour": min(round(bid_per_hour, 6), MAX_NOTED_BID)}
+    return note.model_copy(update=terms)
 
 
 def _reason(job: BatchJob, placement: Placement, candidates: Sequence[SiteCandidate]) -> str:

@@ -1,7 +1,8 @@
 """What one pool's dispatcher and site monitor share: its sites, its router and its models."""
 
 import threading
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,19 +11,22 @@ import numpy as np
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.jobs import BatchJob, RoutingNote
 from apportion_controller.kube.objects import Custom
-from apportion_controller.routing.messages import note_of
+from apportion_controller.routing.messages import note_of, with_terms
 from apportion_controller.routing.policy_selection import PolicySelector
 from apportion_controller.routing.site_load import SiteLoad
 from apportion_models.allocation.node_constraints import Host
 from apportion_models.arrays import Flags
 from apportion_models.routing.fit import SiteMap
+from apportion_models.routing.job_value import QueuedJob
 from apportion_models.routing.records import SiteCandidate, candidates_of
 from apportion_models.routing.router import ONE_CORE, Job, Router, Site
+from apportion_models.routing.run_times import RunTimes
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import RoutingModelSpec
 from apportion_models.specs.status import Condition, RoutingModelStatus
 
 _ANY_JOB = Job("", None, None, ONE_CORE)
+MAX_VANISHED = 10_000
 
 
 class KnownSites(NamedTuple):
@@ -66,6 +70,7 @@ class RoutingState:
         self._lock = threading.Lock()
         self._router, self._sites = Router(spec.prometheus.window_seconds), KnownSites(SiteMap({}, []), 0)
         self._policies = PolicySelector(pool, cache)
+        self._vanished: deque[BatchJob] = deque(maxlen=MAX_VANISHED)
         self.load_was_read = threading.Event()
         """Set once the sites' load has been asked for, whatever the answer."""
 
@@ -77,7 +82,22 @@ class RoutingState:
             self._policies.refresh(spec, now)
             return self._sites
 
-    def route(self, job: BatchJob, seen: KnownSites, fitting: Flags, now: float) -> RoutedJob | None:
+    def run_times(self, classes: Iterable[str | None]) -> dict[str | None, RunTimes | None]:
+        with self._lock:
+            return {job_class: self._router.run_times_of(job_class) for job_class in classes}
+
+    def restore_run_times(self, restored: Mapping[str, RunTimes]) -> None:
+        with self._lock:
+            self._router.restore_run_times(restored)
+
+    def note_vanished(self, job: BatchJob) -> None:
+        """With a short ttlSecondsAfterFinished, the cache never shows how a Job ended. It takes no lock."""
+        if job.outcome:
+            self._vanished.append(job)
+
+    def route(
+        self, job: BatchJob, queued: QueuedJob, bid_per_hour: float, seen: KnownSites, fitting: Flags, now: float
+    ) -> RoutedJob | None:
         """Choose among the `fitting` sites of `seen`, and count the Job there. None if the sites have changed since."""
         with self._lock:
             if seen.number != self._sites.number:
@@ -88,6 +108,7 @@ class RoutingState:
             site = candidates[0].site
             router.note_routed(job.for_router, site, now)
             note = note_of(job, active, placement, candidates, router.transfer_seconds(job.for_router, site), now)
+        note = with_terms(note, job, queued, bid_per_hour)
         return RoutedJob(replace(job, site=site, note=note, suspended=False), site, note, candidates)
 
     def cancel(self, job: BatchJob) -> None:
@@ -123,7 +144,7 @@ class RoutingState:
         if (sites, hosts) != (self._sites.site_map.sites, self._sites.site_map.hosts):
             self._sites = KnownSites(SiteMap(sites, hosts), self._sites.number + 1)
         if self._router.window_seconds != spec.prometheus.window_seconds:
-            self._router = Router(spec.prometheus.window_seconds)
+            self._router = self._router.with_window(spec.prometheus.window_seconds)
         self._router.set_sites(
             [
                 Site(
@@ -141,12 +162,17 @@ class RoutingState:
         """The ledger is rebuilt from the Jobs themselves, so a restart loses none of it."""
         router = self._router
         jobs = {job.uid: job for job in self._cache.jobs.snapshot().values() if job.pool == self._pool}
+        while self._vanished:
+            gone = self._vanished.popleft()
+            jobs[gone.uid] = gone
         for uid in router.ledger.uids():
             # One that still awaits routing is being released right now.
             if (job := jobs.get(uid)) is None or not (job.holds_site or job.awaits_routing):
                 router.ledger.end(uid, now)
                 if job and job.note and job.outcome == "Finished":
-                    router.note_run_time(job.job_class, now - job.note.seconds - job.note.transfer_seconds)
+                    # The API server's time is cut to the second, and its clock may be behind ours.
+                    ended = job.ended if job.ended and job.note.seconds < job.ended < now else now
+                    router.note_run_time(job.job_class, ended - job.note.seconds - job.note.transfer_seconds)
         for job in jobs.values():
             if job.holds_site and job.note and job.site in router.rows and job.uid not in router.ledger:
                 router.note_routed(job.for_router, job.site, job.note.seconds)

@@ -16,6 +16,7 @@ from apportion_controller.scaling.observe import Observer, PoolView
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_controller.scaling.report import TickReporter
 from apportion_controller.status.routing import RoutingReport
+from apportion_models.allocation.job_bids import JobOffers
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App
 from apportion_models.domain.timing import timing_of
@@ -35,6 +36,7 @@ class Observation:
     """The view's apps, each with its reading or with the reason that it has none."""
     models: dict[str, ServedModel]
     jobs: JobHoldings
+    offers: JobOffers
 
 
 class TickLoop(Loop):
@@ -86,19 +88,21 @@ class TickLoop(Loop):
         if self._decider.timing != timing_of(spec):  # What was learned is counted in ticks and windows.
             self._decider = Decider(timing_of(spec))
         self.learning.restore(self._decider, apps)
-        return Observation(view, apps, models, self._reservations.holdings(spec, view.top_priority))
+        jobs = self._reservations.holdings(spec, view.top_priority)
+        return Observation(view, apps, models, jobs, self._reservations.offers(jobs))
 
     def _decide(self, spec: CapacityPoolSpec, seen: Observation, now: float) -> PoolDecision:
         """Value the apps and share the pool. Most guards bound that solve, so the decider applies them."""
         return self._decider.decide(
-            spec, seen.view.capacity, seen.apps, now, seen.jobs.by_namespace, seen.models, seen.view.nodes
+            spec, seen.view.capacity, seen.apps, now, seen.jobs.by_namespace, seen.models, seen.view.nodes, seen.offers
         )
 
     def _guard(
         self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, seen: Observation, decided: PoolDecision
     ) -> PoolDecision:
         """Claim the apps' shares, and take back any growth whose room a Job got while the tick was deciding."""
-        if self._reservations.publish(pool.generation, decided, seen.view.problem, seen.view.nodes, seen.jobs):
+        pods = {member.app.key: member.pods for member in seen.view.members}
+        if self._reservations.publish(pool.generation, decided, seen.view.problem, seen.view.nodes, pods, seen.jobs):
             return decided
         jobs = self._reservations.holdings(spec, seen.view.top_priority)
         return regrant(decided, jobs.by_namespace, seen.view.nodes)

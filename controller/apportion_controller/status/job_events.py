@@ -2,6 +2,7 @@
 
 import threading
 from collections import OrderedDict, deque
+from collections.abc import Mapping
 
 from apportion_controller.clock import Clock
 from apportion_controller.kube.jobs import BatchJob
@@ -12,8 +13,8 @@ from apportion_models.domain.problems import Explanation
 REPEAT_SECONDS = 1800
 MAX_EVENTS = 20_000
 
-# The Job, the news, whether it is a warning, and its time.
-_Event = tuple[BatchJob, Explanation, bool, float]
+# The Job, the news, whether it is a warning, its time, and the event's annotations.
+_Event = tuple[BatchJob, Explanation, bool, float, Mapping[str, str] | None]
 
 
 class JobEvents:
@@ -27,7 +28,15 @@ class JobEvents:
         self._queues: OrderedDict[str, deque[_Event]] = OrderedDict()
         self._queued = 0
 
-    def tell(self, job: BatchJob, news: Explanation, now: float, *, warning: bool = True) -> None:
+    def tell(
+        self,
+        job: BatchJob,
+        news: Explanation,
+        now: float,
+        *,
+        warning: bool = True,
+        annotations: Mapping[str, str] | None = None,
+    ) -> None:
         with self._lock:
             while self._said and now - next(iter(self._said.values())) > REPEAT_SECONDS:
                 self._said.popitem(last=False)
@@ -36,7 +45,7 @@ class JobEvents:
             self._said[job.uid, news] = now
             if len(self._said) > 10 * MAX_EVENTS:
                 self._said.popitem(last=False)
-            self._queues.setdefault(job.namespace, deque()).append((job, news, warning, now))
+            self._queues.setdefault(job.namespace, deque()).append((job, news, warning, now, annotations))
             self._queued += 1
             if self._queued > MAX_EVENTS:
                 self._take(max(self._queues, key=lambda namespace: len(self._queues[namespace])))
@@ -48,8 +57,8 @@ class JobEvents:
             with self._lock:
                 if not self._queues:
                     return
-                job, news, warning, now = self._take(next(iter(self._queues)))
-            self._status_writer.event(job, news.reason, news.message, now, warning=warning)
+                job, news, warning, now, annotations = self._take(next(iter(self._queues)))
+            self._status_writer.event(job, news.reason, news.message, now, warning=warning, annotations=annotations)
 
     def _take(self, namespace: str) -> _Event:
         """The oldest of that queue, which then goes to the back."""

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from apportion_controller.kube.cache import Cache, api_path
@@ -105,7 +106,14 @@ class StatusWriter:
                 self.event(resource, reason, condition["message"], now, warning=not healthy)
 
     def event(
-        self, resource: Custom[Any] | BatchJob, reason: str, message: str, now: float, *, warning: bool = False
+        self,
+        resource: Custom[Any] | BatchJob,
+        reason: str,
+        message: str,
+        now: float,
+        *,
+        warning: bool = False,
+        annotations: Mapping[str, str] | None = None,
     ) -> None:
         level = logging.WARNING if warning else logging.INFO
         log.log(
@@ -118,7 +126,8 @@ class StatusWriter:
             "uid": resource.uid,
         }
         event = {
-            "metadata": {"generateName": f"{resource.name[:200].rstrip('.-')}-"},
+            "metadata": {"generateName": f"{resource.name[:200].rstrip('.-')}-"}
+            | ({"annotations": annotations} if annotations else {}),
             "involvedObject": subject | {"namespace": resource.namespace},
             "type": "Warning" if warning else "Normal",
             "reason": reason,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from apportion_models.allocation.nodes import PodLayout
+from apportion_models.allocation.nodes import JobPods
 from apportion_models.specs.pool import Tenant
 from apportion_models.units import Resources
 
@@ -20,7 +20,7 @@ class JobBid(NamedTuple):
     """Of all the pods that it runs at once."""
     value_per_hour: float
     pods: int = 1
-    layout: PodLayout | None = None
+    placing: JobPods | None = None
     """Where its pods may go, in a pool that knows its nodes."""
 
     @property
@@ -80,3 +80,5 @@ class RoomForJobs(NamedTuple):
     shares: AppClaims
     """What they hold and what they have been promised."""
     awards: JobAwards
+    batch_could_yield: bool = False
+    """A batch app whose count is ours to set has more than its minimum."""

@@ -58,6 +58,15 @@ class PodLayout(NamedTuple):
     """It has pods of several revisions. Lowering its count would then remove pods that serve, not those that wait."""
 
 
+class JobPods(NamedTuple):
+    """The pods of a waiting Job, and the nodes that they may go to."""
+
+    size: Resources
+    """Of one."""
+    nodes: frozenset[str]
+    preempts_below: float
+
+
 class PoolNodes(Protocol):
     """What a pool with a nodeSelector knows beyond its capacity. Most ticks need neither `room` nor a `layout`."""
 
@@ -73,6 +82,8 @@ class PoolNodes(Protocol):
     def room(self) -> NodeRoom: ...
 
     def layout(self, app: str) -> PodLayout: ...
+
+    def job_layout(self, pods: JobPods) -> PodLayout: ...
 
     def correction(self, preempts_below: float) -> Resources:
         """What pods of this priority have beyond the pool's capacity less its Jobs. It can be below 0."""

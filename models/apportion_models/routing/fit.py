@@ -165,6 +165,11 @@ class SiteMap:
         obstacles[~self._has_nodes] = Obstacle.NO_NODES
         return claim._replace(hopeless=bool(obstacles.all()))
 
+    def allowed_nodes(self, demand: JobDemand, rows: Sequence[int]) -> frozenset[str]:
+        """The nodes of these sites that the Job's pods may use."""
+        seats = zip(self._seats, self.claim(demand).allowed.tolist(), strict=True)
+        return frozenset(host.name for (row, host), allowed in seats if allowed and row in rows)
+
     def pods_by_site(self, claim: _Claim, room: Floats) -> Floats:
         by_seat = claim.pods_in(room).take(self.seat_hosts) * claim.allowed
         return np.asarray(np.bincount(self.seat_sites, by_seat, len(self.sites)), dtype=float)

@@ -1,6 +1,6 @@
 """Choose a site for one Job. The operator and the simulator both go through here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -111,12 +111,9 @@ class Router:
         """Jobs without a class have nothing in common, so they have none."""
         return self._run_times.get(job_class) if job_class else None
 
-    def restore_run_times(self, runs: Iterable[tuple[str, float]]) -> None:
-        """`runs` are classes and seconds, oldest first. They replace what is known of those classes."""
-        restored: dict[str | None, RunTimes] = {}
-        for job_class, seconds in runs:
-            restored[job_class] = restored.pop(job_class, RunTimes()).with_run(seconds)
-        self._run_times = dict(list((self._run_times | restored).items())[-MAX_REMEMBERED_CLASSES:])
+    def restore_run_times(self, restored: Mapping[str, RunTimes]) -> None:
+        """They replace what is known of their classes."""
+        self._run_times = dict([*self._run_times.items(), *restored.items()][-MAX_REMEMBERED_CLASSES:])
 
     def with_window(self, window_seconds: float) -> "Router":
         """Only the run times carry over."""

@@ -1,6 +1,7 @@
 """How long a class of Jobs runs, which says when the next of them must start, and how much a transfer matters to it."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 REMEMBERED_RUNS = 50
@@ -40,3 +41,11 @@ class RunTimes(NamedTuple):
         """What a Job must allow for, to be on time nine times in ten."""
         variance = min(self.log_variance + FIRST_LOG_VARIANCE / self.runs, MAX_LOG_VARIANCE)
         return math.exp(self.log_mean + CAUTIOUS_DEVIATIONS * math.sqrt(variance))
+
+
+def run_times_by_class(runs: Iterable[tuple[str, float]]) -> dict[str, RunTimes]:
+    """`runs` are classes and seconds, oldest first. The class that ran last comes last."""
+    by_class: dict[str, RunTimes] = {}
+    for job_class, seconds in runs:
+        by_class[job_class] = by_class.pop(job_class, RunTimes()).with_run(seconds)
+    return by_class

@@ -1,4 +1,4 @@
-"""Which waiting Jobs bid, whose turn it is, and in what order they are released. The operator and benchmark share it."""
+"""Which waiting Jobs bid, whose turn it is, and in what order they are released."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from apportion_models.allocation.job_bids import JobAwards, JobBid, JobOffers, JobTurn, RoomForJobs
-from apportion_models.allocation.nodes import PodLayout
+from apportion_models.allocation.nodes import JobPods
 from apportion_models.domain.timing import Timing
 from apportion_models.routing.job_value import QueuedJob, StartedJob, bid_per_hour, bids_from, share_of
 from apportion_models.routing.pool_room import Standing
@@ -35,7 +35,7 @@ class Seat(NamedTuple):
 
     site: str
     in_pool: bool = True
-    layout: PodLayout | None = None
+    placing: JobPods | None = None
 
 
 # It is given a Job, and the uids of running Jobs to think away.
@@ -78,15 +78,18 @@ class WaitingLine:
 
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
-        self._patience_seconds = PATIENCE_WINDOWS * timing.window_seconds
         self._turn: Turn | None = None
         self._setbacks: defaultdict[str, _Setbacks] = defaultdict(_Setbacks)
         self._namespaces: defaultdict[str, _Setbacks] = defaultdict(_Setbacks)
         self._last_turns: dict[str, float] = {}
         self._had_turns: set[str] = set()
         self._owed_to_batch_seconds = 0.0
-        """How long the whole pool's worth of time that Jobs have taken on their turns, beyond their share."""
+        """What Jobs have held on their turns beyond their share, in seconds of the whole pool."""
         self._last_tick: float | None = None
+
+    @property
+    def _patience_seconds(self) -> float:
+        return PATIENCE_WINDOWS * self.timing.window_seconds
 
     def turn_in_force(self, awards: JobAwards) -> Turn | None:
         """Room is kept for a Job only while that would get it started."""
@@ -193,7 +196,7 @@ class WaitingLine:
 
     def _bid(self, job: QueuedJob, seat: Seat, now: float) -> JobBid:
         key, value = f"{job.namespace}/{job.name}", bid_per_hour(job, self.timing, now)
-        return JobBid(job.uid, key, job.tenant, job.size if seat.in_pool else {}, value, job.pods, seat.layout)
+        return JobBid(job.uid, key, job.tenant, job.size if seat.in_pool else {}, value, job.pods, seat.placing)
 
     def _bids(self, waiting: Sequence[QueuedJob], capacity: Resources, seat_of: SeatFinder, now: float) -> list[JobBid]:
         """Namespaces fill the places by turns, each with the Jobs that bid most for their size."""

@@ -183,7 +183,11 @@ class PoolDecision:
         for decision, footprint in zip(self.decisions, footprints, strict=True):
             by_namespace[decision.app.namespace].update(footprint)
         wanted = AppClaims(self.claimed, self.claimed_by_namespace)
-        return RoomForJobs(self.capacity, wanted, AppClaims(self._charged(footprints), dict(by_namespace)), self.awards)
+        shares = AppClaims(self._charged(footprints), dict(by_namespace))
+        batch = (d for d in self.decisions if d.controlled and d.app.sla and d.app.sla.is_batch)
+        return RoomForJobs(
+            self.capacity, wanted, shares, self.awards, any(d.desired > d.app.min_replicas for d in batch)
+        )
 
     @cached_property
     def allocated(self) -> Resources:

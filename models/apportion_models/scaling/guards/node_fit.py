@@ -86,9 +86,14 @@ class NodeFit:
         shares = self._shares
         for row in np.flatnonzero(self._counts < self._seated).tolist():
             self._release(row, int(self._seated[row] - self._counts[row]))
-        for row in self._by_urgency(self._counts > self._seated, self._counts):
-            self._grow(row)
+        growing = self._by_urgency(self._counts > self._seated, self._counts)
+        # Jobs come before growth that is a choice, or an app would take back the room that it has just made for one.
+        bound = {row for row in growing if jobs and self._gain_per_replica(row, int(self._counts[row])) == np.inf}
+        for row in filter(bound.__contains__, growing):
+            self._grow(row, int(shares.low[row]))
         unseated = [job.uid for job in jobs if not self._seat_job(job)]
+        for row in growing:
+            self._grow(row, int(self._counts[row]))
         no_node_fits = shares.moving & (self._seated + self._rented < self._counts)
         for row in np.flatnonzero(no_node_fits).tolist():
             kept = min(self._counts[row], shares.holding[row]) if self._layout(row).rolling else 0
@@ -132,12 +137,12 @@ class NodeFit:
             self._growers.append(row)
             self._evictions.clear()
 
-    def _grow(self, row: int) -> None:
+    def _grow(self, row: int, count: int) -> None:
         shares, seated = self._shares, int(self._seated[row])
         # No room is kept or made for a pod that would take its namespace beyond a cap or a quota.
         held = self._seated + self._rented + self._surging
-        goal = seated + self._budget.replicas_allowed(row, held, int(self._counts[row]) - seated)
-        self._place(row, goal - int(self._seated[row]))
+        goal = seated + self._budget.replicas_allowed(row, held, count - seated)
+        self._place(row, max(goal - int(self._seated[row] + self._rented[row]), 0))
         while shares.moving[row] and self._seated[row] + self._rented[row] < goal:
             eviction, surcharge = self._cheapest_eviction(self._layout(row), row), np.inf
             if shares.may_rent[row]:
@@ -155,13 +160,14 @@ class NodeFit:
 
     def _seat_job(self, job: JobBid) -> bool:
         """Whether the evictions are worth it is for the caller to judge, since only all of a Job's pods are of use."""
-        missing = job.pods
-        while job.layout and (missing := missing - self._packing.place(job.layout, missing)):
+        missing, layout = job.pods, self._nodes.job_layout(job.placing) if job.placing else None
+        while layout and (missing := missing - self._packing.place(layout, missing)):
             self._evictions.clear()
-            if (eviction := self._cheapest_eviction(job.layout, None)) is _IMPOSSIBLE:
+            if (eviction := self._cheapest_eviction(layout, None)) is _IMPOSSIBLE:
                 return False
             for victim, replicas in eviction.replicas_by_row.items():
                 self._release(victim, replicas)
+        self._evictions.clear()
         return True
 
     @cached_property

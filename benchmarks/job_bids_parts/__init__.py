@@ -1,0 +1,1 @@
+"""The parts of benchmarks/job_bids.py."""
