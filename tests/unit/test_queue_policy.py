@@ -1,4 +1,4 @@
-"""The queue policy against workers that are simulated message by message, and the traps that other scalers fall into."""
+"""The queue policy against workers that are simulated message by message, and in the traps of other scalers."""
 
 import numpy as np
 import pytest

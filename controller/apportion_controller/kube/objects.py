@@ -47,6 +47,8 @@ class Custom(Generic[SpecType]):
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     """Only our own."""
+    startup_seconds: float | None = None
+    """Of an app's last decision, which `status` leaves out."""
 
     @property
     def key(self) -> str:
@@ -71,6 +73,7 @@ class Custom(Generic[SpecType]):
             status={key: value for key, value in (body.get("status") or {}).items() if key != "decision"},
             labels=metadata.get("labels") or {},
             annotations=own_annotations(metadata),
+            startup_seconds=(body.get("status") or {}).get("decision", {}).get("startupSeconds"),
         )
 
 

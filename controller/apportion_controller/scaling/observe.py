@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from apportion_controller.capacity.account import Accountant, NodeAccount
 from apportion_controller.capacity.devices import pods_with_devices, template_with_devices
 from apportion_controller.capacity.ownership import Ownership
-from apportion_controller.capacity.replicas import Applicant, Holding
+from apportion_controller.capacity.replicas import MAX_STARTUP_SECONDS, Applicant, Holding
 from apportion_controller.capacity.selection import node_problem
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.metadata import TargetName
@@ -94,9 +94,9 @@ class Observer:
         targets = self._targets.read(refs, max(spec.interval_seconds / 4, MIN_API_PATIENCE_SECONDS))
 
         pods = pods_with_devices(cache)
-        ownership, joined = Ownership(cache, pods, owners.keys()), []
+        ownership, rivals, joined = Ownership(cache, pods, owners.keys()), _rivals(cache), []
         for each, target in zip(admitted, targets, strict=True):
-            if isinstance(applicant := self._applicant(each, target, ownership), Problem):
+            if isinstance(applicant := self._applicant(each, target, ownership, rivals), Problem):
                 excluded.append((each.resource, applicant))
             else:
                 joined.append((each, applicant))
@@ -109,7 +109,7 @@ class Observer:
             (each.resource.namespace, holding.workload, applicant.pods.every, holding.sample)
             for each, applicant, holding in entries
         ]
-        rivals, pool_problem, members = _rivals(cache), node_problem(cache, pool), []
+        pool_problem, members = node_problem(cache, pool), []
         for (each, applicant, holding), quotas in zip(
             entries, self._quotas.shares(cache.quotas.snapshot(), users), strict=True
         ):
@@ -145,7 +145,13 @@ class Observer:
             excluded += [(each.resource, Problem(Reason.POOL_TOO_LARGE, message)) for each in admitted[MAX_APPS:]]
         return admitted[:MAX_APPS], excluded
 
-    def _applicant(self, each: _Admitted, target: Target | Problem, ownership: Ownership) -> Applicant | Problem:
+    def _applicant(
+        self,
+        each: _Admitted,
+        target: Target | Problem,
+        ownership: Ownership,
+        rivals: Mapping[tuple[str, TargetName], str],
+    ) -> Applicant | Problem:
         resource, spec, tenant = each
         last = self._last.get(resource.uid)
         if last and last.app.spec.scale_target_ref != spec.scale_target_ref:
@@ -156,10 +162,15 @@ class Observer:
             # Its pods still run, so its share is not free.
             noted = Target(resource.status.get("currentReplicas", 0), None, "")
             target = replace(last.target if last and last.target else noted, unreadable=target)
-        if target.selector and resource.status.get("currentReplicas") is None:
+        first_seen = resource.status.get("currentReplicas") is None
+        if target.selector and first_seen:
             # Nothing says who set a custom kind's count before we first saw it. A zero that the app allows may be ours.
             allowed = spec.min_replicas == 0 or resource.annotations.get(REPLICAS_ANNOTATION) == "0"
             target = replace(target, count_is_ours=allowed)
+        in_charge = spec.mode == "Active" and not first_seen and (resource.namespace, _target_name(spec)) not in rivals
+        if spec.metrics and spec.min_replicas == 0 and not in_charge:
+            # Such an app rests at zero. A zero that KEDA or a fresh install left is nobody's order to stop.
+            target = replace(target, count_is_ours=True)
         if target.template and target.template.claims:
             target = replace(target, template=template_with_devices(self._cache, resource.namespace, target.template))
         pods = ownership.pods_of(resource.namespace, _target_name(spec), target.selector)
@@ -207,6 +218,7 @@ class Observer:
             quotas=quotas,
             paused=paused,
             pinned_replicas=pinned,
+            earlier_startup_seconds=last.app.earlier_startup_seconds if last else _startup_in_status(resource),
         )
 
     def _objectives(self, namespace: str, spec: ManagedAppSpec) -> tuple[tuple[Sla, ...], Problem | None]:
@@ -254,6 +266,11 @@ def _last_size(
     # A template may have changed since the status was written, and shows the size anyway.
     current = target.template is None and resource.status.get("observedGeneration") == resource.generation
     return parse_resources(resource.status.get("replicaSize", {})) if current else {}
+
+
+def _startup_in_status(resource: Custom[ManagedAppSpec]) -> float | None:
+    seconds = resource.startup_seconds
+    return float(seconds) if seconds is not None and 0 <= seconds < MAX_STARTUP_SECONDS else None
 
 
 def _identity(resource: Custom[ManagedAppSpec], spec: ManagedAppSpec) -> str:

@@ -173,6 +173,8 @@ class App:
     pinned_replicas: int | None = None
     node_wait_seconds: float = 0.0
     """How long its next replicas would wait for a rented node."""
+    earlier_startup_seconds: float | None = None
+    """What an earlier operator allowed for, since an app at zero has no pod to measure."""
     scheduled: ScheduledLimits | None = None
     """The decider sets this for an app that has schedules."""
 
@@ -224,4 +226,5 @@ class DataQuality(NamedTuple):
 def startup_seconds(app: App, timing: Timing) -> float:
     """How long a new replica is expected to take to become Ready."""
     known = app.spec.startup_seconds or app.workload.startup_seconds
+    known = app.earlier_startup_seconds if known is None else known
     return app.node_wait_seconds + (DEFAULT_STARTUP_INTERVALS * timing.interval_seconds if known is None else known)

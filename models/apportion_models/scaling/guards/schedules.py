@@ -35,12 +35,12 @@ def with_schedules(apps: list[App], pool: CapacityPoolSpec, now: float) -> list[
         if problem := schedule_problem(app.spec):
             return replace(app, problem=app.problem or problem)
         lead_seconds = room_seconds + SLOWEST_STARTUP_FACTOR * startup_seconds(app, timing)
-        return replace(app, scheduled=_limits(app, now, lead_seconds))
+        return replace(app, scheduled=limits_at(app, now, lead_seconds))
 
     return [scheduled(app) if app.spec.schedules else app for app in apps]
 
 
-def _limits(app: App, now: float, lead_seconds: float) -> ScheduledLimits:
+def limits_at(app: App, now: float, lead_seconds: float) -> ScheduledLimits:
     """Where they disagree, a schedule's floor beats a schedule's ceiling, which beats the spec's minimum."""
     spec, floor, ceiling = app.spec, 0, app.spec.max_replicas
     for schedule in spec.schedules or ():
