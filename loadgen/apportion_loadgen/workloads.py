@@ -10,9 +10,10 @@ Json = dict[str, Any]
 
 IMAGE = "apportion:dev"
 PORT = 8080
+GRACE_SECONDS = 5
 
 
-def _pod(container: Json, cpu: str) -> Json:
+def _pod(container: Json, cpu: str, grace_seconds: int = GRACE_SECONDS) -> Json:
     """It passes the restricted Pod Security level."""
     defaults = {
         "name": "main",
@@ -23,16 +24,23 @@ def _pod(container: Json, cpu: str) -> Json:
     return {
         "automountServiceAccountToken": False,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "terminationGracePeriodSeconds": 5,
+        "terminationGracePeriodSeconds": grace_seconds,
         "containers": [defaults | container],
     }
 
 
 def workload(
-    namespace: str, name: str, replicas: int, container: Json, *, cpu: str = "1", kind: str = "Deployment"
+    namespace: str,
+    name: str,
+    replicas: int,
+    container: Json,
+    *,
+    cpu: str = "1",
+    kind: str = "Deployment",
+    grace_seconds: int = GRACE_SECONDS,
 ) -> Json:
     """A Deployment or StatefulSet whose pods have the label app=NAME."""
-    labels, pod = {"app": name}, _pod(container, cpu)
+    labels, pod = {"app": name}, _pod(container, cpu, grace_seconds)
     spec = {
         "replicas": replicas,
         "selector": {"matchLabels": labels},
@@ -53,6 +61,14 @@ def web_container(options: Sequence[str] = (), startup_seconds: int = 2) -> Json
             "initialDelaySeconds": startup_seconds,
             "periodSeconds": 1,
         },
+    }
+
+
+def worker_container(broker_url: str, queue: str) -> Json:
+    """It needs pika, which the extra `demo` has and the image lacks."""
+    return {
+        "command": ["python", "-m", "apportion_loadgen.messages.worker", queue],
+        "env": [{"name": "AMQP_URL", "value": broker_url}],
     }
 
 

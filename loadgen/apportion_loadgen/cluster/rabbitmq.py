@@ -13,7 +13,7 @@ from apportion_loadgen.cluster.processes import Server, reserve_port
 from apportion_loadgen.cluster.tools import install
 
 RABBITMQ_PACKAGES = ("erlang==27.3.4", "rabbitmq-server==4.2.5")
-# The groups of /metrics/detailed that hold a queue's depth, its oldest message, and what was acknowledged and published.
+# The groups of /metrics/detailed that hold a queue's depth, its first message's time, and its counters.
 FAMILIES = ("queue_coarse_metrics", "queue_metrics", "queue_delivery_metrics", "queue_exchange_metrics")
 # RabbitMQ starts further Erlang programs now and then, and they get these flags too.
 _ERLANG_FLAGS = (
