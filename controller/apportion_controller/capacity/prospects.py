@@ -88,11 +88,15 @@ class PodJudge:
     def expects_node(self) -> bool:
         return self._patience.node_seconds > 0 and not self.no_node_came
 
-    def lingers(self, terminating: Pod) -> bool:
-        """It is past its grace period, or that is too long to wait for."""
-        window = self._patience.window_seconds
-        allowed_seconds = min(terminating.grace_seconds + 2 * window, LONG_WINDOWS * window)
+    def overstays(self, terminating: Pod) -> bool:
+        """It is past its grace period, which is a fault."""
+        allowed_seconds = terminating.grace_seconds + 2 * self._patience.window_seconds
         return self._waited(terminating, "to end", terminating.since) > allowed_seconds
+
+    def lingers(self, terminating: Pod) -> bool:
+        """Its room is not worth waiting for, although it may be a worker that rightly finishes a long message."""
+        waited_seconds = self._waited(terminating, "to end", terminating.since)
+        return self.overstays(terminating) or waited_seconds > LONG_WINDOWS * self._patience.window_seconds
 
     def creation_overdue(self, existing: int) -> bool:
         """Some controllers make one pod at a time, so each new pod starts the wait again."""

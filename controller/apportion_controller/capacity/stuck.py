@@ -34,6 +34,7 @@ class SortedReplicas:
                 (self.lingering if judge.lingers(pod) else self.leaving).append(pod)
             else:
                 self._pods.append((pod, judge.prospect(pod)))
+        self._overstaying = sum(map(judge.overstays, self.lingering))
         by_pod = {pod.name: prospect for pod, prospect in self._pods}
         self._prospects = {
             lead.name: max(by_pod.get(pod.name, Prospect.FINE) for pod in pods.of_replica(lead)) for lead in self.leads
@@ -69,7 +70,7 @@ class SortedReplicas:
         """Of the replicas that have no pod, `to_come` are expected, and `never_made` are a fault."""
         faulty = [(pod, prospect) for pod, prospect in self._pods if prospect is not Prospect.FINE]
         unmade = max(replicas - len(self.leads) - to_come, 0)
-        if not (faulty or self.lingering or unmade):
+        if not (faulty or self._overstaying or unmade):
             return None
         first, working = self._first_to_go(now), len(self.having(Prospect.FINE))
         unplaced = first[Prospect.ON_TRIAL] + first[Prospect.UNPLACEABLE]
@@ -79,7 +80,7 @@ class SortedReplicas:
         growth_fails = first[Prospect.NEVER_READY] > 0 and self._newest_never_ready() >= TRIAL_PODS
         return StuckPods(
             problem=self._problem(faulty, never_made > 0, refusal),
-            pods=len(faulty) + len(self.lingering) + never_made,
+            pods=len(faulty) + self._overstaying + never_made,
             placeable=placeable if unplaced or unmade else None,
             on_trial=first[Prospect.ON_TRIAL] > 0 and not (first[Prospect.UNPLACEABLE] or never_made),
             useful=working + staying + TRIAL_PODS if growth_fails else None,
@@ -100,7 +101,7 @@ class SortedReplicas:
         if never_made:
             cause = (refusal or "its controller has not made them").rstrip(".")
             return Problem(Reason.NOT_CREATED, f"Some of its pods do not exist: {cause}.")
-        if self.lingering:
+        if self._overstaying:
             message = "Some of its pods do not end, and keep their room. Check their nodes and finalizers."
             return Problem(Reason.NEVER_ENDING, message)
         return None
