@@ -65,7 +65,7 @@ class Local(Cluster):
     def __init__(self, local):
         super().__init__(local)
         self.prometheus_url, self._folder = local.prometheus.url, local.folder
-        self.exec, self.logs = local.exec, local.logs
+        self.exec, self.logs, self.scraping = local.exec, local.logs, local.prometheus.scraping
         self.stop_prometheus, self.start_prometheus = local.prometheus.stop, local.prometheus.start
 
     def kill_operator(self, pod):
