@@ -56,7 +56,8 @@ def main() -> None:
     parser.add_argument("--first-day", type=int, required=True, help="of the recording")
     parser.add_argument("--hours", type=float, default=48)
     parser.add_argument("--added-share", type=float, default=1, help="of the Jobs' mean cores, added to the pool")
-    parser.add_argument("--policy", choices=RULES, nargs="+", default=list(RULES))
+    forms = [form for own in RULES.values() for form in own]
+    parser.add_argument("--form", choices=forms, nargs="+", default=forms, help="of the policies; the default is all")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     seconds = options.hours * 3600
@@ -66,9 +67,11 @@ def main() -> None:
     except InputError as error:
         parser.exit(2, f"Error: {error}\n")
     case = {"jobs": len(stretch.jobs), "cores": start.scenario.millicores // 1000}
-    for policy in options.policy:
-        for form, new_rule in RULES[policy].items():
-            print(json.dumps({"policy": policy, "form": form, **case, **measure(start, stretch, new_rule)}), flush=True)
+    for policy, own in RULES.items():
+        for form in filter(options.form.__contains__, own):
+            print(
+                json.dumps({"policy": policy, "form": form, **case, **measure(start, stretch, own[form])}), flush=True
+            )
 
 
 if __name__ == "__main__":

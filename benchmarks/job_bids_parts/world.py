@@ -30,7 +30,9 @@ class DeciderWithJobs:
     def decide(self, pool, capacity, apps, now, **options):
         self._advance(now)
         held = {} if self._rule.evicts else self._held()
-        outcome = self._decider.decide(pool, capacity, apps, now, held, offers=self._offers, **options)
+        by_job = {(NAMESPACE, uid): {"cpu": self._jobs[uid].millicores} for uid in self._running}
+        offers = self._offers._replace(turn=self._offers.turn and self._offers.turn.as_of(by_job))
+        outcome = self._decider.decide(pool, capacity, apps, now, held, offers=offers, **options)
         left = capacity["cpu"] - sum(each.granted * each.app.workload.size["cpu"] for each in outcome.decisions)
         while self._rule.evicts and self._held()[NAMESPACE]["cpu"] > left:
             uid, _ = self._running.popitem()
@@ -75,4 +77,4 @@ class DeciderWithJobs:
 
     def _started(self, uid: str) -> StartedJob:
         job = self._queued(self._jobs[uid])
-        return StartedJob(uid, NAMESPACE, job.created, self._running[uid], job.size, job.run_times)
+        return StartedJob(uid, NAMESPACE, uid, job.created, self._running[uid], job.size, job.run_times)

@@ -86,7 +86,7 @@ class Reservations:
             job = self._cache.jobs.get(*bid.key.split("/"))
             return job is not None and job.uid == bid.uid and job.awaits_routing and job.uid not in released
 
-        turn = offers.turn if offers.turn and waits(offers.turn.bid) else None
+        turn = offers.turn.as_of(holdings.by_job) if offers.turn and waits(offers.turn.bid) else None
         return JobOffers(list(filter(waits, offers.bids)), turn, holdings.bids_per_hour)
 
     def reserve(self, job: BatchJob, seen: PublishedDecision) -> bool:

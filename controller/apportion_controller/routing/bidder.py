@@ -128,6 +128,7 @@ class JobBidder:
             StartedJob(
                 job.uid,
                 job.namespace,
+                job.name,
                 job.created,
                 job.note.seconds,
                 holdings.by_job.get((job.namespace, job.name), {}),

@@ -21,9 +21,9 @@ RETELL_WINDOWS = 10
 MAX_SECONDS_AHEAD = 10 * 365 * 86_400
 
 _WORDS = {
-    Awaited.APPS_GIVING_WAY: "It has won its room, and is expected to start by {start}, once other pods have left",
+    Awaited.APPS_GIVING_WAY: "It has won its room, and is expected to start by {start}, once other pods end",
     Awaited.OTHER_JOBS: "It is expected to start at {start}, when other Jobs have ended",
-    Awaited.OWN_BID: "It is expected to start by {start}, provided that its bid is then worth more than apps would lose",
+    Awaited.OWN_BID: "It is expected to start by {start}, if its bid is then worth more than apps would lose",
     Awaited.OWN_TURN: "It is expected to start at {start} at the earliest, when batch apps give it a turn",
     Awaited.UNMEASURED_JOBS: "Its start cannot be told, since it waits for Jobs whose run time is not known yet",
     Awaited.ROOM: "Its start cannot be told, since it waits until apps or other pods need less",

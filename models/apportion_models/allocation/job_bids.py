@@ -32,10 +32,14 @@ class JobTurn(NamedTuple):
     """The one Job that has waited so long that others are to let it through."""
 
     bid: JobBid
-    passed_by: Mapping[str, Resources]
-    """By namespace: what the Jobs that have passed it will give back when they end."""
+    passed_by: Mapping[tuple[str, str], Resources]
+    """By namespace and name: what the Jobs that have passed it will give back when they end."""
     outranks_batch: bool
     """Batch apps give way to it, whatever it bids."""
+
+    def as_of(self, held: Mapping[tuple[str, str], Resources]) -> "JobTurn":
+        """`held` is what each Job holds by now. Room that has been given back meanwhile must not count twice."""
+        return self._replace(passed_by={key: held[key] for key in self.passed_by if key in held})
 
 
 class JobOffers(NamedTuple):

@@ -39,6 +39,7 @@ class StartedJob(NamedTuple):
 
     uid: str
     namespace: str
+    name: str
     created: float
     released: float
     size: Resources

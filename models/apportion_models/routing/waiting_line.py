@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
@@ -49,10 +49,21 @@ class _Setbacks:
     rests_until: float = -math.inf
     rests: int = 0
     next_turn: float = -math.inf
+    """Set for a namespace, when one of its turns lapses."""
     lapsed_turns: int = 0
     last_lapse: float = -math.inf
     ticks_unused: int = 0
     """For how long the room that it won has stood empty."""
+
+
+@dataclass
+class _Rotation:
+    """Who has had a turn."""
+
+    last_turns: dict[str, float] = field(default_factory=dict)
+    """By namespace."""
+    retries: dict[str, float] = field(default_factory=dict)
+    """By uid: when a Job that could not have started may try again."""
 
 
 @dataclass
@@ -81,7 +92,9 @@ class WaitingLine:
         self._turn: Turn | None = None
         self._setbacks: defaultdict[str, _Setbacks] = defaultdict(_Setbacks)
         self._namespaces: defaultdict[str, _Setbacks] = defaultdict(_Setbacks)
-        self._last_turns: dict[str, float] = {}
+        self._batch_yields = False
+        self._rotations = {yields: _Rotation() for yields in (False, True)}
+        """Turns go round apart while batch apps would yield, or one team's turns might always fall when they do not."""
         self._had_turns: set[str] = set()
         self._owed_to_batch_seconds = 0.0
         """What Jobs have held on their turns beyond their share, in seconds of the whole pool."""
@@ -148,6 +161,8 @@ class WaitingLine:
         """What to bring to the next tick. Call it once after each, with the Jobs that still wait, oldest first."""
         self._forget_ended(waiting, running, room.capacity, now)
         awake = [job for job in waiting if not self._rests(job, now)]
+        if self._batch_yields != (yields := room.batch_could_yield and self._below_share(running, room.capacity)):
+            self._batch_yields, self._turn = yields, self.turn_in_force(room.awards)
         self._review_turn(awake, running, room.awards, seat_of, now)
         if self._turn is None:
             self._turn = self._next_turn(awake, running, seat_of, now)
@@ -162,12 +177,12 @@ class WaitingLine:
             bids = [bid for bid in bids if may_be_outbid and _most_counted(bid) > _most_counted(own)]
         if seat := seat_of(turn.job, ()):
             bids.append(self._bid(turn.job, seat, now))
-        passing: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for job in turn.passed_by:
-            passing[job.namespace].update(job.size)
-        staying = sum((Counter(job.size) for job in running), Counter[str]()) - sum(passing.values(), Counter[str]())
-        outranks_batch = self._owed_to_batch_seconds <= 0 and share_of(staying, room.capacity) < JOBS_SHARE
-        return JobOffers(bids, JobTurn(own, dict(passing), outranks_batch))
+        passing = {(job.namespace, job.name): job.size for job in turn.passed_by}
+        staying = [job for job in running if (job.namespace, job.name) not in passing]
+        return JobOffers(bids, JobTurn(own, passing, self._below_share(staying, room.capacity)))
+
+    def _below_share(self, running: Sequence[StartedJob], capacity: Resources) -> bool:
+        return self._owed_to_batch_seconds <= 0 and _share_held(running, capacity) < JOBS_SHARE
 
     def _forget_ended(
         self, waiting: Sequence[QueuedJob], running: Sequence[StartedJob], capacity: Resources, now: float
@@ -176,7 +191,7 @@ class WaitingLine:
         if self._turn:
             self._had_turns.add(self._turn.job.uid)
         on_turns = [job for job in running if job.uid in self._had_turns]
-        share = share_of(sum((Counter(job.size) for job in on_turns), Counter[str]()), capacity)
+        share = _share_held(on_turns, capacity)
         seconds = min(max(now - (self._last_tick or now), 0), self._patience_seconds)
         self._owed_to_batch_seconds = max(self._owed_to_batch_seconds + (min(share, 1) - JOBS_SHARE) * seconds, 0)
         self._had_turns, self._last_tick = {job.uid for job in on_turns}, now
@@ -186,7 +201,9 @@ class WaitingLine:
             del self._setbacks[uid]
         for name in [name for name, own in self._namespaces.items() if max(own.rests_until, own.next_turn) <= now]:
             del self._namespaces[name]
-        self._last_turns = {name: time for name, time in self._last_turns.items() if name in namespaces}
+        for rotation in self._rotations.values():
+            rotation.last_turns = {name: time for name, time in rotation.last_turns.items() if name in namespaces}
+            rotation.retries = {uid: time for uid, time in rotation.retries.items() if time > now}
 
     def _about(self, job: QueuedJob) -> Iterator[_Setbacks]:
         return filter(None, (self._setbacks.get(job.uid), self._namespaces.get(job.namespace)))
@@ -204,7 +221,8 @@ class WaitingLine:
         copies = Counter[object]()
         for job in waiting:
             if job.sla and len(urgent[job.namespace]) < MAX_VALUED_OF_A_NAMESPACE:
-                alike = id(job.sla), job.run_times, *job.size.items()  # Of these, the oldest bid most.
+                # Of Jobs that are alike, the oldest bid most.
+                alike = job.namespace, id(job.sla), job.run_times, *job.size.items()
                 if copies[alike] < MAX_BIDS_OF_A_NAMESPACE and now >= bids_from(job, self.timing):
                     copies[alike] += 1
                     urgent[job.namespace].append(job)
@@ -242,7 +260,7 @@ class WaitingLine:
             own.lapsed_turns, own.last_lapse = own.lapsed_turns + 1, now
             self._namespaces[job.namespace].next_turn = now + lasted
         elif awards.turn == job.uid and now - turn.could_start_at > self.timing.window_seconds:
-            own.next_turn = now + self._patience_seconds
+            self._rotations[self._batch_yields].retries[job.uid] = now + self._patience_seconds
         elif renewed := self._turn_for(job, running, seat_of, now):
             renewed.began, renewed.could_start_at = turn.began, turn.could_start_at
             self._turn = renewed
@@ -251,19 +269,19 @@ class WaitingLine:
         self, waiting: Sequence[QueuedJob], running: Sequence[StartedJob], seat_of: SeatFinder, now: float
     ) -> Turn | None:
         """The namespace whose last turn is longest ago comes first, with its oldest Job."""
-        oldest: dict[str, QueuedJob] = {}
+        oldest, rotation = dict[str, QueuedJob](), self._rotations[self._batch_yields]
         for job in waiting:
             if job.created + self._patience_seconds > now:
                 break
-            due = job.namespace not in oldest and now >= self.turn_from(job)
+            due = job.namespace not in oldest and job.uid not in rotation.retries and now >= self.turn_from(job)
             if due and all(now >= own.next_turn for own in self._about(job)):
                 oldest[job.namespace] = job
-        by_turns = sorted(oldest.values(), key=lambda job: self._last_turns.get(job.namespace, -math.inf))
+        by_turns = sorted(oldest.values(), key=lambda job: rotation.last_turns.get(job.namespace, -math.inf))
         for job in by_turns[:MAX_TURNS_TRIED]:
-            self._last_turns[job.namespace] = now
+            rotation.last_turns[job.namespace] = now
             if turn := self._turn_for(job, running, seat_of, now):
                 return turn
-            self._setbacks[job.uid].next_turn = now + self._patience_seconds
+            rotation.retries[job.uid] = now + self._patience_seconds
         return None
 
     def _turn_for(self, job: QueuedJob, running: Sequence[StartedJob], seat_of: SeatFinder, now: float) -> Turn | None:
@@ -272,6 +290,10 @@ class WaitingLine:
         passed_by = [other for other in running if other.created > job.created and other.released > since]
         seat = seat_of(job, {other.uid for other in passed_by})
         return Turn(job, now, now, seat, passed_by) if seat else None
+
+
+def _share_held(running: Sequence[StartedJob], capacity: Resources) -> float:
+    return share_of({name: sum(job.size.get(name, 0) for job in running) for name in capacity}, capacity)
 
 
 def _most_counted(bid: JobBid) -> float:

@@ -134,7 +134,7 @@ def turn_can_start(market: Market) -> bool:
     if (turn := market.offers.turn) is None:
         return False
     limits = _limits(market, market.bounds.controlled, market.bounds.floor)
-    room = limits.room + sum(market.budget.job_size(namespace, size) for namespace, size in turn.passed_by.items())
+    room = limits.room + sum(market.budget.job_size(namespace, size) for (namespace, _), size in turn.passed_by.items())
     winners, _ = _award(market, limits._replace(room=room), [turn.bid])
     return bool(winners)
 

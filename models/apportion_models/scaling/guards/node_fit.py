@@ -78,6 +78,7 @@ class NodeFit:
         """The replicas that will have a node, which the plan changes as it goes."""
         self._rented = np.zeros(len(shares.counts), np.int64)
         self._growers: list[int] = []
+        self._job_layouts: list[PodLayout] = []
         self._searched = 0
         self._evictions: dict[tuple[bytes, bytes, float], _Eviction] = {}
 
@@ -168,6 +169,7 @@ class NodeFit:
             for victim, replicas in eviction.replicas_by_row.items():
                 self._release(victim, replicas)
         self._evictions.clear()
+        self._job_layouts += [layout] if layout and layout.new_pod is not None else []
         return True
 
     @cached_property
@@ -245,7 +247,7 @@ class NodeFit:
 
     def _most_now(self) -> Ints:
         now, most = Packing(self._nodes.room, self._nodes.room.free), self._running + self._rented
-        scarce: list[tuple[PodLayout, int]] = []
+        scarce = [(job, int(self._packing.slots(job, job.preempts_below).sum())) for job in self._job_layouts]
         largest_growth = (self._seated - self._running).max()
         for row in dict.fromkeys(self._growers):
             layout, pods = self._layout(row), int(self._seated[row] - self._running[row])
