@@ -412,6 +412,37 @@ spec:
                   type: string
                 type: object
                 description: What routed, unfinished Jobs have taken. Absent when there are none.
+              wantedByJobs:
+                additionalProperties:
+                  type: string
+                type: object
+                description: What the waiting Jobs that bid would take. Absent when there are none.
+              setAsideForJobs:
+                additionalProperties:
+                  type: string
+                type: object
+                description: The part of that which they have won.
+              jobBids:
+                items:
+                  properties:
+                    job:
+                      description: As namespace/name.
+                      type: string
+                    size:
+                      additionalProperties:
+                        type: string
+                      description: What all of its pods would take.
+                      type: object
+                    valuePerHour:
+                      description: What it offers for that room.
+                      type: number
+                  required:
+                  - job
+                  - size
+                  - valuePerHour
+                  type: object
+                type: array
+                description: The 16 highest of their bids, when this status last changed.
               rented:
                 additionalProperties:
                   type: string

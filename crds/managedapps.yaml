@@ -852,7 +852,7 @@ spec:
                     items:
                       properties:
                         app:
-                          description: The other app, as namespace/name.
+                          description: The other app, as namespace/name, or a waiting Job, as Job namespace/name.
                           type: string
                         replicas:
                           description: How many replicas it gained or gave up.
@@ -867,7 +867,7 @@ spec:
                     items:
                       properties:
                         app:
-                          description: The other app, as namespace/name.
+                          description: The other app, as namespace/name, or a waiting Job, as Job namespace/name.
                           type: string
                         replicas:
                           description: How many replicas it gained or gave up.

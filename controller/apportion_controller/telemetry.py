@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+from pydantic.alias_generators import to_camel
 
 from apportion_models.domain.observation import PublishedReading
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision
@@ -111,8 +112,16 @@ class Telemetry(Collector):
         for pool, outcome in latest.items():
             gauge.add_metric([pool], len(outcome.no_node_came))
         yield gauge
-        for name in ("capacity", "allocated", "wanted", "rented"):
-            meaning = f"The pool's status.{name}, in cores, bytes or devices."
+        for name in (
+            "capacity",
+            "allocated",
+            "wanted",
+            "rented",
+            "held_by_jobs",
+            "wanted_by_jobs",
+            "set_aside_for_jobs",
+        ):
+            meaning = f"The pool's status.{to_camel(name)}, in cores, bytes or devices."
             gauge = GaugeMetricFamily(f"apportion_pool_{name}", meaning, labels=["pool", "resource"])
             for pool, outcome in latest.items():
                 for resource, amount in getattr(outcome, name).items():

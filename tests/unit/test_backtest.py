@@ -42,7 +42,7 @@ def history(name="web", pods=20, latency="250ms", slow=(), failing=(), gap=(), *
     workload = Workload(pods, pods, pods, 0, CORE, CORE, 30)
     app = App(f"shop/{name}", name, ManagedAppSpec.model_validate(APP | spec), UNCAPPED, workload, (sla,))
     counts = np.full(4 * WINDOWS, float(pods))
-    return History(app, timing_of(SPEC), 0, np.repeat(load, 4), counts, counts, 4, readings)
+    return History(app, timing_of(SPEC), 0, counts, counts, 4, np.repeat(load, 4), readings)
 
 
 def replayed(*histories, cores=100, helper=None):
@@ -149,3 +149,13 @@ def test_pods_beyond_the_pool_pay_the_tiers_price_in_fact_and_in_the_replay():
     beyond_hours = np.maximum(comparison.replayed.replicas - 5, 0).sum() / 240
     assert beyond_hours > 10
     assert verdict.rent_surcharges(pool, own, [comparison], []) == pytest.approx((15 * 4 * 0.1, beyond_hours * 0.1))
+
+
+@pytest.mark.slow
+def test_an_app_that_a_schedule_closes_fails_its_requests_meanwhile_and_opens_again():
+    closed = {"start": "0 1 * * *", "end": "0 2 * * *", "maxReplicas": 0}
+    comparison = replayed(history(minReplicas=0, schedules=[closed]))
+    late = comparison.replayed.windows.late(comparison.twin.sla)
+    assert not comparison.replayed.replicas[245:480].any()
+    assert late[62:120].all()
+    assert late[135:].mean() < 0.1

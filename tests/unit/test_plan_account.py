@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from apportion.commands.plan.account import held_by_jobs
+from apportion.commands.plan.account import held_by_jobs, job_bidders
 from apportion.commands.plan.run import plan_pool
 from apportion.commands.plan.view import show_pool
 from apportion.inputs.cluster_view import PoolState
@@ -45,8 +45,8 @@ def pool_of(cores, apps, *tiers):
     return PoolState("shared", spec, view, JobHoldings(0, set()), False)
 
 
-def plan(cores, apps, *tiers):
-    return plan_pool(pool_of(cores, apps, *tiers), {each.key: body for each, body in apps}, {}, CORE)
+def plan(cores, apps, *tiers, waiting=(), now=0):
+    return plan_pool(pool_of(cores, apps, *tiers), {each.key: body for each, body in apps}, {}, CORE, waiting, now)
 
 
 def gains(found):
@@ -94,3 +94,35 @@ def test_jobs_are_counted_afresh_unless_they_may_not_be_listed():
     pool, status = pool_of(4, []), {"heldByJobs": {"cpu": "3"}}
     pool.jobs.by_namespace["shop"] = Counter(CORE)
     assert [held_by_jobs(pool, status, may_list)["cpu"] for may_list in (True, False)] == [1000, 3000]
+
+
+def scheduled(key, worth, **limits):
+    """From 09:00 to 11:00 in Tokyo, which is midnight to 02:00 in UTC."""
+    plain, body = app(key, worth)
+    schedule = {"start": "0 9 * * *", "end": "0 11 * * *", "timeZone": "Asia/Tokyo"} | limits
+    spec = ManagedAppSpec.model_validate(APP | {"metrics": None, "maxReplicas": 20, "schedules": [schedule]})
+    return replace(plain, spec=spec), body
+
+
+def test_a_schedule_in_force_binds_the_plan():
+    apps = [app("shop/a", 1), scheduled("shop/closed", 9, maxReplicas=0)]
+    assert gains(plan(4, apps, now=3600)) == [1, 2, 2]
+    assert gains(plan(4, apps, now=4 * 3600)) == [9, 18, 27]
+
+
+@pytest.mark.parametrize(("floor", "lost", "fits"), [(5, 3, True), (9, 5, False)])
+def test_a_floor_to_come_names_who_would_give_way(floor, lost, fits, capsys):
+    found = plan(8, [app("shop/a", 3), scheduled("shop/sale", 1, minReplicas=floor)], now=4 * 3600)
+    (coming,) = found["floors"]
+    assert (coming["start"], coming["minReplicas"]) == ("1970-01-02T00:00:00Z", {"shop/sale": floor})
+    assert {row["app"]: row["replicas"] for row in coming["apps"]} == {"shop/a": -lost, "shop/sale": floor - 2}
+    assert coming["valuePerHour"] == pytest.approx(min(floor, 6) - 2 - 3 * lost)
+    show_pool(found)
+    assert coming["overcommitted"] == ("minimums do not fit" in capsys.readouterr().out) != fits
+
+
+def test_a_waiting_job_is_worth_its_bid_once_all_of_it_fits():
+    status = {"jobBids": [{"job": "shop/night", "size": {"cpu": "2"}, "valuePerHour": 1.5}]}
+    found = plan(6, [app("shop/a", 3)], waiting=job_bidders(status, {"cpu": PRICE}))
+    assert gains(found) == pytest.approx([0, 1.5 + 2 * PRICE, 1.5 + 2 * PRICE])
+    assert found["options"][-1]["apps"][0]["app"] == "shop/night (Job)"

@@ -74,7 +74,7 @@ def _pool_summary(pool: Json) -> Json:
         "name": pool["metadata"]["name"],
         "ready": ready["status"] == "True",
         "state": ready["reason"],
-        **{key: status.get(key, {}) for key in ("capacity", "allocated", "wanted", "heldByJobs")},
+        **{key: status.get(key, {}) for key in ("capacity", "allocated", "wanted", "heldByJobs", "wantedByJobs")},
         "problems": [c["message"] for c in [ready] * (ready["status"] != "True") + troubles],
     }
 
@@ -83,6 +83,7 @@ def _headline(pool: Json) -> str:
     amounts = [
         f"{name} {pool['allocated'][name]} of {capacity} allocated, {pool['wanted'][name]} wanted"
         + (f", {pool['heldByJobs'][name]} held by Jobs" if pool["heldByJobs"] else "")
+        + (f", {pool['wantedByJobs'][name]} bid for by Jobs" if pool["wantedByJobs"] else "")
         for name, capacity in pool["capacity"].items()
     ]
     return f" ({pool['state']}){': ' if amounts else ''}{'; '.join(amounts)}"

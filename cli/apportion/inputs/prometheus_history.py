@@ -2,26 +2,31 @@
 
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import repeat
 from statistics import median_low
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from apportion_controller.prometheus.client import PrometheusClient
 from apportion_models.arrays import Floats
-from apportion_models.backtest.history import History
-from apportion_models.domain.observation import App
+from apportion_models.backtest.demand import DemandHistory
+from apportion_models.backtest.history import History, PodHistory
+from apportion_models.backtest.queue_history import QueueHistory
+from apportion_models.domain.observation import App, PodStatus, Reading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Answers, Sample, Unusable
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
-from apportion_models.kinds.interface import MAX_REVIEWS
+from apportion_models.kinds.demand.cpu_source import CpuSource, MeteredPod
+from apportion_models.kinds.demand.query_source import DemandQuerySource
+from apportion_models.kinds.interface import MAX_REVIEWS, MetricSource
 from apportion_models.kinds.promql import quoted
+from apportion_models.kinds.queue.source import QueueSource
 from apportion_models.kinds.registry import metric_source
 from apportion_models.kinds.requests.queries import pods_matcher
 from apportion_models.kinds.requests.reading import RequestReading
@@ -39,6 +44,9 @@ MAX_TICKS = 500_000
 WHOLE_WINDOW_SHARE = 0.8
 _FITTING_ROLES = ("ages", "checks", "spellings")
 _COUNT = {"Deployment": "spec_replicas", "StatefulSet": "replicas"}
+
+AnyReading = TypeVar("AnyReading", bound=Reading)
+Read = Callable[[Answers, Sequence[PodStatus], float], AnyReading]
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,9 @@ class Grid:
     def part(self, first: int, steps: int) -> "Grid":
         return Grid(self.start + first * self.step_seconds, self.step_seconds, min(steps, self.steps - first))
 
+    def moments(self) -> list[float]:
+        return [self.start + step * self.step_seconds for step in range(self.steps)]
+
     def pages(self) -> Iterator["Grid"]:
         return (self.part(first, PAGE_STEPS) for first in range(0, self.steps, PAGE_STEPS))
 
@@ -91,17 +102,60 @@ class HistoryReader:
             newest = self._numbers(_newest_rate(source, readings), grid)
             load = np.where(np.isfinite(newest + rates) & (newest >= 0), newest, rates)
         replicas, ready = self._replicas(app, source, grid)
-        return History(app, timing_of(self._pool), grid.start, load, replicas, ready, stride, readings)
+        return History(app, timing_of(self._pool), grid.start, replicas, ready, stride, load, readings)
 
-    def unknown(self, app: App, grid: Grid, stride: int) -> History:
-        blank, readings = np.full(grid.steps, np.nan), [None] * (grid.steps // stride)
-        return History(app, timing_of(self._pool), grid.start, blank, blank, blank, stride, readings)
+    def of_any_kind(self, app: App, pods: Sequence[MeteredPod], grid: Grid, stride: int) -> PodHistory:
+        """`pods` are those of today. A queue and demand are read at every step."""
+        source = self._allowed_source(app)
+        if not isinstance(source, QueueSource | CpuSource | DemandQuerySource):
+            return self.history(app, grid, stride)
+        replicas, ready = self._replicas(app, None, grid)
+        common = app, timing_of(self._pool), grid.start, replicas, ready, stride
+        if isinstance(source, QueueSource):
+            return QueueHistory.of(PodHistory(*common), self._at_every_step(source, source.read, grid))
+        if isinstance(source, CpuSource):
+            return DemandHistory(*common, self._numbers(_cpu_demand(app, source, pods), grid))
+        readings = self._at_every_step(source, source.read, grid)
+        return DemandHistory(*common, np.array([reading and reading.replicas for reading in readings], dtype=float))
 
-    def _source_at(self, app: App, moment: float) -> RequestSource | None:
-        """The app's queries, once they have been fitted to its series as the operator does it."""
+    def unknown(self, app: App, grid: Grid, stride: int) -> PodHistory:
+        blank = np.full(grid.steps, np.nan)
+        return PodHistory(app, timing_of(self._pool), grid.start, blank, blank, stride)
+
+    def _allowed_source(self, app: App) -> MetricSource | None:
         source = metric_source(app, self._pool.prometheus)
         if source and source.refusal:
             raise Unusable(source.refusal.reason, source.refusal.message)
+        return source
+
+    def _at_every_step(self, source: MetricSource, read: Read[AnyReading], grid: Grid) -> list[AnyReading | None]:
+        """Raises `Unusable`, with the newest step's cause, if no step has a reading."""
+        problems: dict[float, Unusable] = {}
+
+        def reading_at(answers: Answers, moment: float) -> AnyReading | None:
+            try:
+                reading = read(answers, (), moment)
+            except Unusable as error:
+                problems[moment] = error.with_traceback(None)
+                return None
+            return None if reading.flaw() else reading
+
+        def of_page(page: Grid) -> list[AnyReading | None]:
+            return list(map(reading_at, self._by_step(source.queries, page), page.moments()))
+
+        with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
+            readings = [reading for page in threads.map(of_page, grid.pages()) for reading in page]
+        if problems and not any(readings):
+            raise problems[max(problems)]
+        return readings
+
+    def _by_step(self, queries: Mapping[str, str], page: Grid) -> list[Answers]:
+        answers = {role: self._samples(query, page) for role, query in queries.items()}
+        return [{role: samples[step] for role, samples in answers.items()} for step in range(page.steps)]
+
+    def _source_at(self, app: App, moment: float) -> RequestSource | None:
+        """The app's queries, once they have been fitted to its series as the operator does it."""
+        source = self._allowed_source(app)
         for _ in range(MAX_REVIEWS if source else 0):
             assert source is not None
             asked = {role: query for role, query in source.queries.items() if role in _FITTING_ROLES}
@@ -114,13 +168,8 @@ class HistoryReader:
         return source.with_facts(source.facts._replace(delay_seconds=0.0))  # The samples of the past have arrived.
 
     def _readings(self, source: RequestSource, page: Grid) -> list[RequestReading | None]:
-        def by_step(queries: Mapping[str, str]) -> list[Answers]:
-            answers = {role: self._samples(query, page) for role, query in queries.items()}
-            return [{role: samples[step] for role, samples in answers.items()} for step in range(page.steps)]
-
-        steps = by_step(source.queries_of_the_past())
-        moments = [page.start + step * page.step_seconds for step in range(page.steps)]
-        further = by_step(dict(ChainMap(*map(source.further_queries, steps, repeat(()), moments))))
+        steps, moments = self._by_step(source.queries_of_the_past(), page), page.moments()
+        further = self._by_step(dict(ChainMap(*map(source.further_queries, steps, repeat(()), moments))), page)
         return _of_whole_windows(
             [
                 _reading(source, {**first, **more}, moment)
@@ -164,6 +213,19 @@ class HistoryReader:
             raise Unusable(answer.reason, f"{answer.message} The query: {query}")
         half = page.steps // 2
         return self._samples(query, page.part(0, half)) + self._samples(query, page.part(half, page.steps))
+
+
+def _cpu_demand(app: App, source: CpuSource, pods: Sequence[MeteredPod]) -> str:
+    """PromQL for the demand in replicas, at today's CPU request."""
+    requests = pods[0].cpu_requests if pods else {"": app.workload.size.get("cpu", 0)}
+    millicores = requests.get(source.container, 0) if source.container else requests.get("") or sum(requests.values())
+    if (query := source.query_of_the_past(millicores)) is None:
+        raise Unusable(
+            Reason.NO_DATA,
+            "Its past CPU use cannot be read. That needs a CPU request, and a Deployment or StatefulSet whose name is "
+            "short enough for its pods to be known by theirs.",
+        )
+    return query
 
 
 def _newest_rate(source: RequestSource, readings: Sequence[RequestReading | None]) -> str:

@@ -76,7 +76,8 @@ class Timeline:
         y_axis = {"rangemode": "tozero", "tickformat": ",~r", "hoverformat": ",.4~r"}
         return self._over_time(title, 150, traces, y_axis)
 
-    def latency(self, sla: Sla, lines: Sequence[Line], remark: str = "") -> Chart:
+    def latency(self, sla: Sla, lines: Sequence[Line], remark: str = "", measure: str = "") -> Chart:
+        """`measure` names what the seconds are of, if not the latency of requests."""
         objective = float(np.median(sla.step_seconds))
         low, high = objective / 5, objective * 12
         traces = []
@@ -90,7 +91,7 @@ class Timeline:
         remark = remark or " (dashed: the objective; at the top edge: off the scale or failing)"
         # The unit is a title, since plotly gives a suffix only to the powers of ten.
         y_axis = _logarithmic(low, high) | {"tickformat": ".3~r", "title": {"text": "seconds", "font": {"size": 12}}}
-        return self._over_time(f"{sla.statistic} latency{remark}", 190, traces, y_axis)
+        return self._over_time((measure or f"{sla.statistic} latency") + remark, 190, traces, y_axis)
 
     def _trace(self, line: Line, points: Floats, hovertext: list[str] | None = None) -> Scatter:
         return Scatter(

@@ -23,10 +23,13 @@ from apportion_models.specs.status import (
     Readings,
     ScaleChange,
     ScheduledReplicas,
+    WaitingJob,
 )
 from apportion_models.units import Resources, format_resources, timestamp
 
 CURVE_POINTS = 16
+# Their values are cut to two digits, so that a bid that creeps up does not cost a write in every tick.
+SHOWN_JOB_BIDS = 16
 
 
 def _rounded(value: float | None) -> float | None:
@@ -203,9 +206,24 @@ def pool_status(
         capacity=capacity,
         allocated=allocated,
         wanted=format_resources(outcome.wanted),
-        held_by_jobs=format_resources(outcome.held_by_jobs) if any(outcome.held_by_jobs.values()) else None,
-        rented=format_resources(outcome.rented) if any(outcome.rented.values()) else None,
+        held_by_jobs=_unless_zero(outcome.held_by_jobs),
+        wanted_by_jobs=_unless_zero(outcome.wanted_by_jobs),
+        set_aside_for_jobs=_unless_zero(outcome.set_aside_for_jobs),
+        job_bids=_highest_bids(outcome) or None,
+        rented=_unless_zero(outcome.rented),
         own_nodes=format_resources(own_nodes) or None,
         apps=apps,
         summary=", ".join(f"{name} {allocated[name]}/{capacity[name]}" for name in capacity),
     )
+
+
+def _unless_zero(amounts: Resources) -> dict[str, str] | None:
+    return format_resources(amounts) if any(amounts.values()) else None
+
+
+def _highest_bids(outcome: PoolDecision) -> list[WaitingJob]:
+    bids = sorted(outcome.job_bids, key=lambda bid: -bid.value_per_hour)[:SHOWN_JOB_BIDS]
+    return [
+        WaitingJob(job=bid.key, size=format_resources(bid.size), value_per_hour=float(f"{bid.value_per_hour:.2g}"))
+        for bid in bids
+    ]

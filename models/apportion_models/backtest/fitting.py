@@ -15,6 +15,7 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats
 from apportion_models.backtest.history import MIN_REQUESTS, History, Windows
 from apportion_models.backtest.pods import PERCENTILE_POWER, TOP_UTILISATION, PodQueues, over_window
+from apportion_models.backtest.twin import MAX_LATENCY_ERROR, AppTwin, FitCheck, Replayed
 from apportion_models.curves.learned.twin import trailing_minima
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import (
@@ -42,18 +43,16 @@ SWAMPED = 3.0
 SHEDDING_SHARE = 0.2
 # Below this, no error in the twin's capacity could hide an overload.
 RELAXED_UTILISATION = 0.6
-MAX_LATENCY_ERROR = 0.2
-# The twin's time over the SLO may differ from the real one by this share of all time, or else by half.
-MAX_LATE_GAP = 0.02
+# History vouches for loads up to this percentile of those that its pods were given.
+SEEN_PERCENTILE = 99.5
 _OFFERED = np.concatenate([np.geomspace(1e-9, 0.05, 100, endpoint=False), np.linspace(0.05, 1, 200)])
 
 
 @dataclass(frozen=True)
-class LatencyTwin:
+class LatencyTwin(AppTwin):
     """This is one app's pods as fitted to its history, with what they make of that history and what they miss."""
 
     history: History
-    sla: Sla
     pods: PodQueues
     service_seconds: Floats
     """Of an idle pod, at each tick."""
@@ -121,25 +120,28 @@ class LatencyTwin:
         both = np.array([self.errors, np.log(self.history.windows.mean_seconds / self.windows.mean_seconds)])
         return float(np.expm1(np.median(np.abs(both[:, self.history.busy]), axis=1).max()))
 
-    def late_windows(self) -> tuple[int, int]:
-        """In fact, and in the twin. Failures that it does not model count for both."""
+    def fit_check(self) -> FitCheck:
+        """Failures that it does not model count for both sides."""
         failed = np.maximum(self.windows.failed_share, self.unexplained.failed_share)
         both = self.history.windows, self.windows._replace(failed_share=failed)
         actual, own = (int((windows.late(self.sla) & self.history.known).sum()) for windows in both)
-        return actual, own
+        return FitCheck(self.latency_error, actual, own)
+
+    def beyond_history_share(self, replayed: Replayed) -> float:
+        history = self.history
+        carried = history.by_window(history.requests_per_second / self.pods_seen).mean(axis=1)[history.busy]
+        loads = history.by_window(replayed.load_per_pod).mean(axis=1)[history.known]
+        return float((loads > np.percentile(carried, SEEN_PERCENTILE)).mean())
 
     def doubt(self) -> Problem | None:
-        """Why a replay could not be believed."""
         if self.latency_error > MAX_LATENCY_ERROR:
             return Problem(
                 Reason.POOR_FIT,
                 f"The twin's latency is typically {self.latency_error:.0%} off. Requests may differ much in cost, wait "
                 "on something else, or come in very short bursts.",
             )
-        (actual, own), known = self.late_windows(), self.history.known.sum()
-        if abs(actual - own) > max(MAX_LATE_GAP * known, max(actual, own) / 2):
-            shares = f"It was over its SLO {actual / known:.1%} of the time, and the twin {own / known:.1%}"
-            return Problem(Reason.POOR_FIT, f"{shares}. Something other than load decides when it is slow.")
+        if problem := self.fit_check().late_gap(int(self.history.known.sum())):
+            return problem
         if (idle := float(np.median(self.pods.spread * self.service_seconds))) > np.median(self.sla.step_seconds):
             latency = f"{self.sla.statistic} of {format_duration(idle)}"
             return Problem(Reason.OBJECTIVE_OUT_OF_REACH, f"Even an idle pod has a {latency}. Loosen the objective.")

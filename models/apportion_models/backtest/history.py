@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,7 +27,9 @@ class Windows(NamedTuple):
 
     mean_seconds: Floats
     latency_seconds: Floats
+    """For a queue, the age of the oldest message that waits."""
     failed_share: Floats
+    """For demand, the share of the needed replicas that were missing."""
 
     def late(self, sla: Sla) -> Flags:
         """Under an objective, losing half of the curve's range is the same as missing it."""
@@ -36,57 +38,52 @@ class Windows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class History:
-    """Arrays have an entry for each tick, which is NaN where nothing is known."""
+class PodHistory:
+    """What is known of an app of any kind. Arrays have an entry for each tick, which is NaN where nothing is known."""
 
     app: App
     timing: Timing
     start: float
-    requests_per_second: Floats
-    """Over the interval that ends at the tick."""
     replicas: Floats
     ready: Floats
     stride: int
-    readings: Sequence[RequestReading | None]
-    """One at the last of every `stride` ticks."""
+    """The ticks in a window."""
 
     @cached_property
     def windows(self) -> Windows:
-        rows = [
-            (r.mean_latency_seconds or math.nan, r.latency_seconds or math.nan, r.failed_share)
-            if r
-            else (math.nan,) * 3
-            for r in self.readings
-        ]
-        return Windows(*np.array(rows).reshape(-1, 3).T)
+        return Windows(*np.full((3, len(self.ready) // self.stride), np.nan))
 
-    def since(self, window: int) -> "History":
-        tick = window * self.stride
-        start, series = (
-            self.start + tick * self.timing.interval_seconds,
-            (self.requests_per_second, self.replicas, self.ready),
-        )
-        load, replicas, ready = (values[tick:] for values in series)
-        return History(self.app, self.timing, start, load, replicas, ready, self.stride, self.readings[window:])
+    @cached_property
+    def known(self) -> Flags:
+        """The windows with a reading, a load and a count of pods."""
+        whole = np.isfinite(self.by_window(self.load + self.replicas + self.ready)).all(axis=1)
+        return np.asarray(whole & np.isfinite(self.windows.failed_share))
+
+    @property
+    def load(self) -> Floats:
+        """In the kind's own unit."""
+        return np.full(len(self.ready), np.nan)
+
+    @property
+    def has_readings(self) -> bool:
+        return bool(np.isfinite(self.load).any())
+
+    def since(self, window: int) -> Self:
+        tick, values = window * self.stride, ((field.name, getattr(self, field.name)) for field in fields(self))
+        series: dict[str, Any] = {name: value[tick:] for name, value in values if isinstance(value, np.ndarray)}
+        return replace(self, start=self.start + tick * self.timing.interval_seconds, **series)
 
     def by_window(self, series: Floats) -> Floats:
         """[window, tick within it]"""
         return series.reshape(-1, self.stride)
 
-    @cached_property
-    def known(self) -> Flags:
-        """The windows with a reading, a load and a count of pods."""
-        whole = np.isfinite(self.by_window(self.requests_per_second + self.replicas + self.ready)).all(axis=1)
-        return np.asarray(whole & np.isfinite(self.windows.failed_share))
-
     def only_known(self, by_window: Floats) -> Floats:
         return np.where(self.known, by_window, np.nan)
 
-    @cached_property
-    def busy(self) -> Flags:
-        """The known windows with enough successes for their latency to mean something."""
-        requests = self.by_window(self.requests_per_second).mean(axis=1) * self.timing.window_seconds
-        return np.asarray(self.known & (requests >= MIN_REQUESTS) & np.isfinite(self.windows.mean_seconds))
+    def first_replicas(self, tick: int) -> float:
+        """The count that a replay from this tick begins with."""
+        ahead = np.roll(self.paid_pods, -tick)
+        return float(ahead[np.isfinite(ahead)][0])
 
     @cached_property
     def startup_ticks(self) -> int:
@@ -110,6 +107,39 @@ class History:
     def paid_pods(self) -> Floats:
         (soon,) = trailing_minima(-self.ready[::-1], [math.ceil(PENDING_STARTUPS * self.startup_ticks)])
         return np.asarray(np.fmin(self.replicas, -soon[::-1]))
+
+
+@dataclass(frozen=True)
+class History(PodHistory):
+    """The past of an app that serves requests."""
+
+    requests_per_second: Floats
+    """Over the interval that ends at the tick."""
+    readings: Sequence[RequestReading | None]
+    """One at the last of every `stride` ticks."""
+
+    @property
+    def load(self) -> Floats:
+        return self.requests_per_second
+
+    @cached_property
+    def windows(self) -> Windows:
+        rows = [
+            (r.mean_latency_seconds or math.nan, r.latency_seconds or math.nan, r.failed_share)
+            if r
+            else (math.nan,) * 3
+            for r in self.readings
+        ]
+        return Windows(*np.array(rows).reshape(-1, 3).T)
+
+    def since(self, window: int) -> Self:
+        return replace(super().since(window), readings=self.readings[window:])
+
+    @cached_property
+    def busy(self) -> Flags:
+        """The known windows with enough successes for their latency to mean something."""
+        requests = self.by_window(self.requests_per_second).mean(axis=1) * self.timing.window_seconds
+        return np.asarray(self.known & (requests >= MIN_REQUESTS) & np.isfinite(self.windows.mean_seconds))
 
     def transitions(self, price_per_hour: float) -> Iterator[Transition]:
         """As the operator would have logged them in Shadow mode. `stride` must be 1."""

@@ -11,15 +11,18 @@ import numpy as np
 
 from apportion_models.allocation.tiers import Tiers
 from apportion_models.arrays import Floats
-from apportion_models.backtest.fitting import LatencyTwin, fit_twin
-from apportion_models.backtest.history import History, Windows
-from apportion_models.backtest.replay import Replayed, replay
+from apportion_models.backtest.demand import DemandHistory, DemandTwin
+from apportion_models.backtest.fitting import fit_twin
+from apportion_models.backtest.history import History, PodHistory, Windows
+from apportion_models.backtest.queue_history import QueueHistory
+from apportion_models.backtest.queue_twin import fit_queue
+from apportion_models.backtest.replay import replay
+from apportion_models.backtest.twin import AppTwin, Replayed
 from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import Reason
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources, price_of
 
-# History vouches for loads up to this percentile of those that its pods were given.
-SEEN_PERCENTILE = 99.5
 # The second half starts this early, so that its models have learned the apps by the time that it counts.
 LEAD_WINDOWS = 720
 
@@ -33,41 +36,35 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class Declined:
-    history: History
+    history: PodHistory
     problem: Problem
-    twin: LatencyTwin | None = None
+    twin: AppTwin | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
     """One app's real past beside its replayed one."""
 
-    twin: LatencyTwin
+    twin: AppTwin
     replayed: Replayed
 
     def totals(self, pool: CapacityPoolSpec) -> tuple[Totals, Totals]:
         """Actual and replayed, over the same windows."""
-        history, sla, known = self.twin.history, self.twin.sla, self.twin.history.known
+        twin, history, known = self.twin, self.twin.history, self.twin.history.known
         hours = history.stride * history.timing.interval_seconds / 3600
         price = price_of(history.app.workload.size, pool.price_per_hour)
 
         def total(windows: Windows, pods: Floats) -> Totals:
             replica_hours = float(history.by_window(pods)[known].mean(axis=1).sum() * hours)
-            values = sla.with_failures(np.nan_to_num(windows.latency_seconds[known]), windows.failed_share[known])
-            lost = float((sla.worst_and_best[1] - values).sum() * hours)
-            return Totals(
-                float(windows.late(sla)[known].sum() * hours * 60), replica_hours, price * replica_hours + lost
-            )
+            lost = float(twin.lost_per_hour(windows)[known].sum() * hours)
+            minutes = float(twin.late(windows)[known].sum() * hours * 60)
+            return Totals(minutes, replica_hours, price * replica_hours + lost)
 
         return total(history.windows, history.paid_pods), total(self.replayed.windows, self.replayed.replicas)
 
     @property
     def beyond_history_share(self) -> float:
-        """Of the time, how much the replay loads each pod more than history ever did."""
-        history = self.twin.history
-        carried = history.by_window(history.requests_per_second / self.twin.pods_seen).mean(axis=1)[history.busy]
-        loads = history.by_window(self.replayed.load_per_pod).mean(axis=1)[history.known]
-        return float((loads > np.percentile(carried, SEEN_PERCENTILE)).mean())
+        return self.twin.beyond_history_share(self.replayed)
 
 
 def rent_surcharges(
@@ -92,26 +89,38 @@ def rent_surcharges(
     return total(actual), total(replayed)
 
 
-def fitted(history: History) -> LatencyTwin | Declined:
-    twin = history.app.problem or fit_twin(history)
+def fitted(history: PodHistory) -> AppTwin | Declined:
+    twin = history.app.problem or _twin_of(history)
     if isinstance(twin, Problem):
         return Declined(history, twin)
     return Declined(history, doubt, twin) if (doubt := twin.doubt()) else twin
 
 
+def _twin_of(history: PodHistory) -> AppTwin | Problem:
+    if isinstance(history, QueueHistory):
+        return fit_queue(history)
+    if isinstance(history, History):
+        return fit_twin(history)
+    assert isinstance(history, DemandHistory)
+    assert history.app.sla is not None
+    if not history.known.any():
+        return Problem(Reason.TOO_LITTLE_HISTORY, "No window has both its demand and its count of pods.")
+    return DemandTwin(history, history.app.sla)
+
+
 def compare(
     pool: CapacityPoolSpec,
     capacity: Resources,
-    fits: Sequence[LatencyTwin | Declined],
+    fits: Sequence[AppTwin | Declined],
     progress: Callable[[float], None],
     helper: Executor,
 ) -> list[Comparison]:
     """A long history is replayed in two halves at once, the second by `helper`."""
-    twins = sorted((fit for fit in fits if isinstance(fit, LatencyTwin)), key=lambda twin: twin.history.app.key)
+    twins = sorted((fit for fit in fits if isinstance(fit, AppTwin)), key=lambda twin: twin.history.app.key)
     if not twins:
         return []
     run = partial(replay, pool, capacity, twins, [fit.history for fit in fits if isinstance(fit, Declined)])
-    windows, stride = len(twins[0].history.readings), twins[0].history.stride
+    windows, stride = len(twins[0].history.known), twins[0].history.stride
     if windows < 4 * LEAD_WINDOWS:
         return list(map(Comparison, twins, run(range(windows * stride), progress)))
     cut = (windows + LEAD_WINDOWS) // 2

@@ -80,7 +80,7 @@ class CurvePoint(StatusPart):
 
 class Move(StatusPart):
     app: str
-    """The other app, as namespace/name."""
+    """The other app, as namespace/name, or a waiting Job, as Job namespace/name."""
     replicas: int
     """How many replicas it gained or gave up."""
 
@@ -161,6 +161,15 @@ class ManagedAppStatus(Status):
     """What one replica was last seen to take. Training reads it, and a custom kind is started from zero by it."""
 
 
+class WaitingJob(StatusPart):
+    job: str
+    """As namespace/name."""
+    size: dict[str, str]
+    """What all of its pods would take."""
+    value_per_hour: float
+    """What it offers for that room."""
+
+
 class CapacityPoolStatus(Status):
     """How the pool is shared."""
 
@@ -172,6 +181,12 @@ class CapacityPoolStatus(Status):
     """What the apps would take, were the pool unlimited."""
     held_by_jobs: dict[str, str] | None = None
     """What routed, unfinished Jobs have taken. Absent when there are none."""
+    wanted_by_jobs: dict[str, str] | None = None
+    """What the waiting Jobs that bid would take. Absent when there are none."""
+    set_aside_for_jobs: dict[str, str] | None = None
+    """The part of that which they have won."""
+    job_bids: list[WaitingJob] | None = None
+    """The 16 highest of their bids, when this status last changed."""
     rented: dict[str, str] | None = None
     """The part of capacity that is bought from burst tiers. Absent when there is none."""
     own_nodes: dict[str, str] | None = None

@@ -6,6 +6,7 @@ Curves come from the code that serves them in the operator, and counts pass thro
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple, Self
 
@@ -18,9 +19,12 @@ from apportion_models.curves.learned.model import ServedModel
 from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.domain.growth import most_by_default
+from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.timing import UNSETTLED_WINDOWS
 from apportion_models.kinds.requests.signals import gather_signals
 from apportion_models.scaling.guards.rate_limits import ScaleHistory
+from apportion_models.scaling.guards.schedules import limits_at
+from apportion_models.specs.pool import UNCAPPED
 from apportion_models.training.belief_replay import BeliefReplay
 from apportion_models.training.logs import INTERVAL_TOLERANCE, Subject
 from apportion_models.training.replay import LoggedDemand, loss_shares
@@ -66,6 +70,16 @@ class HeldOut:
             holding=LoggedCounts.of(log.time, log.actions),
         )
 
+    @cached_property
+    def limits(self) -> Ints:
+        """[tick, 2]: the fewest and the most replicas, by the app's schedules at the times of its log."""
+        subject, widest = self.subject, self.basis.lost.shape[1] - 1
+        if not subject.spec.schedules:
+            return np.tile(np.minimum(subject.usual_limits, widest), (len(self.time), 1))
+        app = App(subject.key, subject.key, subject.spec, UNCAPPED, Workload(0, 0, 0, 0, {}, {}), ())
+        lead_seconds = subject.timing.window_seconds + max(self.twin.delays()) * subject.timing.interval_seconds
+        return np.minimum([limits_at(app, now, lead_seconds) for now in self.time.tolist()], widest)
+
 
 def each_from_its_start(apps: Sequence[HeldOut]) -> Ints:
     """[moment, app]: the tick of each, for a replay in which the apps have nothing to do with each other."""
@@ -107,14 +121,17 @@ def schedules(
     app_of = np.array([contender.app for contender in contenders])
     own = [apps[app] for app in app_of]
     logged, curves = _Logged(apps, ticks, width), _Curves(own, [contender.model for contender in contenders])
-    limits, prices = _Limits(own, market), np.array([app.price_per_hour for app in own])
+    limits, prices = (
+        _Limits(own, np.maximum(ticks[:, app_of], 0), market),
+        np.array([app.price_per_hour for app in own]),
+    )
     charges = prices[:, None] * np.arange(width)
     charges[(np.arange(width) < limits.least[:, None]) | (np.arange(width) > limits.most[:, None])] = np.inf
 
     delays = np.array([app.twin.delays() for app in own]).T[:, :, None]
     past = int(delays.max()) + 1
     pending = np.arange(past)[::-1] > delays
-    first = np.clip([app.first_replicas for app in own], limits.least, limits.most)
+    first = np.clip([app.first_replicas for app in own], *limits.by_moment[0])
     counts = np.repeat(first[:, None], past + len(ticks), axis=1)
     added: deque[Floats] = deque(maxlen=int(UNSETTLED_WINDOWS * apps[0].subject.timing.ticks_per_window))
     was_ready = first.astype(float)
@@ -125,7 +142,8 @@ def schedules(
         was_ready, present = ready, ticks[moment, app_of] != ABSENT
         signals = gather_signals(logged.table[moment, app_of], baseline, prices)
         signals.ready_pods[:], signals.cold_share[:] = ready, sum(added) / np.maximum(ready, 1)
-        signals.usable[~present] = signals.complete[~present] = False
+        unseen = ~present | (ready == 0)  # A schedule may have closed it.
+        signals.usable[unseen] = signals.complete[unseen] = False
         values = curves.values(signals, rows_of(logged.basis(moment), app_of))
         counts[:, past + moment] = limits.granted(values - charges, baseline, signals.usable, present, moment)
     return counts[:, past:]
@@ -203,22 +221,26 @@ class _Curves:
 class _Limits:
     """Holds each contender to its bounds, its share and its `behavior`, in the order of the operator's `share_pool`."""
 
-    def __init__(self, apps: Sequence[HeldOut], market: ReplayedPool | None) -> None:
+    def __init__(self, apps: Sequence[HeldOut], ticks: Ints, market: ReplayedPool | None) -> None:
+        """`apps` and the columns of `ticks` are those of the contenders."""
         self._market, self._interval_seconds = market, apps[0].subject.timing.interval_seconds
-        self.most = np.array([min(app.subject.spec.max_replicas, app.basis.lost.shape[1] - 1) for app in apps])
-        self.least = np.minimum([app.subject.spec.min_replicas for app in apps], self.most)
+        self.by_moment = np.stack([app.limits[own] for app, own in zip(apps, ticks.T, strict=True)], axis=2)
+        """[moment, fewest or most, contender]"""
+        self.least, self.most = self.by_moment[:, 0].min(axis=0), self.by_moment[:, 1].max(axis=0)
         behaviors = [app.subject.spec.behavior for app in apps]
         self._histories = [(row, behavior, ScaleHistory()) for row, behavior in enumerate(behaviors) if behavior]
 
     def granted(self, net_values: Floats, baseline: Ints, usable: Flags, present: Flags, moment: int) -> Ints:
-        wanted = np.where(usable, net_values.argmax(axis=1), baseline)
+        floor, ceiling = self.by_moment[moment]
+        baseline = np.where(usable, baseline, baseline.clip(floor, ceiling))  # A schedule needs no data.
+        wanted = np.where(usable, net_values.argmax(axis=1).clip(floor, ceiling), baseline)
 
         def shared(counts: Ints, floors: Ints) -> Ints:
             return np.where(
                 usable, self._shared(net_values, counts * present, floors * present, usable, moment), baseline
             )
 
-        least = np.where(usable, self.least, baseline)
+        least = np.where(usable, floor, baseline)
         counts, most = shared(wanted, least), most_by_default(baseline)
         if self._histories:
             fewest, now = np.zeros_like(counts), moment * self._interval_seconds
@@ -228,7 +250,7 @@ class _Limits:
                 fewest[row], most[row] = history.allowed_range(behavior, now, replicas, int(most[row]))
             if (fewest > counts).any():
                 counts = shared(np.maximum(wanted, fewest), np.maximum(least, fewest))
-        return np.asarray(np.minimum(counts, most))
+        return np.asarray(np.minimum(counts, most).clip(floor, ceiling))
 
     def _shared(self, net_values: Floats, wanted: Ints, floors: Ints, moving: Flags, moment: int) -> Ints:
         if self._market is None or not moving.any():

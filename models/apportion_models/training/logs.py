@@ -50,6 +50,11 @@ class Subject:
     timing: Timing
     incumbent: ServedModel | None = None
 
+    @property
+    def usual_limits(self) -> tuple[int, int]:
+        """The fewest and the most replicas outside its schedules. A minimum of 0 applies only while one closes it."""
+        return max(self.spec.min_replicas, 1), self.spec.max_replicas
+
 
 @dataclass(frozen=True)
 class AppLog:

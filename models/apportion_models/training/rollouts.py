@@ -16,7 +16,6 @@ from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.curves.scaling_rule import CHANGE_TICKS, RuleMemory
 from apportion_models.domain.growth import most_by_default
 from apportion_models.domain.timing import UNSETTLED_WINDOWS
-from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.training.belief_replay import BeliefReplay
 from apportion_models.training.fitting import Examples, Recipe, fit_ensembles
 from apportion_models.training.replay import LoggedDemand, loss_shares
@@ -47,8 +46,8 @@ def fit_advantages(sets: Sequence[Examples], seed: int) -> list[Ensemble]:
 def paired_rollouts(
     beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, base: BasePolicy, seed: int
 ) -> Examples:
-    random, ticks, spec = np.random.default_rng(seed), len(base.start), beliefs.log.subject.spec
-    schedule, wanted, memories = _explored(base, spec, random)
+    random, ticks, limits = np.random.default_rng(seed), len(base.start), beliefs.log.subject.usual_limits
+    schedule, wanted, memories = _explored(base, limits, random)
     past = twin.memory_ticks() + 1
     length = min(max(round(ROLLOUT_MEMORIES * past), LEAST_ROLLOUT_TICKS), ticks // 4)
     states = np.flatnonzero(demand.known[: ticks - length])
@@ -61,7 +60,7 @@ def paired_rollouts(
 
     counts: Floats = np.empty((past + length, *actions.shape), np.float32)
     counts[:past] = schedule[np.maximum(states + np.arange(-past, 0)[:, None], 0), None]
-    counts[past] = np.minimum(np.clip(actions, spec.min_replicas, spec.max_replicas), most_by_default(counts[past - 1]))
+    counts[past] = np.minimum(np.clip(actions, *limits), most_by_default(counts[past - 1]))
     memory = RuleMemory(*np.repeat(memories[:, states, None], actions.shape[1], axis=2))
     for step in range(1, length):
         before, best = counts[past + step - 1], rows_of(base.best, states[:, None] + step)
@@ -79,7 +78,7 @@ def paired_rollouts(
     return Examples(marginal_value.action_features(actions, pods, base.costs[states], worths, twin), advantages, shown)
 
 
-def _explored(base: BasePolicy, spec: ManagedAppSpec, random: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+def _explored(base: BasePolicy, limits: tuple[int, int], random: np.random.Generator) -> tuple[Floats, Floats, Floats]:
     """Follow the base policy, now and then knocked aside. Give each tick's count, what it wanted, and its memory."""
     ticks = len(base.start)
     knocks = (random.random(ticks) < EXPLORATION) * random.uniform(-2, 2, ticks)
@@ -89,9 +88,7 @@ def _explored(base: BasePolicy, spec: ManagedAppSpec, random: np.random.Generato
         wanted[tick], memories[:, tick] = own[0], np.concatenate(memory)
         if not knocks[tick]:
             return own
-        return np.asarray(
-            np.round(own + knocks[tick] * marginal_value.stride_of(own)).clip(spec.min_replicas, spec.max_replicas)
-        )
+        return np.asarray(np.round(own + knocks[tick] * marginal_value.stride_of(own)).clip(*limits))
 
     best = map_arrays(lambda series: series[:, None], base.best)
     return follow(best, base.tuning.memory_ticks, knocked)[:, 0], wanted, np.asarray(memories)

@@ -2,6 +2,12 @@
 
 import numpy as np
 
+from apportion_models.domain.sla import Sla
+from apportion_models.kinds.demand.kind import DemandKind
+from apportion_models.kinds.queue.kind import QueueKind
+from apportion_models.kinds.registry import kind_of
+from apportion_models.kinds.requests.kind import RequestKind
+from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.training.logs import AppLog
 from apportion_models.training.twin_fit import TwinFit
 
@@ -20,6 +26,21 @@ MIN_SHARE_NEAR_KNEE = 0.005
 
 def misplaced(log: AppLog) -> str:
     return f"The timestamps of {log.misplaced_rows} rows repeat, run backwards or lie closer than their intervals"
+
+
+def needs_no_model(spec: ManagedAppSpec, sla: Sla) -> str | None:
+    """For an app that does not serve requests: what is learned about it instead, and where."""
+    kind = kind_of(spec, [sla])
+    if isinstance(kind, RequestKind):
+        return None
+    if isinstance(kind, QueueKind):
+        return (
+            "A queue needs no model. The operator learns a worker's rate from each backlog, in Shadow mode too, and "
+            "keeps it in the store. `apportion explain` shows it."
+        )
+    if isinstance(kind, DemandKind):
+        return "Demand needs no model, and nothing is learned: its target says how many replicas it needs."
+    return f"Models are trained only for apps that serve requests, and this is {kind.name.lower()} work."
 
 
 def too_little(log: AppLog, needed_seconds: float, learner: str) -> str | None:

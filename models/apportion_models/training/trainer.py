@@ -32,7 +32,14 @@ from apportion_models.training.replay import LoggedDemand
 from apportion_models.training.rollouts import fit_advantages, paired_rollouts
 from apportion_models.training.sarsa import train_sarsa
 from apportion_models.training.shared_pool import SharedPool
-from apportion_models.training.sufficiency import MIN_TICKS, MIN_WINDOWS, misplaced, too_little, too_narrow
+from apportion_models.training.sufficiency import (
+    MIN_TICKS,
+    MIN_WINDOWS,
+    misplaced,
+    needs_no_model,
+    too_little,
+    too_narrow,
+)
 from apportion_models.training.tuning import tune
 from apportion_models.training.twin_fit import TwinFit, fit_twin
 
@@ -104,6 +111,9 @@ def train_pool(
 
     def sufficient() -> Iterator[AppLog]:
         for whole in logs:
+            if message := needs_no_model(whole.subject.spec, whole.subject.sla):
+                refusals.append(Refusal(whole.subject, message))
+                continue
             log = whole.of_present_images() if options.learner == "Sarsa" else whole
             seconds = options.min_history_seconds or MIN_WINDOWS * log.subject.timing.window_seconds
             ticks = MIN_TICKS * (2 if options.learner == "Sarsa" else 1)

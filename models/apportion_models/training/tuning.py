@@ -37,7 +37,7 @@ def tune(
     beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_share: float
 ) -> BasePolicy:
     """Give the cheapest rule. `losses` are the forecast's for the training ticks."""
-    basis, ticks, spec = rows_of(beliefs.basis, slice(len(losses))), np.arange(len(losses)), beliefs.log.subject.spec
+    basis, ticks = rows_of(beliefs.basis, slice(len(losses))), np.arange(len(losses))
     costs = marginal_value.blended_costs(losses, basis, np.array([beliefs.range_in_prices]), np.array([queueing_share]))
     start, hold = marginal_value.worth_to_start_and_hold(costs)
 
@@ -45,7 +45,7 @@ def tune(
         """[tick, rule]"""
         shares, places = np.unique(price_shares.ravel(), return_inverse=True)
         best = np.column_stack([best_count(worth / share) for share in shares])
-        return np.asarray(best.clip(spec.min_replicas, spec.max_replicas).astype(np.float32)[:, places])
+        return np.asarray(best.clip(*beliefs.log.subject.usual_limits).astype(np.float32)[:, places])
 
     trigger, fill, keep, memory = np.meshgrid(
         TRIGGER_PRICE_SHARES, FILL_SHARES, KEEP_PRICE_SHARES, MEMORIES, indexing="ij"

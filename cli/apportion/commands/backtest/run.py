@@ -20,12 +20,15 @@ from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion.inputs.validation import declared
 from apportion.terminal import console, print_json
 from apportion_controller.kube.client import Kube, own_namespace
-from apportion_models.backtest.history import History
+from apportion_models.backtest.history import History, PodHistory
 from apportion_models.backtest.verdict import Declined, compare, fitted
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Unusable
 from apportion_models.errors import InputError
+from apportion_models.kinds.batch.kind import BatchKind
+from apportion_models.kinds.registry import kind_of
+from apportion_models.scaling.guards.schedules import schedule_problem
 
 PROGRESS_SECONDS = 15
 
@@ -80,10 +83,10 @@ def _backtest(cluster: ClusterView, pool: PoolState, scope: Scope) -> PoolResult
     with closing(cluster.connection(spec.prometheus)) as connection:
         if isinstance(client := connected(connection, spec.prometheus, scope.end), Problem):
             raise InputError(client.message)
-        for app in (member.app for member in pool.view.members):
+        for app, pods in ((member.app, member.pods) for member in pool.view.members):
             say(f"Reading the history of {app.key}.")
             try:
-                history = HistoryReader(client, spec).history(app, grid, stride)
+                history = HistoryReader(client, spec).of_any_kind(app, pods, grid, stride)
             except Unusable as error:
                 history = HistoryReader(client, spec).unknown(replace(app, problem=error.problem), grid, stride)
             histories.append(replace(history, app=replace(history.app, problem=history.app.problem or _lack(history))))
@@ -106,22 +109,26 @@ def end_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _lack(history: History) -> Problem | None:
+def _lack(history: PodHistory) -> Problem | None:
     app = history.app
-    if app.sla and app.sla.is_batch:
+    kind = kind_of(app.spec, app.objectives)
+    if isinstance(kind, BatchKind):
         return Problem(Reason.BATCH, "A batch app has no traffic to replay.")
-    if not any(history.readings):
-        return Problem(Reason.NO_DATA, "Prometheus has no request metrics for it in this period.")
+    if flaw := kind.misfit(app.spec, app.objectives) or schedule_problem(app.spec):
+        return flaw
+    serves = isinstance(history, History)
+    if not history.has_readings:
+        return Problem(Reason.NO_DATA, f"Prometheus has no {'request ' * serves}metrics for it in this period.")
     if not np.isfinite(history.ready).any():
         return Problem(
             Reason.NO_REPLICA_HISTORY,
-            f"Prometheus has no count of the pods of {app.spec.scale_target_ref}. That needs kube-state-metrics, or "
-            "request metrics that the pods report themselves.",
+            f"Prometheus has no count of the pods of {app.spec.scale_target_ref}. That needs kube-state-metrics"
+            f"{', or request metrics that the pods report themselves' * serves}.",
         )
     return None
 
 
-def _trimmed(histories: Sequence[History]) -> list[History]:
+def _trimmed(histories: Sequence[PodHistory]) -> list[PodHistory]:
     """From the first window in which anything is known, since retention is often shorter than what was asked for."""
     first = min((int(history.known.argmax()) for history in histories if history.known.any()), default=0)
     return [history.since(first) for history in histories]

@@ -9,9 +9,11 @@ from rich.console import RenderableType
 from apportion.inputs.cluster_view import PoolState
 from apportion.terminal import show, table
 from apportion_controller.kube.client import Json
-from apportion_models.backtest.fitting import LatencyTwin
+from apportion_models.backtest.queue_twin import QueueTwin
+from apportion_models.backtest.twin import AppTwin
 from apportion_models.backtest.verdict import Comparison, Declined, Totals, rent_surcharges
 from apportion_models.domain.problems import Problem
+from apportion_models.kinds.registry import kind_of
 from apportion_models.units import format_resources, timestamp
 
 # With more of the replay than this beyond the loads in its history, an app's figures are marked.
@@ -41,6 +43,8 @@ def _pool(result: PoolResult) -> Json:
     for comparison, (actual, replayed) in zip(result.comparisons, totals, strict=True):
         beyond = {"beyondHistoryShare": round(comparison.beyond_history_share, 4)}
         apps.append(_app(comparison.twin.history.app.key, comparison.twin, None) | _sides(actual, replayed) | beyond)
+    kinds = {each.app.key: kind_of(each.app.spec, each.app.objectives).name for each in pool.view.members}
+    apps = [app | {"workKind": kinds.get(_title(app))} for app in apps]
     return {
         "name": pool.name,
         "capacity": None if pool.assumed else format_resources(pool.view.capacity),
@@ -58,7 +62,7 @@ def _rent_surcharge(result: PoolResult) -> Json:
 _NOT_REPLAYED: Json = {"actual": None, "apportion": None, "replicaHoursChange": None}
 
 
-def _app(key: str, twin: LatencyTwin | None, declined: Problem | None) -> Json:
+def _app(key: str, twin: AppTwin | None, declined: Problem | None) -> Json:
     namespace, _, name = key.partition("/")
     return {
         "namespace": namespace,
@@ -70,13 +74,16 @@ def _app(key: str, twin: LatencyTwin | None, declined: Problem | None) -> Json:
     }
 
 
-def _fit(twin: LatencyTwin) -> Json:
-    minutes, (actual, own) = twin.history.stride * twin.history.timing.interval_seconds / 60, twin.late_windows()
+def _fit(twin: AppTwin) -> Json | None:
+    if (check := twin.fit_check()) is None:
+        return None
+    minutes = twin.history.stride * twin.history.timing.interval_seconds / 60
     return {
         "hours": round(int(twin.history.known.sum()) * minutes / 60, 3),
-        "latencyError": round(twin.latency_error, 4),
-        "actualMinutesOverSlo": round(actual * minutes, 2),
-        "twinMinutesOverSlo": round(own * minutes, 2),
+        "latencyError": round(check.latency_error, 4),
+        "actualMinutesOverSlo": round(check.actual_late_windows * minutes, 2),
+        "twinMinutesOverSlo": round(check.own_late_windows * minutes, 2),
+        "workerMessagesPerSecond": float(f"{twin.usual_rate:.4g}") if isinstance(twin, QueueTwin) else None,
     }
 
 
@@ -84,7 +91,7 @@ def _sides(actual: Totals, replayed: Totals) -> Json:
     def side(totals: Totals) -> Json:
         return dict(zip(("minutesOverSlo", "replicaHours", "cost"), (round(n, 3) for n in totals), strict=True))
 
-    change = round(replayed.replica_hours / actual.replica_hours - 1, 4)
+    change = round(replayed.replica_hours / actual.replica_hours - 1, 4) if actual.replica_hours else None
     return {"actual": side(actual), "apportion": side(replayed), "replicaHoursChange": change}
 
 
@@ -122,7 +129,7 @@ def outcome_rows(pool: Json) -> list[list[str]]:
                 for key in ("minutesOverSlo", "replicaHours")
                 for side in ("actual", "apportion")
             ),
-            f"{row['replicaHoursChange']:+.1%}",
+            "-" if row["replicaHoursChange"] is None else f"{row['replicaHoursChange']:+.1%}",
         ]
         for name, row in named
         if row["actual"]
@@ -134,7 +141,18 @@ def _extrapolated(app: Json) -> bool:
 
 
 def fit_notes(pool: Json) -> list[str]:
-    return [f"{_title(app)}: {app['declined']['message']}" for app in pool["apps"] if app["declined"]]
+    return [f"{_title(app)}: {note}" for app in pool["apps"] if (note := _fit_note(app))]
+
+
+def _fit_note(app: Json) -> str:
+    if app["declined"]:
+        return str(app["declined"]["message"])
+    if app["workKind"] == "Queue":
+        rate = app["fit"]["workerMessagesPerSecond"]
+        return f"A busy worker finished {rate:.3g} messages/s. Its latency is how long the oldest message has waited."
+    if app["workKind"] == "Demand":
+        return "Its demand is replayed as recorded, with no twin. It is over its SLO while it is short of replicas."
+    return ""
 
 
 def outcome_notes(pool: Json) -> list[str]:
@@ -146,7 +164,7 @@ def outcome_notes(pool: Json) -> list[str]:
             "to the second. Rented nodes come at once in the replay, so its minutes over the SLO may be too few."
         )
     if any(map(_extrapolated, pool["apps"])):
-        notes.append("* Its pods would often carry more than history shows them carrying, so this is less sure.")
+        notes.append("* Its pods would often carry more, or more workers be busy, than history shows. It is less sure.")
     return notes
 
 

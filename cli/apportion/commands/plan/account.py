@@ -22,22 +22,36 @@ class Bidder(NamedTuple):
 
 
 def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float]) -> Bidder:
-    """An app without a curve keeps what it has. Replicas that get no node hold nothing."""
+    """An app without a curve keeps what it has, within its schedules. Replicas that get no node hold nothing."""
     status, workload = body.get("status", {}) if body else {}, app.workload
     decision, size = status.get("decision"), workload.size
     if not (body and decision and app.sla and ready_condition(body)["reason"] != "Pending"):
-        count, price = workload.holding(workload.replicas), price_of(size, prices_per_hour)
+        count = min(max(workload.replicas, app.min_replicas), app.max_replicas) if app.scheduled else workload.replicas
+        count, price = workload.holding(count), price_of(size, prices_per_hour)
         return Bidder(PlannedApp(app.key, np.zeros(count + 1), price, 1, size, count, count, workload.extra), False)
     counts, values = np.array([(point["replicas"], point["valuePerHour"]) for point in decision["curve"]]).T
-    fewest, most = app.spec.min_replicas, int(counts[-1])
+    fewest, most = app.min_replicas, min(int(counts[-1]), app.max_replicas)
     # Sums would give an app that fits on no node the room that is scattered over all of them.
     no_node_fits = decision.get("limit") == Limit.NO_NODE_FITS
     if no_node_fits or decision.get("limit") in FIXED_LIMITS:
         fewest = most = status["recommendedReplicas"]
     fewest, most = workload.holding(fewest), workload.holding(max(most, fewest))
-    curve, price = np.interp(np.arange(most + 1), counts, values), decision["pricePerReplicaHour"]
+    # A floor may lie beyond the curve's end, where a replica adds nothing but its price.
+    each, price = np.arange(most + 1), decision["pricePerReplicaHour"]
+    curve = np.interp(each, counts, values) - price * np.maximum(each - counts[-1], 0)
     planned = PlannedApp(app.key, curve, price, app.sla.range_per_hour, size, fewest, most, workload.extra)
     return Bidder(planned, True, no_node_fits)
+
+
+def job_bidders(status: Json, prices_per_hour: Mapping[str, float]) -> list[Bidder]:
+    """Each waiting Job that the pool's status shows gets all of its room or none."""
+    bidders = []
+    for bid in status.get("jobBids") or ():
+        size, value = parse_resources(bid["size"]), bid["valuePerHour"]
+        price = price_of(size, prices_per_hour)
+        planned = PlannedApp(f"{bid['job']} (Job)", np.array([0, value]), price, value + price or 1, size, 0, 1)
+        bidders.append(Bidder(planned, True))
+    return bidders
 
 
 def market_of(pool: PoolState, bids: Sequence[PlannedApp], jobs: Resources) -> CapacityPlan:

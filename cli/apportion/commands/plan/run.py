@@ -1,10 +1,12 @@
 """`apportion plan`: price more capacity, and less, from the value curves in the apps' status."""
 
 import math
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from apportion.commands.plan.account import bidder, held_by_jobs, market_of
+from apportion.commands.plan.account import Bidder, bidder, held_by_jobs, job_bidders, market_of
+from apportion.commands.plan.floors import coming_floors
 from apportion.commands.plan.view import show_pool
 from apportion.inputs.cluster_view import ClusterView, PoolState
 from apportion.inputs.resources import find_pool, key_of, list_resources
@@ -13,7 +15,8 @@ from apportion_controller.kube.cache import api_path
 from apportion_controller.kube.client import ApiError, Json, Kube
 from apportion_models.allocation.capacity_plan import CapacityPlan, PlannedAllocation
 from apportion_models.errors import InputError
-from apportion_models.units import Resources, format_resources, parse_resources, price_of
+from apportion_models.scaling.guards.schedules import with_schedules
+from apportion_models.units import Resources, format_resources, parse_resources, price_of, timestamp
 
 STEPS = (-2, -1, 0, 1, 2, 3)
 DEFAULT_STEP_SHARE = 0.1
@@ -24,8 +27,12 @@ def show_plan(kubeconfig: Path | None, only: str | None, node: str | None, as_js
     bodies, plans = {key_of(app): app for app in list_resources(kube, "managedapps")}, []
     for name, pool in ClusterView(kube, [], None, None).pools(only):
         if isinstance(pool, PoolState):
-            jobs = held_by_jobs(pool, find_pool(kube, name).get("status", {}), _may_list_jobs(kube))
-            plans.append(plan_pool(pool, bodies, jobs, step))
+            status = find_pool(kube, name).get("status", {})
+            jobs, waiting = (
+                held_by_jobs(pool, status, _may_list_jobs(kube)),
+                job_bidders(status, pool.spec.price_per_hour),
+            )
+            plans.append(plan_pool(pool, bodies, jobs, step, waiting, time.time()))
         elif only:
             find_pool(kube, name)
             raise InputError(pool.message)
@@ -56,9 +63,21 @@ def _may_list_jobs(kube: Kube) -> bool:
     return True
 
 
-def plan_pool(pool: PoolState, bodies: Mapping[str, Json], jobs: Resources, node: Resources | None) -> Json:
-    capacity, prices = pool.view.capacity, pool.spec.price_per_hour
-    bidders = [bidder(member.app, bodies.get(member.app.key), prices) for member in pool.view.members]
+def plan_pool(
+    pool: PoolState,
+    bodies: Mapping[str, Json],
+    jobs: Resources,
+    node: Resources | None,
+    waiting_jobs: Sequence[Bidder],
+    now: float,
+) -> Json:
+    capacity, prices, apps = pool.view.capacity, pool.spec.price_per_hour, [member.app for member in pool.view.members]
+
+    def bidders_at(moment: float) -> list[Bidder]:
+        scheduled = with_schedules(apps, pool.spec, moment)
+        return [*(bidder(app, bodies.get(app.key), prices) for app in scheduled), *waiting_jobs]
+
+    bidders = bidders_at(now)
     if node and not any(node.get(name) for name in capacity):
         raise InputError(f"--node names none of the resources of pool {pool.name}: {', '.join(capacity)}.")
     step = {name: node.get(name, 0) if node else _round_step(name, amount) for name, amount in capacity.items()}
@@ -70,6 +89,7 @@ def plan_pool(pool: PoolState, bodies: Mapping[str, Json], jobs: Resources, node
         "noNodeFits": [each.planned.key for each in bidders if each.no_node_fits],
         "options": [],
         "tiers": [],
+        "floors": [],
         "firstToHurt": None,
     }
     if len(plan["held"]) == len(bidders) or not any(step.values()):
@@ -88,6 +108,16 @@ def plan_pool(pool: PoolState, bodies: Mapping[str, Json], jobs: Resources, node
                 }
             )
     plan["tiers"] = _tiers(pool, market)
+    for start, floors in coming_floors(apps, now):
+        then = market_of(pool, [each.planned for each in bidders_at(start)], jobs).now
+        plan["floors"].append(
+            {
+                "start": timestamp(start),
+                "minReplicas": floors,
+                "overcommitted": then.overcommitted,
+                **_difference(market, market.now, then),
+            }
+        )
     if first := market.first_to_hurt(step):
         plan["firstToHurt"] = {"app": first[0].key, "stepsLess": round(first[1], 2)}
     return plan

@@ -26,7 +26,7 @@ def show_pool(plan: Json) -> None:
             f"{', '.join(plan['noNodeFits'])}."
         )
     heading = f"Pool {plan['name']}, at the present load, in steps of {_listed(plan['step'])}:"
-    show(heading, _steps(plan), *notes, *_tiers(plan))
+    show(heading, _steps(plan), *notes, *_tiers(plan), *_floors(plan))
 
 
 def _steps(plan: Json) -> RenderableType:
@@ -51,6 +51,14 @@ def _tiers(plan: Json) -> list[RenderableType]:
         figures = f"{tier['valuePerHour']:+.2f}", f"{tier['pricePerHour']:.2f}"
         rows.add_row(str(number), *amounts, *figures, ", ".join(_moves(tier)))
     return ["", "What each burst tier adds to those before it:", rows] if plan["tiers"] else []
+
+
+def _floors(plan: Json) -> list[RenderableType]:
+    rows = table("From", "At least", ">Value/h", "Replicas")
+    for floor in plan["floors"]:
+        moves = ", ".join(_moves(floor) + ["minimums do not fit"] * floor["overcommitted"])
+        rows.add_row(floor["start"], _listed(floor["minReplicas"]), f"{floor['valuePerHour']:+.2f}", moves)
+    return ["", "What the next scheduled floors would change, at the present load:", rows] if plan["floors"] else []
 
 
 def _moves(change: Json) -> list[str]:

@@ -35,8 +35,8 @@ from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
 from apportion_models.kinds.registry import kind_of
-from apportion_models.kinds.requests.kind import RequestKind
 from apportion_models.policies import DEFAULT_POLICY
+from apportion_models.scaling.guards.schedules import schedule_problem
 from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
@@ -44,6 +44,7 @@ from apportion_models.specs.model import Evidence
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.training.logs import AppLog, Subject, read_log
 from apportion_models.training.publish import spec_of
+from apportion_models.training.sufficiency import needs_no_model
 from apportion_models.training.trainer import ModelCandidate, Options, Refusal, train_pool
 
 Reader = Callable[[Subject], Iterable[Transition]]
@@ -107,14 +108,17 @@ def run_training(
     named = {f"{outcome['namespace']}/{outcome['app']}": outcome for outcome in outcomes}
     named |= {f"Jobs of {outcome['pool']}": outcome for outcome in routers}
     trained = any(outcome["outcome"] != "Skipped" for outcome in named.values())
+    # Queues and demand need no model, so it is no failure if they are all that there is, beside batch work.
+    kinds = {outcome.get("workKind") for outcome in named.values()} - {"Batch"}
+    succeeded = trained or selection.may_be_empty or (bool(kinds) and None not in kinds)
     if as_json:
         print_json({"apps": outcomes, "routers": routers})
-    elif trained or selection.may_be_empty:
+    elif succeeded:
         rows = table("For", "Outcome", "Model", "Why")
         for name, outcome in named.items():
             rows.add_row(name, outcome["outcome"], outcome["model"] or "-", outcome["message"])
         show(rows)
-    if not (trained or selection.may_be_empty):
+    if not succeeded:
         causes = "".join(f"\n{name}: {outcome['message']}" for name, outcome in named.items())
         raise InputError(f"No model was trained.{causes or ' No ManagedApp or PlacementSite matches.'}")
 
@@ -128,6 +132,7 @@ def _outcome(key: str, outcome: str, message: str, **facts: object) -> Json:
         "model": None,
         "message": message,
         "evidence": None,
+        "workKind": None,
     } | facts
 
 
@@ -153,8 +158,11 @@ def _subjects(
             cause = f"CapacityPool {app.pool} does not exist."
         elif (sla := slas.get(f"{app.namespace}/{app.spec.sla_ref.name}")) is None:
             cause = f"SLACurve {app.spec.sla_ref.name} does not exist."
-        elif not isinstance(kind := kind_of(app.spec, [sla]), RequestKind):
-            cause = f"Models are trained only for apps that serve requests, and this is {kind.name.lower()} work."
+        elif message := needs_no_model(app.spec, sla):
+            skipped.append(_outcome(app.key, "Skipped", message, workKind=kind_of(app.spec, [sla]).name))
+            continue
+        elif problem := schedule_problem(app.spec):
+            cause = problem.message
         elif app.spec.queueing and app.spec.queueing.model != DEFAULT_POLICY:
             cause = "Models build on the Adaptive queueing model. Remove spec.queueing to use it."
         else:
