@@ -53,7 +53,6 @@ def test_an_app_gives_way_to_a_valuable_job_and_not_to_a_cheap_one(team, nodes):
     story = json.loads(explained(team, "cheap", "--json"))
     assert (story["state"], story["sla"], story["bidPerHour"]) == ("Waiting", "cheap", 0.5)
     assert "It bids 0.5 an hour" in " ".join(explained(team, "cheap").split())
-    assert_released_keys("explain (job)", story)
 
     submit(team, nodes, "dear", 1, penalty=20, pods=2)
     team.until(lambda: nodes.ready("dear") == 2)
@@ -68,6 +67,7 @@ def test_an_app_gives_way_to_a_valuable_job_and_not_to_a_cheap_one(team, nodes):
     team.until(lambda: nodes.ready("again") == 1)
     story = json.loads(explained(team, "again", "--json"))
     assert seconds_of(story["expectedEnd"]) >= seconds_of(story["time"]) - 1
+    assert_released_keys("explain (job)", story)
     assert "expected to end" in " ".join(explained(team, "again").split())
 
 

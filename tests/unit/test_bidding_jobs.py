@@ -338,3 +338,20 @@ def test_teams_take_turns_however_many_older_jobs_one_has(new_pool):
     pool.submit("neighbour", namespace="shop")
     pool.until_released("neighbour", PATIENCE_TICKS + 12)
     assert len(pool.released) <= 3
+
+
+@pytest.mark.parametrize("penalty", [None, 999])
+def test_no_job_starts_on_room_that_a_schedule_will_need_before_it_ends(new_pool, penalty):
+    """The clock starts at 08:00."""
+    pool = new_pool(6)
+    pool.batch_app("app", 1, worth=0.001, schedules=[{"start": "9 8 * * *", "end": "0 9 * * *", "minReplicas": 4}])
+    for name, seconds in (("short", 15), ("long", 240)):
+        pool.submit(f"measured-{name}", seconds=seconds, job_class=name)
+    pool.run(19)
+    pool.submit("long", 3, penalty=penalty, seconds=240, job_class="long")
+    pool.submit("short", 3, seconds=15, job_class="short")
+    pool.submit("long-but-small", 2, seconds=240, job_class="long")
+    pool.run(17)
+    assert {"long", "short", "long-but-small"} & pool.released.keys() == {"short", "long-but-small"}
+    assert "schedule will need the room" in pool.told("long", "NoSiteFits")[0]["message"]
+    assert pool.ready_pods()["app"] == 4

@@ -22,7 +22,7 @@ from apportion_models.domain.problems import Explanation, Problem, not_admitted
 from apportion_models.domain.reasons import Reason
 from apportion_models.routing.fit import Obstacle, SiteMap, describe_obstacles
 from apportion_models.routing.job_value import QueuedJob
-from apportion_models.routing.pool_room import Standing
+from apportion_models.routing.pool_room import Standing, left_by_floors
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import PlacementSiteSpec
 
@@ -209,10 +209,11 @@ class Dispatcher(Loop):
     def _begin_round(
         self, in_order: list[tuple[QueuedJob, Standing]], this_round: _Round, room: object
     ) -> list[Hashable]:
-        """Returns each Job's shape. Jobs of one shape but of different standings do not fit or fail together."""
-        shapes, by_namespace, turn = list[Hashable](), defaultdict(set), this_round.published.outcome.awards.turn
+        """Returns each Job's shape. Jobs with the same pods fit or fail together only if their claims are equal too."""
+        shapes, by_namespace, sums = list[Hashable](), defaultdict(set), this_round.published.outcome.room_for_jobs
         for job, standing in in_order:
-            shapes.append((shape_of(this_round.jobs[job.uid]), standing, job.uid == turn))
+            claim = standing, job.uid == sums.awards.turn, *left_by_floors(job, sums).items()
+            shapes.append((shape_of(this_round.jobs[job.uid]), claim))
             by_namespace[job.namespace].add(shapes[-1])
         self._backlogs = {namespace: self._backlogs.get(namespace) or Backlog() for namespace in by_namespace}
         for namespace, own in by_namespace.items():

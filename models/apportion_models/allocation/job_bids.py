@@ -1,6 +1,6 @@
 """What waiting Jobs offer for a pool's room, and what a tick answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -86,3 +86,5 @@ class RoomForJobs(NamedTuple):
     awards: JobAwards
     batch_could_yield: bool = False
     """A batch app whose count is ours to set has more than its minimum."""
+    left_by_floors: Callable[[float], Resources] | None = None
+    """The most that Jobs may hold for so many seconds, where a schedule's floor begins in that time."""

@@ -32,6 +32,7 @@ class Obstacle(IntEnum):
     POOL_FULL = 6
     TENANT_CAP = 7
     KEPT = 8
+    FLOOR_AHEAD = 9
 
 
 _WORDS = {
@@ -43,6 +44,7 @@ _WORDS = {
     Obstacle.POOL_FULL: "the pool's capacity is taken by replicas and other Jobs",
     Obstacle.TENANT_CAP: "the namespace's maxResources allows no more",
     Obstacle.KEPT: "the room is kept for a Job that has waited longer, or that bids more",
+    Obstacle.FLOOR_AHEAD: "an app's schedule will need the room before the Job would end",
 }
 
 

@@ -21,6 +21,15 @@ class Standing(IntEnum):
     """The same, and the room of the Job whose turn it is."""
 
 
+def left_by_floors(job: QueuedJob, room: RoomForJobs) -> Resources:
+    """The most that Jobs may hold for as long as this one may run. Nothing binds one whose run time is not known."""
+    return room.left_by_floors(job.run_times.cautious_seconds) if room.left_by_floors and job.run_times else {}
+
+
+def exceeds(size: Resources, limits: Resources, *taken: Resources) -> bool:
+    return any(size.get(n) and size[n] + sum(t.get(n, 0) for t in taken) > limit for n, limit in limits.items())
+
+
 class PoolRoom:
     """What is free during one round of releases, which takes from it."""
 
@@ -47,21 +56,19 @@ class PoolRoom:
         size, own, room = job.size, self._asked[job.namespace], self._room
         apps = room.shares if standing is Standing.WINNER else room.wanted
 
-        def exceeds(limits: Resources, *taken: Resources) -> bool:
-            return any(size.get(n) and size[n] + sum(t.get(n, 0) for t in taken) > limit for n, limit in limits.items())
-
         caps, own_apps = job.tenant.max_resources or {}, apps.by_namespace.get(job.namespace, {})
-        if exceeds(caps, own_apps, own):
+        if exceeds(size, caps, own_apps, own):
             return Obstacle.TENANT_CAP
         capacity = {name: amount + max((more or {}).get(name, 0), 0) for name, amount in room.capacity.items()}
-        taken = [apps.total, own, *(held for namespace, held in self._held.items() if namespace != job.namespace)]
-        if exceeds(capacity, *taken):
+        jobs = [own, *(held for namespace, held in self._held.items() if namespace != job.namespace)]
+        if exceeds(size, left_by_floors(job, room), *jobs):
+            return Obstacle.FLOOR_AHEAD
+        if exceeds(size, capacity, apps.total, *jobs):
             return Obstacle.POOL_FULL
         ahead = [other for other, before in self._kept.values() if before < standing and other.uid != job.uid]
         own_ahead = [other.size for other in ahead if other.namespace == job.namespace]
-        if exceeds(capacity, *taken, *(other.size for other in ahead)) or exceeds(caps, own_apps, own, *own_ahead):
-            return Obstacle.KEPT
-        return Obstacle.NONE
+        kept = exceeds(size, capacity, apps.total, *jobs, *(other.size for other in ahead))
+        return Obstacle.KEPT if kept or exceeds(size, caps, own_apps, own, *own_ahead) else Obstacle.NONE
 
     def take(self, job: QueuedJob, in_pool: bool = True) -> None:
         self._kept.pop(job.uid, None)

@@ -11,7 +11,7 @@ from apportion_models.allocation.job_bids import JobAwards, JobBid, JobOffers, J
 from apportion_models.allocation.nodes import JobPods
 from apportion_models.domain.timing import Timing
 from apportion_models.routing.job_value import QueuedJob, StartedJob, bid_per_hour, bids_from, share_of
-from apportion_models.routing.pool_room import Standing
+from apportion_models.routing.pool_room import Standing, exceeds, left_by_floors
 from apportion_models.units import Resources
 
 # These keep a tick's work the same, however many Jobs wait.
@@ -160,13 +160,15 @@ class WaitingLine:
     ) -> JobOffers:
         """What to bring to the next tick. Call it once after each, with the Jobs that still wait, oldest first."""
         self._forget_ended(waiting, running, room.capacity, now)
-        awake = [job for job in waiting if not self._rests(job, now)]
+        held = {name: sum(job.size.get(name, 0) for job in running) for name in room.capacity}
+        awake = [job for job in waiting if not (self._rests(job, now) or exceeds(job.size, left_by_floors(job, room)))]
         if self._batch_yields != (yields := room.batch_could_yield and self._below_share(running, room.capacity)):
             self._batch_yields, self._turn = yields, self.turn_in_force(room.awards)
         self._review_turn(awake, running, room.awards, seat_of, now)
         if self._turn is None:
             self._turn = self._next_turn(awake, running, seat_of, now)
-        bids = self._bids(awake, room.capacity, seat_of, now)
+        may_start = {job.uid: job for job in awake if not exceeds(job.size, left_by_floors(job, room), held)}
+        bids = self._bids(list(may_start.values()), room.capacity, seat_of, now)
         if (turn := self._turn) is None:
             return JobOffers(bids)
 
@@ -175,7 +177,7 @@ class WaitingLine:
         if self.turn_in_force(room.awards):
             may_be_outbid = now < self.turn_from(turn.job) + OUTBID_WINDOWS * self.timing.window_seconds
             bids = [bid for bid in bids if may_be_outbid and _most_counted(bid) > _most_counted(own)]
-        if seat := seat_of(turn.job, ()):
+        if own.uid in may_start and (seat := seat_of(turn.job, ())):
             bids.append(self._bid(turn.job, seat, now))
         passing = {(job.namespace, job.name): job.size for job in turn.passed_by}
         staying = [job for job in running if (job.namespace, job.name) not in passing]

@@ -18,6 +18,7 @@ from apportion_models.scaling.explanation import MAX_NAMED_APPS, Moves, explain,
 from apportion_models.scaling.guards.binding import binding_limits
 from apportion_models.scaling.guards.bounds import bounds_of
 from apportion_models.scaling.guards.budget import Budget
+from apportion_models.scaling.guards.floors_ahead import FloorsAhead
 from apportion_models.scaling.guards.job_caps import within_caps
 from apportion_models.scaling.guards.rate_limits import record_proposals
 from apportion_models.scaling.guards.schedules import with_schedules
@@ -122,7 +123,8 @@ class Decider:
             memory.remember(decision, each.model, steady)
         rented = dict(zip(capacity, map(int, solution.rented.tolist()), strict=False))
         awards = _awards(offers, solution.jobs, turn_can_start(market))
-        return PoolDecision(decisions, capacity, jobs, rented, self._renting.disappointed(apps), awards)
+        floors_ahead = FloorsAhead(apps, pool, capacity, now)
+        return PoolDecision(decisions, capacity, jobs, rented, self._renting.disappointed(apps), awards, floors_ahead)
 
 
 def _awards(offers: JobOffers, winners: Sequence[JobBid], can_start: bool) -> JobAwards:

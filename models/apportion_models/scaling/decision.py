@@ -1,7 +1,7 @@
 """A decision as a value. Status, events, metrics and the transition log all describe this one object."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -152,6 +152,8 @@ class PoolDecision:
     no_node_came: tuple[str, ...] = ()
     """The apps that waited in vain for a rented node, and must make do with the nodes that there are."""
     awards: JobAwards = field(default_factory=JobAwards)
+    left_by_floors: Callable[[float], Resources] | None = field(default=None, compare=False)
+    """As in `RoomForJobs`."""
 
     @cached_property
     def capacity(self) -> Resources:
@@ -185,9 +187,8 @@ class PoolDecision:
         wanted = AppClaims(self.claimed, self.claimed_by_namespace)
         shares = AppClaims(self._charged(footprints), dict(by_namespace))
         batch = (d for d in self.decisions if d.controlled and d.app.sla and d.app.sla.is_batch)
-        return RoomForJobs(
-            self.capacity, wanted, shares, self.awards, any(d.desired > d.app.min_replicas for d in batch)
-        )
+        could_yield = any(d.desired > d.app.min_replicas for d in batch)
+        return RoomForJobs(self.capacity, wanted, shares, self.awards, could_yield, self.left_by_floors)
 
     @cached_property
     def allocated(self) -> Resources:
