@@ -1,6 +1,6 @@
 """Cost, replica-hours and violations, from each interval's true latency. Live runs are scored by this too."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +26,7 @@ class Score:
     """Arrays are [interval, app]."""
 
     latency_seconds: Floats
-    """At the curve's percentile, with failed requests counted as slowest."""
+    """At the curve's percentile, with failed requests counted as slowest. For a queue, its longest wait."""
     pods: Floats
     violated: Flags
     costs: Floats
@@ -47,6 +47,14 @@ class Score:
             "scaleChanges": int(self.changed[:, apps].sum()),
             **self._rented(apps),
         }
+
+    def described(self, keys: Sequence[str], settings: Mapping[str, Sequence[float]]) -> dict[str, object]:
+        """The summary, and under `apps` that of each app, with what tuning chose for it."""
+        apps = {
+            key: self.summary(slice(index, index + 1)) | {name: values[index] for name, values in settings.items()}
+            for index, key in enumerate(keys)
+        }
+        return {**self.summary(), "apps": apps}
 
     def _rented(self, apps: slice) -> dict[str, float]:
         if self.rent is None:

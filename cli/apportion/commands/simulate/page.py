@@ -56,13 +56,15 @@ def _app_section(results: SimulationResults, index: int, colours: Mapping[str, s
     time = Timeline(len(results.requests_per_second) * results.scenario.pool.interval_seconds)
     replicas = [Line(name, colours[name], score.pods[:, index]) for name, score in outcomes]
     latencies = [Line(name, colours[name], score.latency_seconds[:, index]) for name, score in outcomes]
+    is_queue = app.workload.worker is not None
+    load = Line("load", NEUTRAL, results.requests_per_second[:, index])
     return {
         "name": app.key,
-        "objective": app.sla.summary(),
+        "objective": app.sla.summary("longest wait" if is_queue else app.sla.statistic),
         "summaries": {name: score.summary(slice(index, index + 1)) for name, score in outcomes},
         "charts": [
-            time.from_zero("Requests per second", [Line("load", NEUTRAL, results.requests_per_second[:, index])]),
+            time.from_zero("Messages per second" if is_queue else "Requests per second", [load]),
             time.from_zero("Replicas", replicas),
-            time.latency(app.sla, latencies),
+            time.latency(app.sla, latencies, measure="Longest wait" if is_queue else ""),
         ],
     }

@@ -73,18 +73,11 @@ def run_simulation(
             raise InputError(f"--report: cannot write {report}: {error.strerror}.") from error
         errors.print(f"Wrote {report}.")
     if as_json:
-        policies = {name: _described(scenario, outcome, settings[name]) for name, outcome in outcomes.items()}
+        keys = [app.key for app in scenario.apps]
+        policies = {name: outcome.described(keys, settings[name]) for name, outcome in outcomes.items()}
         print_json({"scenario": scenario.name, "engine": engine, "seed": seed, "policies": policies})
     else:
         _show(scenario, outcomes)
-
-
-def _described(scenario: Scenario, outcome: Score, settings: dict[str, list[float]]) -> dict[str, object]:
-    apps = {
-        app.key: outcome.summary(slice(index, index + 1)) | {name: values[index] for name, values in settings.items()}
-        for index, app in enumerate(scenario.apps)
-    }
-    return {**outcome.summary(), "apps": apps}
 
 
 def _show(scenario: Scenario, outcomes: dict[str, Score]) -> None:

@@ -77,6 +77,8 @@ class SimulatedOperator(SimulatedPolicy):
         self._window_ticks = scenario.ticks_in(scenario.pool.prometheus.window_seconds)
         self.decider = Decider(timing_of(scenario.pool))
         self.models: dict[str, ServedModel] = {}
+        # The operator keeps what it last measured while a queue has no workers.
+        self._startups: dict[int, float] = {}
         self._revisions: dict[tuple[int, int], str] = {}
 
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
@@ -90,7 +92,9 @@ class SimulatedOperator(SimulatedPolicy):
             millicores, revision = self._millicores[index], self.revision(index, ticks_done)
             ready, draining = int(seen[_READY]), int(seen[_DRAINING])
             size, occupied = {"cpu": millicores}, {"cpu": millicores * (replicas + draining)}
-            startup = seen[_STARTUP] if ready or not app.workload.worker else None
+            if ready:
+                self._startups[index] = seen[_STARTUP]
+            startup = self._startups.get(index) if app.workload.worker else seen[_STARTUP]
             workload = Workload(replicas, ready, replicas, draining, size, occupied, startup, revision)
             if self.pool.burst and (placed := fleet.placed[index]) < replicas:
                 workload = with_pending_pods(workload, now - fleet.created_at[index, placed:replicas], self.pool)
