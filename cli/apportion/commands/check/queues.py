@@ -1,15 +1,16 @@
 """Check what a queue's series give, and whether its workers and its curve suit it."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from apportion.commands.check.advice import penalty_below_peak
-from apportion.commands.check.browser import EVIDENCE_SECONDS, TIMEOUT_SECONDS, Browser
+from apportion.commands.check.browser import EVIDENCE_SECONDS, Browser
 from apportion.commands.check.findings import CheckedResource
 from apportion.commands.check.queue_discovery import told_apart, why_not_found
-from apportion.inputs.prometheus_history import Grid
+from apportion.inputs.prometheus_history import Grid, HistoryReader
+from apportion_models.backtest.queue_history import QueueHistory
 from apportion_models.domain.observation import App, startup_seconds
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import Reason
@@ -25,7 +26,7 @@ from apportion_models.kinds.queue.value import deadline_of
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.units import format_duration
 
-EVIDENCE_STEPS = 120
+EVIDENCE_STEP_SECONDS = 30
 # Fewer finished messages do not show how long one is held.
 MIN_FINISHED_MESSAGES = 5
 # How to get a figure that the exporter can give but does not, by preset. None stands for the user's own PromQL.
@@ -37,7 +38,7 @@ _FOR_IN_FLIGHT = {
 }
 _FOR_COMPLETIONS = {
     None: "Set spec.metrics.queue.completionsPerSecond, if there is such a metric.",
-    "rabbitmq": "Scrape the family queue_delivery_metrics, or channel_queue_metrics before RabbitMQ 4.",
+    "rabbitmq": "Scrape the family queue_delivery_metrics, or on an older broker channel_queue_metrics.",
     "celery": "Turn on worker_send_task_events and task_send_sent_event.",
     "sqs": "Export the Sum of NumberOfMessagesDeleted.",
 }
@@ -55,16 +56,14 @@ def check_queue(subject: CheckedResource, browser: Browser, app: App, source: Qu
         return
     subject.add("note", Explanation(Reason.READING, _summary(reading)))
     subject.add("warning", reading.doubt)
-    past = [*_recent_readings(browser, source), reading]
-    # A preset's figures may be missing only because the queue has been empty.
-    if source.queue.preset is None or any(each.backlog or each.in_flight for each in past):
+    if past := _last_hour(browser, app):
         _check_figures(subject, source.queue.preset, past)
+        subject.add("warning", _short_grace(past, browser.surroundings.grace_seconds))
     noticed_seconds = reading.delay_seconds + timing.interval_seconds
     for problem in (
         above_partitions(app.spec, reading.partitions),
         late_from_zero(app.spec, app.sla, noticed_seconds + startup_seconds(app, timing)),
         _late_readings(app.sla, reading),
-        _short_grace(past, browser.surroundings.grace_seconds),
         penalty_below_peak(browser, app, 1),
     ):
         subject.add("warning", problem)
@@ -118,11 +117,13 @@ def _check_series(subject: CheckedResource, browser: Browser, app: App, source: 
         subject.add("warning" if app.reading else "error", Problem(Reason.NO_DATA, f"{message} {advice}"))
 
 
-def _check_figures(subject: CheckedResource, preset: str | None, past: Sequence[QueueReading]) -> None:
-    if preset in _FOR_IN_FLIGHT and all(each.in_flight is None for each in past):
+def _check_figures(subject: CheckedResource, preset: str | None, past: QueueHistory) -> None:
+    if preset and not (past.unfinished > 0).any():
+        return  # Its figures may be missing only because the queue has been empty.
+    if preset in _FOR_IN_FLIGHT and np.isnan(past.in_flight).all():
         message = "Messages in flight cannot be seen, so a worker may be stopped while it holds one."
         subject.add("warning", Problem(Reason.NOT_CONFIGURED, f"{message} {_FOR_IN_FLIGHT[preset]}"))
-    if preset in _FOR_COMPLETIONS and all(each.completions_per_second is None for each in past):
+    if preset in _FOR_COMPLETIONS and np.isnan(past.completions_per_second).all():
         message = "No count of finished messages was found, so a worker's rate is learned more slowly."
         subject.add("note", Explanation(Reason.NOT_CONFIGURED, f"{message} {_FOR_COMPLETIONS[preset]}"))
 
@@ -148,27 +149,22 @@ def _summary(reading: QueueReading) -> str:
     return f"Messages: {', '.join(parts())}."
 
 
-def _recent_readings(browser: Browser, source: QueueSource) -> Iterator[QueueReading]:
-    grid = Grid.until(browser.now, EVIDENCE_SECONDS, EVIDENCE_SECONDS / EVIDENCE_STEPS)
-    past = {}
-    for role, query in source.queries.items():
-        answer = browser.client.query_range(query, grid.start, grid.step_seconds, grid.steps, TIMEOUT_SECONDS)
-        if isinstance(answer, Problem):
-            return
-        past[role] = answer
-    for step in range(grid.steps):
-        with suppress(Unusable):
-            yield source.read({role: answer[step] for role, answer in past.items()}, (), browser.now)
-
-
-def _short_grace(readings: Sequence[QueueReading], grace_seconds: float | None) -> Problem | None:
-    """By Little's law, a message is held for the messages in flight over the rate at which they are finished."""
-    pairs = [(each.in_flight, each.completions_per_second) for each in readings if not each.flaw()]
-    known = [(held, finished) for held, finished in pairs if held is not None and finished is not None]
-    finished_per_second = math.fsum(finished for _, finished in known)
-    if grace_seconds is None or finished_per_second * EVIDENCE_SECONDS / EVIDENCE_STEPS < MIN_FINISHED_MESSAGES:
+def _last_hour(browser: Browser, app: App) -> QueueHistory | None:
+    grid = Grid.until(browser.now, EVIDENCE_SECONDS, EVIDENCE_STEP_SECONDS)
+    try:
+        past = HistoryReader(browser.client, browser.pool).of_any_kind(app, (), grid, 1)
+    except Unusable:
         return None
-    if (held_seconds := math.fsum(held for held, _ in known) / finished_per_second) <= grace_seconds:
+    return past if isinstance(past, QueueHistory) else None
+
+
+def _short_grace(past: QueueHistory, grace_seconds: float | None) -> Problem | None:
+    """By Little's law, a message is held for the messages in flight over the rate at which they are finished."""
+    known = np.isfinite(past.in_flight + past.completions_per_second)
+    finished_per_second = float(past.completions_per_second[known].sum())
+    if grace_seconds is None or finished_per_second * EVIDENCE_STEP_SECONDS < MIN_FINISHED_MESSAGES:
+        return None
+    if (held_seconds := float(past.in_flight[known].sum()) / finished_per_second) <= grace_seconds:
         return None
     return Problem(
         Reason.GRACE_TOO_SHORT,
