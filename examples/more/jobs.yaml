@@ -1,4 +1,4 @@
-# Two node pools as sites of the pool "shared", and a CronJob whose Jobs are routed between them.
+# Two node pools as sites of the pool "shared", and a CronJob whose Jobs are routed between them, and bid for room.
 apiVersion: apportion.dev/v1alpha1
 kind: PlacementSite
 metadata: {name: on-demand}
@@ -17,6 +17,12 @@ spec:
   transferTime: 20s
   maxJobs: 10
 ---
+apiVersion: apportion.dev/v1alpha1
+kind: SLACurve
+metadata: {name: invoices, namespace: shop}
+spec:
+  objective: {latency: 30m, penaltyPerHour: 5}   # For a Job, the latency runs from its creation to its completion.
+---
 apiVersion: batch/v1
 kind: CronJob
 metadata: {name: invoices, namespace: shop}
@@ -25,7 +31,9 @@ spec:
   jobTemplate:
     metadata:
       labels: {apportion.dev/pool: shared}
-      annotations: {apportion.dev/origin: on-demand}   # Optional: the site that holds its data.
+      annotations:
+        apportion.dev/origin: on-demand   # Optional: the site that holds its data.
+        apportion.dev/sla: invoices       # Optional: what lateness costs.
     spec:
       suspend: true   # The Job's, not the CronJob's.
       template:

@@ -10,7 +10,7 @@ from apportion_loadgen.workloads import sample_job
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Sample
-from apportion_models.specs.routing import DECISION_ANNOTATION, ROUTED_POD_LABEL, SITE_ANNOTATION
+from apportion_models.specs.routing import DECISION_ANNOTATION, ROUTED_POD_LABEL, SITE_ANNOTATION, SLA_ANNOTATION
 from apportion_models.units import timestamp
 from support.scheduled_cluster import NEVER_READY_IMAGE, key_of, requests_of
 from support.specs import batch, resource
@@ -129,6 +129,10 @@ class SelfishTeam:
         parallelism, seconds = self.pick([1, 1, 2, *COUNTS]), self.pick([100, 100_000])
         body = job(TEAM, f"job{next(self._numbers)}", parallelism=parallelism, activeDeadlineSeconds=seconds)
         body = with_requests(body, self.pick([{}, self._requests()]))
+        if seconds > 100:
+            urgent = {"objective": {"latency": "1s", "penaltyPerHour": 10**6}}
+            self.cluster.put(resource("SLACurve", "urgent", urgent, TEAM))
+            body = merged(body, {"metadata": {"annotations": {SLA_ANNOTATION: "urgent"}}})
         return merged(body, {"spec": {"template": self.pick([{}, self._template()])}})
 
     def edit_requests(self):

@@ -11,7 +11,7 @@ from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Sample
 from support.seeds import seeds
-from support.specs import batch
+from support.specs import batch, resource
 from support.virtual_cluster import POOL, new_cluster
 
 WINDOW_SECONDS = 60
@@ -36,6 +36,9 @@ class Mayhem:
         self.cluster.before_write = self.check
         self.doubtful_until, self.added, self.checked = {}, 0, {"up": 0, "down": 0, "job": 0}
         self.jobs_submitted = 0
+        self.cluster.put(
+            resource("SLACurve", "deadline", {"objective": {"latency": "5m", "penaltyPerHour": 9}}, "shop")
+        )
         for _ in range(4):
             self.add_app()
         self.restart()
@@ -147,7 +150,9 @@ class Mayhem:
     def submit_jobs(self, _):
         self.jobs_submitted += 3
         for number in range(3):
-            self.cluster.put(sample_job("shop", f"job-{self.cluster.now:.0f}-{number}", POOL, "class", 1, cpu="1"))
+            job = sample_job("shop", f"job-{self.cluster.now:.0f}-{number}", POOL, "class", 1, cpu="1")
+            job["metadata"]["annotations"] = {"apportion.dev/sla": "deadline"} if number else {}
+            self.cluster.put(job)
 
     def run(self, ticks):
         common = [self.load, self.load, self.load, self.break_data, self.break_data, self.resize_pool, self.edit_app]

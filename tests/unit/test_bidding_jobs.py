@@ -112,6 +112,7 @@ def test_an_app_gives_way_to_a_job_only_if_that_is_worth_more(new_pool, penalty,
     [{"mode": "Shadow"}, {"minReplicas": 6}, {"behavior": {"scaleDown": {"selectPolicy": "Disabled"}}}],
     ids=str,
 )
+@pytest.mark.slow
 def test_no_bid_and_no_turn_takes_what_an_app_may_not_give(new_pool, app):
     pool = full_pool(new_pool, app)
     pool.submit("job", penalty=1000)
@@ -150,6 +151,7 @@ def test_a_job_that_is_deleted_as_it_ends_is_still_measured(new_pool):
 
 
 @pytest.mark.parametrize(("curve", "reason"), [(None, "CurveNotFound"), (batch((0, 0), (1, 99)), "CurveMismatch")])
+@pytest.mark.slow
 def test_a_job_whose_curve_will_not_do_is_told_so_and_takes_what_is_left(new_pool, curve, reason):
     pool = full_pool(new_pool)
     pool.submit("job", penalty=99)
@@ -173,6 +175,7 @@ def test_a_teams_cap_on_value_covers_its_waiting_and_its_running_jobs(new_pool):
     assert pool.outlook("job-2")["bidPerHour"] == 0.5
 
 
+@pytest.mark.slow
 def test_a_job_takes_from_its_own_teams_app_when_the_cap_on_resources_is_what_binds(new_pool):
     pool = new_pool(20, **capped(maxResources={"cpu": 6}))
     pool.batch_app("app", 6, worth=1)
@@ -186,6 +189,7 @@ def test_a_job_takes_from_its_own_teams_app_when_the_cap_on_resources_is_what_bi
 
 
 @pytest.mark.parametrize("obstacle", ["selector", "quota", "maxJobs"])
+@pytest.mark.slow
 def test_no_app_gives_way_to_a_job_that_could_not_use_the_room(new_pool, obstacle):
     pool = full_pool(new_pool)
     pool.add_namespace("lab", {"cpu": "1"} if obstacle == "quota" else None)
@@ -195,6 +199,7 @@ def test_no_app_gives_way_to_a_job_that_could_not_use_the_room(new_pool, obstacl
     assert pool.told("app", "ScaledDown") == []
 
 
+@pytest.mark.slow
 def test_an_app_gets_its_room_back_from_a_job_whose_release_is_refused(new_pool):
     def refuse(path, body):
         if "/jobs/" in path:
@@ -207,6 +212,7 @@ def test_an_app_gets_its_room_back_from_a_job_whose_release_is_refused(new_pool)
     assert (pool.replicas("app"), len(pool.told("app", "ScaledDown"))) == (6, 1)
 
 
+@pytest.mark.slow
 def test_an_app_gets_its_room_back_if_the_pods_that_left_were_on_the_wrong_nodes(new_pool):
     """A pool with a stated capacity does not know its nodes, so it can only try."""
     pool = full_pool(new_pool, nodes=(3, 3))
@@ -227,6 +233,16 @@ def test_on_known_nodes_a_job_must_be_worth_all_the_replicas_that_clear_one_node
     pool.run(8)
     assert ("job" in pool.released, len(pool.told("app", "ScaledDown"))) == (released, released)
     assert all("nodeName" in pod["spec"] for pod in pool.all("pods"))
+
+
+def test_a_bid_that_no_app_could_answer_keeps_no_room_from_other_jobs(new_pool):
+    """The pool has room, so its app stays on the only node."""
+    pool = new_pool(99, nodes=(4,))
+    pool.batch_app("app", 3, worth=1, maxReplicas=3)
+    pool.submit("wide", 2, penalty=99)
+    pool.run(4)
+    pool.submit("narrow")
+    pool.until_released("narrow", 1)
 
 
 def feed_small_jobs(pool, ticks, until, **job):
@@ -250,6 +266,7 @@ def test_a_large_job_gets_its_turn_in_a_stream_of_small_ones(new_pool, limit, pe
 
 
 @pytest.mark.parametrize("cause", ["pool", "app", "older Job"])
+@pytest.mark.slow
 def test_a_job_that_cannot_fit_holds_up_no_other(new_pool, cause):
     pool = new_pool(12)
     if cause == "app":
@@ -282,6 +299,7 @@ def test_a_turn_lapses_if_a_job_that_passed_never_ends_and_is_not_given_again(ne
     pool.until_released("later", 1)
 
 
+@pytest.mark.slow
 def test_only_a_higher_bid_or_a_job_that_will_be_gone_in_time_passes_a_turn(new_pool):
     pool = new_pool(4)
     for name, seconds in (("short", 15), ("long", 200)):
@@ -315,12 +333,14 @@ def test_a_batch_app_that_wants_the_whole_pool_leaves_waiting_jobs_a_tenth(new_p
 def test_large_jobs_get_that_tenth_on_average(new_pool):
     pool = new_pool(10)
     pool.batch_app("app", 10, worth=50)
-    for number in range(20):
-        pool.submit(f"job-{number}", 8, seconds=120)
-    pool.run(300)
+    for number in range(300):
+        if all("conditions" in job["status"] for job in pool.all("jobs")):  # As a CronJob that forbids overlaps.
+            pool.submit(f"job-{number}", 8, seconds=120)
+        pool.run(1)
     assert 0.05 < len(pool.released) * 0.8 * 120 / (300 * 15) < 0.13
 
 
+@pytest.mark.slow
 def test_an_app_that_serves_requests_gives_nothing_to_a_turn(new_pool):
     pool = new_pool(6)
     pool.web_app(6)
@@ -329,6 +349,7 @@ def test_an_app_that_serves_requests_gives_nothing_to_a_turn(new_pool):
     assert (pool.replicas("web"), pool.released) == (6, {})
 
 
+@pytest.mark.slow
 def test_teams_take_turns_however_many_older_jobs_one_has(new_pool):
     pool = new_pool(10)
     pool.batch_app("app", 10, worth=50)
@@ -341,6 +362,7 @@ def test_teams_take_turns_however_many_older_jobs_one_has(new_pool):
 
 
 @pytest.mark.parametrize("penalty", [None, 999])
+@pytest.mark.slow
 def test_no_job_starts_on_room_that_a_schedule_will_need_before_it_ends(new_pool, penalty):
     """The clock starts at 08:00."""
     pool = new_pool(6)

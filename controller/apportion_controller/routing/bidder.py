@@ -102,7 +102,7 @@ class JobBidder:
             self._reservations.holdings(spec),
             published.outcome.room_for_jobs,
         )
-        if room.awards.winners and room.wanted != room.shares:
+        if room.awards.winners:
             sums = PoolRoom(room, holdings.by_namespace, holdings.by_namespace, ())
             for job in waiting:
                 if job.uid in room.awards.winners and sums.shortage(job, Standing.WINNER) is Obstacle.NONE:

@@ -143,7 +143,7 @@ class Dispatcher(Loop):
         """Whether nothing is left to do until something changes."""
         clock, job_events, started = self._clock, self._services.job_events, self._clock.monotonic()
         waiting, published = self._waiting(spec, now), self._reservations.published()
-        if not waiting:
+        if not (waiting or self._bidder.line.counts_a_turn):
             self._backlogs = {}
             self._bidder.withdraw()
             return True

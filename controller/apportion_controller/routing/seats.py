@@ -18,6 +18,7 @@ from apportion_models.allocation.nodes import JobPods
 from apportion_models.allocation.tiers import most_capacity
 from apportion_models.routing.fit import FreeCapacity, JobDemand, Obstacle, SiteMap
 from apportion_models.routing.job_value import QueuedJob
+from apportion_models.routing.pool_room import PoolRoom, Standing
 from apportion_models.routing.waiting_line import Seat
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
@@ -95,6 +96,7 @@ class Seats:
         """`jobs` are those that wait, by uid."""
         self._cache, self.site_map, self._holdings, self._apps, self._jobs = cache, site_map, holdings, apps, jobs
         self._most = most_capacity(spec, apps.outcome.own_capacity)
+        self._sums = PoolRoom(apps.outcome.room_for_jobs, holdings.by_namespace, holdings.by_namespace, ())
         self._in_pool = np.array([name not in holdings.outside for name in site_map.sites], dtype=bool)
         self._free: dict[Hashable, FreeCapacity] = {}
         self._found: dict[Hashable, tuple[Seat, KeptSeat] | None] = {}
@@ -126,7 +128,11 @@ class Seats:
         # Apps count on preempting such a Job, so they would take the room straight back.
         yields = nodes is not None and priority_of(self._cache, job.template).value < nodes.top_priority
         usable = self._within_limits(queued) | ~self._in_pool
-        for apps_go in (False,) if yields else (False, True):
+        # A pool that does not know its nodes makes room only in its sums.
+        apps_may_go = not yields and (
+            nodes is not None or self._sums.shortage(queued, Standing.IN_LINE) != Obstacle.NONE
+        )
+        for apps_go in (False, True) if apps_may_go else (False,):
             eventually = self._eventually(gone, apps_go, batch_only=apps_go and queued.sla is None)
             fitting = (eventually.obstacles(demand) == Obstacle.NONE) & usable & (self._in_pool | (not apps_go))
             if fitting.any():

@@ -104,6 +104,11 @@ class WaitingLine:
     def _patience_seconds(self) -> float:
         return PATIENCE_WINDOWS * self.timing.window_seconds
 
+    @property
+    def counts_a_turn(self) -> bool:
+        """A Job may be running on its turn, so `offers` must be called although no Job waits."""
+        return bool(self._turn or self._had_turns)
+
     def turn_in_force(self, awards: JobAwards) -> Turn | None:
         """Room is kept for a Job only while that would get it started."""
         return self._turn if self._turn and awards.turn == self._turn.job.uid and awards.turn_can_start else None
@@ -194,7 +199,7 @@ class WaitingLine:
             self._had_turns.add(self._turn.job.uid)
         on_turns = [job for job in running if job.uid in self._had_turns]
         share = _share_held(on_turns, capacity)
-        seconds = min(max(now - (self._last_tick or now), 0), self._patience_seconds)
+        seconds = max(now - (self._last_tick or now), 0)
         self._owed_to_batch_seconds = max(self._owed_to_batch_seconds + (min(share, 1) - JOBS_SHARE) * seconds, 0)
         self._had_turns, self._last_tick = {job.uid for job in on_turns}, now
 
