@@ -11,7 +11,7 @@ import numpy as np
 from apportion_loadgen.simulator.policies import queue_rules
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.world import fluid, record
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet, new_fleet, ready_by, resize
 from apportion_loadgen.simulator.world.messages import flow
@@ -21,6 +21,8 @@ TOLERANCE = 0.1
 STABILISATION_TICKS = 20
 # The request rate is taken over this many intervals, failed requests included.
 RATE_TICKS = 2
+# In tuning, a queue whose wait is past this share of its deadline loses this share of its curve's range.
+NEAR_MISS_SHARE, NEAR_MISS_COST = 0.5, 0.05
 
 
 class AutoscalerRules(NamedTuple):
@@ -65,7 +67,7 @@ def _rate_proposal(requests_per_second: float, target: float, replicas: int) -> 
     return replicas if abs(needed / max(replicas, 1) - 1) <= TOLERANCE else math.ceil(needed)
 
 
-@compiled
+@compiled_in_place
 def _wanted(
     conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int, rules: AutoscalerRules, index: int
 ) -> int:
@@ -82,20 +84,28 @@ def _wanted(
         target = rules.targets[index] * app.workers / app.service_seconds
         return _rate_proposal(requests / ((end - start) * interval), target, current)
     start = end - app.scrape_ticks
-    utilisation = rows[start:end, index, record.UTILISATION].mean()
+    utilisation = sum(rows[start:end, index, record.UTILISATION]) / (end - start)
     return proposal(utilisation, rules.targets[index], ready_by(fleet, index, start * interval), current)
 
 
-@compiled
+@compiled_in_place
 def decide(
-    conditions: Conditions, fleet: Fleet, rows: Floats, ticks_done: int, rules: AutoscalerRules, recent: Ints
-) -> Ints:
-    """`recent` is [app, tick]: the proposals of the stabilisation window, and last the tick when a queue was active."""
-    counts = fleet.replicas.copy()
+    conditions: Conditions,
+    fleet: Fleet,
+    rows: Floats,
+    ticks_done: int,
+    rules: AutoscalerRules,
+    recent: Ints,
+    counts: Ints,
+) -> None:
+    """Fills `counts`.
+
+    `recent` is [app, tick]: the proposals of the stabilisation window, and last the tick when a queue was active.
+    """
     for index, app in enumerate(conditions.apps):
-        current, window = counts[index], recent[index, : rules.window_ticks[index]]
+        current, window = fleet.replicas[index], recent[index, : rules.window_ticks[index]]
         wanted = window[ticks_done % len(window)] = _wanted(conditions, fleet, rows, ticks_done, rules, index)
-        stable = min(wanted, max(2 * current, current + 4)) if wanted >= current else min(current, window.max())
+        stable = min(wanted, max(2 * current, current + 4)) if wanted >= current else min(current, max(window))
         end = record.newest_sample(conditions, index, ticks_done) if app.is_queue else 0
         if end:
             if queue_rules.is_active(rows[end - 1, index]):
@@ -106,7 +116,6 @@ def decide(
             elif rules.queues[index, queue_rules.BY_RATE]:
                 stable = max(stable, wanted)  # Flink does not limit growth.
         counts[index] = min(max(stable, app.min_replicas), app.max_replicas)
-    return counts
 
 
 @compiled
@@ -117,18 +126,29 @@ def _new_history(fleet: Fleet, rules: AutoscalerRules) -> Ints:
     return recent
 
 
+@compiled_in_place
+def _near_misses(conditions: Conditions, row: Floats) -> float:
+    """Waiting saves a queue little, and without this tuning would take it to the very edge of its deadline for that."""
+    cost = 0.0
+    for index, app in enumerate(conditions.apps):
+        if app.is_queue and row[index, record.JUDGED_LATENCY] > NEAR_MISS_SHARE * min(conditions.steps[index]):
+            cost += NEAR_MISS_COST * app.range_per_hour
+    return cost
+
+
 @compiled
 def trial(conditions: Conditions, ticks: int, rules: AutoscalerRules, to_beat: float) -> tuple[float, Floats]:
     """The mean cost per hour of the first `ticks` in the fluid engines, and their record. It stops once it has lost."""
     fleet, rows = new_fleet(conditions, rules.quota, rules.priority), record.new_rows(conditions, ticks, 0)
     recent, (backlog, parts), cost = _new_history(fleet, rules), fluid.new_scratch(conditions), 0.0
-    queues = flow.new_queues(conditions)
+    queues, counts = flow.new_queues(conditions), fleet.replicas.copy()
     for tick in range(ticks):
         cost += fluid.advance_and_cost(conditions, fleet, backlog, parts, tick, rows)
         cost += flow.advance_and_cost(conditions, fleet, queues, tick, rows)
+        cost += _near_misses(conditions, rows[tick])
         if cost / ticks > to_beat:
             break
-        counts = decide(conditions, fleet, rows, tick + 1, rules, recent)
+        decide(conditions, fleet, rows, tick + 1, rules, recent, counts)
         resize(conditions, fleet, counts, (tick + 1) * conditions.interval_seconds)
     return cost / ticks, rows
 
@@ -145,7 +165,9 @@ class Autoscalers(SimulatedPolicy):
         self._recent = _new_history(new_fleet(conditions, self.quota), rules)
 
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
-        return decide(self.conditions, fleet, rows, ticks_done, self._rules, self._recent)
+        counts = fleet.replicas.copy()
+        decide(self.conditions, fleet, rows, ticks_done, self._rules, self._recent, counts)
+        return counts
 
 
 class Hpa(Autoscalers):

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from apportion_loadgen.simulator.policies.queue_rules import useful_workers
 from apportion_loadgen.simulator.world import record
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import STARTUP_JITTER, Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet, new_fleet, resize
 from apportion_loadgen.simulator.world.messages import flow
@@ -115,7 +115,7 @@ def wanted_and_urgent(
     return max(wanted, app.min_replicas), urgent
 
 
-@compiled
+@compiled_in_place
 def _fewest(plan: QueuePlan, ready: Ints, partitions: int, taken: float, tick: int, horizon: int) -> int:
     """The lowest count that keeps up with what is due. `ready` has the Ready workers until new ones could be."""
     arrived, due, speed = plan.arrived, plan.due, plan.speed

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from apportion_loadgen.simulator.world import record
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_models.arrays import Floats
 
@@ -35,7 +35,7 @@ def useful_workers(partitions: int, workers: int) -> float:
     return partitions / math.ceil(partitions / workers) if partitions and workers else float(workers)
 
 
-@compiled
+@compiled_in_place
 def queue_proposal(conditions: Conditions, settings: Floats, row: Floats, index: int, end: int, replicas: int) -> int:
     """`row` is the newest sample, which covers `end` intervals. Like KEDA, this counts the messages in flight."""
     app, interval = conditions.apps[index], conditions.interval_seconds
@@ -56,7 +56,7 @@ def queue_proposal(conditions: Conditions, settings: Floats, row: Floats, index:
     return replicas if replicas and abs(needed / replicas - 1) <= settings[TOLERANCE] else math.ceil(needed)
 
 
-@compiled
+@compiled_in_place
 def is_active(row: Floats) -> bool:
     return bool(row[record.WAITING] + row[record.IN_FLIGHT] + row[record.ARRIVED] > 0)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_models.arrays import Floats, Ints
 
 # An app has room for this many draining workers for each replica of the largest count.
@@ -16,7 +16,7 @@ def note_leaver(ends: Floats, count: int, until: float) -> int:
     return min(count + 1, len(ends))
 
 
-@compiled
+@compiled_in_place
 def forget_ended(ends: Floats, count: int, now: float) -> int:
     """Give the number of an app's workers that still drain, which come first in `ends`."""
     kept = 0
@@ -26,7 +26,7 @@ def forget_ended(ends: Floats, count: int, now: float) -> int:
     return kept
 
 
-@compiled
+@compiled_in_place
 def next_release(ends: Floats, counts: Ints, sizes: Ints, moment: float) -> tuple[float, int]:
     """When draining workers next end, and the millicores that they give back. The same moment if none is left."""
     first, millicores = np.inf, 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.draining import DRAINING_PER_REPLICA, forget_ended, next_release, note_leaver
 from apportion_loadgen.simulator.world.nodes import RentedNodes, autoscale, none_rented, rented_at
@@ -83,7 +83,7 @@ def new_fleet(conditions: Conditions, quota: Ints, priority: Ints | None = None)
     )
 
 
-@compiled
+@compiled_in_place
 def resize(conditions: Conditions, fleet: Fleet, replicas: Ints, now: float) -> None:
     """Apply new counts. The newest pods go first, at once unless they hold messages; new ones get what room is left."""
     requested = 0
@@ -106,7 +106,7 @@ def resize(conditions: Conditions, fleet: Fleet, replicas: Ints, now: float) -> 
     if pending:
         free = _place(conditions, fleet, free, now)
     fleet.part_pods[:] = 0
-    if fleet.draining.any():
+    if max(fleet.draining):
         _wait_for_room(conditions, fleet, free, now)
 
 
@@ -175,7 +175,7 @@ def _place_by_priority(conditions: Conditions, fleet: Fleet, free: int, now: flo
     return free
 
 
-@compiled
+@compiled_in_place
 def _start_pod(conditions: Conditions, fleet: Fleet, index: int, now: float) -> int:
     app = conditions.apps[index]
     factor = conditions.jitter[index, fleet.started[index] % conditions.jitter.shape[1]]
@@ -186,7 +186,7 @@ def _start_pod(conditions: Conditions, fleet: Fleet, index: int, now: float) -> 
     return int(app.millicores)
 
 
-@compiled
+@compiled_in_place
 def _remove_pod(fleet: Fleet, index: int, now: float) -> None:
     fleet.placed[index] -= 1
     pod = fleet.placed[index]
@@ -198,7 +198,7 @@ def _remove_pod(fleet: Fleet, index: int, now: float) -> None:
         fleet.busy_until[index, pod] = now
 
 
-@compiled
+@compiled_in_place
 def extra_cost_of_renting(conditions: Conditions, fleet: Fleet, moment: float) -> float:
     """Per hour: the rent, less the pool's price of the pods that the pool's own capacity does not hold."""
     used, at_pool_price = 0.0, 0.0
@@ -210,7 +210,7 @@ def extra_cost_of_renting(conditions: Conditions, fleet: Fleet, moment: float) -
     return float(rented_at(conditions, fleet.rented, moment)[1] - beyond_share * at_pool_price)
 
 
-@compiled
+@compiled_in_place
 def ready_by(fleet: Fleet, index: int, moment: float) -> int:
     ready = 0
     for pod in range(fleet.placed[index]):
@@ -218,7 +218,7 @@ def ready_by(fleet: Fleet, index: int, moment: float) -> int:
     return ready
 
 
-@compiled
+@compiled_in_place
 def loads_per_pod(conditions: Conditions, index: int, rate: float, warm: int, cold: int) -> tuple[float, float]:
     """Requests per second to one warm pod, and to one cold pod."""
     cold_weight = conditions.apps[index].cold_speed if conditions.slow_start else 1.0
@@ -226,7 +226,7 @@ def loads_per_pod(conditions: Conditions, index: int, rate: float, warm: int, co
     return to_warm, to_warm * cold_weight
 
 
-@compiled
+@compiled_in_place
 def contended_service_seconds(conditions: Conditions, tick: int, index: int, load: float, cold: bool) -> float:
     app = conditions.apps[index]
     service = conditions.service_seconds[tick, index] / (app.cold_speed if cold else 1.0)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from apportion_loadgen.simulator.world import record, tables
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import (
     Fleet,
@@ -31,14 +31,14 @@ def new_scratch(conditions: Conditions) -> tuple[Floats, Floats]:
     return np.zeros((len(conditions.apps), 2)), np.zeros((2 * record.SUBSTEPS, 5))
 
 
-@compiled
+@compiled_in_place
 def _read(table: Floats, utilisation: float, column: int) -> float:
     position = min(utilisation, _TOP_UTILISATION) / tables.UTILISATION_STEP
     row = int(position)
     return float(table[row, column] + (position - row) * (table[row + 1, column] - table[row, column]))
 
 
-@compiled
+@compiled_in_place
 def served_within(table: Floats, parts: Floats, used: int, seconds: float) -> float:
     total = 0.0
     for part in range(used):
@@ -53,7 +53,7 @@ def served_within(table: Floats, parts: Floats, used: int, seconds: float) -> fl
     return total
 
 
-@compiled
+@compiled_in_place
 def flow(
     conditions: Conditions, fleet: Fleet, backlog: Floats, parts: Floats, tick: int, index: int, row: Floats
 ) -> int:
@@ -140,7 +140,7 @@ def advance(conditions: Conditions, fleet: Fleet, backlog: Floats, parts: Floats
             row[record.JUDGED_LATENCY] = math.sqrt(low * high)
 
 
-@compiled
+@compiled_in_place
 def advance_and_cost(
     conditions: Conditions, fleet: Fleet, backlog: Floats, parts: Floats, tick: int, rows: Floats
 ) -> float:

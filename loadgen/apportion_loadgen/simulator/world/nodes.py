@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_models.arrays import Floats
 
@@ -22,7 +22,7 @@ def none_rented(conditions: Conditions) -> RentedNodes:
     return RentedNodes(np.full(len(conditions.nodes), np.inf), np.zeros(len(conditions.nodes)))
 
 
-@compiled
+@compiled_in_place
 def rented_at(conditions: Conditions, rented: RentedNodes, moment: float) -> tuple[int, float]:
     """The millicores of the rented nodes that are there, and their price per hour."""
     millicores, price_per_hour = 0, 0.0
@@ -33,7 +33,7 @@ def rented_at(conditions: Conditions, rented: RentedNodes, moment: float) -> tup
     return millicores, price_per_hour
 
 
-@compiled
+@compiled_in_place
 def autoscale(conditions: Conditions, rented: RentedNodes, requested_millicores: int, now: float) -> None:
     """Keep and call nodes for all pods, placed or Pending. The first tier's nodes are called first and go last."""
     lacking = requested_millicores - conditions.millicores

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_models.arrays import Floats
 
@@ -24,7 +24,7 @@ def new_rows(conditions: Conditions, ticks: int, buckets: int) -> Floats:
     return np.zeros((ticks, len(conditions.apps), columns))
 
 
-@compiled
+@compiled_in_place
 def newest_sample(conditions: Conditions, index: int, ticks_done: int) -> int:
     """How many intervals the newest scrape that a policy can see has covered."""
     app = conditions.apps[index]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_loadgen.simulator.world import record
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet
 from apportion_loadgen.simulator.world.messages.group import members_at
@@ -42,7 +42,7 @@ def new_queues(conditions: Conditions) -> FluidQueues:
     )
 
 
-@compiled
+@compiled_in_place
 def advance_and_cost(conditions: Conditions, fleet: Fleet, queues: FluidQueues, tick: int, rows: Floats) -> float:
     """Run every queue through one interval, and give their cost per hour."""
     cost, interval = 0.0, conditions.interval_seconds
@@ -55,7 +55,7 @@ def advance_and_cost(conditions: Conditions, fleet: Fleet, queues: FluidQueues, 
         row[record.PLACED], row[record.REPLICAS] = fleet.placed[index], fleet.replicas[index]
         row[record.ARRIVED] = arrived[tick + 1] - arrived[tick]
 
-        moment, end, ready, started, lowest = tick * interval, (tick + 1) * interval, 0, 0.0, taken.min()
+        moment, end, ready, started, lowest = tick * interval, (tick + 1) * interval, 0, 0.0, min(taken)
         while moment < end:
             ready, joined, until = members_at(ready_at, moment, end, queues.members)
             row[record.READY_PODS] += ready * (until - moment) / interval
@@ -72,14 +72,14 @@ def advance_and_cost(conditions: Conditions, fleet: Fleet, queues: FluidQueues, 
                 amount = _take(taken, ready if app.partitions else 1, room, limit)
                 kept = held[_BY_MEMBERS] * math.exp(-tasks) - amount * math.expm1(-tasks) / tasks
                 held[_BY_MEMBERS] = min(places if amount > room - _TRACE else kept, places, held[_BY_MEMBERS] + amount)
-                started, lowest = started + amount, taken.min()
+                started, lowest = started + amount, min(taken)
             row[record.OLDEST_AGE] = _oldest_age(arrived, queues.oldest_tick, index, lowest, until, interval)
             row[record.JUDGED_LATENCY] = max(row[record.JUDGED_LATENCY], age, row[record.OLDEST_AGE])
             moment = until
 
         in_flight = held[_BY_MEMBERS] + held[_BY_LEAVERS]
         row[record.SERVED], row[record.IN_FLIGHT] = max(unfinished + started - in_flight, 0.0), np.rint(in_flight)
-        row[record.WAITING] = max(np.ceil(arrived[tick + 1] - taken.mean() - _TRACE), 0.0)
+        row[record.WAITING] = max(np.ceil(arrived[tick + 1] - sum(taken) / len(taken) - _TRACE), 0.0)
         row[record.WORST_PARTITION] = np.ceil((arrived[tick + 1] - lowest + row[record.IN_FLIGHT]) / len(taken))
         # A worker that was removed now would stay for what is left of the longest of its tasks.
         each = held[_BY_MEMBERS] / max(ready, 1)
@@ -95,7 +95,7 @@ def advance_and_cost(conditions: Conditions, fleet: Fleet, queues: FluidQueues, 
     return cost
 
 
-@compiled
+@compiled_in_place
 def _let_leave(held: Floats, members: int, tasks: float) -> None:
     """Workers that have left take their share of the messages with them, and work on for this many task times."""
     if members < held[_MEMBERS]:
@@ -105,7 +105,7 @@ def _let_leave(held: Floats, members: int, tasks: float) -> None:
     held[_BY_LEAVERS] = held[_BY_LEAVERS] * math.exp(-tasks) if held[_BY_LEAVERS] > _TRACE else 0.0
 
 
-@compiled
+@compiled_in_place
 def _take(taken: Floats, teams: int, room: float, limit: float) -> float:
     """Each team reads its partitions, the oldest messages first and no further than `limit`. Returns how many."""
     count, total = len(taken), 0.0
@@ -127,7 +127,7 @@ def _take(taken: Floats, teams: int, room: float, limit: float) -> float:
     return total
 
 
-@compiled
+@compiled_in_place
 def _oldest_age(arrived: Floats, oldest_tick: Ints, index: int, taken: float, moment: float, interval: float) -> float:
     tick = oldest_tick[index]
     while tick + 1 < len(arrived) and arrived[tick + 1] <= taken + _TRACE:

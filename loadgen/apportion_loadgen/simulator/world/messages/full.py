@@ -11,7 +11,7 @@ import numpy as np
 
 from apportion_loadgen.simulator.scenario import SimulatedApp
 from apportion_loadgen.simulator.world import record
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled, compiled_in_place
 from apportion_loadgen.simulator.world.conditions import Conditions, own_random
 from apportion_loadgen.simulator.world.detailed.draws import request_sizes, uniform
 from apportion_loadgen.simulator.world.fleet import Fleet
@@ -88,7 +88,7 @@ def advance(conditions: Conditions, fleet: Fleet, queue: MessageQueue, index: in
     _summarise(queue, tick, end, longest_wait, rows[:, index])
 
 
-@compiled
+@compiled_in_place
 def _work(
     queue: MessageQueue,
     places: Ints,
@@ -123,7 +123,7 @@ def _work(
         _next_message(arrivals, partitions, oldest, interval)
 
 
-@compiled
+@compiled_in_place
 def _sink(places: Ints, free_at: Floats, at: int) -> None:
     """`places` is a heap, with the one that is free first on top."""
     place = places[at]
@@ -137,7 +137,7 @@ def _sink(places: Ints, free_at: Floats, at: int) -> None:
     places[at] = place
 
 
-@compiled
+@compiled_in_place
 def _next_message(arrivals: Ints, partitions: np.ndarray, index: int, interval: float) -> None:
     partition = partitions[index]
     while partition["followers"] == 0 and partition["head_tick"] + 1 < len(arrivals):

@@ -1,10 +1,10 @@
 """Which of a queue's workers may take messages, and when. Both engines rest on this."""
 
-from apportion_loadgen.simulator.world.compiled import compiled
+from apportion_loadgen.simulator.world.compiled import compiled_in_place
 from apportion_models.arrays import Floats, Ints
 
 
-@compiled
+@compiled_in_place
 def members_at(ready_at: Floats, moment: float, end: float, members: Ints) -> tuple[int, float, float]:
     """Fills `members` with the pods that are Ready at this moment, oldest first.
 
