@@ -544,7 +544,8 @@ spec:
                         type: array
                         description: Limits on the rate of change.
                     type: object
-                    description: 'Limits on growth. Without policies: the larger of 4 pods and 100 % in each interval.'
+                    description: 'Limits on growth. Without policies: the larger of 4 pods and 100 % in each interval,
+                      and none for a queue.'
                   scaleDown:
                     properties:
                       stabilizationWindowSeconds:

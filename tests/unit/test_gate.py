@@ -12,7 +12,7 @@ from apportion_models.curves.queueing.hysteresis import RULES
 from apportion_models.domain.observation import App, Workload
 from apportion_models.specs.app import Behavior
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
-from apportion_models.specs.schedule import Schedule
+from apportion_models.specs.schedule import AppSchedule
 from apportion_models.training import gate
 from apportion_models.training.belief_replay import replay_beliefs
 from apportion_models.training.held_out import ABSENT, Contender, HeldOut, each_from_its_start, on_the_clock, schedules
@@ -156,8 +156,8 @@ def test_the_evidence_says_whether_the_weights_hold_a_value_network():
 @pytest.mark.filterwarnings("error")
 def test_schedules_bind_the_replay_at_the_times_of_the_log():
     """The held-out hour is from 11:00 to noon."""
-    sale = Schedule.model_validate({"start": "10 11 * * *", "end": "20 11 * * *", "minReplicas": 30})
-    closed = Schedule.model_validate({"start": "30 11 * * *", "end": "40 11 * * *", "maxReplicas": 0})
+    sale = AppSchedule.model_validate({"start": "10 11 * * *", "end": "20 11 * * *", "minReplicas": 30})
+    closed = AppSchedule.model_validate({"start": "30 11 * * *", "end": "40 11 * * *", "maxReplicas": 0})
     apps = [held_out(min_replicas=0, schedules=[sale, closed])]
     minutes = (apps[0].time - 11 * 3600) // 60
     for counts in schedules(apps, each_from_its_start(apps), [Contender(0, None), Contender(0, served())], WIDTH):

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from apportion_models.specs.schedule import Schedule
+from apportion_models.specs.schedule import AppSchedule
 
 # Any date will do for asking whether an expression ever matches, since cronsim looks back for 50 years.
 _ANY_DATE = datetime(2020, 1, 1)
@@ -25,7 +25,7 @@ class Period(NamedTuple):
     zone: str
 
     @classmethod
-    def of(cls, schedule: Schedule) -> Self:
+    def of(cls, schedule: AppSchedule) -> Self:
         # KEDA takes a question mark for an asterisk.
         return cls(schedule.start.replace("?", "*"), schedule.end.replace("?", "*"), schedule.time_zone)
 

@@ -204,6 +204,8 @@ class WorkKind(ABC):
     """One kind of work. It keeps no state, which belongs in the trust rules and the valuers that it makes."""
 
     name: str
+    grows_in_steps = True
+    """Whether the default limit on growth applies. It guards against a need that is inferred from one wild reading."""
 
     @abstractmethod
     def claims(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> bool:

@@ -21,7 +21,7 @@ from apportion_models.specs.base import (
 )
 from apportion_models.specs.demand import Demand
 from apportion_models.specs.queue import Queue
-from apportion_models.specs.schedule import MAX_SCHEDULES, Schedule
+from apportion_models.specs.schedule import MAX_SCHEDULES, AppSchedule
 
 PAUSED_ANNOTATION = f"{GROUP}/paused"
 REPLICAS_ANNOTATION = f"{GROUP}/replicas"
@@ -234,7 +234,7 @@ class ScalingRules(Spec):
 
 class Behavior(Spec):
     scale_up: ScalingRules | None = None
-    """Limits on growth. Without policies: the larger of 4 pods and 100 % in each interval."""
+    """Limits on growth. Without policies: the larger of 4 pods and 100 % in each interval, and none for a queue."""
     scale_down: ScalingRules | None = None
     """Limits on shrinking. They bind even when another app needs the capacity."""
 
@@ -263,7 +263,7 @@ class ManagedAppSpec(Spec):
     """The fewest replicas. 0 needs a queue, a demand query, a batch curve, or a schedule that closes the app."""
     max_replicas: int = Field(ge=1, le=MAX_REPLICAS)
     """The most replicas."""
-    schedules: list[Schedule] | None = Field(None, max_length=MAX_SCHEDULES)
+    schedules: list[AppSchedule] | None = Field(None, max_length=MAX_SCHEDULES)
     """Other limits on the replicas for certain times, such as a sale or the night."""
     replica_resources: Quantities | None = None
     """What one replica takes, where its pods cannot show it. Resources that are not listed are read from its pods."""

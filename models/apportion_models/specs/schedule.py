@@ -9,7 +9,7 @@ MAX_SCHEDULES = 16
 _CRON = r"^\s*[-0-9A-Za-z*?,/#]+(\s+[-0-9A-Za-z*?,/#]+){4}\s*$"
 
 
-class Schedule(Spec):
+class AppSchedule(Spec):
     start: str = Field(max_length=256, pattern=_CRON)
     """When it begins, in cron's five fields, such as "45 8 * * 1-5"."""
     end: str = Field(max_length=256, pattern=_CRON)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.triggers import Trigger, Unconvertible
 from apportion_models.domain.cron import Period
-from apportion_models.specs.schedule import Schedule
+from apportion_models.specs.schedule import AppSchedule
 
 # Enough starts and ends to cover a year of a daily schedule, from any date.
 _COMPARED_TIMES, _ANY_DATE = 400, datetime(2020, 1, 1)
@@ -22,7 +22,7 @@ def floor_of(trigger: Trigger, max_replicas: int, notes: Notes) -> dict[str, Any
     floor = {"start": start, "end": end, "timeZone": trigger.require("timezone")}
     floor_with_count = floor | {"minReplicas": min(wanted, max_replicas)}
     try:
-        period = Period.of(Schedule.model_validate(floor_with_count))
+        period = Period.of(AppSchedule.model_validate(floor_with_count))
     except ValidationError:
         raise Unconvertible("it needs a start and another end in cron's five fields, and a zone's name") from None
     if flaw := period.flaw():

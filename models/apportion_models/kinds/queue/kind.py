@@ -20,6 +20,8 @@ class QueueKind(WorkKind):
     """Work that is judged by how long its oldest message has waited."""
 
     name = "Queue"
+    # A backlog is counted, and the policy starts only a few workers until it has measured them.
+    grows_in_steps = False
 
     def claims(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> bool:
         return spec.metrics is not None and spec.metrics.queue is not None

@@ -20,6 +20,15 @@ class QueueTuning(NamedTuple):
     """The cost of a change is spread over this many horizons."""
     usual_rate_horizons: float = 1.0
     """The usual rate of arrivals is an average over about this many horizons."""
+    peak_horizons: float = 5.0
+    """The recent peak of arrivals fades over this many horizons."""
+    latest_weight: float = 0.3
+    peak_weight: float = 0.5
+    """How likely the rate since the last sample and the recent peak are, beside the present and the usual rate."""
+    worst_message_share: float = 0.0
+    """The risk is this share of the worst message's, and for the rest the mean over all."""
+    running_factor: float = 1.5
+    """The risk that a running worker averts counts this many times."""
     stop_cost_startups: float = 0.5
     """Stopping a worker costs this share of a start, since it may soon be needed again."""
     start_cost_startups: float = 1.0

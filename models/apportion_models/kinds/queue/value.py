@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from apportion_models.arrays import Floats
-from apportion_models.curves.worth import steered
+from apportion_models.curves.worth import curves_through, steered
 from apportion_models.domain.sla import Sla
 from apportion_models.kinds.queue.tuning import QueueTuning
 
@@ -26,7 +26,7 @@ class QueueState(NamedTuple):
     """Where one queue stands. Work is in the seconds that one worker would need for it."""
 
     loads_workers: tuple[float, ...]
-    """How many workers the arrivals would keep busy, at each of several rates that are equally likely."""
+    """How many workers the arrivals would keep busy, at their latest, present and usual rates and their recent peak."""
     ages_seconds: tuple[float, ...]
     """Of the messages at `BACKLOG_SHARES`."""
     work_seconds: float
@@ -47,6 +47,8 @@ class QueueState(NamedTuple):
     horizon_seconds: float
     late_share_at_zero: float
     """The share of time that it would be late by waking too slowly, if it had no worker whenever it is idle."""
+    measured: bool
+    """Otherwise the work is a guess, and it cannot wait, since only running workers can show their rate."""
     workers_do_not_help: bool
 
 
@@ -62,14 +64,16 @@ def value_curves(
     queues = _Queues(states, width, tuning.rebalance_windows * window_seconds)
     lost = _lost_share(queues, tuning)
     lost[:, 0] = np.maximum(lost[:, 0], queues.late_share_at_zero[:, 0])
-    useful = _busy_workers(queues) - _wasted_by_change(queues, tuning)
+    useful = _busy_workers(queues, tuning) - _wasted_by_change(queues, tuning)
 
     prices = np.maximum(prices, 1e-12)[:, None]
-    values = prices * useful - ranges[:, None] * lost
-    worth = np.diff(values, axis=1) / prices
+    # Without this, a worker would pass back and forth between a queue and a neighbour that bids about as much.
+    favour = np.where(queues.counts[:, 1:] <= queues.baseline, tuning.running_factor, 1.0)
+    worth = np.diff(useful, axis=1) - favour * ranges[:, None] * np.diff(lost, axis=1) / prices
     worth = np.where(queues.counts[:, 1:] > queues.most, 0.0, worth)
     worth = steered(worth, queues.fewest[:, 0].astype(np.int64), np.full(len(states), width))
-    return np.asarray(np.concatenate([values[:, :1], prices * worth], axis=1).cumsum(axis=1))
+    baseline = queues.baseline[:, 0].astype(np.int64)
+    return curves_through(prices * useful - ranges[:, None] * lost, baseline, prices * worth)
 
 
 class _Queues:
@@ -80,7 +84,8 @@ class _Queues:
         self.ages = np.array([state.ages_seconds for state in states])
         columns = np.array([state[2:] for state in states], float).T[:, :, None]
         self.work, self.sample_age, self.served, ready, self.baseline, self.partitions = columns[:6]
-        self.fewest, self.most, self.deadline, self.startup, self.horizon, self.late_share_at_zero, _ = columns[6:]
+        self.fewest, self.most, self.deadline, self.startup, self.horizon = columns[6:11]
+        self.late_share_at_zero, self.measured, _ = columns[11:]
         self.counts = np.arange(width, dtype=float)[None, :]
         self.pause = rebalance_seconds * (self.partitions > 0)
         # While workers are on their way, there will be a rebalance whatever the count.
@@ -112,7 +117,9 @@ def _lost_share(q: _Queues, tuning: QueueTuning) -> Floats:
     # An empty queue has no message to be late, and a trickle may send none.
     risk[:, :, :waiting] *= _by_count(q.work > 0)
     risk[:, :, waiting:] *= np.minimum(q.loads * q.horizon / np.maximum(q.startup, 1e-9), 1)[:, :, None, None]
-    return np.asarray(risk.mean(axis=(1, 2)))
+    # One late message is enough for a penalty, but more of them make it last longer.
+    by_rate = tuning.worst_message_share * risk.max(axis=2) + (1 - tuning.worst_message_share) * risk.mean(axis=2)
+    return np.asarray(_rate_weights(tuning) @ by_rate)
 
 
 def _seconds_until_done(q: _Queues, work: Floats, tuning: QueueTuning) -> Floats:
@@ -124,7 +131,7 @@ def _seconds_until_done(q: _Queues, work: Floats, tuning: QueueTuning) -> Floats
     missed_by_ordered = (q.ordered - q.running) * q.startup / 2
     missed_by_all = missed_by_ordered + (q.all - q.ordered) * q.startup
     # A queue that has used up its slack cannot count on catching up, or it would put off its work for ever.
-    slack = np.clip(tuning.slack_factor * (1 - q.ages[:, :1] / q.deadline), 0, 1)
+    slack = np.clip(tuning.slack_factor * (1 - q.ages[:, :1] / q.deadline), 0, 1) * q.measured
     later = np.minimum((q.loads + q.work / q.deadline) * slack, q.all[:, -1:])[:, :, None, None]
     added_later = np.maximum(later - _by_count(q.all), 0)
 
@@ -141,11 +148,16 @@ def _by_count(array: NDArray[Any]) -> NDArray[Any]:
     return array[:, None, None, :]
 
 
-def _busy_workers(q: _Queues) -> Floats:
+def _rate_weights(tuning: QueueTuning) -> Floats:
+    weights = np.array([tuning.latest_weight, 1.0, 1.0, tuning.peak_weight])
+    return np.asarray(weights / weights.sum())
+
+
+def _busy_workers(q: _Queues, tuning: QueueTuning) -> Floats:
     """The mean over the horizon."""
     backlog = np.maximum(q.work + q.loads * q.sample_age - q.served, 0)
     supply = q.loads + backlog / q.horizon
-    return np.asarray(np.minimum(q.all[:, None, :], supply[:, :, None]).mean(axis=1))
+    return np.asarray(_rate_weights(tuning) @ np.minimum(q.all[:, None, :], supply[:, :, None]))
 
 
 def _wasted_by_change(q: _Queues, tuning: QueueTuning) -> Floats:

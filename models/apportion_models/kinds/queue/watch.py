@@ -51,7 +51,7 @@ class QueueWatch:
         self._last_reading: QueueReading | None = None
         self._ages: MessageAges | None = None
         self._seen = Throughput(None, 0.0, 0.0, 0, 0, saturated=False, steady=False)
-        self._arrivals_per_second = self._latest_per_second = self._usual_per_second = 0.0
+        self._arrivals_per_second = self._latest_per_second = self._usual_per_second = self._peak_per_second = 0.0
         self._unseen_load_workers = math.inf
         """For a queue that shows nothing but an empty backlog: how many workers its messages may keep busy."""
         self._idle_seconds = 0.0
@@ -148,6 +148,8 @@ class QueueWatch:
             self._unseen_load_workers = min(self._unseen_load_workers * fading, assessed.app.workload.ready)
             finished = arrivals = self._unseen_load_workers * (rate or 0.0)
         self._arrivals_per_second = max(finished + seen.growth_per_second, 0.0) if arrivals is None else arrivals
+        fading = math.exp(-seconds / (self._tuning.peak_horizons * horizon))
+        self._peak_per_second = max(self._peak_per_second * fading, self._arrivals_per_second)
         if last is None:
             self._latest_per_second = self._usual_per_second = self._arrivals_per_second
             return finished
@@ -202,7 +204,7 @@ class QueueWatch:
         if rate is None and not sample.saturated and self._seen.completions_per_second:
             rate = UNMEASURED_SPARE * self._seen.completions_per_second / max(self._seen.workers, 1)
         if rate:
-            rates = (self._latest_per_second, self._arrivals_per_second, self._usual_per_second)
+            rates = (self._latest_per_second, self._arrivals_per_second, self._usual_per_second, self._peak_per_second)
             loads, work_seconds = tuple(each / rate for each in rates), backlog / rate
         else:
             loads, work_seconds, most = self._unmeasured(sample, baseline, deadline, most)
@@ -213,11 +215,13 @@ class QueueWatch:
             most = min(most, baseline if abs(baseline - enough) <= 1 else enough)
             helpless = most <= baseline and ages[0] > deadline
 
-        busy = self._busy_workers(reading, sample, ready, loads[1])
-        lingers = baseline > 0 and self._idle_seconds < self._linger_seconds(assessed)
-        fewest = max(busy, int(sample.unfinished > 0 or lingers))
         since = max(now - sample.time, 0.0)
         served_since = self._workers.between(sample.time, now).mean_ready * since
+        busy = self._busy_workers(reading, sample, ready, loads[1])
+        if rate and not helpless and served_since > sample.unfinished / evenness / rate + max(loads[:2]) * since:
+            busy = min(busy, math.floor(max(loads[:2])))  # All that the sample shows has been finished since.
+        lingers = baseline > 0 and self._idle_seconds < self._linger_seconds(assessed)
+        fewest = max(busy, int(sample.unfinished > 0 or lingers))
         waking_share = self._wakings / (WAKING_WINDOWS * self._timing.window_seconds) * max(reaction - deadline, 0)
         return QueueState(
             loads_workers=loads,
@@ -234,6 +238,7 @@ class QueueWatch:
             startup_seconds=assessed.startup_seconds,
             horizon_seconds=horizon,
             late_share_at_zero=min(waking_share, 1.0),
+            measured=bool(rate),
             workers_do_not_help=helpless,
         )
 
@@ -243,11 +248,11 @@ class QueueWatch:
         """The loads, the work and the most workers to go by while a worker's rate is unknown."""
         seen = self._seen
         if not sample.saturated:
-            return (self._unseen_load_workers if seen.completions_per_second is None else 0.0,) * 3, 0.0, most
+            return (self._unseen_load_workers if seen.completions_per_second is None else 0.0,) * 4, 0.0, most
         tried = max(baseline, min(FIRST_WORKERS, math.ceil(sample.waiting)))
         if seen.completions_per_second is None and seen.saturated and seen.steady:
             tried = max(tried, 2 * round(seen.workers))  # Only a change of the count can show the rate.
-        return (0.0,) * 3, tried * deadline, min(most, tried)
+        return (0.0,) * 4, tried * deadline, min(most, tried)
 
     def _busy_workers(self, reading: QueueReading, sample: _Sample, ready: int, load_workers: float) -> int:
         if sample.saturated:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Flags, Ints
+from apportion_models.domain.growth import most_by_default
 from apportion_models.domain.observation import App, StuckPods
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import UNTOUCHABLE_REASONS
 from apportion_models.kinds.interface import AssessedApp
+from apportion_models.specs.base import MAX_REPLICAS
 
 
 class Bounds(NamedTuple):
@@ -18,6 +20,8 @@ class Bounds(NamedTuple):
     current: Ints
     minimum: Ints
     maximum: Ints
+    most_by_default: Ints
+    """How far it may grow in this tick, unless its `behavior` says otherwise."""
     collapse_floor: Ints
     """What the collapse guard keeps, or 0."""
     floor: Ints
@@ -62,10 +66,13 @@ def bounds_of(assessed: Sequence[AssessedApp], collapse_floors: Sequence[int]) -
     minimum = np.array([app.min_replicas if n is None else n for app, n in zip(apps, counts, strict=True)])
     maximum = np.array([_most(app) if n is None else n for app, n in zip(apps, counts, strict=True)])
     collapse_floor = np.array(collapse_floors)
+    current = np.array([app.workload.replicas for app in apps])
+    in_steps = [each.kind.grows_in_steps for each in assessed]
     return Bounds(
-        current=np.array([app.workload.replicas for app in apps]),
+        current=current,
         minimum=minimum,
         maximum=maximum,
+        most_by_default=np.where(in_steps, most_by_default(current), MAX_REPLICAS),
         collapse_floor=collapse_floor,
         floor=np.minimum(np.maximum(minimum, collapse_floor), maximum),
         forced=forced,

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.arrays import Ints
-from apportion_models.domain.growth import most_by_default
 from apportion_models.domain.observation import App
 from apportion_models.scaling.guards.bounds import Bounds
 from apportion_models.specs.app import Behavior, ScalingRules
@@ -74,7 +73,7 @@ def record_proposals(
     histories: Sequence[ScaleHistory], apps: Sequence[App], bounds: Bounds, proposed: Ints, now: float
 ) -> RateLimits:
     """Add this tick to each app's history, and return how far that lets it move. A forced count is reached at once."""
-    fewest, most = np.zeros(len(apps), np.int64), most_by_default(bounds.current)
+    fewest, most = np.zeros(len(apps), np.int64), bounds.most_by_default.copy()
     for row, app in enumerate(apps):
         if behavior := app.spec.behavior:
             history, replicas = histories[row], app.workload.replicas
