@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sqlite3
 import sys
@@ -147,6 +148,19 @@ def test_a_store_in_schema_3_is_read_and_then_migrated_while_its_old_leader_goes
         append_as_before()
         migrated.append([queued])
         assert list(migrated.read()) == [old, old, queued]
+
+
+@pytest.mark.parametrize("steps_back", [1, 2])
+def test_the_runbooks_way_back_keeps_the_rows_of_requests_and_allows_another_upgrade(url, rows, steps_back):
+    with closing(Store(url, create=True)) as store:
+        store.append([rows[0], replace(rows[0], kind="Queue", requests_per_second=3.0)])
+    blocks = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "runbook.md").read_text(), re.DOTALL)
+    with connected(url) as connection:
+        for statement in "".join(blocks[:steps_back]).splitlines():
+            connection.exec_driver_sql(statement)
+    for create in (False, True):
+        with closing(Store(url, create=create)) as store:
+            assert list(store.read()) == [replace(rows[0], kind=None)]
 
 
 def test_new_columns_come_last_in_an_export(tmp_path):

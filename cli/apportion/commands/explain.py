@@ -51,7 +51,7 @@ def show_explanation(kubeconfig: Path | None, name: str, namespace: str | None, 
 
 
 def _facts(story: Json) -> list[tuple[str, str]]:
-    facts = [("Work", _KINDS.get(kind, kind))] if (kind := story["workKind"]) else []
+    facts = [("Work", _KINDS.get(kind) or kind)] if (kind := story["workKind"]) else []
     if seen := story["readings"]:
         facts.append(("Readings", f"{_readings(seen)}, at {seen['time']}"))
     if limits := story["scheduled"]:

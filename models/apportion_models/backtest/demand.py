@@ -32,7 +32,8 @@ class DemandHistory(PodHistory):
         for window in np.flatnonzero(np.isfinite(demanded + had)):
             needed = DemandReading(float(demanded[window])).needed(int(had[window]))
             missing[window] = max(needed - had[window], 0) / max(needed, 1)
-        return Windows(*np.full((2, len(had)), np.nan), missing)
+        no_latency = np.full(len(had), np.nan)
+        return Windows(no_latency, no_latency, missing)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class QueueHistory(PodHistory):
     def of(cls, pods: PodHistory, readings: Sequence[QueueReading | None]) -> Self:
         """There is a reading for each tick."""
         names = ("backlog", "in_flight", "published_per_second", "completions_per_second", "wait_seconds")
-        series = {
+        series: dict[str, Any] = {
             name: np.array([reading and getattr(reading, name) for reading in readings], dtype=float)
             for name in (*names, "worst_partition_backlog", "delay_seconds")
         }
@@ -75,13 +75,13 @@ class QueueHistory(PodHistory):
         counted = self.finished_per_second if ever_shown(self.completions_per_second) else self.published_per_second
         flow = np.pad(np.nan_to_num(counted)[shift:], (0, shift), "edge") * seconds * known
         if not ever_shown(self.completions_per_second):
-            return np.floor(np.cumsum(np.where(np.append(False, known[:-1]), flow, np.maximum(growth, 0))) + 0.5)
+            return _whole_totals(np.where(np.append(False, known[:-1]), flow, np.maximum(growth, 0)))
         # What was finished plus what piled up shows a burst in its own tick, where a rate would spread it. The two may
         # be out of step by a window's work, which is set against what follows. A greater fall was a purge.
         busiest, most = (-trailing_minima(-np.nan_to_num(each), [self.stride])[0] for each in (flow, self.ready))
         steps = list(zip((flow + growth).tolist(), (self.stride * busiest + most).tolist(), strict=True))
         owed = accumulate(steps, lambda owed, step: min(max(owed - step[0], 0), step[1]), initial=0.0)
-        return np.floor(np.cumsum(np.maximum(flow + growth - list(owed)[:-1], 0)) + 0.5)
+        return _whole_totals(np.maximum(flow + growth - list(owed)[:-1], 0))
 
     @cached_property
     def load(self) -> Floats:
@@ -117,6 +117,10 @@ class QueueHistory(PodHistory):
         came = int(arrived.searchsorted(number))
         earlier = (arrived[came] - number) / (arrived[came] - arrived[came - 1])
         return float((tick - came + earlier) * self.timing.interval_seconds)
+
+
+def _whole_totals(messages: Floats) -> Floats:
+    return np.asarray(np.floor(np.cumsum(messages) + 0.5))
 
 
 def _windows_of(waits_seconds: Floats) -> Windows:

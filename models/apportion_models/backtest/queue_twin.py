@@ -6,6 +6,7 @@ It shares nothing with the policy's own estimate of that rate, which is what a b
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -55,13 +56,16 @@ class QueueTwin(AppTwin):
 
     @cached_property
     def windows(self) -> Windows:
-        """What it makes of the replicas that really ran. After a gap it starts again from the real backlog."""
+        """What it makes of the replicas that really ran.
+
+        It starts again from the real backlog after a gap, and while there are no workers. The last of them went because
+        the real queue was empty, so one message too many in the twin would wait for hours.
+        """
         history, messages = self.history, _Messages(self, 0)
         known = np.isfinite(history.load + history.ready)
         for tick, ready in enumerate(np.nan_to_num(history.ready).astype(int).tolist()):
-            messages.advance(tick, ready)
-            if known[tick] and not (tick and known[tick - 1]):
-                messages.restart(history.unfinished[tick])
+            afresh = known[tick] and not (ready and tick and known[tick - 1])
+            messages.advance(tick, ready, history.unfinished[tick] if afresh else None)
         return history.windows_with(messages.judged_backlog)
 
     def fit_check(self) -> FitCheck:
@@ -185,14 +189,11 @@ class _Messages:
         self._ready = 0
         self._lag_includes_held = bool(history.partitions) and not ever_shown(history.in_flight)
         if first_tick:
-            self.restart(np.nan_to_num(history.unfinished[first_tick - 1]))
+            self._lines += np.nan_to_num(history.unfinished[first_tick - 1]) / len(self._lines)
         self.backlog, self.judged_backlog, self.in_flight, self.finished = np.zeros((4, len(history.ready)))
 
-    def restart(self, unfinished: float) -> None:
-        self._lines[:] = unfinished / len(self._lines)
-
-    def advance(self, tick: int, ready: int) -> None:
-        """Workers go at the start of an interval, and come at some time within it."""
+    def advance(self, tick: int, ready: int, leaving: float | None = None) -> None:
+        """Workers go at the start of an interval, and come within it. It ends with `leaving` messages, if given."""
         twin, lines = self._twin, self._lines
         lines += self._arrivals[tick] / len(lines)
         workers = (self._workers(min(self._ready, ready)) + self._workers(ready)) / 2
@@ -200,7 +201,7 @@ class _Messages:
         workers *= min(_whole(lines.sum()) / (workers.sum() or 1), 1)
         each = twin.worker_rates[tick] * twin.history.timing.interval_seconds
         done = np.minimum(lines, workers * each)
-        lines -= done
+        lines[:] = lines - done if leaving is None else leaving / len(lines)
         unfinished, finished, self._ready = _whole(lines.sum()), done.sum(), ready
         able = min(ready, twin.history.partitions or ready)
         held = 0 if self._lag_includes_held else min(unfinished, round(twin.held_per_worker * able))
@@ -253,12 +254,9 @@ class QueueWorld(SingleAppWorld):
             "wait_seconds": history.oldest_seconds(tick, messages.judged_backlog[tick]),
             "worst_partition_backlog": _whole(messages.judged_backlog[tick] / (history.partitions or 1)),
         }
-        return QueueReading(
-            float(messages.backlog[tick]),
-            partitions=history.partitions,
-            delay_seconds=self._late_ticks * seconds,
-            **{name: float(figures[name]) for name in self._shown},
-        )
+        shown: dict[str, Any] = {name: float(figures[name]) for name in self._shown}
+        backlog, delay_seconds = float(messages.backlog[tick]), self._late_ticks * seconds
+        return QueueReading(backlog, partitions=history.partitions, delay_seconds=delay_seconds, **shown)
 
     def results(self) -> list[Replayed]:
         history, replicas = self._history, self._replicas

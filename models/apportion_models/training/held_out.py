@@ -78,7 +78,7 @@ class HeldOut:
             return np.tile(np.minimum(subject.usual_limits, widest), (len(self.time), 1))
         app = App(subject.key, subject.key, subject.spec, UNCAPPED, Workload(0, 0, 0, 0, {}, {}), ())
         lead_seconds = subject.timing.window_seconds + max(self.twin.delays()) * subject.timing.interval_seconds
-        return np.minimum([limits_at(app, now, lead_seconds) for now in self.time.tolist()], widest)
+        return np.array([limits_at(app, now, lead_seconds) for now in self.time.tolist()]).clip(max=widest)
 
 
 def each_from_its_start(apps: Sequence[HeldOut]) -> Ints:
