@@ -10,7 +10,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def compiled(function: Function) -> Function:
     """The cache notices a change only in the function's own file. After editing a callee, delete *.nbi."""
-    return cast(Function, numba.njit(cache=True, _nrt=True)(function))
+    return _jitted(function, counts_references=True)
 
 
 def compiled_in_place(function: Function) -> Function:
@@ -18,4 +18,10 @@ def compiled_in_place(function: Function) -> Function:
 
     With as many arrays as `Conditions` and `Fleet` hold, counting them takes longer than a fluid interval does.
     """
-    return cast(Function, numba.njit(cache=True, _nrt=False)(function))
+    return _jitted(function, counts_references=False)
+
+
+def _jitted(function: Function, counts_references: bool) -> Function:
+    # It is always stated, since a function would otherwise take it over from whichever caller is compiled first.
+    options: dict[str, Any] = {"cache": True, "_nrt": counts_references}
+    return cast(Function, numba.njit(**options)(function))

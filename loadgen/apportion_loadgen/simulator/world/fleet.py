@@ -119,7 +119,7 @@ def _place(conditions: Conditions, fleet: Fleet, free: int, now: float) -> int:
             if free >= app.millicores:
                 free -= _start_pod(conditions, fleet, index, now)
                 continue
-            borrower = (fleet.placed - fleet.quota).argmax()
+            borrower = int((fleet.placed - fleet.quota).argmax())
             _remove_pod(fleet, borrower, now)
             free += conditions.apps[borrower].millicores
     if fleet.priority.any():
