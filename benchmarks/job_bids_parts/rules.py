@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from apportion_models.allocation.job_bids import NO_OFFERS, JobBid, JobOffers
 from apportion_models.domain.timing import Timing
 from apportion_models.routing.job_value import QueuedJob, bids_from, due_seconds
-from apportion_models.routing.pool_room import Standing
+from apportion_models.routing.pool_room import JobStanding
 from apportion_models.routing.waiting_line import MAX_BIDS_OF_A_NAMESPACE, Seat, WaitingLine
 
 # Times any Job's penalty, this is more than all of the apps could lose.
@@ -58,10 +58,10 @@ class FixedOrder:
 
     def in_order(self, waiting, awards, now):
         jobs = sorted(waiting, key=lambda job: (job.uid not in awards.winners, self.order(job, self.timing, now)))
-        return [(job, Standing.WINNER if job.uid in awards.winners else Standing.IN_LINE) for job in jobs]
+        return [(job, JobStanding.WINNER if job.uid in awards.winners else JobStanding.IN_LINE) for job in jobs]
 
     def kept(self, waiting, awards):
-        return [(job, Standing.WINNER) for job in waiting if job.uid in awards.winners]
+        return [(job, JobStanding.WINNER) for job in waiting if job.uid in awards.winners]
 
     def offers(self, waiting, running, room, now) -> JobOffers:
         if self.least_penalty == math.inf:

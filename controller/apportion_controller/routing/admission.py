@@ -14,7 +14,7 @@ from apportion_controller.routing.seats import KeptSeat, demand_of, free_capacit
 from apportion_models.arrays import Ints
 from apportion_models.routing.fit import Obstacle, SiteMap
 from apportion_models.routing.job_value import QueuedJob
-from apportion_models.routing.pool_room import PoolRoom, Standing
+from apportion_models.routing.pool_room import JobStanding, PoolRoom
 
 
 class Admission:
@@ -26,7 +26,7 @@ class Admission:
         site_map: SiteMap,
         holdings: JobHoldings,
         apps: PublishedDecision,
-        kept: Sequence[tuple[QueuedJob, Standing]],
+        kept: Sequence[tuple[QueuedJob, JobStanding]],
     ) -> None:
         """`kept` is as for `PoolRoom`."""
         self._cache, self._outside, self._nodes = cache, holdings.outside, apps.nodes
@@ -37,11 +37,11 @@ class Admission:
             asked[namespace].update(size)
         self._sums = PoolRoom(apps.outcome.room_for_jobs, holdings.by_namespace, asked, kept)
         # Every standing finds the same on the nodes, until room is kept for a Job.
-        self._free = dict.fromkeys(Standing, free_capacity(cache, site_map, holdings, apps))
+        self._free = dict.fromkeys(JobStanding, free_capacity(cache, site_map, holdings, apps))
 
-    def obstacles(self, job: BatchJob, queued: QueuedJob, standing: Standing) -> Ints:
+    def obstacles(self, job: BatchJob, queued: QueuedJob, standing: JobStanding) -> Ints:
         """For each site, the `Obstacle` that keeps the Job from it."""
-        demand, free, unkept = demand_of(self._cache, job), self._free[standing], self._free[Standing.WINNER]
+        demand, free, unkept = demand_of(self._cache, job), self._free[standing], self._free[JobStanding.WINNER]
         obstacles = unkept.obstacles(demand)
         more = self._nodes.more_for(preempts_below(self._cache, job.template)) if self._nodes else {}
         obstacles[self._in_pool & (obstacles == Obstacle.NONE)] = self._sums.shortage(queued, standing, more)
@@ -54,9 +54,9 @@ class Admission:
             free.take(self._rows[site], demand_of(self._cache, job), job.demand.pods)
         self._sums.take(queued, in_pool=site not in self._outside)
 
-    def keep(self, job: BatchJob, standing: Standing, seat: KeptSeat) -> None:
+    def keep(self, job: BatchJob, standing: JobStanding, seat: KeptSeat) -> None:
         """No Job of a later standing is to go where this one will fit, once it has been made room for."""
         demand = demand_of(self._cache, job)
-        for later in Standing:
+        for later in JobStanding:
             if later > standing:
                 self._free[later] = self._free[later].keeping(self._rows[seat.site], demand, seat.eventually)

@@ -18,7 +18,7 @@ from apportion_models.domain.timing import timing_of
 from apportion_models.routing.fit import Obstacle, SiteMap
 from apportion_models.routing.job_value import QueuedJob, StartedJob, unfit_curve
 from apportion_models.routing.outlook import outlooks
-from apportion_models.routing.pool_room import PoolRoom, Standing
+from apportion_models.routing.pool_room import JobStanding, PoolRoom
 from apportion_models.routing.waiting_line import WaitingLine
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
@@ -73,14 +73,16 @@ class JobBidder:
         key = found.uid, found.generation
         return self._slas.setdefault(key, known.get(key) or Sla(found.spec))
 
-    def seat_to_keep(self, job: QueuedJob, standing: Standing, awards: JobAwards, site_map: SiteMap) -> KeptSeat | None:
+    def seat_to_keep(
+        self, job: QueuedJob, standing: JobStanding, awards: JobAwards, site_map: SiteMap
+    ) -> KeptSeat | None:
         """Only a winner has one, and the Job whose turn it is."""
-        if job.uid != awards.turn and standing is not Standing.WINNER:
+        if job.uid != awards.turn and standing is not JobStanding.WINNER:
             return None
         turn = self.line.turn_in_force(awards)
-        if not (standing is Standing.WINNER or turn) or not self._seats or self._seats.site_map is not site_map:
+        if not (standing is JobStanding.WINNER or turn) or not self._seats or self._seats.site_map is not site_map:
             return None
-        return self._seats.kept.get((job.uid, bool(standing is not Standing.WINNER and turn and turn.passed_by)))
+        return self._seats.kept.get((job.uid, bool(standing is not JobStanding.WINNER and turn and turn.passed_by)))
 
     def withdraw(self) -> None:
         self._reservations.offer(NO_OFFERS)
@@ -105,7 +107,7 @@ class JobBidder:
         if room.awards.winners:
             sums = PoolRoom(room, holdings.by_namespace, holdings.by_namespace, ())
             for job in waiting:
-                if job.uid in room.awards.winners and sums.shortage(job, Standing.WINNER) is Obstacle.NONE:
+                if job.uid in room.awards.winners and sums.shortage(job, JobStanding.WINNER) is Obstacle.NONE:
                     self.line.note_unused(job, now)
         running = self._running(holdings)
         seats = self._seats = Seats(self._services.cache, spec, site_map, holdings, published, jobs)

@@ -22,7 +22,7 @@ from apportion_models.domain.problems import Explanation, Problem, not_admitted
 from apportion_models.domain.reasons import Reason
 from apportion_models.routing.fit import Obstacle, SiteMap, describe_obstacles
 from apportion_models.routing.job_value import QueuedJob
-from apportion_models.routing.pool_room import Standing, left_by_floors
+from apportion_models.routing.pool_room import JobStanding, left_by_floors
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.specs.routing import PlacementSiteSpec
 
@@ -199,7 +199,7 @@ class Dispatcher(Loop):
                 self._job_log.decided(record_of(routed.job, routed.candidates))
                 self._services.telemetry.routed_jobs.labels(self._pool, routed.site).inc()
                 job_events.tell(job, Explanation(Reason.ROUTED, routed.note.reason), now, warning=False)
-            elif standing is Standing.WINNER and job.uid in self._refusals:
+            elif standing is JobStanding.WINNER and job.uid in self._refusals:
                 line.rest(queued, now)
             self._settle(job)
         if not all_tried:
@@ -207,7 +207,7 @@ class Dispatcher(Loop):
         return all_tried and all(backlog.is_up_to_date(room) for backlog in self._backlogs.values())
 
     def _begin_round(
-        self, in_order: list[tuple[QueuedJob, Standing]], this_round: _Round, room: object
+        self, in_order: list[tuple[QueuedJob, JobStanding]], this_round: _Round, room: object
     ) -> list[Hashable]:
         """Returns each Job's shape. Jobs with the same pods fit or fail together only if their claims are equal too."""
         shapes, by_namespace, sums = list[Hashable](), defaultdict(set), this_round.published.outcome.room_for_jobs
@@ -224,7 +224,7 @@ class Dispatcher(Loop):
         self,
         job: BatchJob,
         queued: QueuedJob,
-        standing: Standing,
+        standing: JobStanding,
         shape: Hashable,
         admission: Admission,
         sites: KnownSites,

@@ -11,7 +11,7 @@ from apportion_models.domain.problems import Explanation
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import Timing
 from apportion_models.routing.job_value import bid_per_hour, bids_from, due_seconds
-from apportion_models.routing.outlook import Awaited, Outlook
+from apportion_models.routing.outlook import Awaited, JobOutlook
 from apportion_models.specs.routing import OUTLOOK_ANNOTATION
 from apportion_models.units import timestamp
 
@@ -42,7 +42,12 @@ class OutlookEvents:
         self._job_events, self._told = job_events, dict[str, _Told]()
 
     def tell(
-        self, outlooks: Iterable[Outlook], jobs: Mapping[str, BatchJob], awards: JobAwards, timing: Timing, now: float
+        self,
+        outlooks: Iterable[JobOutlook],
+        jobs: Mapping[str, BatchJob],
+        awards: JobAwards,
+        timing: Timing,
+        now: float,
     ) -> None:
         before, self._told = self._told, {}
         for outlook in outlooks:
@@ -64,7 +69,7 @@ def _is_news(note: OutlookNote, last: _Told, timing: Timing, now: float) -> bool
     return now - last.time >= min(windows * timing.window_seconds, REPEAT_SECONDS)
 
 
-def _note(outlook: Outlook, job: BatchJob, awards: JobAwards, timing: Timing, now: float) -> OutlookNote:
+def _note(outlook: JobOutlook, job: BatchJob, awards: JobAwards, timing: Timing, now: float) -> OutlookNote:
     def moment(seconds: float) -> str | None:
         return timestamp(seconds) if seconds < now + MAX_SECONDS_AHEAD else None
 

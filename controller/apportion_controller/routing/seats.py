@@ -18,7 +18,7 @@ from apportion_models.allocation.nodes import JobPods
 from apportion_models.allocation.tiers import most_capacity
 from apportion_models.routing.fit import FreeCapacity, JobDemand, Obstacle, SiteMap
 from apportion_models.routing.job_value import QueuedJob
-from apportion_models.routing.pool_room import PoolRoom, Standing
+from apportion_models.routing.pool_room import JobStanding, PoolRoom
 from apportion_models.routing.waiting_line import Seat
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.units import Resources
@@ -130,7 +130,7 @@ class Seats:
         usable = self._within_limits(queued) | ~self._in_pool
         # A pool that does not know its nodes makes room only in its sums.
         apps_may_go = not yields and (
-            nodes is not None or self._sums.shortage(queued, Standing.IN_LINE) != Obstacle.NONE
+            nodes is not None or self._sums.shortage(queued, JobStanding.IN_LINE) != Obstacle.NONE
         )
         for apps_go in (False, True) if apps_may_go else (False,):
             eventually = self._eventually(gone, apps_go, batch_only=apps_go and queued.sla is None)

@@ -24,7 +24,7 @@ class Awaited(StrEnum):
     ROOM = "Room"
 
 
-class Outlook(NamedTuple):
+class JobOutlook(NamedTuple):
     """What is expected of one waiting Job."""
 
     job: QueuedJob
@@ -45,7 +45,7 @@ def expected_end(job: StartedJob, now: float) -> float:
 
 def outlooks(
     in_order: Sequence[QueuedJob], running: Sequence[StartedJob], room: RoomForJobs, line: WaitingLine, now: float
-) -> Iterator[Outlook]:
+) -> Iterator[JobOutlook]:
     """Each Job is given, in order, the first room that running Jobs give back. It goes by the pool's sums."""
     free = Counter(room.capacity)
     for taken in (room.wanted.total, *(job.size for job in running)):
@@ -54,20 +54,20 @@ def outlooks(
     lead, earliest = lead_seconds(line.timing), now
     for job in in_order:
         if job.uid in room.awards.winners and room.awards.bids[job.uid].size:
-            yield Outlook(job, Awaited.APPS_GIVING_WAY, now + line.timing.window_seconds)
+            yield JobOutlook(job, Awaited.APPS_GIVING_WAY, now + line.timing.window_seconds)
             continue
-        outlook, needed = Outlook(job, Awaited.ROOM, math.inf), _ends_needed(job.size, free, room.capacity, ends)
+        outlook, needed = JobOutlook(job, Awaited.ROOM, math.inf), _ends_needed(job.size, free, room.capacity, ends)
         if needed is not None:
             start = max(ends[needed - 1][0] if needed else now, earliest)
             if start == now:  # The sums allow it, so a site is full.
                 start = ends[0][0] if ends else math.inf
-            outlook = Outlook(job, Awaited.OTHER_JOBS if start < math.inf else Awaited.UNMEASURED_JOBS, start)
+            outlook = JobOutlook(job, Awaited.OTHER_JOBS if start < math.inf else Awaited.UNMEASURED_JOBS, start)
             if not ends and start == math.inf:
                 outlook = outlook._replace(awaited=Awaited.ROOM)
         if now < (start := bids_from(job, line.timing)) and start + lead < outlook.start:
-            outlook = Outlook(job, Awaited.OWN_BID, start + lead)
+            outlook = JobOutlook(job, Awaited.OWN_BID, start + lead)
         elif room.batch_could_yield and now < (start := line.turn_from(job)) and start + lead < outlook.start:
-            outlook = Outlook(job, Awaited.OWN_TURN, start + lead)
+            outlook = JobOutlook(job, Awaited.OWN_TURN, start + lead)
         if outlook.awaited is Awaited.OTHER_JOBS:
             for _, size in ends[:needed]:
                 free.update(size)

@@ -10,7 +10,7 @@ from apportion_models.routing.job_value import QueuedJob
 from apportion_models.units import Resources
 
 
-class Standing(IntEnum):
+class JobStanding(IntEnum):
     """Whose claims come before a waiting Job's. Jobs are tried in this order."""
 
     WINNER = 0
@@ -38,7 +38,7 @@ class PoolRoom:
         room: RoomForJobs,
         held: Mapping[str, Resources],
         asked: Mapping[str, Resources],
-        kept: Iterable[tuple[QueuedJob, Standing]],
+        kept: Iterable[tuple[QueuedJob, JobStanding]],
     ) -> None:
         """`held` is what each namespace's Jobs take from the pool, and `asked` what they would take if they could.
 
@@ -48,13 +48,13 @@ class PoolRoom:
         self._held = defaultdict(Counter[str], {namespace: Counter(size) for namespace, size in held.items()})
         self._asked = defaultdict(Counter[str], {namespace: Counter(size) for namespace, size in asked.items()})
 
-    def shortage(self, job: QueuedJob, standing: Standing, more: Resources | None = None) -> Obstacle:
+    def shortage(self, job: QueuedJob, standing: JobStanding, more: Resources | None = None) -> Obstacle:
         """`more` is what the Job's priority adds to the pool's capacity.
 
         A team's Jobs that cannot run still count against its next one, but not against any other team's.
         """
         size, own, room = job.size, self._asked[job.namespace], self._room
-        apps = room.shares if standing is Standing.WINNER else room.wanted
+        apps = room.shares if standing is JobStanding.WINNER else room.wanted
 
         caps, own_apps = job.tenant.max_resources or {}, apps.by_namespace.get(job.namespace, {})
         if exceeds(size, caps, own_apps, own):

@@ -11,7 +11,7 @@ from apportion_models.allocation.job_bids import JobAwards, JobBid, JobOffers, J
 from apportion_models.allocation.nodes import JobPods
 from apportion_models.domain.timing import Timing
 from apportion_models.routing.job_value import QueuedJob, StartedJob, bid_per_hour, bids_from, share_of
-from apportion_models.routing.pool_room import Standing, exceeds, left_by_floors
+from apportion_models.routing.pool_room import JobStanding, exceeds, left_by_floors
 from apportion_models.units import Resources
 
 # These keep a tick's work the same, however many Jobs wait.
@@ -116,28 +116,30 @@ class WaitingLine:
     def turn_from(self, job: QueuedJob) -> float:
         return (bids_from(job, self.timing) if job.sla else job.created) + self._patience_seconds
 
-    def in_order(self, waiting: Sequence[QueuedJob], awards: JobAwards, now: float) -> list[tuple[QueuedJob, Standing]]:
+    def in_order(
+        self, waiting: Sequence[QueuedJob], awards: JobAwards, now: float
+    ) -> list[tuple[QueuedJob, JobStanding]]:
         """`waiting` is oldest first. Winners come first, then other bidders, then the turn, and then the rest."""
         turn, places = self.turn_in_force(awards), {uid: place for place, uid in enumerate(awards.bids)}
         gap_seconds = turn.expected_start - now if turn else 0.0
         first, rest = [], []
         for job in waiting:
             if job.uid in awards.winners:
-                first.append((job, Standing.WINNER))
+                first.append((job, JobStanding.WINNER))
             elif (turn and job.uid == turn.job.uid) or (job.uid in places and awards.bids[job.uid].value_per_hour):
-                first.append((job, Standing.PASSING))
+                first.append((job, JobStanding.PASSING))
             else:
                 gone_in_time = gap_seconds > 0 and job.run_times and job.run_times.cautious_seconds <= gap_seconds
-                rest.append((job, Standing.PASSING if gone_in_time else Standing.IN_LINE))
+                rest.append((job, JobStanding.PASSING if gone_in_time else JobStanding.IN_LINE))
         return sorted(first, key=lambda entry: (entry[1], places.get(entry[0].uid, len(places)))) + rest
 
-    def kept(self, waiting: Sequence[QueuedJob], awards: JobAwards) -> list[tuple[QueuedJob, Standing]]:
+    def kept(self, waiting: Sequence[QueuedJob], awards: JobAwards) -> list[tuple[QueuedJob, JobStanding]]:
         """The Jobs whose room in the pool's sums no Job of a later standing may take."""
         turn = self.turn_in_force(awards)
         uid = turn.job.uid if turn and turn.seat.in_pool else None
         winners = {uid for uid in awards.winners if awards.bids[uid].size}
         return [
-            (job, Standing.WINNER if job.uid in winners else Standing.PASSING)
+            (job, JobStanding.WINNER if job.uid in winners else JobStanding.PASSING)
             for job in waiting
             if job.uid in winners or job.uid == uid
         ]

@@ -52,7 +52,7 @@ class Solution(NamedTuple):
     """The waiting Jobs for which it leaves room."""
 
 
-class _Limits(NamedTuple):
+class _SolveLimits(NamedTuple):
     """What binds one solve."""
 
     moving: Flags
@@ -139,7 +139,7 @@ def turn_can_start(market: Market) -> bool:
     return bool(winners)
 
 
-def _limits(market: Market, moving: Flags, floors: Ints) -> _Limits:
+def _limits(market: Market, moving: Flags, floors: Ints) -> _SolveLimits:
     bounds, budget = market.bounds, market.budget
     now = holding(bounds, bounds.current)
     # With no pods an app has no metrics and could never ask again, so a cap leaves it one.
@@ -149,7 +149,7 @@ def _limits(market: Market, moving: Flags, floors: Ints) -> _Limits:
     low = holding(bounds, floors)
     high = np.where(moving, np.maximum(ceilings(bounds), low), low)
     room = low @ budget.sizes + budget.within_caps(budget.shareable(moving) - low @ budget.sizes)
-    return _Limits(moving, floors, low, high, room)
+    return _SolveLimits(moving, floors, low, high, room)
 
 
 def _solve(market: Market, wanted: Ints, moving: Flags, floors: Ints) -> Solution:
@@ -172,7 +172,7 @@ def _solve(market: Market, wanted: Ints, moving: Flags, floors: Ints) -> Solutio
     return without_jobs()
 
 
-def _award(market: Market, limits: _Limits, bids: Sequence[JobBid]) -> tuple[list[JobBid], Ints]:
+def _award(market: Market, limits: _SolveLimits, bids: Sequence[JobBid]) -> tuple[list[JobBid], Ints]:
     """The Jobs that get room, and the counts that apps keep whatever else happens in this solve."""
     (moving, _, low, high, room), budget, turn = limits, market.budget, market.offers.turn
     sizes = np.array([budget.job_size(bid.namespace, bid.size) for bid in bids])
@@ -203,7 +203,7 @@ def _total_value(market: Market, counts: Ints) -> float:
 
 
 def _share_among_apps(
-    market: Market, wanted: Ints, limits: _Limits, jobs: Sequence[JobBid], kept: Ints
+    market: Market, wanted: Ints, limits: _SolveLimits, jobs: Sequence[JobBid], kept: Ints
 ) -> tuple[Solution, list[str]]:
     """Share what these Jobs leave. It also returns the uids of those whose pods would get no node."""
     bounds, budget, nodes = market.bounds, market.budget, market.nodes
