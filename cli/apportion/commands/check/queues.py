@@ -22,7 +22,6 @@ from apportion_models.kinds.queue.interpret import reports_in
 from apportion_models.kinds.queue.queries import COUNTS
 from apportion_models.kinds.queue.reading import QueueReading, queue_reading
 from apportion_models.kinds.queue.source import BrokerSource, QueueSource
-from apportion_models.kinds.queue.value import deadline_of
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.units import format_duration
 
@@ -80,21 +79,21 @@ def above_partitions(spec: ManagedAppSpec, partitions: int | None) -> Problem | 
 
 
 def late_from_zero(spec: ManagedAppSpec, sla: Sla, waking_seconds: float) -> Problem | None:
-    if spec.min_replicas or waking_seconds <= deadline_of(sla):
+    if spec.min_replicas or waking_seconds <= sla.middle_seconds:
         return None
     return Problem(
         Reason.OBJECTIVE_OUT_OF_REACH,
-        f"A message may wait {format_duration(deadline_of(sla))}, but one that finds no worker waits about "
+        f"A message may wait {format_duration(sla.middle_seconds)}, but one that finds no worker waits about "
         f"{format_duration(waking_seconds)} for one to start. Set minReplicas to 1, or allow a longer wait.",
     )
 
 
 def _late_readings(sla: Sla, reading: QueueReading) -> Problem | None:
-    if reading.delay_seconds <= deadline_of(sla):
+    if reading.delay_seconds <= sla.middle_seconds:
         return None
     return Problem(
         Reason.OBJECTIVE_OUT_OF_REACH,
-        f"A message may wait {format_duration(deadline_of(sla))}, but the queue's figures are "
+        f"A message may wait {format_duration(sla.middle_seconds)}, but the queue's figures are "
         f"{format_duration(reading.delay_seconds)} old, so a burst is late before it is seen. Allow a longer wait, or "
         "have the figures reported more often.",
     )
