@@ -1,7 +1,7 @@
 """Turn a preset's figures into a reading, or say why they make none."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from apportion_models.domain.problems import Problem
@@ -33,25 +33,21 @@ class Report(NamedTuple):
 
 
 def reports_in(samples: Sequence[Sample]) -> list[Report]:
-    """One for each backlog. It has the figures whose labels do not contradict the backlog's."""
-    found = [
-        (figure, _own_labels(sample), sample.value)
-        for sample in samples
-        if (figure := _FIGURES.get(sample.labels.get(FIGURE_LABEL, "")))
-    ]
-    reporters = {
-        frozenset(labels.items()): labels for figure, labels, _ in found if figure in (Figure.BACKLOG, Figure.BROKER_UP)
-    }
-    # Those with the most labels come last, and so replace any that were summed over more series.
-    found.sort(key=lambda entry: len(entry[1]))
-    return [
-        Report(own, {figure: value for figure, labels, value in found if labels.items() <= own.items()})
-        for own in reporters.values()
-    ]
+    """One for each backlog. It also has the figures that were summed over some of the backlog's labels."""
+    by_labels: dict[frozenset[tuple[str, str]], dict[Figure, float]] = {}
+    for sample in samples:
+        if figure := _FIGURES.get(sample.labels.get(FIGURE_LABEL, "")):
+            pairs = frozenset(pair for pair in sample.labels.items() if pair[0] not in ("__name__", FIGURE_LABEL))
+            by_labels.setdefault(pairs, {})[figure] = sample.value
+    reporters = {pairs: own for pairs, own in by_labels.items() if Figure.BACKLOG in own or Figure.BROKER_UP in own}
+    shared_names = sorted({frozenset(dict(pairs)) for pairs in by_labels.keys() - reporters.keys()}, key=len)
 
+    def shared(pairs: frozenset[tuple[str, str]]) -> Iterator[tuple[Figure, float]]:
+        for names in shared_names:
+            if (part := frozenset(pair for pair in pairs if pair[0] in names)) not in reporters:
+                yield from by_labels.get(part, {}).items()
 
-def _own_labels(sample: Sample) -> dict[str, str]:
-    return {name: value for name, value in sample.labels.items() if name not in ("__name__", FIGURE_LABEL)}
+    return [Report(dict(pairs), dict(shared(pairs)) | own) for pairs, own in reporters.items()]
 
 
 def trusted_report(
