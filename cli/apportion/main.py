@@ -42,7 +42,7 @@ app = typer.Typer(
 )
 
 # The module whose absence shows that an extra is not installed.
-EXTRAS = {"rattler": "demo", "trustme": "demo", "numba": "simulate", "scipy": "train", "torch": "train"}
+EXTRAS = {"pika": "demo", "rattler": "demo", "trustme": "demo", "numba": "simulate", "scipy": "train", "torch": "train"}
 MIN_STORE_BYTES = 1_000_000
 
 
@@ -140,12 +140,15 @@ def demo(
         list[str] | None,
         typer.Option(metavar="NAME", help="The column to read, given once for all traces or once for each."),
     ] = None,
+    no_queue: Annotated[
+        bool, typer.Option("--no-queue", help="Leave out the queue, and so the download of RabbitMQ.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the whole system, live, on a local cluster."""
     from apportion.commands.demo.run import run_demo
 
-    run_demo(seconds_in("--duration", duration), trace or [], column or [], as_json)
+    run_demo(seconds_in("--duration", duration), trace or [], column or [], not no_queue, as_json)
 
 
 @app.command(epilog="Example: apportion status --pool shared")

@@ -64,7 +64,9 @@ class RabbitMq:
             [script, "-noinput", "-sname", "rabbit@localhost"], folder / "rabbitmq.log", environment=environment
         )
         self._epmd = Server(
-            [tools / "epmd", "-address", "127.0.0.1", "-port", str(self._epmd_port)], folder / "epmd.log"
+            [tools / "epmd", "-address", "127.0.0.1", "-port", str(self._epmd_port)],
+            folder / "epmd.log",
+            environment=environment,
         )
 
     def start(self) -> None:

@@ -1,1 +1,1 @@
-"""`apportion demo` runs web apps, a batch app and Jobs on a local cluster, in a pool that is too small for them."""
+"""`apportion demo` runs web apps, a queue, a batch app and Jobs on a local cluster that is too small for them."""

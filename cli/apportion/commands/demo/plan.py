@@ -19,6 +19,8 @@ POOL = "shared"
 BATCH_APP = "reports"
 PENALTIES_PER_HOUR = {"checkout": 10, "search": 4, "catalog": 3, "reviews": 2}
 CORES_PER_WEB_APP = 6
+# Fewer than the queue's workers need, so they must borrow the rest from the web apps' quiet times.
+CORES_FOR_QUEUE = 1
 WORKERS = 2
 # Every web app's peak keeps this many pods wholly busy, so with headroom it needs more than its even share.
 BUSY_PODS_AT_PEAK = 4.4
@@ -83,7 +85,7 @@ def resource(kind: str, name: str, spec: Json) -> Json:
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def _managed(name: str, sla: Json, spec: Json) -> list[Json]:
+def managed(name: str, sla: Json, spec: Json) -> list[Json]:
     references = {
         "poolRef": {"name": POOL},
         "slaRef": {"name": name},
@@ -93,8 +95,8 @@ def _managed(name: str, sla: Json, spec: Json) -> list[Json]:
     return [resource("SLACurve", name, sla), resource("ManagedApp", name, references | spec)]
 
 
-def manifests(apps: Sequence[WebApp], prometheus_url: str) -> list[Json]:
-    cores = CORES_PER_WEB_APP * len(apps)
+def manifests(apps: Sequence[WebApp], with_queue: bool, prometheus_url: str) -> list[Json]:
+    cores = CORES_PER_WEB_APP * len(apps) + (CORES_FOR_QUEUE if with_queue else 0)
     pool = {"capacity": {"cpu": str(cores)}, "interval": "2s", "prometheus": {"url": prometheus_url, "window": "6s"}}
     documents = [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
@@ -114,10 +116,11 @@ def manifests(apps: Sequence[WebApp], prometheus_url: str) -> list[Json]:
         }
         documents.append(workload(NAMESPACE, app.name, 3, web_container(options, startup_seconds=4)))
         spec = {"minReplicas": 1, "maxReplicas": cores, "metrics": metrics}
-        documents += _managed(app.name, {"percentile": 95, "objective": objective}, spec)
+        documents += managed(app.name, {"percentile": 95, "objective": objective}, spec)
 
-    worth = [
-        {"replicas": n, "valuePerHour": value} for n, value in ((0, 0), (2, 0.8), (cores, 0.8 + 0.15 * (cores - 2)))
-    ]
-    documents.append(workload(NAMESPACE, BATCH_APP, cores - 3 * len(apps), batch_container()))
-    return documents + _managed(BATCH_APP, {"batch": worth}, {"minReplicas": 0, "maxReplicas": cores})
+    # A queue leaves its backlog for as long as it safely can while a neighbour bids for all spare room. It would
+    # meet its deadline, but never be seen to catch up.
+    points = [(0, 0.0), (2, 0.8)] + ([] if with_queue else [(cores, 0.8 + 0.15 * (cores - 2))])
+    worth = [{"replicas": n, "valuePerHour": value} for n, value in points]
+    documents.append(workload(NAMESPACE, BATCH_APP, 2 if with_queue else cores - 3 * len(apps), batch_container()))
+    return documents + managed(BATCH_APP, {"batch": worth}, {"minReplicas": 0, "maxReplicas": cores})

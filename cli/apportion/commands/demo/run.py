@@ -14,7 +14,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from apportion.commands.demo import jobs, plan
+from apportion.commands.demo import jobs, orders, plan
 from apportion.commands.demo.view import picture
 from apportion.terminal import console, print_json
 from apportion_controller.kube.client import Json
@@ -22,10 +22,14 @@ from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.store.log import Store
 from apportion_loadgen.cluster.local import LocalCluster, local_cluster
 from apportion_loadgen.cluster.processes import Server, reserve_port
+from apportion_loadgen.cluster.rabbitmq import RabbitMq, rabbitmq
+from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_loadgen.endpoints import job_creator, ready_pods
 from apportion_loadgen.generator import LoadResults, Targets, open_loop
 from apportion_loadgen.jobs.submit import submit
+from apportion_loadgen.messages.publisher import Publisher
 from apportion_loadgen.workloads import PORT
+from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION
 from apportion_models.specs.crds import KINDS, definition
 
@@ -33,7 +37,7 @@ from apportion_models.specs.crds import KINDS, definition
 REPRINT_SECONDS = 20
 
 
-def run_demo(seconds: float, traces: Sequence[Path], columns: Sequence[str], as_json: bool) -> None:
+def run_demo(seconds: float, traces: Sequence[Path], columns: Sequence[str], with_queue: bool, as_json: bool) -> None:
     apps = plan.plan_web_apps(seconds, traces, columns, _cores())
     out = console(stderr=as_json)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -41,18 +45,30 @@ def run_demo(seconds: float, traces: Sequence[Path], columns: Sequence[str], as_
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        with local_cluster(out.print) as cluster:
-            summary = _Demo(cluster, apps, out).run()
+        cluster_tools(out.print)  # First, since it says so if this machine cannot run the demo at all.
+        with ExitStack() as stack:
+            broker = _start_broker(stack, out) if with_queue else None
+            summary = _Demo(stack.enter_context(local_cluster(out.print)), broker, apps, out).run()
     except KeyboardInterrupt:
         out.print("Interrupted. The cluster has been stopped and removed.")
         sys.exit(130)
+    out.print(f"\n{orders.describe(summary['queue'])}" if summary["queue"] else "")
     out.print(
-        f"\n{summary['requests']} requests ({summary['failed']} failed), {summary['scaleChanges']} scale changes, "
+        f"{summary['requests']} requests ({summary['failed']} failed), {summary['scaleChanges']} scale changes, "
         f"{summary['transitions']} transitions logged, {summary['jobs']['routed']} Jobs routed. "
         "The cluster has been stopped and removed."
     )
     if as_json:
         print_json(summary)
+
+
+def _start_broker(stack: ExitStack, out: Console) -> RabbitMq | None:
+    """The rest of the demo can run without conda-forge, on the programs in $APPORTION_TOOLS."""
+    try:
+        return stack.enter_context(rabbitmq(out.print))
+    except InputError as error:
+        out.print(f"The demo goes on without its queue. {str(error).splitlines()[0]}")
+        return None
 
 
 def _cores() -> int:
@@ -64,20 +80,30 @@ class _Demo:
     """Holds the cluster, the operator and the traffic of one demo while it runs."""
 
     cluster: LocalCluster
+    broker: RabbitMq | None
     apps: Sequence[plan.WebApp]
     out: Console
     results: dict[str, LoadResults] = field(default_factory=dict)
     moves: dict[str, Json] = field(default_factory=dict)
+    publisher: Publisher | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.apps[0].load.seconds
 
     def run(self) -> Json:
         cluster, store = self.cluster, f"sqlite:///{self.cluster.folder / 'apportion.db'}"
-        self._deploy()
-        self._introduce(store)
         command = [sys.executable, "-m", "apportion", "run", f"--kubeconfig={cluster.kubeconfig}"]
         operator = Server(
             [*command, f"--store={store}", f"--listen=127.0.0.1:{reserve_port()}"], cluster.folder / "operator.log"
         )
         with ExitStack() as stack:
+            if self.broker:
+                stack.enter_context(cluster.prometheus.scraping(self.broker.scrape_job()))
+                self.broker.wait_until_ready()
+                self.publisher = stack.enter_context(closing(Publisher(self.broker.url, orders.APP)))
+            self._deploy()
+            self._introduce(store)
             targets = {
                 app.name: stack.enter_context(ready_pods(cluster.kubeconfig, plan.NAMESPACE, f"app={app.name}", PORT))
                 for app in self.apps
@@ -85,7 +111,8 @@ class _Demo:
             stack.callback(operator.stop, grace_seconds=10)
             operator.start()
             asyncio.run(self._play(targets, operator))
-        self._print_new_moves(self.apps[0].load.seconds)
+            ended = time.time()
+        self._print_new_moves(self.seconds)
         with closing(Store(store, create=False)) as log:
             transitions = sum(1 for _ in log.read())
         outcomes = [outcome for results in self.results.values() for outcome in results.outcomes]
@@ -97,30 +124,35 @@ class _Demo:
             "apps": {app.name: {"traffic": app.source, **self.results[app.name].summary()} for app in self.apps},
             "moves": list(self.moves.values()),
             "jobs": jobs.summary(self._jobs()),
+            "queue": self.publisher and orders.summary(self.publisher.messages, self.seconds, ended),
         }
 
     def _deploy(self) -> None:
         self.out.print("Installing the CRDs and starting the apps.")
         self.cluster.apply(map(definition, KINDS))
         self.cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
-        self.cluster.apply(
-            plan.manifests(self.apps, self.cluster.prometheus.url) + jobs.manifests(self.cluster.prometheus.url)
-        )
+        url = self.cluster.prometheus.url
+        self.cluster.apply(plan.manifests(self.apps, self.broker is not None, url) + jobs.manifests(url))
+        if self.broker:
+            self.cluster.apply(orders.manifests(self.broker.url, self.seconds))
         self.cluster.kubectl(
             "wait", "--for=condition=Available", "deploy", "--all", "-n", plan.NAMESPACE, "--timeout=100s"
         )
 
     def _introduce(self, store: str) -> None:
-        lines = [
-            "",
-            f"{len(self.apps)} web apps and a batch app share a pool that cannot carry them all. Each pod is 1 core.",
-        ]
+        apps = f"{len(self.apps)} web apps{', a queue' if self.broker else ''} and a batch app"
+        lines = ["", f"{apps} share a pool that cannot carry them all. Each pod is 1 core."]
         lines += [
             f"  {app.name}: {plan.PENALTIES_PER_HOUR[app.name]}/h while it misses its goal. Traffic: {app.source}."
             for app in self.apps
         ]
+        if self.broker:
+            lines.append(
+                f"  {orders.APP}: {orders.PENALTY_PER_HOUR}/h while a message in RabbitMQ has waited over "
+                f"{orders.deadline_seconds(self.seconds)}s. Until then, it lends its workers."
+            )
         lines += [
-            f"  {plan.BATCH_APP}: earns a little with every replica that it can get.",
+            f"  {plan.BATCH_APP}: earns a little with {'each of two replicas' if self.broker else 'every replica'}.",
             "Jobs are routed between a fast and a slow site. Untrained, the router evens out their counts.",
             "",
             "Look from another terminal, until the demo ends or you press Ctrl-C:",
@@ -141,7 +173,8 @@ class _Demo:
                 open_loop(app.load, targets[app.name], self.results[app.name], seed)
                 for seed, app in enumerate(self.apps)
             ),
-            submit(jobs.job_stream(self.apps[0].load.seconds), jobs.job_manifest, job_creator(self.cluster.kubeconfig)),
+            submit(jobs.job_stream(self.seconds), jobs.job_manifest, job_creator(self.cluster.kubeconfig)),
+            *([orders.publish(self.publisher, self.seconds)] if self.publisher else []),
         )
         started, printed = time.monotonic(), 0.0
         try:
@@ -150,7 +183,7 @@ class _Demo:
                     await asyncio.wait([traffic], timeout=1)
                     if not operator.running:
                         raise operator.failure("stopped")
-                    elapsed = min(time.monotonic() - started, self.apps[0].load.seconds)
+                    elapsed = min(time.monotonic() - started, self.seconds)
                     # In a thread, so that looking does not delay the requests that it reports on.
                     await asyncio.to_thread(self._refresh, live, elapsed)
                     if not self.out.is_terminal and elapsed - printed >= REPRINT_SECONDS:
@@ -171,7 +204,11 @@ class _Demo:
         routed = sorted(((job.note.seconds, job.name, job.note.reason) for job in seen if job.note), reverse=True)
         latest = Text(f"{routed[0][1]}: {routed[0][2]}" if routed else "", style="dim")
         sites = Group("", jobs.sites_table(jobs.summary(seen)), latest)
-        live.update(Group(picture(self.apps, self.results, deployments, pool, elapsed), sites), refresh=True)
+        parts = [picture(self.apps, self.results, deployments, pool, elapsed)]
+        if self.publisher:
+            queue = orders.queue_table(self.publisher.messages, deployments[orders.APP], self.seconds, time.time())
+            parts.append(Group("", queue))
+        live.update(Group(*parts, sites), refresh=True)
 
     def _jobs(self) -> list[BatchJob]:
         found = self.cluster.api.get(f"/apis/batch/v1/namespaces/{plan.NAMESPACE}/jobs")["items"]

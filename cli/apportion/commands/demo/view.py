@@ -36,9 +36,9 @@ def picture(
             f"{len(recent) / np.clip(elapsed, 1, RECENT_SECONDS):.0f}",
             Text(shown, style="red" if p95 > app.objective_seconds else "green"),
             format_duration(app.objective_seconds),
-            _pods(deployments[app.name]),
+            pods_bar(deployments[app.name]),
         )
-    rows.add_row(BATCH_APP, "batch", "", "", "", _pods(deployments[BATCH_APP]))
+    rows.add_row(BATCH_APP, "batch", "", "", "", pods_bar(deployments[BATCH_APP]))
     status = pool.get("status", {})
     use = f"{status['summary']} allocated, {status['wanted']['cpu']} wanted" if "summary" in status else "starting"
     return Group("", Text(f"{elapsed:.0f}s of {apps[0].load.seconds:.0f}s   Pool: {use}", style="bold"), rows)
@@ -52,7 +52,7 @@ def _sparkline(app: WebApp, elapsed: float) -> Text:
     return text
 
 
-def _pods(deployment: Json) -> str:
+def pods_bar(deployment: Json) -> str:
     replicas = deployment["spec"]["replicas"]
     ready = min(deployment.get("status", {}).get("readyReplicas", 0), replicas)
     return f"{replicas:2} {'■' * ready}{'□' * (replicas - ready)}"
