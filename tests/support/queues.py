@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,12 +31,15 @@ class Workers(Service):
     most_per_second: float = math.inf
     """A dependency allows no more, however many workers call it."""
     prefetches_all: bool = False
+    late_ticks: int = 0
+    """Its figures are this old, and change only this often, as CloudWatch's do."""
 
     def __post_init__(self):
         super().__post_init__()
         self.spec = {"minReplicas": 0, "metrics": {"queue": {"backlog": "b"}}} | self.spec
         self.lines = [deque() for _ in range(self.partitions or 1)]
-        self.ends, self.now, self.waits, self.unannounced = [], 0.0, [], 0
+        self.ends, self.waits, self.past = [], [], []
+        self.now, self.unannounced = 0.0, 0
 
     def burst(self, messages):
         for number in range(messages):
@@ -79,6 +82,11 @@ class Workers(Service):
         return sum(map(len, self.lines))
 
     def reading(self, ticks, interval):
+        self.past.append(self._figures(ticks, interval))
+        taken = max(len(self.past) // self.late_ticks * self.late_ticks - self.late_ticks, 1) if self.late_ticks else 0
+        return replace(self.past[taken - 1], delay_seconds=(len(self.past) - taken) * interval if taken else 0.0)
+
+    def _figures(self, ticks, interval):
         while len(self.window) > ticks:
             self.window.popleft()
         published, completed = np.mean(self.window, axis=0) / interval

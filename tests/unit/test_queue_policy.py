@@ -63,6 +63,31 @@ def test_it_follows_the_load_with_busy_workers_and_knows_the_wait(shows, seed):
         assert np.median(np.abs(np.subtract(estimates, queue.waits))) < 30
 
 
+@seeds(2, quick=0)
+def test_figures_that_come_minutes_late_make_it_neither_late_nor_restless(seed):
+    queue = Workers("a/sqs", late_ticks=20, sla=deadline("30m"))
+    world = World(queue, seed=seed)
+    for queue.rate in (4, 12, 2):
+        world.run(120)
+        assert max(queue.waits) <= 1800
+        assert np.mean(counts(queue)[160:]) < 1.3 * queue.rate + 0.5
+        assert changes(queue) < 40
+
+
+def test_a_queue_keeps_its_first_workers_against_cheap_work_until_they_have_shown_their_rate():
+    queue, greedy = Workers("a/mail", rate=3, sla=deadline("10m")), Service("b/batch", sla=batch(per_replica=0.15))
+    World(queue, greedy, cpu=12).run(5)
+    unmeasured = [decision.granted for decision in queue.history if decision.knee_requests_per_second is None]
+    assert unmeasured == sorted(unmeasured)
+    assert queue.last.knee_requests_per_second == pytest.approx(1, rel=0.25)
+
+
+def test_the_age_of_a_long_message_in_flight_is_not_taken_for_a_wait():
+    queue = Workers("a/video", replicas=3, override={"reading": QueueReading(0, 3, 0.0, 0.0, wait_seconds=4000)})
+    World(queue).run(2)
+    assert (queue.replicas, queue.last.app.reading.wait_seconds) == (3, 0)
+
+
 def test_one_message_wakes_a_worker_at_once_and_it_stays_while_that_is_in_flight():
     queue = Workers("a/video", workers=1, service_seconds=900, sla=deadline("1h"))
     world = warmed_up(queue, minutes=2)

@@ -1,4 +1,7 @@
-"""Queue workers as a kind of work. `source.py` reads a queue, `watch.py` follows it, and `value.py` values it."""
+"""Queue workers as a kind of work.
+
+A tick goes through `source.py`, which reads a queue, `watch.py`, which learns from that, `state.py` and `value.py`.
+"""
 
 from collections.abc import Sequence
 

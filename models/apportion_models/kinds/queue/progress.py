@@ -37,8 +37,10 @@ class Progress:
         if seen.completions_per_second or seen.completions_per_second is None or not seen.saturated:
             self._fruitless_seconds = self._fruitless_worker_seconds = 0.0
         elif seen.workers:
-            self._fruitless_seconds += seconds
-            self._fruitless_worker_seconds += seconds * seen.workers
+            # The first such reading is already of a whole window.
+            fruitless = seconds if self._fruitless_seconds else timing.window_seconds
+            self._fruitless_seconds += fruitless
+            self._fruitless_worker_seconds += fruitless * seen.fewest_workers
         if worker_rate:
             # However many workers there are, the first of their messages take one message's time.
             overdue = self._fruitless_worker_seconds * worker_rate >= STALL_MESSAGES

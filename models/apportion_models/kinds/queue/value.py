@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from apportion_models.arrays import Floats
 from apportion_models.curves.worth import curves_through, steered
-from apportion_models.domain.sla import Sla
 from apportion_models.kinds.queue.tuning import QueueTuning
 
 # The risk is judged on the messages at these places in the backlog, and on those that will come at these shares of the
@@ -26,7 +25,7 @@ class QueueState(NamedTuple):
     """Where one queue stands. Work is in the seconds that one worker would need for it."""
 
     loads_workers: tuple[float, ...]
-    """How many workers the arrivals would keep busy, at their latest, present and usual rates and their recent peak."""
+    """How many workers the arrivals would keep busy, at their present rate, their usual one and their recent peak."""
     ages_seconds: tuple[float, ...]
     """Of the messages at `BACKLOG_SHARES`."""
     work_seconds: float
@@ -50,11 +49,6 @@ class QueueState(NamedTuple):
     measured: bool
     """Otherwise the work is a guess, and it cannot wait, since only running workers can show their rate."""
     workers_do_not_help: bool
-
-
-def deadline_of(sla: Sla) -> float:
-    """The wait to plan for. Under a gradual curve, that is where a quarter of the value is lost."""
-    return float(sla.step_seconds[len(sla.step_seconds) // 4])
 
 
 def value_curves(
@@ -117,9 +111,7 @@ def _lost_share(q: _Queues, tuning: QueueTuning) -> Floats:
     # An empty queue has no message to be late, and a trickle may send none.
     risk[:, :, :waiting] *= _by_count(q.work > 0)
     risk[:, :, waiting:] *= np.minimum(q.loads * q.horizon / np.maximum(q.startup, 1e-9), 1)[:, :, None, None]
-    # One late message is enough for a penalty, but more of them make it last longer.
-    by_rate = tuning.worst_message_share * risk.max(axis=2) + (1 - tuning.worst_message_share) * risk.mean(axis=2)
-    return np.asarray(_rate_weights(tuning) @ by_rate)
+    return np.asarray(_rate_weights(tuning) @ risk.mean(axis=2))
 
 
 def _seconds_until_done(q: _Queues, work: Floats, tuning: QueueTuning) -> Floats:
@@ -149,7 +141,7 @@ def _by_count(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _rate_weights(tuning: QueueTuning) -> Floats:
-    weights = np.array([tuning.latest_weight, 1.0, 1.0, tuning.peak_weight])
+    weights = np.array([1.0, 1.0, tuning.peak_weight])
     return np.asarray(weights / weights.sum())
 
 
@@ -163,6 +155,6 @@ def _busy_workers(q: _Queues, tuning: QueueTuning) -> Floats:
 def _wasted_by_change(q: _Queues, tuning: QueueTuning) -> Floats:
     """Workers that are paid for while they start or pause, as a mean over the time that the count will stand."""
     change = q.counts - q.baseline
-    starts = np.maximum(change, 0) * tuning.start_cost_startups + np.maximum(-change, 0) * tuning.stop_cost_startups
+    starts = np.maximum(change, 0) + np.maximum(-change, 0) * tuning.stop_cost_startups
     stands_seconds = np.maximum(tuning.stands_horizons * q.horizon, q.work / np.maximum(q.all, 1))
     return np.asarray((starts * q.startup + q.pause * q.changed * q.counts) / stands_seconds)

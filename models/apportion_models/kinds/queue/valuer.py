@@ -1,6 +1,7 @@
 """Value all of a pool's queues, and keep what is learned about their workers."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from apportion_models.arrays import MAX_SAVED_MAGNITUDE, Floats, in_row_chunks
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
 from apportion_models.kinds.queue.reading import queue_reading
+from apportion_models.kinds.queue.state import spans_of, state_of
 from apportion_models.kinds.queue.tuning import DEFAULT_QUEUE_TUNING, QueueTuning
 from apportion_models.kinds.queue.value import value_curves
 from apportion_models.kinds.queue.watch import QueueWatch
@@ -34,7 +36,12 @@ class QueueValuer(Valuer):
         curves = ValueCurves.of(np.zeros((len(apps), width)))
         for row, (each, watch) in enumerate(zip(apps, self._watches.values(), strict=True)):
             if each.quality.problem is None and (reading := queue_reading(each.app)):
-                state, readings[row] = watch.observe(each, reading, now)
+                spans = spans_of(each, reading, self._timing, self._tuning)
+                watch.observe(each, reading, spans, now)
+                state = state_of(watch, each, reading, spans, now)
+                readings[row] = replace(
+                    reading, published_per_second=watch.arrivals.present, wait_seconds=state.ages_seconds[0]
+                )
                 rows.append(row)
                 states.append(state)
                 curves.knee_requests_per_second[row] = watch.rate.per_second or np.nan

@@ -8,11 +8,10 @@ from apportion_models.domain.timing import Timing
 
 # The estimate rests on about this many windows of a backlog, and on at least this many messages.
 MEMORY_WINDOWS, MEMORY_MESSAGES = 10, 200
+# The first messages show a rate only roughly. While they are few, this many are added, so that doubt buys no crowd.
+FEW_MESSAGES, BENEFIT_MESSAGES = 20, 2
 # While workers come and go it is unclear how many there were, so such a window counts for this much.
 UNSTEADY_WEIGHT = 0.05
-# Until a backlog has shown their limit, workers are taken to have this much to spare. The count then falls in small
-# steps until one does.
-UNMEASURED_SPARE = 1.25
 # Workers that keep up although they should be nearly full may have become faster, so the estimate rises by this share
 # in each window.
 NEARLY_FULL, RISE_PER_WINDOW = 0.7, 0.005
@@ -55,11 +54,13 @@ class WorkerRate:
     @property
     def per_second(self) -> float | None:
         """None until a message has been seen to finish during a backlog."""
-        return self.messages / self.worker_seconds if self.messages >= 1 and self.worker_seconds else None
+        if self.messages < 1 or not self.worker_seconds:
+            return None
+        return max(self.messages, min(self.messages + BENEFIT_MESSAGES, FEW_MESSAGES)) / self.worker_seconds
 
     def doubt(self) -> None:
         """Keep the estimate, but let new evidence outweigh it soon, as after a new image."""
-        self._fade(min(max(UNSTEADY_WEIGHT, 2 / max(self.messages, 1)), 1))
+        self._fade(min(max(UNSTEADY_WEIGHT, FEW_MESSAGES / max(self.messages, 1)), 1))
 
     def observe(self, seen: Throughput, seconds: float, timing: Timing) -> None:
         """`seconds` have passed since the last call."""
@@ -73,11 +74,11 @@ class WorkerRate:
             too_long = self._seconds / (MEMORY_WINDOWS * timing.window_seconds)
             if (surplus := min(too_long, self.messages / MEMORY_MESSAGES)) > 1:
                 self._fade(1 / surplus)
-        elif (rate := self.per_second) and seen.completions_per_second > NEARLY_FULL * rate * max(seen.workers, 2):
-            rate *= 1 + RISE_PER_WINDOW * seconds / timing.window_seconds
+        elif (known := self.per_second) and seen.completions_per_second > NEARLY_FULL * known * max(seen.workers, 2):
+            rate = known * (1 + RISE_PER_WINDOW * seconds / timing.window_seconds)
             if seen.steady and seen.completions_per_second * timing.window_seconds >= MEMORY_MESSAGES:
                 rate = max(rate, seen.completions_per_second / max(seen.workers, 1))
-            self.worker_seconds = self.messages / rate
+            self.worker_seconds *= known / rate
 
     def _fade(self, kept_share: float) -> None:
         self.messages *= kept_share
@@ -114,6 +115,6 @@ class WorkerRate:
                 self._set(rate)
 
     def _set(self, per_second: float) -> None:
-        self.messages, self.worker_seconds = 1.0, 1 / per_second
+        self.messages, self.worker_seconds = FEW_MESSAGES, FEW_MESSAGES / per_second
         self._squared_changes = min(self._squared_changes, MOST_SQUARED_CHANGES)
         self._growth_taken_off = per_second * self._squared_changes
