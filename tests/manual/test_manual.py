@@ -176,8 +176,12 @@ def apply_the_fragments_of_manifests(shell, shop):
     documents.append(resource("PlacementSite", "gpu", SITE | yaml.safe_load(shell.text("routing.md", heading, "yaml"))))
     job, addition = shop.job("added"), yaml.safe_load(shell.text("routing.md", "Routing Jobs", "yaml"))
     documents.append(job | {part: job[part] | addition[part] for part in addition})
+    curve, workers = yaml.safe_load_all(shell.text("queues.md", "Queue workers", "yaml"))
+    documents += [resource("SLACurve", "waits", curve, "shop"), resource("ManagedApp", "queue", APP | workers, "shop")]
+    schedules = yaml.safe_load(shell.text("schedules.md", "Schedules", "yaml"))
+    documents.append(resource("ManagedApp", "scheduled", APP | schedules, "shop"))
     flags = ("--dry-run=server", "--validate=strict", "-f", "-")
-    assert shop.cluster.kubectl("apply", *flags, stdin=yaml.safe_dump_all(documents)).count("created") == 7
+    assert shop.cluster.kubectl("apply", *flags, stdin=yaml.safe_dump_all(documents)).count("created") == 10
 
 
 def train_on_too_short_a_log(shell, shop):
