@@ -8,10 +8,13 @@ import yaml
 
 from apportion_loadgen.cluster.tools import cluster_tools
 from apportion_loadgen.workloads import batch_container, workload
+from apportion_models.units import seconds_of
 from apportion_testing.backfill import backfilled
 from support import queue_sources as source
 from support.command import apportion
-from support.specs import resource
+from support.demand import cpu_series
+from support.specs import APP, resource
+from support.waiting import until
 
 NAMESPACE = "kinds"
 CURVES = {"patient": ("10m", 20), "hasty": ("20s", 20), "cheap": ("10m", 0.01)}
@@ -70,7 +73,6 @@ APPS = {
     "absurd": (demand(per_replica=1e-11), [("error", "InvalidData", "absurd")]),
     "no-demand": (demand("wrok"), [("error", "NoData", "wrok")]),
     "cheap-demand": (demand() | curve("cheap"), [("warning", "PenaltyTooLow", "3 replicas")]),
-    "cpu": ({"metrics": CPU}, []),
     "bad-zone": (
         demand() | {"schedules": [SALE | {"timeZone": "Mars/Base", "minReplicas": 2}]},
         [("error", "InvalidSpec", "Mars/Base")],
@@ -82,11 +84,11 @@ APPS = {
 }
 
 
-def checked(api, folder, series, specs, *others, code):
+def checked(api, folder, series, specs, *, code, interval="15s", window="60s"):
     """By name, the findings of each resource. The series reach some minutes into the future, to stay fresh."""
     with backfilled(cluster_tools(print), folder, series, time.time() - 200, source.STEP_SECONDS) as prometheus:
-        pool = {"capacity": {"cpu": 50}, "prometheus": {"url": prometheus.url}}
-        documents = [resource("CapacityPool", "p", pool), *others]
+        pool = {"capacity": {"cpu": 50}, "interval": interval, "prometheus": {"url": prometheus.url, "window": window}}
+        documents = [resource("CapacityPool", "p", pool)]
         for name, (latency, penalty) in CURVES.items():
             objective = {"objective": {"latency": latency, "penaltyPerHour": penalty}}
             documents.append(resource("SLACurve", name, objective, NAMESPACE))
@@ -103,10 +105,7 @@ def checked(api, folder, series, specs, *others, code):
 @pytest.fixture(scope="module")
 def findings(api, tmp_path_factory):
     api.kubectl("create", "namespace", NAMESPACE)
-    workloads = [workload(NAMESPACE, name, 1, batch_container()) for name in APPS]
-    for manifest in workloads:
-        manifest["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 30
-    api.apply(workloads)
+    api.apply([workload(NAMESPACE, name, 1, batch_container(), grace_seconds=30) for name in APPS])
     yield checked(
         api, tmp_path_factory.mktemp("check"), SERIES, {name: spec for name, (spec, _) in APPS.items()}, code=2
     )
@@ -128,12 +127,14 @@ def test_the_readings_are_shown(findings):
     assert "A demand of 2.5 replicas" in demanded
 
 
+@pytest.mark.slow
 def test_rabbitmqs_sum_of_all_queues_is_recognised(api, findings, tmp_path):
     summed = [source.series("rabbitmq_queue_messages_ready", 9, {})]
     (found,) = checked(api, tmp_path, summed, {"sound": queue("orders")}, code=2)["sound"]
     assert "adds all queues up" in found["message"]
 
 
+@pytest.mark.slow
 def test_a_jobs_curve_is_looked_for_in_the_cluster(api, findings, tmp_path):
     api.apply([resource("SLACurve", "stored", {"objective": {"latency": "1h", "penaltyPerHour": 1}}, NAMESPACE)])
     jobs = [
@@ -154,3 +155,29 @@ def test_a_jobs_curve_is_looked_for_in_the_cluster(api, findings, tmp_path):
     text = apportion("check", tmp_path / "jobs.yaml", f"--kubeconfig={api.kubeconfig}").stdout
     assert "Job kinds/stored: ok" in text
     assert "0 errors and 1 warning" in text
+
+
+@pytest.mark.slow
+def test_without_files_the_clusters_cron_jobs_are_checked(api, findings):
+    pod = {"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}}
+    template = {"metadata": {"annotations": {"apportion.dev/sla": "absent"}}, "spec": {"template": pod}}
+    spec = {"schedule": "0 0 1 1 *", "suspend": True, "jobTemplate": template}
+    metadata = {"name": "nightly", "namespace": NAMESPACE}
+    cron_job = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": spec}
+    api.apply([cron_job, resource("ManagedApp", "any", APP, NAMESPACE)])
+    text = apportion("check", "-n", NAMESPACE, f"--kubeconfig={api.kubeconfig}", code=2).stdout
+    assert "SLACurve absent does not exist" in text.partition("CronJob kinds/nightly")[2]
+
+
+@pytest.mark.slow
+def test_cpu_series_under_another_namespace_label_are_found(api, findings, tmp_path):
+    def ready_pod():
+        pod = json.loads(api.kubectl("-n", NAMESPACE, "get", "pods", "-l", "app=cpu", "-o", "json"))["items"][0]
+        ready = {each["type"]: each for each in pod["status"]["conditions"]}["Ready"]
+        settled = ready["status"] == "True" and time.time() - seconds_of(ready["lastTransitionTime"]) > 8
+        return settled and pod["metadata"]["name"]
+
+    api.apply([workload(NAMESPACE, "cpu", 1, batch_container())])
+    used = cpu_series("monitoring", until(ready_pod), 0.5, 0, 40, source.STEP_SECONDS, exported_namespace=NAMESPACE)
+    (found,) = checked(api, tmp_path, [used], {"cpu": {"metrics": CPU}}, code=2, interval="1s", window="2s")["cpu"]
+    assert "Set spec.metrics.namespaceLabel to exported_namespace." in found["message"]
