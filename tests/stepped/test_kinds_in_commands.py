@@ -124,6 +124,8 @@ def test_each_command_speaks_of_a_queue_and_of_demand_in_their_own_terms(team, s
     assert orders["fit"]["workerMessagesPerSecond"] == pytest.approx(1, rel=0.05)
     assert orders["fit"]["hours"] == pytest.approx(2, abs=0.05)
     assert orders["apportion"]["replicaHours"] == pytest.approx(orders["actual"]["replicaHours"], rel=0.3)
+    # Its neighbour leaves it eight workers, which are a little too few for the bursts.
+    assert 0 < orders["apportion"]["minutesOverSlo"] < 15
     assert thumbs["actual"]["minutesOverSlo"] == pytest.approx(120, abs=2)
     assert thumbs["apportion"]["replicaHours"] == pytest.approx(8, rel=0.1)
     page = ParsedPage((tmp_path / "page.html").read_text(encoding="utf-8"))
