@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from apportion_models.allocation.job_bids import NO_OFFERS, JobBid, JobOffers
 from apportion_models.domain.timing import Timing
-from apportion_models.routing.job_value import QueuedJob, bids_from, due_seconds
+from apportion_models.routing.job_value import QueuedJob, bids_from, due_seconds, urgent_from
 from apportion_models.routing.pool_room import JobStanding
 from apportion_models.routing.waiting_line import MAX_BIDS_OF_A_NAMESPACE, Seat, WaitingLine
 
@@ -38,7 +38,7 @@ def by_deadline(job: QueuedJob, timing: Timing, now: float):
 def by_penalty(job: QueuedJob, timing: Timing, now: float):
     """Those that are about to be late first, and among them the most penalty for the core-hours that they take."""
     seconds = job.run_times.expected_seconds if job.run_times else 3600
-    return now < bids_from(job, timing), -job.sla.range_per_hour / job.size["cpu"] / seconds
+    return now < urgent_from(job, timing), -job.sla.range_per_hour / job.size["cpu"] / seconds
 
 
 @dataclass
@@ -49,8 +49,8 @@ class FixedOrder:
     order: Callable
     least_penalty: float = math.inf
     """Jobs with at least this penalty come before the apps, down to their minReplicas."""
-    at_once: bool = False
-    """They do so from their creation, and not only once they are about to be late."""
+    since: Callable = urgent_from
+    """They do so from this moment."""
     most_share: float = 1.0
     """They do so only while Jobs hold no more than this share of the pool."""
     evicts: bool = False
@@ -68,7 +68,7 @@ class FixedOrder:
             return NO_OFFERS
         left, bids = self.most_share * room.capacity["cpu"] - sum(job.size["cpu"] for job in running), []
         for job in sorted(waiting, key=lambda job: self.order(job, self.timing, now)):
-            penalty, due = job.sla.range_per_hour, self.at_once or now >= bids_from(job, self.timing)
+            penalty, due = job.sla.range_per_hour, now >= self.since(job, self.timing)
             if due and penalty >= self.least_penalty and job.size["cpu"] <= left:
                 left -= job.size["cpu"]
                 bids.append(JobBid(job.uid, f"jobs/{job.name}", job.tenant, job.size, OUTRANKS_APPS * penalty))
@@ -85,7 +85,8 @@ RULES: dict[str, dict[str, Callable]] = {
         "by penalty, evicting": lambda timing: FixedOrder(timing, by_penalty, evicts=True),
     },
     "Jobs first": {
-        "at once": lambda timing: FixedOrder(timing, by_penalty, 0, at_once=True),
+        "at once": lambda timing: FixedOrder(timing, by_penalty, 0, lambda job, _: job.created),
+        "when at risk": lambda timing: FixedOrder(timing, by_penalty, 0, bids_from),
         "when due": lambda timing: FixedOrder(timing, by_penalty, 0),
         "when due, up to 40 %": lambda timing: FixedOrder(timing, by_penalty, 0, most_share=0.4),
     },

@@ -7,7 +7,7 @@ import pytest
 from apportion_models.allocation.job_bids import AppClaims, JobAwards, RoomForJobs
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
-from apportion_models.routing.job_value import QueuedJob, StartedJob, bid_per_hour, bids_from
+from apportion_models.routing.job_value import QueuedJob, StartedJob, bid_per_hour, bids_from, urgent_from
 from apportion_models.routing.outlook import Awaited, outlooks
 from apportion_models.routing.run_times import RunTimes, run_times_by_class
 from apportion_models.routing.waiting_line import MAX_BIDS, MAX_BIDS_OF_A_NAMESPACE, Seat, WaitingLine
@@ -35,11 +35,11 @@ def room(cores, apps=0):
 @pytest.mark.parametrize(
     ("run_seconds", "now", "bid"),
     [
-        (2000, 3600 - 2000 - LEAD - 1, 0),
-        (2000, 3600 - 2000 - LEAD + 1, 10),
+        (3000, 3600 - 3000 - LEAD - 1, 0),
+        (3000, 3600 - 3000 - LEAD + 1, 10),
         (9000, 0, 10),
         # It would hold its room for ten minutes, and has waited for sixty.
-        (600 - LEAD, 3600, 60),
+        (600 - LEAD, 3600, 120),
         (36_000, 3600, 10),
     ],
 )
@@ -55,7 +55,14 @@ def test_a_job_of_an_unmeasured_class_is_urgent_and_its_bid_does_not_rise():
 def test_a_sloping_curve_bids_what_is_lost_at_the_expected_end():
     slope = Sla(SLACurveSpec.model_validate(points(("1h", 5), ("3h", -15))))
     job = queued(sla=slope, run_times=always(3600 - LEAD))
-    assert [bid_per_hour(job, TIMING, now) for now in (0, 1800, 3600)] == pytest.approx([0, 5, 10], rel=1e-3)
+    assert [bid_per_hour(job, TIMING, now) for now in (0, 1800, 3600)] == pytest.approx([0, 5, 20], rel=1e-3)
+
+
+def test_a_bid_rises_with_the_chance_of_being_late_until_the_job_is_urgent():
+    job = queued(run_times=RunTimes(50, math.log(1500), 0.05))
+    first, urgent = bids_from(job, TIMING), urgent_from(job, TIMING)
+    bids = [bid_per_hour(job, TIMING, now) for now in (first - 1, first, (first + urgent) / 2, urgent)]
+    assert bids[0] == 0 < bids[1] < 1 < bids[2] < 10 <= bids[3]
 
 
 def test_few_runs_and_uneven_runs_both_make_a_job_bid_earlier():

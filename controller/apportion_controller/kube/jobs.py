@@ -84,7 +84,7 @@ class OutlookNote(Lenient):
     expected_end: Moment | None = None
     sla: Name | None = None
     due: Moment | None = None
-    bids_from: Moment | None = None
+    urgent_from: Moment | None = None
     bid_per_hour: float | None = Field(None, ge=0, allow_inf_nan=False)
 
 

@@ -10,7 +10,7 @@ from apportion_models.allocation.job_bids import JobAwards
 from apportion_models.domain.problems import Explanation
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import Timing
-from apportion_models.routing.job_value import bid_per_hour, bids_from, due_seconds
+from apportion_models.routing.job_value import bid_per_hour, due_seconds, urgent_from
 from apportion_models.routing.outlook import Awaited, JobOutlook
 from apportion_models.specs.routing import OUTLOOK_ANNOTATION
 from apportion_models.units import timestamp
@@ -86,7 +86,7 @@ def _note(outlook: JobOutlook, job: BatchJob, awards: JobAwards, timing: Timing,
         fields |= {
             "sla": job.sla,
             "due": moment(job.created + due_seconds(queued.sla)),
-            "bidsFrom": moment(bids_from(queued, timing)),
+            "urgentFrom": moment(urgent_from(queued, timing)),
             "bidPerHour": float(f"{counted.value_per_hour if counted and capped else own:.3g}"),
         }
     return OutlookNote.model_validate(fields)
@@ -105,7 +105,7 @@ def _describe(note: OutlookNote, awaited: Awaited) -> str:
     if note.sla:
         due = f" at {note.due}" if note.due else " in many years"
         bid = f"It bids {note.bid_per_hour:g} an hour"
-        if awaited is Awaited.OWN_BID or (not note.bid_per_hour and note.bids_from):
-            bid += f", and what lateness would cost from {note.bids_from}"
+        if awaited is Awaited.OWN_BID or (not note.bid_per_hour and note.urgent_from):
+            bid += f", and all that lateness would cost from {note.urgent_from}"
         sentences.append(f"SLACurve {note.sla} makes it due{due}. {bid}")
     return ". ".join(sentences) + "."

@@ -15,6 +15,10 @@ from apportion_models.units import Resources
 
 # A bid is offered after one tick and answered in the next, and a third sees that the apps' pods have gone.
 LEAD_INTERVALS = 3
+# With this chance of being late a Job bids in full, and with less in proportion. It matches `cautious_seconds`.
+URGENT_CHANCE = 0.1
+# A Job that is passed over is taken to wait this many times as long again. Chosen on benchmarks/job_bids.py.
+FURTHER_WAITS = 2
 
 
 class QueuedJob(NamedTuple):
@@ -69,28 +73,34 @@ def lead_seconds(timing: Timing) -> float:
 
 
 def bids_from(job: QueuedJob, timing: Timing) -> float:
-    """The last moment at which it can ask for room and still expect to be on time. It is infinite without a curve."""
-    if job.sla is None:
-        return math.inf
-    if job.run_times is None:
-        return job.created
-    return job.created + max(due_seconds(job.sla) - job.run_times.cautious_seconds - lead_seconds(timing), 0)
+    """From this moment there is a small chance that it will be late. It is infinite without a curve."""
+    return _last_call(job, job.run_times.longest_seconds if job.run_times else math.inf, timing)
+
+
+def urgent_from(job: QueuedJob, timing: Timing) -> float:
+    """The last moment at which it can ask for room and be on time nine times in ten. From then on it bids in full."""
+    return _last_call(job, job.run_times.cautious_seconds if job.run_times else math.inf, timing)
+
+
+def _last_call(job: QueuedJob, run_seconds: float, timing: Timing) -> float:
+    return job.created + max(due_seconds(job.sla) - run_seconds - lead_seconds(timing), 0) if job.sla else math.inf
 
 
 def bid_per_hour(job: QueuedJob, timing: Timing, now: float) -> float:
     """The lateness that starting now saves, spread over the whole time for which the Job would hold its room.
 
-    A Job that is passed over is taken to wait as long again as it has waited, and at least for one run. So a short
-    Job that has waited long outbids an app that would lose more in an hour, but would lose it only for minutes.
+    A Job that is passed over is taken to wait on for at least one run, and for longer the longer it has waited. So a
+    short Job that has waited long outbids an app that would lose more in an hour, but would lose it only for minutes.
     """
     if job.sla is None or now < bids_from(job, timing):
         return 0.0
-    if job.run_times is None:
+    if (runs := job.run_times) is None:
         return job.sla.range_per_hour
-    waited, lead = max(now - job.created, 0), lead_seconds(timing)
-    latency = max(waited + lead + job.run_times.cautious_seconds, math.nextafter(due_seconds(job.sla), math.inf))
+    waited, lead, due = max(now - job.created, 0), lead_seconds(timing), due_seconds(job.sla)
+    latency = max(waited + lead + runs.cautious_seconds, math.nextafter(due, math.inf))
     loss_per_hour = job.sla.worst_and_best[1] - float(job.sla.at_latency(latency))
-    return loss_per_hour * max(waited / (job.run_times.expected_seconds + lead), 1)
+    urgency = min(runs.chance_of_more_than(due - waited - lead) / URGENT_CHANCE, 1)
+    return urgency * loss_per_hour * max(FURTHER_WAITS * waited / (runs.expected_seconds + lead), 1)
 
 
 def share_of(size: Resources, capacity: Mapping[str, int]) -> float:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from apportion_models.allocation.job_bids import RoomForJobs
-from apportion_models.routing.job_value import QueuedJob, StartedJob, bids_from, lead_seconds
+from apportion_models.routing.job_value import QueuedJob, StartedJob, lead_seconds, urgent_from
 from apportion_models.routing.waiting_line import WaitingLine
 from apportion_models.units import Resources
 
@@ -64,7 +64,7 @@ def outlooks(
             outlook = JobOutlook(job, Awaited.OTHER_JOBS if start < math.inf else Awaited.UNMEASURED_JOBS, start)
             if not ends and start == math.inf:
                 outlook = outlook._replace(awaited=Awaited.ROOM)
-        if now < (start := bids_from(job, line.timing)) and start + lead < outlook.start:
+        if now < (start := urgent_from(job, line.timing)) and start + lead < outlook.start:
             outlook = JobOutlook(job, Awaited.OWN_BID, start + lead)
         elif room.batch_could_yield and now < (start := line.turn_from(job)) and start + lead < outlook.start:
             outlook = JobOutlook(job, Awaited.OWN_TURN, start + lead)

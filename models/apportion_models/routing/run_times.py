@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from statistics import NormalDist
 from typing import NamedTuple
 
 REMEMBERED_RUNS = 50
@@ -9,8 +10,8 @@ REMEMBERED_RUNS = 50
 MAX_LOG_VARIANCE = 3.0
 # One run says nothing of the spread, so this much is assumed. It fades as runs are added.
 FIRST_LOG_VARIANCE = 0.1
-# Nine runs in ten are shorter than this many deviations above the mean.
-CAUTIOUS_DEVIATIONS = 1.28
+# Nine runs in ten are shorter than this many deviations above the mean, and 199 in 200 shorter than the second.
+CAUTIOUS_DEVIATIONS, LONGEST_DEVIATIONS = 1.28, 2.58
 
 
 class RunTimes(NamedTuple):
@@ -39,8 +40,19 @@ class RunTimes(NamedTuple):
     @property
     def cautious_seconds(self) -> float:
         """What a Job must allow for, to be on time nine times in ten."""
-        variance = min(self.log_variance + FIRST_LOG_VARIANCE / self.runs, MAX_LOG_VARIANCE)
-        return math.exp(self.log_mean + CAUTIOUS_DEVIATIONS * math.sqrt(variance))
+        return math.exp(self.log_mean + CAUTIOUS_DEVIATIONS * self._log_deviation)
+
+    @property
+    def longest_seconds(self) -> float:
+        """A longer run is too rare to allow for."""
+        return math.exp(self.log_mean + LONGEST_DEVIATIONS * self._log_deviation)
+
+    def chance_of_more_than(self, seconds: float) -> float:
+        return 1 - NormalDist(self.log_mean, self._log_deviation).cdf(math.log(seconds)) if seconds > 0 else 1.0
+
+    @property
+    def _log_deviation(self) -> float:
+        return math.sqrt(min(self.log_variance + FIRST_LOG_VARIANCE / self.runs, MAX_LOG_VARIANCE))
 
 
 def run_times_by_class(runs: Iterable[tuple[str, float]]) -> dict[str, RunTimes]:

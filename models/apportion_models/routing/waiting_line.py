@@ -10,7 +10,7 @@ from typing import NamedTuple
 from apportion_models.allocation.job_bids import JobAwards, JobBid, JobOffers, JobTurn, RoomForJobs
 from apportion_models.allocation.nodes import JobPods
 from apportion_models.domain.timing import Timing
-from apportion_models.routing.job_value import QueuedJob, StartedJob, bid_per_hour, bids_from, share_of
+from apportion_models.routing.job_value import QueuedJob, StartedJob, bid_per_hour, bids_from, share_of, urgent_from
 from apportion_models.routing.pool_room import JobStanding, exceeds, left_by_floors
 from apportion_models.units import Resources
 
@@ -20,7 +20,7 @@ MAX_BIDS = 64
 MAX_VALUED_OF_A_NAMESPACE = 512
 MAX_TURNS_TRIED = 4
 
-# A Job may have a turn once it has waited this long. One with a curve counts from when it began to bid.
+# A Job may have a turn once it has waited this long. One with a curve counts from when it became urgent.
 PATIENCE_WINDOWS = 10
 # A Job's first turn lasts at most this long, and each further one twice as long as the last.
 FIRST_TURN_WINDOWS = 60
@@ -114,7 +114,7 @@ class WaitingLine:
         return self._turn if self._turn and awards.turn == self._turn.job.uid and awards.turn_can_start else None
 
     def turn_from(self, job: QueuedJob) -> float:
-        return (bids_from(job, self.timing) if job.sla else job.created) + self._patience_seconds
+        return (urgent_from(job, self.timing) if job.sla else job.created) + self._patience_seconds
 
     def in_order(
         self, waiting: Sequence[QueuedJob], awards: JobAwards, now: float
