@@ -1,12 +1,15 @@
 """Real workers on a real RabbitMQ, which is read through its own metrics."""
 
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
+import pika
 import pytest
 
+from apportion_loadgen.cluster.processes import Server
 from apportion_loadgen.cluster.rabbitmq import rabbitmq
 from apportion_loadgen.messages.publisher import Publisher
 from apportion_loadgen.workloads import worker_container
@@ -54,8 +57,8 @@ class Orders:
         ended = threading.Event()
 
         def publish():
-            while not ended.wait(0.5):
-                self.publish(per_second // 2)
+            while not ended.wait(1):
+                self.publish(per_second)
 
         with ThreadPoolExecutor(1) as thread:
             publishing = thread.submit(publish)
@@ -128,8 +131,8 @@ def test_the_workers_yield_to_a_spike_and_catch_up_and_no_message_is_lost(team, 
     team.traffic("checkout", "--rate=10")
     orders.deploy()
     with team.history("pods", "deploy") as history:
-        # They keep four workers busy, and the spike keeps more than four of checkout's pods busy.
-        with orders.arriving(per_second=8):
+        # They need four workers, and the spike keeps more than four of checkout's pods busy.
+        with orders.arriving(per_second=7):
             orders.until(lambda: team.ready("orders") >= 4 and orders.caught_up())
             team.traffic("checkout", "--rate=100", "--seed=2", name="spike")
             team.until(lambda: operator.metric("apportion_requests_per_second", app_name="checkout") > 30)
@@ -167,3 +170,22 @@ def test_a_worker_that_is_removed_finishes_its_long_message_and_holds_its_room_u
         assert_never_overdrawn(history, 3)
         apps = versions_of(history.complete(), "mapp", "orders")
     assert not [app for app in apps if condition_of(app, "PodsHealthy").get("status") == "False"]
+
+
+@pytest.mark.parametrize(("grace_seconds", "left"), [(60, 1), (0, 4)], ids=["asked-to-end", "killed"])
+def test_the_sample_worker_finishes_what_it_holds_or_else_leaves_it_to_another(broker, tmp_path, grace_seconds, left):
+    """The tests above could not see a lost message if this did not hold."""
+    queue = tmp_path.name
+    command = [sys.executable, "-m", "apportion_loadgen.messages.worker", queue, "--prefetch=3"]
+    worker = Server(command, tmp_path / "worker.log", environment={"AMQP_URL": broker.url})
+    with closing(Publisher(broker.url, queue)) as publisher, ExitStack() as stack:
+        stack.callback(worker.stop)
+        publisher.publish([0, 5, 0, 0, 0])
+        worker.start()
+        channel = stack.enter_context(pika.Connection(pika.URLParameters(broker.url))).channel()
+        until(lambda: channel.queue_declare(queue, passive=True).method.message_count == 1)  # It holds three.
+        worker.stop(grace_seconds)
+        ended = time.time()
+        worker.start()
+        until(lambda: all(message.receipts == 1 for message in publisher.messages))
+        assert sum(message.started > ended for message in publisher.messages) == left
