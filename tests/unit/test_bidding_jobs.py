@@ -97,7 +97,9 @@ def capped(**caps):
 def test_an_app_gives_way_to_a_job_only_if_that_is_worth_more(new_pool, penalty, left):
     pool = full_pool(new_pool)
     pool.submit("job", pods=2, penalty=penalty)
-    pool.run(6)
+    pool.run(1)
+    assert (pool.outlook("job")["waitsFor"], pool.outlook("job")["bidPerHour"]) == ("OwnBid", penalty)
+    pool.run(5)
     assert (pool.replicas("app"), "job" in pool.released) == (left, left < 6)
     if left < 6:
         assert "making room for Job lab/job" in pool.told("app", "ScaledDown")[0]["message"]
@@ -160,6 +162,15 @@ def test_a_job_whose_curve_will_not_do_is_told_so_and_takes_what_is_left(new_poo
     assert (pool.replicas("app"), len(pool.told("job", reason))) == (6, 1)
     pool.edit("managedapps", "shop", "app", {"spec": {"maxReplicas": 5}})
     pool.until_released("job", 5)
+
+
+@pytest.mark.parametrize(("penalty", "released"), [(0.9, True), (0.2, False)])
+def test_the_pool_rents_room_for_a_job_whose_bid_pays_for_it(new_pool, penalty, released):
+    pool = full_pool(new_pool, {"maxReplicas": 6}, burst=[{"capacity": {"cpu": 1}, "pricePerHour": {"cpu": 0.5}}])
+    pool.cores = 7
+    pool.submit("job", penalty=penalty)
+    pool.run(5)
+    assert (pool.replicas("app"), "job" in pool.released) == (6, released)
 
 
 def test_a_teams_cap_on_value_covers_its_waiting_and_its_running_jobs(new_pool):
@@ -327,6 +338,16 @@ def test_a_batch_app_that_wants_the_whole_pool_leaves_waiting_jobs_a_tenth(new_p
     assert (pool.released, pool.outlook("job-0")["waitsFor"]) == ({}, "OwnTurn")
     pool.run(16)
     assert (set(pool.released), pool.replicas("app")) == ({"job-0", "job-1"}, 18)
+
+
+@pytest.mark.slow
+def test_room_that_is_being_made_for_a_turn_is_not_taken_back_when_a_bidder_starts(new_pool):
+    pool = full_pool(new_pool)
+    pool.submit("plain", seconds=999)
+    pool.run(PATIENCE_TICKS - 2)
+    pool.submit("bidder", penalty=9, seconds=999)
+    pool.run(8)
+    assert (set(pool.released), pool.told("app", "ScaledUp")) == ({"plain", "bidder"}, [])
 
 
 @pytest.mark.slow

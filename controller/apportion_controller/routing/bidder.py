@@ -111,7 +111,8 @@ class JobBidder:
                     self.line.note_unused(job, now)
         running = self._running(holdings)
         seats = self._seats = Seats(self._services.cache, spec, site_map, holdings, published, jobs)
-        self._reservations.offer(self.line.offers(waiting, running, room, seats, now))
+        offers = self.line.offers(waiting, running, room, seats, now)
+        self._reservations.offer(offers)
 
         counts, first = Counter[str](), list[QueuedJob]()
         for job, _ in self.line.in_order(waiting, room.awards, now):
@@ -122,7 +123,8 @@ class JobBidder:
                 and seats.could_ever_fit(job)
             ):
                 first.append(job)
-        self._events.tell(outlooks(first, running, room, self.line, now), jobs, room.awards, self.line.timing, now)
+        expected = outlooks(first, running, room, self.line, now, {bid.uid for bid in offers.bids})
+        self._events.tell(expected, jobs, room.awards, self.line.timing, now)
 
     def _running(self, holdings: JobHoldings) -> list[StartedJob]:
         run_times = self._state.run_times({job.job_class for job, _ in holdings.promised})

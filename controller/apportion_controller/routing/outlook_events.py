@@ -13,7 +13,7 @@ from apportion_models.domain.timing import Timing
 from apportion_models.routing.job_value import bid_per_hour, due_seconds, urgent_from
 from apportion_models.routing.outlook import Awaited, JobOutlook
 from apportion_models.specs.routing import OUTLOOK_ANNOTATION
-from apportion_models.units import timestamp
+from apportion_models.units import seconds_of, timestamp
 
 # Figures that merely drift are told again no more often than this.
 RETELL_WINDOWS = 10
@@ -57,7 +57,9 @@ class OutlookEvents:
                 continue
             self._told[job.uid] = _Told(now, note)
             annotations = {OUTLOOK_ANNOTATION: note.model_dump_json(by_alias=True, exclude_none=True)}
-            news = Explanation(Reason.EXPECTED, f"{_describe(note, outlook.awaited)} That is as of {timestamp(now)}.")
+            news = Explanation(
+                Reason.EXPECTED, f"{_describe(note, outlook.awaited, now)} That is as of {timestamp(now)}."
+            )
             self._job_events.tell(job, news, now, warning=False, annotations=annotations)
 
 
@@ -92,7 +94,7 @@ def _note(outlook: JobOutlook, job: BatchJob, awards: JobAwards, timing: Timing,
     return OutlookNote.model_validate(fields)
 
 
-def _describe(note: OutlookNote, awaited: Awaited) -> str:
+def _describe(note: OutlookNote, awaited: Awaited, now: float) -> str:
     sentences = [
         _WORDS[awaited if note.expected_start or awaited is Awaited.UNMEASURED_JOBS else Awaited.ROOM].format(
             start=note.expected_start
@@ -105,7 +107,7 @@ def _describe(note: OutlookNote, awaited: Awaited) -> str:
     if note.sla:
         due = f" at {note.due}" if note.due else " in many years"
         bid = f"It bids {note.bid_per_hour:g} an hour"
-        if awaited is Awaited.OWN_BID or (not note.bid_per_hour and note.urgent_from):
+        if note.urgent_from and seconds_of(note.urgent_from) > now:
             bid += f", and all that lateness would cost from {note.urgent_from}"
         sentences.append(f"SLACurve {note.sla} makes it due{due}. {bid}")
     return ". ".join(sentences) + "."

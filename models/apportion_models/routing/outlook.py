@@ -3,7 +3,7 @@
 import math
 from bisect import insort
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -44,9 +44,17 @@ def expected_end(job: StartedJob, now: float) -> float:
 
 
 def outlooks(
-    in_order: Sequence[QueuedJob], running: Sequence[StartedJob], room: RoomForJobs, line: WaitingLine, now: float
+    in_order: Sequence[QueuedJob],
+    running: Sequence[StartedJob],
+    room: RoomForJobs,
+    line: WaitingLine,
+    now: float,
+    offered: Collection[str] = (),
 ) -> Iterator[JobOutlook]:
-    """Each Job is given, in order, the first room that running Jobs give back. It goes by the pool's sums."""
+    """Each Job is given, in order, the first room that running Jobs give back. It goes by the pool's sums.
+
+    `offered` are the uids of the Jobs that will bid in the next tick.
+    """
     free = Counter(room.capacity)
     for taken in (room.wanted.total, *(job.size for job in running)):
         free.subtract(taken)
@@ -64,7 +72,11 @@ def outlooks(
             outlook = JobOutlook(job, Awaited.OTHER_JOBS if start < math.inf else Awaited.UNMEASURED_JOBS, start)
             if not ends and start == math.inf:
                 outlook = outlook._replace(awaited=Awaited.ROOM)
-        if now < (start := urgent_from(job, line.timing)) and start + lead < outlook.start:
+        start, unanswered = (
+            max(urgent_from(job, line.timing), now),
+            job.uid in offered and job.uid not in room.awards.bids,
+        )
+        if (now < start or unanswered) and start + lead < outlook.start:
             outlook = JobOutlook(job, Awaited.OWN_BID, start + lead)
         elif room.batch_could_yield and now < (start := line.turn_from(job)) and start + lead < outlook.start:
             outlook = JobOutlook(job, Awaited.OWN_TURN, start + lead)

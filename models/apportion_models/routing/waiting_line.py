@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
@@ -76,6 +76,7 @@ class Turn:
     """When a tick last found that it would start once the Jobs that passed it had ended."""
     seat: Seat
     passed_by: Sequence[StartedJob]
+    outranks_batch: bool = False
 
     @property
     def expected_start(self) -> float:
@@ -188,7 +189,10 @@ class WaitingLine:
             bids.append(self._bid(turn.job, seat, now))
         passing = {(job.namespace, job.name): job.size for job in turn.passed_by}
         staying = [job for job in running if (job.namespace, job.name) not in passing]
-        return JobOffers(bids, JobTurn(own, passing, self._below_share(staying, room.capacity)))
+        # Room that batch apps have begun to make is not taken back because another Job has started meanwhile.
+        promised = turn.outranks_batch and own.uid in room.awards.winners
+        turn.outranks_batch = promised or self._below_share(staying, room.capacity)
+        return JobOffers(bids, JobTurn(own, passing, turn.outranks_batch))
 
     def _below_share(self, running: Sequence[StartedJob], capacity: Resources) -> bool:
         return self._owed_to_batch_seconds <= 0 and _share_held(running, capacity) < JOBS_SHARE
@@ -271,8 +275,7 @@ class WaitingLine:
         elif awards.turn == job.uid and now - turn.could_start_at > self.timing.window_seconds:
             self._rotations[self._batch_yields].retries[job.uid] = now + self._patience_seconds
         elif renewed := self._turn_for(job, running, seat_of, now):
-            renewed.began, renewed.could_start_at = turn.began, turn.could_start_at
-            self._turn = renewed
+            self._turn = replace(turn, job=job, seat=renewed.seat, passed_by=renewed.passed_by)
 
     def _next_turn(
         self, waiting: Sequence[QueuedJob], running: Sequence[StartedJob], seat_of: SeatFinder, now: float
