@@ -22,6 +22,7 @@ from apportion_models.backtest.queue_history import QueueHistory
 from apportion_models.backtest.verdict import Declined, compare, fitted
 from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.timing import timing_of
+from apportion_models.errors import InputError
 from apportion_testing.recording import Recording
 
 
@@ -80,7 +81,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for path in options.scenarios:
-        results = {path.stem: judged(queues_of(path, options.hours), options.seed)}
+        try:
+            scenario = queues_of(path, options.hours)
+        except (InputError, OSError) as error:
+            parser.exit(2, f"Error: {error}\n")
+        results = {path.stem: judged(scenario, options.seed)}
         print(yaml.safe_dump(results, sort_keys=False, default_flow_style=None, width=200), end="", flush=True)
 
 
