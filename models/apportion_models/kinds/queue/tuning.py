@@ -14,11 +14,11 @@ class QueueTuning(NamedTuple):
     """The power with which the risk of being late grows, as a planned wait nears the deadline."""
     even_odds_share: float = 0.9
     """A message that is planned to wait this share of its deadline is as likely to be late as not."""
-    slack_factor: float = 2.0
+    slack_factor: float = 1.2
     """A queue counts on catching up after the horizon by this many times the share of its deadline that is left."""
     peak_horizons: float = 5.0
     """The recent peak of arrivals fades over this many horizons."""
-    peak_weight: float = 0.35
+    peak_weight: float = 0.3
     """How likely that peak is to return, where the present and the usual rate each have a weight of 1."""
     running_factor: float = 1.5
     """The risk that a running worker averts counts this many times."""

@@ -107,7 +107,7 @@ def _lost_share(q: _Queues, tuning: QueueTuning) -> Floats:
     used = np.maximum(waits, 0) / _by_count(q.deadline)
     odds = np.minimum(used / tuning.even_odds_share, 1e6) ** tuning.steepness
     # The second term makes a queue that is late anyway want to be less so.
-    risk = odds / (1 + odds) + 1 - 1 / np.sqrt(np.maximum(used, 1))
+    risk = odds / (1 + odds) + 1 - 1 / np.maximum(used, 1)
     # An empty queue has no message to be late, and a trickle may send none.
     risk[:, :, :waiting] *= _by_count(q.work > 0)
     risk[:, :, waiting:] *= np.minimum(q.loads * q.horizon / np.maximum(q.startup, 1e-9), 1)[:, :, None, None]

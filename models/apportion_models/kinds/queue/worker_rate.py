@@ -46,6 +46,7 @@ class WorkerRate:
     worker_seconds: float = 0.0
     """Fading sums over the times of a backlog."""
     _seconds: float = 0.0
+    _messages_seen: float = 0.0
     _saturated: deque[tuple[float, Throughput]] = field(default_factory=deque)
     """The last window of a backlog, with the seconds that each entry covers."""
     _growth_taken_off: float = 0.0
@@ -56,7 +57,8 @@ class WorkerRate:
         """None until a message has been seen to finish during a backlog."""
         if self.messages < 1 or not self.worker_seconds:
             return None
-        return max(self.messages, min(self.messages + BENEFIT_MESSAGES, FEW_MESSAGES)) / self.worker_seconds
+        seen = max(self._messages_seen, self.messages)
+        return self.messages / self.worker_seconds * max(min(seen + BENEFIT_MESSAGES, FEW_MESSAGES) / seen, 1)
 
     def doubt(self) -> None:
         """Keep the estimate, but let new evidence outweigh it soon, as after a new image."""
@@ -71,6 +73,7 @@ class WorkerRate:
             self.messages += seen.completions_per_second * counted
             self.worker_seconds += seen.workers * counted
             self._seconds += counted
+            self._messages_seen += seen.completions_per_second * seconds
             too_long = self._seconds / (MEMORY_WINDOWS * timing.window_seconds)
             if (surplus := min(too_long, self.messages / MEMORY_MESSAGES)) > 1:
                 self._fade(1 / surplus)
