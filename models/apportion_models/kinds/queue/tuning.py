@@ -10,7 +10,7 @@ class QueueTuning(NamedTuple):
     """A count is judged as if it stood for this share of the deadline, and at least for the next field."""
     horizon_reactions: float = 1.5
     """In multiples of the time that it takes to notice a change and start workers for it."""
-    steepness: float = 6.0
+    steepness: float = 9.0
     """The power with which the risk of being late grows, as a planned wait nears the deadline."""
     even_odds_share: float = 0.9
     """A message that is planned to wait this share of its deadline is as likely to be late as not."""
@@ -22,10 +22,10 @@ class QueueTuning(NamedTuple):
     """How likely that peak is to return, where the present and the usual rate each have a weight of 1."""
     running_factor: float = 1.5
     """The risk that a running worker averts counts this many times."""
-    stands_horizons: float = 3.0
+    stands_horizons: float = 1.5
     """The cost of a change is spread over this many horizons."""
-    stop_cost_startups: float = 0.5
-    """Stopping a worker costs this share of a start, since it may soon be needed again."""
+    stop_cost_startups: float = 1.0
+    """Stopping a worker costs as much as this many starts, since it may soon be needed again."""
     rebalance_windows: float = 0.5
     """With partitions, a change of the count is taken to pause all workers for this long."""
 
