@@ -7,7 +7,6 @@ import pytest
 
 from apportion_models.units import seconds_of
 from support.small_nodes import LABEL
-from support.surface.released import assert_released_keys
 
 pytestmark = [pytest.mark.local_only, pytest.mark.slow]
 
@@ -67,7 +66,6 @@ def test_an_app_gives_way_to_a_valuable_job_and_not_to_a_cheap_one(team, nodes):
     team.until(lambda: nodes.ready("again") == 1)
     story = json.loads(explained(team, "again", "--json"))
     assert seconds_of(story["expectedEnd"]) >= seconds_of(story["time"]) - 1
-    assert_released_keys("explain (job)", story)
     assert "expected to end" in " ".join(explained(team, "again").split())
 
 

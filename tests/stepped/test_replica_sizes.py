@@ -38,6 +38,18 @@ def test_a_leader_worker_set_counts_its_workers_and_starts_again_from_zero(team,
     assert len(nodes.pods()) == 11
 
 
+@pytest.mark.slow
+def test_an_app_without_pods_keeps_its_start_up_time_through_a_restart(team, nodes):
+    pool_of(team, nodes, 4)
+    nodes.batch_app("idle", 0, worth=0.001, minReplicas=0, startupTime="7m")
+    team.until(lambda: team.status("idle").get("decision", {}).get("startupSeconds") == 420)
+    team.operator.restart()
+    team.patch("mapp/idle", startupTime=None, maxReplicas=19)
+    team.ticks(3)
+    status = team.status("idle")
+    assert (status["observedGeneration"], status["decision"]["startupSeconds"]) == (2, 420)
+
+
 def test_a_rollout_counts_its_preview_and_its_pods_while_it_cannot_be_read(team, nodes, monkeypatch):
     pool_of(team, nodes, 10)
     shop = BlueGreenRollout(team, nodes, "shop", 3)

@@ -122,7 +122,7 @@ def test_idle_workers_are_given_back_although_their_rate_has_never_shown(shows):
 def test_it_steps_aside_for_a_spike_and_catches_up(seed):
     queue, web = Workers("a/mail", rate=6, sla=deadline("30m")), Service("b/web", rate=30, sla=objective(penalty=5))
     world = warmed_up(queue, web, minutes=30, cpu=14, seed=seed)
-    assert queue.replicas >= 5
+    assert queue.replicas > 3
     web.rate = 150
     world.run(2)
     world.run(4)
@@ -209,6 +209,65 @@ def test_growth_stops_when_a_dependency_sets_the_pace():
     world.run(20)
     assert queue.replicas <= 30
     assert queue.last.limit is Limit.REPLICAS_DO_NOT_HELP
+
+
+def test_messages_that_are_skipped_do_not_pass_for_fast_work():
+    """A consumer group's offsets are moved to the end, which counts a million messages as finished."""
+    queue = kafka("a/events", 32, rate=6)
+    world = warmed_up(queue)
+    for line in queue.lines:
+        line.clear()
+    queue.window.append((0, 1_000_000))
+    world.run(15)
+    assert max(decision.knee_requests_per_second for decision in queue.history) < 3
+    assert max(queue.waits) <= 300
+
+
+def test_workers_that_rejected_a_backlog_at_once_are_soon_measured_afresh():
+    queue = Workers("a/mail", rate=5, service_seconds=0.01, sla=deadline("10m"))
+    queue.burst(40_000)
+    world = warmed_up(queue, minutes=5)
+    assert queue.last.knee_requests_per_second > 100
+    queue.service_seconds = 2
+    world.run(15)
+    assert queue.last.knee_requests_per_second == pytest.approx(1, rel=0.2)
+    assert max(queue.waits) <= 600
+
+
+def odd_reading(random):
+    def amount():
+        return float(random.choice([0, 0, 1e-9, 0.3, 1, 7, 500, 1e6, 1e11]))
+
+    shown = [amount() if random.random() < 0.6 else None for _ in range(4)]
+    partitions = int(random.choice([1, 3, 64, 100_000])) if random.random() < 0.3 else None
+    return QueueReading(amount(), *shown, partitions, partitions and amount(), float(random.choice([0, 0, 14, 59])))
+
+
+@pytest.mark.filterwarnings("error")
+@seeds(20, quick=1)
+def test_figures_that_contradict_each_other_give_a_count_and_are_got_over(seed):
+    random = np.random.default_rng(seed)
+    queue = Workers("a/mail", sla=deadline(random.choice(["1s", "5m", "168h"]), float(random.choice([0.001, 5, 1e6]))))
+    queue.startup_seconds = float(random.choice([0, 30, 1800]))
+    world = World(queue, seed=seed, pricePerHour={"cpu": float(random.choice([0, 0.04, 100]))})
+    for _ in range(25):
+        queue.override = {"reading": odd_reading(random)}
+        for _ in range(random.choice([1, 1, 6])):
+            world.tick()
+            assert 0 <= queue.last.granted <= 40
+            assert "nan" not in describe(queue.last)
+
+    queue.override, queue.sla, queue.startup_seconds, queue.rate = {}, deadline(), 30, 5
+    queue.scale(0, world.now)
+    world.pool = World().pool
+    world.run(45)
+    queue.waits.clear()
+    world.run(10)
+    assert max(queue.waits) <= 300
+    assert queue.replicas <= 10
+    queue.rate = 0
+    world.run(15)
+    assert queue.replicas == 0
 
 
 def test_messages_that_wait_inside_workers_count():

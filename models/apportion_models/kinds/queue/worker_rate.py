@@ -19,6 +19,9 @@ NEARLY_FULL, RISE_PER_WINDOW = 0.7, 0.005
 FEWEST_SQUARED_CHANGES, MOST_SQUARED_CHANGES = 2, 200
 # Fewer messages can vanish from a backlog by chance. A purge looks like fast work, so it may only double the estimate.
 TELLING_FALL_MESSAGES, MOST_RISE_FACTOR = 10, 2
+# Workers that finish less than this share of what they should, for this many windows, are measured afresh. The start
+# and the end of an outage look like that too, for a window each.
+SLOW_SHARE, SLOW_WINDOWS = 0.5, 2.5
 
 
 class Throughput(NamedTuple):
@@ -47,6 +50,7 @@ class WorkerRate:
     """Fading sums over the times of a backlog."""
     _seconds: float = 0.0
     _messages_seen: float = 0.0
+    _slow_seconds: float = 0.0
     _saturated: deque[tuple[float, Throughput]] = field(default_factory=deque)
     """The last window of a backlog, with the seconds that each entry covers."""
     _growth_taken_off: float = 0.0
@@ -70,6 +74,9 @@ class WorkerRate:
             self._compare_growth(seen, seconds, timing)
         elif seen.saturated and seen.workers:
             counted = seconds * (1 if seen.steady else UNSTEADY_WEIGHT)
+            if self._is_refuted(seen, seconds, timing):
+                self._fade(0.0)
+                counted = timing.window_seconds
             self.messages += seen.completions_per_second * counted
             self.worker_seconds += seen.workers * counted
             self._seconds += counted
@@ -80,8 +87,19 @@ class WorkerRate:
         elif (known := self.per_second) and seen.completions_per_second > NEARLY_FULL * known * max(seen.workers, 2):
             rate = known * (1 + RISE_PER_WINDOW * seconds / timing.window_seconds)
             if seen.steady and seen.completions_per_second * timing.window_seconds >= MEMORY_MESSAGES:
-                rate = max(rate, seen.completions_per_second / max(seen.workers, 1))
+                most = known * MOST_RISE_FACTOR ** min(seconds / timing.window_seconds, 1)
+                rate = max(rate, min(seen.completions_per_second / max(seen.workers, 1), most))
             self.worker_seconds *= known / rate
+
+    def _is_refuted(self, seen: Throughput, seconds: float, timing: Timing) -> bool:
+        """A mean would take hours to get over a spell in which messages were skipped, or rejected at once."""
+        finished = (seen.completions_per_second or 0.0) * timing.window_seconds
+        expected = (self.per_second or 0.0) * seen.fewest_workers * timing.window_seconds
+        if finished + TELLING_FALL_MESSAGES >= SLOW_SHARE * expected:
+            self._slow_seconds = 0.0
+        elif finished:
+            self._slow_seconds += seconds
+        return finished >= 1 and self._slow_seconds > SLOW_WINDOWS * timing.window_seconds
 
     def _fade(self, kept_share: float) -> None:
         self.messages *= kept_share
