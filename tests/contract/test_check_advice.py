@@ -152,6 +152,7 @@ def pasted(check, first):
     )
 
 
+@pytest.mark.slow
 def test_routes_are_listed_and_the_block_leaves_out_probes_and_the_slow_route_and_names_the_failure_counter(first):
     app = first["mixed"]
     assert [(row["route"], row["kind"]) for row in app["routes"]] == [

@@ -67,6 +67,7 @@ def flaw_of(app, row, hold):
     return None
 
 
+@pytest.mark.slow
 def test_each_fault_alone(tmp_path):
     with query_server("prometheus-2.34", tmp_path) as server:
         assert wrong_readings(server, seed=0, most_faults=1) == []

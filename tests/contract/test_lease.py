@@ -79,6 +79,7 @@ def test_a_token_that_has_been_replaced_is_picked_up(api, tmp_path):
     until(works)
 
 
+@pytest.mark.slow
 def test_the_operator_outlasts_a_token_that_its_watches_are_refused_with(api, namespace, tmp_path):
     admin, pool = api.api.admin, resource("CapacityPool", namespace, POOL | {"interval": "1s"})
     kubeconfig = admin.write(tmp_path / "kubeconfig")
@@ -100,6 +101,7 @@ def test_the_operator_outlasts_a_token_that_its_watches_are_refused_with(api, na
     assert "Traceback" not in operator.log.read_text(), operator.log.read_text()
 
 
+@pytest.mark.slow
 def test_shards_take_their_own_pools_and_the_older_keeps_one_that_both_select(api, namespace):
     pools = {"left": {"a": "1"}, "both": {"a": "1", "b": "1"}, "right": {"b": "1"}, "neither": {}}
     for name, labels in pools.items():

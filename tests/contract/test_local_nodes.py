@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from apportion_loadgen.workloads import batch_container, workload
 
 
+@pytest.mark.slow
 def test_a_node_and_a_pod_that_were_given_up_report_again(local):
     def give_up(target, status):
         patch = json.dumps({"status": {"conditions": [{"type": "Ready", "status": status}]}})

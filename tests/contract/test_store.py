@@ -84,6 +84,7 @@ def test_rows_come_back_whole_after_reopening(store, url, rows, routed_jobs):
     assert len(exported["transitions"]) == len(rows) // 2
 
 
+@pytest.mark.slow
 def test_retention_bounds_the_rows_and_the_room_that_they_take(store, url, rows):
     sizes = []
     for day in range(10):

@@ -3,6 +3,8 @@
 import time
 from itertools import dropwhile
 
+import pytest
+
 from apportion_loadgen.workloads import batch_container
 from apportion_models.units import parse_duration, seconds_of
 from support.history import pods_held, scalings, states, versions_of
@@ -49,6 +51,7 @@ def test_a_spike_takes_capacity_from_batch_work_and_gives_it_back(team):
     assert any(f"worth more to {team.name}/checkout" in event["message"] for event in team.scalings("reports"))
 
 
+@pytest.mark.slow
 def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
     cluster = team.cluster
     team.operator.install()
@@ -81,6 +84,7 @@ def test_a_prometheus_outage_removes_nothing_until_a_whole_window_is_back(team):
     assert team.transitions()[rows_before]["boundary"] == "gap"
 
 
+@pytest.mark.slow
 def test_terminating_pods_count_until_they_are_gone(team):
     team.operator.install()
     team.pool(6)

@@ -1,8 +1,11 @@
 """The operator's clock is set back while a workload rejects its writes."""
 
+import pytest
+
 from support.stepped import WINDOW_TICKS
 
 
+@pytest.mark.slow
 def test_a_rejected_write_is_tried_again_after_a_window_although_the_clock_stepped_back(team):
     team.operator.install("rbac.readOnly=true")
     team.pool(9)

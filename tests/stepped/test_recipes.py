@@ -32,6 +32,7 @@ def image_and_count(team, name):
     return spec["template"]["spec"]["containers"][0]["image"], spec["replicas"]
 
 
+@pytest.mark.slow
 def test_a_helm_upgrade_keeps_the_count_only_if_the_chart_leaves_it_out(team):
     def upgrade(name, *flags):
         team.cluster.helm("upgrade", "--install", name, APP_CHART, "-n", team.name, *flags)
@@ -65,6 +66,7 @@ def with_live_values(manifest, live, application):
     return manifest
 
 
+@pytest.mark.slow
 def test_a_gitops_sync_resets_the_count_unless_it_follows_the_recipe(team, tmp_path):
     syncs = {
         "argo": (),

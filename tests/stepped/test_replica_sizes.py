@@ -50,6 +50,7 @@ def test_an_app_without_pods_keeps_its_start_up_time_through_a_restart(team, nod
     assert (status["observedGeneration"], status["decision"]["startupSeconds"]) == (2, 420)
 
 
+@pytest.mark.slow
 def test_a_rollout_counts_its_preview_and_its_pods_while_it_cannot_be_read(team, nodes, monkeypatch):
     pool_of(team, nodes, 10)
     shop = BlueGreenRollout(team, nodes, "shop", 3)
@@ -89,6 +90,7 @@ def test_a_custom_kind_at_zero_is_sized_by_replica_resources_after_a_restore(tea
     assert (model.replicas, allocated(team)) == (2, {"cpu": "12"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("feasible", "replicas"), [(False, 8), (True, 5)])
 def test_a_resized_pod_counts_at_what_it_holds(team, nodes, feasible, replicas):
     pool_of(team, nodes, 8)

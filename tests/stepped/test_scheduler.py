@@ -31,6 +31,7 @@ def web_app(team, nodes, replicas, rate):
     return SimulatedTraffic(team, "web", rate=rate, service_seconds=0.08, nodes=nodes)
 
 
+@pytest.mark.slow
 def test_a_spike_preempts_pods_of_lower_priority_and_no_others(team, nodes):
     nodes.add(6, 6)
     nodes.workload("equal", 2)
@@ -89,6 +90,7 @@ def test_a_small_app_keeps_its_pods_while_no_node_would_fit_the_large_one(team, 
     assert team.condition("large", "Limited")["reason"] == "NoNodeFits"
 
 
+@pytest.mark.slow
 def test_a_large_app_gets_a_node_cleared_when_the_free_room_is_scattered(team, nodes):
     nodes.add(4, 4, 4, 4)
     nodes.batch_app("large", 1, worth=10, up_to=2, cpu="3")
@@ -144,7 +146,8 @@ def test_a_node_autoscaler_is_called_by_a_valuable_app_and_not_by_a_cheap_one(te
     assert ("rented" not in pool_status(team), autoscaler.called_by) == (True, {"dear"})
 
 
-@pytest.mark.parametrize("by_nodes", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("by_nodes", [False, True])
 def test_when_no_node_comes_the_pool_shares_what_it_has_and_asks_again_later(team, nodes, by_nodes):
     nodes.add(6)
     nodes.batch_app("fair", 5, worth=1, up_to=5)

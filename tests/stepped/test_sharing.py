@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.simulated_traffic import SimulatedTraffic
 from support.specs import points
 from support.surface.released import assert_released_keys
@@ -46,6 +48,7 @@ def test_a_spike_takes_capacity_from_batch_work_and_gives_it_back(team):
     assert min(row["actionReplicas"] for row in team.transitions("reports")) == 2
 
 
+@pytest.mark.slow
 def test_mm1_and_mva_scale_up_and_fast_errors_earn_nothing(team):
     team.pool(20)
     single = {"workers": 1, "service_seconds": 0.04}

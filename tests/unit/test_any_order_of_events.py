@@ -165,7 +165,7 @@ class Mayhem:
             self.doubt(*(name for name, traffic in self.cluster.traffic.items() if traffic.fault is not None))
 
 
-@seeds(12, quick=3)
+@seeds(12, quick=1)
 def test_floors_hold_the_pool_is_never_overdrawn_and_bad_data_never_scales_down(tmp_path, seed):
     with closing(Store(f"sqlite:///{tmp_path}/log.db", create=True)) as store:
         mayhem = Mayhem(store, seed)

@@ -82,6 +82,7 @@ def test_pools_of_a_dozen_apps_match_a_milp_solver(seed):
     assert total(pool[0], allocation.counts) == pytest.approx(milp_best(*pool), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1, 12, 2))
 def test_large_pools_come_close_and_say_how_close(seed):
     values, low, *_ = pool = random_pool(seed, apps=150, width=20)

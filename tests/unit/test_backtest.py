@@ -66,6 +66,7 @@ def test_an_incident_that_load_does_not_explain_befalls_the_replay_too(fault):
     assert comparison.replayed.windows.late(comparison.twin.sla)[100:103].all()
 
 
+@pytest.mark.slow
 def test_a_replay_in_two_halves_comes_to_nearly_the_same(monkeypatch):
     whole = replayed(history(failing=[200]))
     monkeypatch.setattr(verdict, "LEAD_WINDOWS", 60)
@@ -77,6 +78,7 @@ def test_a_replay_in_two_halves_comes_to_nearly_the_same(monkeypatch):
     assert halved.replayed.windows.failed_share[200] == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_the_helpers_work_does_not_change_while_it_is_on_its_way(monkeypatch):
     """A process pool pickles the work in a thread of its own, at some time after `submit`."""
 
@@ -90,6 +92,7 @@ def test_the_helpers_work_does_not_change_while_it_is_on_its_way(monkeypatch):
     assert pickle.dumps(helper.work) == helper.submitted
 
 
+@pytest.mark.slow
 def test_a_helper_that_dies_leaves_its_half_to_be_replayed_without_it(monkeypatch):
     monkeypatch.setattr(verdict, "LEAD_WINDOWS", 60)
     alone = replayed(history(), helper=ProcessPoolExecutor(1, initializer=os._exit, initargs=(9,)))

@@ -28,7 +28,7 @@ def test_pods_that_are_slow_at_first_cause_no_cascade_and_no_lasting_change(seed
     assert cold[1:] == pytest.approx(warm[1:], rel=0.15)
 
 
-@seeds(3, quick=1)
+@seeds(3, quick=0)
 @pytest.mark.parametrize("rate", [8, 50, 130, 300])
 def test_steady_load_changes_direction_at_most_twice_in_an_hour(rate, seed):
     web = Service("shop/web", rate=rate, replicas=rate // 10 + 1)
@@ -40,6 +40,7 @@ def test_steady_load_changes_direction_at_most_twice_in_an_hour(rate, seed):
     assert missed_share(web) < 0.03
 
 
+@pytest.mark.slow
 def test_five_percent_more_load_adds_pods_at_a_hundred_replicas():
     web = Service("shop/web", rate=1350, replicas=85, spec={"maxReplicas": 200})
     world = World(web, cpu=200)
@@ -152,6 +153,7 @@ def test_an_objective_between_or_above_the_edges_is_still_defended(latency, time
     assert 9 <= web.replicas <= 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failures_visible", [True, False])
 def test_a_long_squeeze_is_not_taken_for_slow_pods_that_need_no_replicas(failures_visible):
     web = Service("shop/web", rate=200, replicas=10, workers=4, failures_visible=failures_visible)

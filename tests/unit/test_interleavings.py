@@ -120,6 +120,7 @@ def store(tmp_path):
         yield opened
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interrupted", ["tick", "dispatcher"])
 def test_the_last_core_is_handed_out_exactly_once_and_no_job_waits_for_a_decision(store, interrupted):
     winners, waits_by_file = set(), defaultdict(set)

@@ -131,6 +131,7 @@ def check_isolation(pool, crowded, seed, edit):
             before = now
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", POOLS)
 def test_the_neighbours_of_a_team_that_uses_its_cap_fill_the_rest_of_the_pool(pool):
     left = 7 + 6 * (pool == "burst")

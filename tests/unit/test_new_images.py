@@ -86,6 +86,7 @@ def served_pods(model, **factors):
     return run, decisions
 
 
+@pytest.mark.slow
 def test_under_other_images_the_covered_load_follows_the_live_knee():
     """With thresholds that start nothing, only the covered load keeps a peak's count above half of queueing's."""
     weights = served().weights

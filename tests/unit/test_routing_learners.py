@@ -27,6 +27,7 @@ def mean_log_seconds(choose):
     return np.log(JobRun(CLUSTER, UNSEEN).finish(choose)).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["Constrained", "Network", "Sign", "SModel", "Genetic"])
 def test_each_learner_beats_least_requested_on_unseen_load_after_being_stored(learner):
     trial = Trial(start="2027-01-01T00:00:00Z", blockSeconds=60)

@@ -80,6 +80,7 @@ def test_a_starving_model_is_bounded_and_then_demoted_for_good():
     assert {decision.policy for decision in decisions[first + 1 :]} == {"Queueing"}
 
 
+@pytest.mark.slow
 def test_the_knee_is_refitted_beneath_a_model():
     usual, slower = (decided(served(), slowdown)[-240:] for slowdown in (1, 1.28))
     assert slower[-1].policy == "Hybrid"

@@ -34,6 +34,7 @@ def test_a_queue_sets_a_ceiling_before_the_app_is_late():
     assert knee(after([calm, queueing, calm])) < 0.9 * knee(after([calm, calm]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_one_pod_that_has_long_carried_a_quiet_app_well_gets_no_spare(seed):
     shape = {"workers": 16, "service_seconds": 20, "timeout_seconds": 600, "edges": (1, 10, 20, 30, 60, 120, 300)}

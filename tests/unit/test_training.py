@@ -47,6 +47,7 @@ def test_the_twin_finds_the_knee_the_start_up_time_and_the_cold_pods():
     assert twin.cold_drag.item() + twin.cold_step.item() > 0.05
 
 
+@pytest.mark.slow
 def test_the_twin_does_not_take_an_app_that_is_near_its_objective_for_a_late_one():
     def near_the_objective(row):
         return replace(row, latency_seconds=max(row.latency_seconds, 0.425))
@@ -57,6 +58,7 @@ def test_the_twin_does_not_take_an_app_that_is_near_its_objective_for_a_late_one
     assert near.blur.item() == pytest.approx(usual.blur.item(), rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_twin_learns_that_new_pods_are_late_at_any_load():
     log = [replace(row, histogram=None) for row in rows()[:1440]]
     added = np.diff([row.ready_pods for row in log], prepend=log[0].ready_pods) > 0
@@ -66,6 +68,7 @@ def test_the_twin_learns_that_new_pods_are_late_at_any_load():
     assert twin_of(late).cold_late.item() > 0.3
 
 
+@pytest.mark.slow
 def test_the_twin_counts_failures_as_late_replies_unless_they_are_always_there():
     def failing(row):
         return replace(row, failures_per_second=0.08 * row.requests_per_second)
