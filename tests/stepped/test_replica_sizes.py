@@ -41,8 +41,8 @@ def test_a_leader_worker_set_counts_its_workers_and_starts_again_from_zero(team,
 @pytest.mark.slow
 def test_an_app_without_pods_keeps_its_start_up_time_through_a_restart(team, nodes):
     pool_of(team, nodes, 4)
-    nodes.batch_app("idle", 0, worth=0.001, minReplicas=0, startupTime="7m")
-    team.until(lambda: team.status("idle").get("decision", {}).get("startupSeconds") == 420)
+    nodes.batch_app("idle", 1, worth=0.001, minReplicas=0, startupTime="7m")
+    team.until(lambda: team.replicas("idle") == 0 and not nodes.pods())
     team.operator.restart()
     team.patch("mapp/idle", startupTime=None, maxReplicas=19)
     team.ticks(3)

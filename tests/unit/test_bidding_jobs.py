@@ -276,6 +276,19 @@ def test_a_large_job_gets_its_turn_in_a_stream_of_small_ones(new_pool, limit, pe
     assert any("kept for a Job" in event["message"] for event in pool.events)
 
 
+def test_a_turn_keeps_no_more_from_other_teams_than_its_own_teams_cap(new_pool):
+    tenants = [{"namespaceSelector": {}, "maxResources": {"cpu": 6}}]
+    pool = new_pool(12, tenants=tenants)
+    for name, cores, seconds in (("first", 3, 60), ("large", 6, 60), ("passing", 3, 600)):
+        pool.submit(name, cores, seconds=seconds)
+        pool.run(1)
+    pool.run(PATIENCE_TICKS + 3)
+    pool.submit("own", 1)
+    pool.submit("neighbour", 6, namespace="shop")
+    pool.run(2)
+    assert set(pool.released) == {"first", "passing", "neighbour"}
+
+
 @pytest.mark.parametrize("cause", ["pool", "app", "older Job"])
 @pytest.mark.slow
 def test_a_job_that_cannot_fit_holds_up_no_other(new_pool, cause):

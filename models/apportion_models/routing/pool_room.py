@@ -1,10 +1,10 @@
 """Whether a pool's sums and a tenant's cap leave room for one more Job."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 
-from apportion_models.allocation.job_bids import RoomForJobs
+from apportion_models.allocation.job_bids import AppClaims, RoomForJobs
 from apportion_models.routing.fit import Obstacle
 from apportion_models.routing.job_value import QueuedJob
 from apportion_models.units import Resources
@@ -67,8 +67,17 @@ class PoolRoom:
             return Obstacle.POOL_FULL
         ahead = [other for other, before in self._kept.values() if before < standing and other.uid != job.uid]
         own_ahead = [other.size for other in ahead if other.namespace == job.namespace]
-        kept = exceeds(size, capacity, apps.total, *jobs, *(other.size for other in ahead))
+        kept = exceeds(size, capacity, apps.total, *jobs, *self._within_caps(ahead, apps))
         return Obstacle.KEPT if kept or exceeds(size, caps, own_apps, own, *own_ahead) else Obstacle.NONE
+
+    def _within_caps(self, kept: Iterable[QueuedJob], apps: AppClaims) -> Iterator[Resources]:
+        """What is kept for each Job. Room beyond its team's cap must come from that team, so others may use it."""
+        before = defaultdict[str, Counter[str]](Counter)
+        for job in kept:
+            taken = self._held[job.namespace] + before[job.namespace] + Counter(apps.by_namespace.get(job.namespace))
+            left = {name: max(cap - taken[name], 0) for name, cap in (job.tenant.max_resources or {}).items()}
+            yield {name: min(amount, left.get(name, amount)) for name, amount in job.size.items()}
+            before[job.namespace].update(job.size)
 
     def take(self, job: QueuedJob, in_pool: bool = True) -> None:
         self._kept.pop(job.uid, None)
