@@ -277,8 +277,7 @@ def test_a_large_job_gets_its_turn_in_a_stream_of_small_ones(new_pool, limit, pe
 
 
 def test_a_turn_keeps_no_more_from_other_teams_than_its_own_teams_cap(new_pool):
-    tenants = [{"namespaceSelector": {}, "maxResources": {"cpu": 6}}]
-    pool = new_pool(12, tenants=tenants)
+    pool = new_pool(12, **capped(maxResources={"cpu": 6}))
     for name, cores, seconds in (("first", 3, 60), ("large", 6, 60), ("passing", 3, 600)):
         pool.submit(name, cores, seconds=seconds)
         pool.run(1)

@@ -121,8 +121,9 @@ def test_idle_workers_are_given_back_although_their_rate_has_never_shown(shows):
 @seeds(3, quick=1)
 def test_it_steps_aside_for_a_spike_and_catches_up(seed):
     queue, web = Workers("a/mail", rate=6, sla=deadline("30m")), Service("b/web", rate=30, sla=objective(penalty=5))
-    world = warmed_up(queue, web, minutes=30, cpu=14, seed=seed)
-    assert queue.replicas > 3
+    # For its first half hour it runs too few workers on purpose, since its deadline is far off.
+    world = warmed_up(queue, web, minutes=45, cpu=14, seed=seed)
+    assert queue.replicas >= 5
     web.rate = 150
     world.run(2)
     world.run(4)

@@ -92,7 +92,10 @@ class WorkerRate:
             self.worker_seconds *= known / rate
 
     def _is_refuted(self, seen: Throughput, seconds: float, timing: Timing) -> bool:
-        """A mean would take hours to get over a spell in which messages were skipped, or rejected at once."""
+        """Take in one sample, and say whether the workers have for long been far slower than the estimate.
+
+        A mean would take hours to get over a spell in which messages were skipped, or rejected at once.
+        """
         finished = (seen.completions_per_second or 0.0) * timing.window_seconds
         expected = (self.per_second or 0.0) * seen.fewest_workers * timing.window_seconds
         if finished + TELLING_FALL_MESSAGES >= SLOW_SHARE * expected:
