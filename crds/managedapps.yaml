@@ -85,6 +85,21 @@ spec:
                 - name
                 type: object
                 description: The SLACurve, in this namespace, that says what the app is worth.
+              slaRefs:
+                items:
+                  properties:
+                    name:
+                      description: The name of the resource.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 4
+                minItems: 1
+                type: array
+                description: 'Instead of slaRef: several SLACurves, whose values add up.'
               mode:
                 default: Shadow
                 description: Shadow only recommends. Active scales the workload.
@@ -203,6 +218,7 @@ spec:
                     - knative
                     - fastapi
                     - grpc
+                    - sglang
                     type: string
                     description: 'Instead of a histogram: a known source, which brings its own metric, unit, labels
                       and failures.'
@@ -629,11 +645,15 @@ spec:
                 description: The ScalingModel to use, whichever is promoted, or "queueing" for none.
             required:
             - poolRef
-            - slaRef
             - scaleTargetRef
             - maxReplicas
             type: object
             x-kubernetes-validations:
+            - message: set exactly one of slaRef, slaRefs
+              rule: '[has(self.slaRef), has(self.slaRefs)].exists_one(given, given)'
+            - fieldPath: .slaRefs
+              message: must not name an SLACurve twice
+              rule: '!has(self.slaRefs) || self.slaRefs.all(a, self.slaRefs.exists_one(b, b.name == a.name))'
             - fieldPath: .minReplicas
               message: must not be above maxReplicas
               rule: self.minReplicas <= self.maxReplicas

@@ -37,6 +37,15 @@ spec:
           spec:
             description: What a service level is worth per hour, in one of four shapes.
             properties:
+              signal:
+                default: Latency
+                description: What is timed. Latency is a whole request, a message's wait or a Job. The other two
+                  are for a model server.
+                enum:
+                - Latency
+                - TimeToFirstToken
+                - InterTokenLatency
+                type: string
               percentile:
                 exclusiveMaximum: true
                 exclusiveMinimum: true
@@ -166,6 +175,9 @@ spec:
             - fieldPath: .percentile
               message: has no meaning with batch; remove it
               rule: '!(has(self.batch) && has(self.percentile))'
+            - fieldPath: .signal
+              message: has no meaning with batch; remove it
+              rule: '!has(self.batch) || self.signal == ''Latency'''
           status:
             description: The curve as the operator reads it.
             properties:

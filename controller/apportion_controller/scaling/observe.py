@@ -222,15 +222,17 @@ class Observer:
         )
 
     def _objectives(self, namespace: str, spec: ManagedAppSpec) -> tuple[tuple[Sla, ...], Problem | None]:
-        name = spec.sla_ref.name
-        found = self._cache.slas.get(namespace, name)
-        if found is None:
-            return (), Problem(Reason.CURVE_NOT_FOUND, f"SLACurve {name} does not exist in namespace {namespace}.")
-        if found.spec is None:
-            return (), invalid_spec(found.kind, name, found.spec_error)
-        if (sla := self._slas.get((found.uid, found.generation))) is None:
-            sla = self._slas[found.uid, found.generation] = Sla(found.spec)
-        return (sla,), kind_of(spec, (sla,)).misfit(spec, (sla,))
+        objectives: tuple[Sla, ...] = ()
+        for name in spec.sla_names:
+            found = self._cache.slas.get(namespace, name)
+            if found is None:
+                return (), Problem(Reason.CURVE_NOT_FOUND, f"SLACurve {name} does not exist in namespace {namespace}.")
+            if found.spec is None:
+                return (), invalid_spec(found.kind, name, found.spec_error)
+            if (sla := self._slas.get((found.uid, found.generation))) is None:
+                sla = self._slas[found.uid, found.generation] = Sla(found.spec)
+            objectives += (sla,)
+        return objectives, kind_of(spec, objectives).misfit(spec, objectives)
 
 
 def _target_name(spec: ManagedAppSpec) -> TargetName:

@@ -35,6 +35,10 @@ class Sla:
     def is_batch(self) -> bool:
         return self.spec.batch is not None
 
+    @cached_property
+    def judges_tokens(self) -> bool:
+        return self.spec.signal != "Latency"
+
     @property
     def quantile(self) -> float | None:
         """The judged percentile as a share, or None for the mean."""

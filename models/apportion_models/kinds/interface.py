@@ -147,6 +147,8 @@ class ValueCurves(NamedTuple):
     """[entry of learned_rows, count]: those models' curves."""
     readings: Mapping[int, Reading] = MappingProxyType({})
     """By app: its reading with estimates of what its metrics do not show, for status, the reward and the log."""
+    by_objective: Mapping[int, Floats] = MappingProxyType({})
+    """By app, where there are several objectives: [objective, count], what each is worth before hysteresis."""
 
     @classmethod
     def of(cls, values_per_hour: Floats) -> Self:
@@ -163,6 +165,7 @@ class ValueCurves(NamedTuple):
         whole = cls.of(np.zeros((apps, width)))
         learned_rows, learned = [whole.learned_rows], [whole.learned_values_per_hour]
         readings = {listed[row]: reading for listed, part in parts for row, reading in part.readings.items()}
+        by_objective = {listed[row]: own for listed, part in parts for row, own in part.by_objective.items()}
         for listed, part in parts:
             rows = np.array(listed)
             whole.values_per_hour[rows] = widened(part.values_per_hour, width)
@@ -174,6 +177,7 @@ class ValueCurves(NamedTuple):
             learned_rows=np.concatenate(learned_rows),
             learned_values_per_hour=np.concatenate(learned),
             readings=readings,
+            by_objective=by_objective,
         )
 
 

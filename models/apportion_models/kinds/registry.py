@@ -9,11 +9,12 @@ from apportion_models.kinds.demand.kind import DemandKind
 from apportion_models.kinds.interface import MetricSource, WorkKind
 from apportion_models.kinds.queue.kind import QueueKind
 from apportion_models.kinds.requests.kind import RequestKind
+from apportion_models.kinds.tokens.kind import TokenKind
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import PrometheusSpec
 
 # The first that claims an app has it. Between them, the last two claim every app.
-KINDS: list[WorkKind] = [QueueKind(), DemandKind(), BatchKind(), RequestKind()]
+KINDS: list[WorkKind] = [TokenKind(), QueueKind(), DemandKind(), BatchKind(), RequestKind()]
 
 
 def kind_of(spec: ManagedAppSpec, objectives: Sequence[Sla]) -> WorkKind:

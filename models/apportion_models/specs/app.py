@@ -40,7 +40,10 @@ PresetName = Literal[
     "knative",
     "fastapi",
     "grpc",
+    "sglang",
 ]
+TOKEN_PRESETS: tuple[PresetName, ...] = ("vllm", "sglang")
+MAX_OBJECTIVES = 4
 MAX_EXCLUSIONS, MAX_EXCLUSION_CHARACTERS = 16, 1024
 
 
@@ -253,8 +256,10 @@ class ManagedAppSpec(Spec):
 
     pool_ref: Reference
     """The CapacityPool to share."""
-    sla_ref: Reference
+    sla_ref: Reference | None = None
     """The SLACurve, in this namespace, that says what the app is worth."""
+    sla_refs: list[Reference] | None = Field(None, min_length=1, max_length=MAX_OBJECTIVES)
+    """Instead of slaRef: several SLACurves, whose values add up."""
     mode: Literal["Shadow", "Active"] = "Shadow"
     """Shadow only recommends. Active scales the workload."""
     scale_target_ref: ScaleTargetRef
@@ -281,6 +286,13 @@ class ManagedAppSpec(Spec):
     """The ScalingModel to use, whichever is promoted, or "queueing" for none."""
 
     rules = (
+        exactly_one_of("slaRef", "slaRefs"),
+        Rule(
+            "must not name an SLACurve twice",
+            "!has(self.slaRefs) || self.slaRefs.all(a, self.slaRefs.exists_one(b, b.name == a.name))",
+            lambda spec: len(set(spec.sla_names)) == len(spec.sla_names),
+            "slaRefs",
+        ),
         Rule(
             "must not be above maxReplicas",
             "self.minReplicas <= self.maxReplicas",
@@ -308,6 +320,11 @@ class ManagedAppSpec(Spec):
             "schedules",
         ),
     )
+
+    @property
+    def sla_names(self) -> list[str]:
+        """In the order of `App.objectives`."""
+        return [self.sla_ref.name] if self.sla_ref else [reference.name for reference in self.sla_refs or ()]
 
     @property
     def has_raw_queries(self) -> bool:

@@ -1,10 +1,13 @@
 """SLACurve: what a service level is worth."""
 
 from itertools import pairwise
+from typing import Literal
 
 from pydantic import Field
 
 from apportion_models.specs.base import MAX_MONEY, Money, Replicas, Rule, Seconds, Spec, exactly_one_of
+
+Signal = Literal["Latency", "TimeToFirstToken", "InterTokenLatency"]
 
 
 class Objective(Spec):
@@ -51,6 +54,8 @@ class BatchPoint(Spec):
 class SLACurveSpec(Spec):
     """What a service level is worth per hour, in one of four shapes."""
 
+    signal: Signal = "Latency"
+    """What is timed. Latency is a whole request, a message's wait or a Job. The other two are for a model server."""
     percentile: float | None = Field(None, gt=0, lt=100)
     """The latency percentile that is judged, such as 95 or 99.9. Omit it for the mean."""
     objective: Objective | None = None
@@ -96,5 +101,11 @@ class SLACurveSpec(Spec):
             "!(has(self.batch) && has(self.percentile))",
             lambda spec: spec.batch is None or spec.percentile is None,
             "percentile",
+        ),
+        Rule(
+            "has no meaning with batch; remove it",
+            "!has(self.batch) || self.signal == 'Latency'",
+            lambda spec: spec.batch is None or spec.signal == "Latency",
+            "signal",
         ),
     )

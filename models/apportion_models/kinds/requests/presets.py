@@ -110,6 +110,7 @@ PRESETS: dict[PresetName, Preset] = {
         "http_server_requests_seconds", POD_LABEL, _http_status("status"), excluded=(Matcher("uri", "/actuator(/.*)?"),)
     ),
     "vllm": Preset("vllm:e2e_request_latency_seconds", POD_LABEL),
+    "sglang": Preset("sglang:e2e_request_latency_seconds", POD_LABEL),
     "knative": Preset(
         "kn_serving_invocation_duration_seconds",
         "kn_revision_name",

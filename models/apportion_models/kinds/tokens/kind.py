@@ -1,0 +1,48 @@
+"""Model servers as a kind of work. Each method hands on to the file of this folder that does the job."""
+
+from collections.abc import Sequence
+
+from apportion_models.domain.observation import App
+from apportion_models.domain.problems import Problem
+from apportion_models.domain.reasons import Reason
+from apportion_models.domain.sla import Sla
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.interface import Learned, Valuer, WorkKind
+from apportion_models.kinds.tokens.reading import TokenReading, token_reading
+from apportion_models.specs.app import TOKEN_PRESETS, ManagedAppSpec
+
+
+class TokenKind(WorkKind):
+    """Work that is judged by the time to its first token, or between its tokens."""
+
+    name = "Tokens"
+
+    def claims(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> bool:
+        return any(sla.judges_tokens for sla in objectives)
+
+    def misfit(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> Problem | None:
+        if spec.metrics is None or spec.metrics.preset not in TOKEN_PRESETS:
+            name, sla = next(pair for pair in zip(spec.sla_names, objectives, strict=True) if pair[1].judges_tokens)
+            presets = " or ".join(TOKEN_PRESETS)
+            message = f"SLACurve {name} judges {sla.spec.signal}, so spec.metrics.preset must be {presets}."
+            return Problem(Reason.CURVE_MISMATCH, message)
+        if any(sla.is_batch for sla in objectives):
+            return Problem(Reason.CURVE_MISMATCH, "A batch curve cannot go with one that judges latency.")
+        return None
+
+    def new_valuer(self, timing: Timing, learned: Learned) -> Valuer:
+        raise NotImplementedError
+
+    def earned_per_hour(self, objectives: Sequence[Sla], seen: App) -> float:
+        assert isinstance(seen.reading, TokenReading)
+        return seen.reading.value_per_hour(objectives)
+
+    def describe_need(self, app: App, wanted: int) -> str:
+        reading = token_reading(app)
+        if reading is None or not (reading.arrivals_per_second or reading.running):
+            return "no traffic"
+        seen = f"{reading.prompt_tokens_per_second:.0f} prompt tokens/s"
+        seen += f" and {reading.generated_tokens_per_second:.0f} generated tokens/s"
+        if reading.waiting >= 1:
+            seen += f", with {reading.waiting:.0f} requests waiting,"
+        return f"{seen} call for {wanted}"
