@@ -286,7 +286,7 @@ class ManagedAppSpec(Spec):
     """The ScalingModel to use, whichever is promoted, or "queueing" for none."""
 
     rules = (
-        exactly_one_of("slaRef", "slaRefs"),
+        exactly_one_of("sla_ref", "sla_refs"),
         Rule(
             "must not name an SLACurve twice",
             "!has(self.slaRefs) || self.slaRefs.all(a, self.slaRefs.exists_one(b, b.name == a.name))",
