@@ -24,6 +24,8 @@ from apportion_controller.store.jobs import Ending
 from apportion_controller.store.log import Store
 from apportion_controller.telemetry import Telemetry
 from apportion_loadgen.cluster.kubectl import output_of
+from apportion_models.domain.histogram import Histogram
+from apportion_models.kinds.tokens.reading import TokenReading
 from support import routing
 from support.cluster import ROOT
 from support.command import apportion
@@ -31,6 +33,22 @@ from support.specs import batch as batch_curve
 from support.virtual_cluster import POOL, new_cluster
 from support.waiting import until
 from support.world import Service, World, batch
+
+TOKENS = TokenReading(
+    started_per_second=4.0,
+    prompt_tokens_per_second=4600.0,
+    generated_tokens_per_second=850.0,
+    running=36.5,
+    waiting=0.0,
+    engines=2.0,
+    reporting_pods=2.0,
+    first_token=Histogram((0.25, 1.0, 2.5), (0.5, 0.96, 1.0), 0.4),
+    between_tokens=Histogram((0.05, 0.1), (0.8, 1.0), 0.043),
+)
+
+
+def of_a_model_server(row):
+    return replace(row, app="chat", kind="Tokens", figures=TOKENS.figures())
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +125,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(store, url):
         assert compare_metadata(context, schema.metadata) == []
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_path, version):
     def stored_version():
         with closing(sqlite3.connect(tmp_path / "log.db")) as connection:
@@ -125,16 +143,19 @@ def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_pat
         assert (web_row.app, web_row.replicas, web_row.percentile) == ("web", 9, 95)
         assert web_row.histogram.edges_seconds[0] == 0.025
         assert (web_row.kind, web_row.backlog_messages) == ("Requests" if version > 3 else None, None)
-        assert [(row.kind, row.backlog_messages) for row in newer] == [("Queue", 120), ("Demand", None)] * (version > 3)
-        assert stored_version() == ("4" if create else str(version))
+        kinds = [("Queue", 120), ("Demand", None)] * (version > 3) + [("Tokens", None)] * (version > 4)
+        assert [(row.kind, row.backlog_messages) for row in newer] == kinds
+        assert [TokenReading.of_figures(row.figures) for row in newer if row.figures] == [TOKENS] * (version > 4)
+        assert stored_version() == ("5" if create else str(version))
 
 
-def test_a_store_in_schema_3_is_read_and_then_migrated_while_its_old_leader_goes_on_writing(url, rows):
+@pytest.mark.parametrize("version", ["1", "2", "3", "4"])
+def test_an_older_store_is_read_and_then_migrated_while_its_old_leader_goes_on_writing(url, rows, version):
     config, old = Config(), replace(rows[0], kind=None)
     config.set_main_option("script_location", "apportion_controller.store:migrations")
     with connected(url) as connection:
         config.attributes["connection"] = connection
-        command.upgrade(config, "3")
+        command.upgrade(config, version)
         table = sa.Table("transitions", sa.MetaData(), autoload_with=connection)
 
     def append_as_before():
@@ -147,21 +168,32 @@ def test_a_store_in_schema_3_is_read_and_then_migrated_while_its_old_leader_goes
     queued = replace(old, kind="Queue", backlog_messages=7.0, in_flight_messages=2.0, completions_per_second=0.5)
     with closing(Store(url, create=True)) as migrated:
         append_as_before()
-        migrated.append([queued])
-        assert list(migrated.read()) == [old, old, queued]
+        migrated.append([queued, served := of_a_model_server(old)])
+        assert list(migrated.read()) == [old, old, queued, served]
 
 
-@pytest.mark.parametrize("steps_back", [1, 2])
+def test_a_model_servers_reading_comes_back_whole_and_is_exported(store, url, rows):
+    store.append([of_a_model_server(rows[0])])
+    (row,) = store.read()
+    assert TokenReading.of_figures({**row.figures, "of_a_later_version": 1.0}) == TOKENS
+    (exported,) = json.loads(apportion("export", "--json", f"--store={url}").stdout)["transitions"]
+    assert exported["figures"]["promptTokensPerSecond"] == 4600
+    assert exported["figures"]["firstToken"] == {"mean": 0.4, "buckets": [[0.25, 0.5], [1, 0.96], [2.5, 1]]}
+    assert "kvCacheShare" not in exported["figures"]
+
+
+@pytest.mark.parametrize("steps_back", [1, 2, 3])
 def test_the_runbooks_way_back_keeps_the_rows_of_requests_and_allows_another_upgrade(url, rows, steps_back):
     with closing(Store(url, create=True)) as store:
-        store.append([rows[0], replace(rows[0], kind="Queue", requests_per_second=3.0)])
+        store.append([rows[0], queued := replace(rows[0], kind="Queue", requests_per_second=3.0)])
+        store.append([of_a_model_server(rows[0])])
     blocks = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "runbook.md").read_text(), re.DOTALL)
     with connected(url) as connection:
         for statement in "".join(blocks[:steps_back]).splitlines():
             connection.exec_driver_sql(statement)
     for create in (False, True):
         with closing(Store(url, create=create)) as store:
-            assert list(store.read()) == [replace(rows[0], kind=None)]
+            assert list(store.read()) == ([rows[0], queued] if steps_back == 1 else [replace(rows[0], kind=None)])
 
 
 def test_new_columns_come_last_in_an_export(tmp_path):
@@ -169,10 +201,11 @@ def test_new_columns_come_last_in_an_export(tmp_path):
         connection.executescript((ROOT / "tests" / "data" / "store_v4.sql").read_text())
     store = f"--store=sqlite:///{tmp_path}/log.db"
     header, *_, queued, demanded = apportion("export", store).stdout.splitlines()
-    assert header.endswith("rewardPerHour,kind,backlogMessages,inFlightMessages,completionsPerSecond,demandedReplicas")
-    assert (queued.split(",")[-5:], demanded.split(",")[-5:]) == (
-        ["Queue", "120.0", "4.0", "8.0", ""],
-        ["Demand", "", "", "", "3.5"],
+    added = "kind,backlogMessages,inFlightMessages,completionsPerSecond,demandedReplicas,figures"
+    assert header.endswith(f"rewardPerHour,{added}")
+    assert (queued.split(",")[-6:], demanded.split(",")[-6:]) == (
+        ["Queue", "120.0", "4.0", "8.0", "", ""],
+        ["Demand", "", "", "", "3.5", ""],
     )
     header, job = apportion("export", "--jobs", store).stdout.splitlines()
     assert header.endswith("ended,completionSeconds,sla,bidPerHour,expectedSeconds,due,lateSeconds")
@@ -319,7 +352,7 @@ def test_operators_that_start_together_migrate_once_beside_other_tables(postgres
     opening = f"from apportion_controller.store.log import Store; Store({postgresql.url(database)!r}, create=True)"
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda _: output_of([sys.executable, "-c", opening]), range(3)))
-    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("4",)]
+    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("5",)]
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter2"])

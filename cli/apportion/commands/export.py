@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from apportion_controller.store.log import Store
+from apportion_controller.store.log import Store, plain_figures
 from apportion_models.routing.records import JobRecord
 from apportion_models.scaling.transitions import Transition
 from apportion_models.units import format_resources, precise_timestamp
@@ -69,6 +69,8 @@ def transition_record(transition: Transition) -> dict[str, Any]:
     record["time"] = precise_timestamp(transition.time)
     if histogram := transition.histogram:
         record["histogram"] = list(zip(histogram.edges_seconds, histogram.shares, strict=True))
+    if transition.figures is not None:
+        record["figures"] = {to_camel(name): value for name, value in plain_figures(transition.figures).items()}
     return record
 
 

@@ -10,6 +10,7 @@ from apportion_controller.store.database import Database
 from apportion_controller.store.jobs import JobLog
 from apportion_controller.store.learning import LearningTable
 from apportion_models.domain.histogram import Histogram
+from apportion_models.domain.observation import Figures
 from apportion_models.scaling.transitions import Transition
 
 _FIELDS = [field.name for field in fields(Transition)]
@@ -53,14 +54,35 @@ class Store:
 def _to_row(transition: Transition) -> dict[str, Any]:
     row = {name: getattr(transition, name) for name in _FIELDS}
     if histogram := transition.histogram:
-        pairs = [[edge, round(share, 6)] for edge, share in zip(histogram.edges_seconds, histogram.shares, strict=True)]
-        row["histogram"] = json.dumps(pairs, separators=(",", ":"))
+        row["histogram"] = json.dumps(_pairs(histogram), separators=(",", ":"))
+    if transition.figures is not None:
+        row["figures"] = json.dumps(plain_figures(transition.figures), separators=(",", ":"))
     return row
 
 
 def _from_row(row: dict[str, Any]) -> Transition:
     if row["histogram"] is not None:
-        pairs = json.loads(row["histogram"])
-        edges, shares = (tuple(pair[side] for pair in pairs) for side in (0, 1))
-        row["histogram"] = Histogram(edges, shares, row["mean_latency_seconds"])
+        row["histogram"] = _histogram(json.loads(row["histogram"]), row["mean_latency_seconds"])
+    if row.get("figures") is not None:
+        row["figures"] = {
+            name: _histogram(value["buckets"], value["mean"]) if isinstance(value, dict) else float(value)
+            for name, value in dict(json.loads(row["figures"])).items()
+        }
     return Transition(**row)
+
+
+def plain_figures(figures: Figures) -> dict[str, Any]:
+    """As JSON can hold them."""
+    return {
+        name: {"mean": value.mean_seconds, "buckets": _pairs(value)} if isinstance(value, Histogram) else value
+        for name, value in figures.items()
+    }
+
+
+def _pairs(histogram: Histogram) -> list[list[float]]:
+    return [[edge, round(share, 6)] for edge, share in zip(histogram.edges_seconds, histogram.shares, strict=True)]
+
+
+def _histogram(pairs: list[list[float]], mean_seconds: float) -> Histogram:
+    edges, shares = (tuple(pair[side] for pair in pairs) for side in (0, 1))
+    return Histogram(edges, shares, mean_seconds)

@@ -48,6 +48,7 @@ transitions = sa.Table(
     sa.Column("in_flight_messages", sa.Double),
     sa.Column("completions_per_second", sa.Double),
     sa.Column("demanded_replicas", sa.Double),
+    sa.Column("figures", sa.Text),
     sa.Index("transitions_by_time", "time"),
     sa.Index("transitions_by_app", "namespace", "app", "time"),
 )

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -17,6 +18,9 @@ from apportion_models.units import Resources
 STARTUP_SAMPLE = 7
 # Until a pod has shown its start-up time, it is taken to be this many intervals.
 DEFAULT_STARTUP_INTERVALS = 4
+
+Figures = Mapping[str, float | Histogram]
+"""A reading by the names of its fields, without those that its metrics did not show."""
 
 
 class PublishedReading(NamedTuple):
@@ -55,6 +59,10 @@ class Reading(ABC):
 
     def published(self) -> PublishedReading:
         return PublishedReading()
+
+    def figures(self) -> Figures | None:
+        """All of it, for the transition log, if training needs more than `published` has a place for."""
+        return None
 
 
 class PodStatus(Protocol):

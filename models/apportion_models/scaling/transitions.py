@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from apportion_models.domain.histogram import Histogram
+from apportion_models.domain.observation import Figures
 from apportion_models.domain.timing import Timing
 from apportion_models.scaling.decision import Decision
 
@@ -57,6 +58,9 @@ class Transition:
     in_flight_messages: float | None = None
     completions_per_second: float | None = None
     demanded_replicas: float | None = None
+    # Added in schema 5.
+    figures: Figures | None = None
+    """The whole reading of a model server."""
 
 
 class _Open(NamedTuple):
@@ -139,4 +143,5 @@ class TransitionTracker:
             in_flight_messages=reading.in_flight_messages,
             completions_per_second=reading.completions_per_second,
             demanded_replicas=reading.demanded_replicas,
+            figures=app.reading.figures() if app.reading else None,
         )

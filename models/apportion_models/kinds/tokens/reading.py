@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import App, PublishedReading, Reading
+from apportion_models.domain.observation import App, Figures, PublishedReading, Reading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import MAX_MEASUREMENT
 from apportion_models.domain.sla import Sla
@@ -87,6 +88,16 @@ class TokenReading(Reading):
             failures_per_second=self.failures_per_second,
             reporting_pods=self.reporting_pods,
         )
+
+    def figures(self) -> Figures:
+        named = ((name, getattr(self, name)) for name in self.__slots__)
+        return {name: value for name, value in named if isinstance(value, int | float | Histogram)}
+
+    @classmethod
+    def of_figures(cls, figures: Figures) -> Self:
+        """Those that a later version has logged, and this one does not know, are left out."""
+        known: dict[str, Any] = {name: figures[name] for name in cls.__slots__ if name in figures}
+        return cls(**known)
 
     def flaw(self) -> str | None:
         for field in fields(self):
