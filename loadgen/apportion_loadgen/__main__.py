@@ -12,6 +12,7 @@ import numpy as np
 
 from apportion_loadgen.arguments import amount, count, duration
 from apportion_loadgen.generator import LoadResults, Targets, closed_loop, open_loop
+from apportion_loadgen.model_server.prompts import Prompts
 from apportion_loadgen.traces.bursty import bursty_trace
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace
@@ -40,6 +41,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--column", help="of the trace, if it holds several")
     parser.add_argument("--duration", type=duration, default="1m")
     parser.add_argument("--seed", type=count, default=1)
+    tokens = parser.add_argument_group("model servers")
+    tokens.add_argument("--prompt-tokens", type=count, help="ask for completions, of prompts this long on average")
+    tokens.add_argument("--reply-tokens", type=count, default=200, help="the mean length of a reply")
+    tokens.add_argument("--model", default="stand-in", help="the name under which the model is served")
     return parser
 
 
@@ -69,14 +74,15 @@ def targets_of(options: argparse.Namespace) -> AbstractContextManager[Targets]:
 def main() -> None:
     parser = build_parser()
     options, results = parser.parse_args(), LoadResults()
+    prompts = options.prompt_tokens and Prompts(options.prompt_tokens, options.reply_tokens, model=options.model)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         load = shape_of(options).scaled_to(options.customers or options.rate)
         with targets_of(options) as targets, suppress(KeyboardInterrupt):
             if options.customers:
-                asyncio.run(closed_loop(load, options.think, targets, results, options.seed))
+                asyncio.run(closed_loop(load, options.think, targets, results, options.seed, prompts))
             else:
-                asyncio.run(open_loop(load, targets, results, options.seed))
+                asyncio.run(open_loop(load, targets, results, options.seed, prompts))
     except InputError as error:
         parser.exit(2, f"Error: {error}\n")
     print(json.dumps(results.summary()))

@@ -1,4 +1,4 @@
-"""Argument types for the load generator's and the sample app's command lines."""
+"""Argument types for the command lines of the load generator and the sample servers."""
 
 import argparse
 import math
@@ -16,6 +16,12 @@ def duration(text: str) -> float:
 def amount(text: str) -> float:
     if not 0 <= (value := float(text)) < math.inf:
         raise argparse.ArgumentTypeError(f"{text} is not a number of 0 or more")
+    return value
+
+
+def share(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
     return value
 
 

@@ -7,14 +7,17 @@ waits for a slow server, would otherwise leave the worst moments out of its own 
 import asyncio
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 
 import aiohttp
 import numpy as np
 
+from apportion_loadgen.model_server.prompts import COMPLETIONS_PATH, Prompts
 from apportion_loadgen.traces.trace import Trace
 
 REQUEST_TIMEOUT_SECONDS = 10
+COMPLETION_TIMEOUT_SECONDS = 120
 # Returns the URLs that can take a request now.
 Targets = Callable[[], Sequence[str]]
 
@@ -61,15 +64,14 @@ def poisson_times(rates: Trace, seed: int) -> Iterator[float]:
 
 
 class _Sender:
-    def __init__(self, targets: Targets, results: LoadResults, seed: int) -> None:
-        self._targets, self._results = targets, results
+    def __init__(self, targets: Targets, results: LoadResults, seed: int, prompts: Prompts | None) -> None:
+        self._targets, self._results, self._prompts = targets, results, prompts
         self._random = np.random.default_rng([seed, 1])
         self._clock = asyncio.get_running_loop().time
         self._start = self._clock()
+        timeout = aiohttp.ClientTimeout(COMPLETION_TIMEOUT_SECONDS if prompts else REQUEST_TIMEOUT_SECONDS)
         # No limit on connections: waiting for one would turn an open loop into a closed one.
-        self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(REQUEST_TIMEOUT_SECONDS)
-        )
+        self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
 
     def elapsed(self) -> float:
         return self._clock() - self._start
@@ -81,17 +83,24 @@ class _Sender:
         lag_seconds, ok = self.elapsed() - due_seconds, False
         if urls := self._targets():
             try:  # At random, as a Service balances.
-                async with self.session.get(urls[int(self._random.integers(len(urls)))]) as reply:
+                async with self._request(urls[int(self._random.integers(len(urls)))]) as reply:
                     await reply.read()
                     ok = reply.ok
             except (aiohttp.ClientError, TimeoutError):
                 pass
         self._results.outcomes.append(RequestOutcome(due_seconds, lag_seconds, self.elapsed() - due_seconds, ok))
 
+    def _request(self, url: str) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        if self._prompts is None:
+            return self.session.get(url)
+        return self.session.post(f"{url.rstrip('/')}/{COMPLETIONS_PATH}", json=self._prompts.body(self._random))
 
-async def open_loop(rates: Trace, targets: Targets, results: LoadResults, seed: int) -> None:
+
+async def open_loop(
+    rates: Trace, targets: Targets, results: LoadResults, seed: int, prompts: Prompts | None = None
+) -> None:
     """Poisson arrivals at the trace's requests per second, however slowly the server answers."""
-    sender = _Sender(targets, results, seed)
+    sender = _Sender(targets, results, seed, prompts)
     async with sender.session, asyncio.TaskGroup() as requests:
         for due in poisson_times(rates, seed):
             await sender.wait_until(due)
@@ -100,10 +109,15 @@ async def open_loop(rates: Trace, targets: Targets, results: LoadResults, seed: 
 
 
 async def closed_loop(
-    customers: Trace, think_seconds: float, targets: Targets, results: LoadResults, seed: int
+    customers: Trace,
+    think_seconds: float,
+    targets: Targets,
+    results: LoadResults,
+    seed: int,
+    prompts: Prompts | None = None,
 ) -> None:
     """The trace's number of customers, each of whom thinks, asks, and waits for the answer."""
-    sender = _Sender(targets, results, seed)
+    sender = _Sender(targets, results, seed, prompts)
     present = customers.held().round()
 
     async def customer(number: int) -> None:

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 IMAGE = "apportion:dev"
 PORT = 8080
 GRACE_SECONDS = 5
+GPU = "nvidia.com/gpu"
 
 
 def _pod(container: Json, cpu: str, grace_seconds: int = GRACE_SECONDS) -> Json:
@@ -61,6 +62,15 @@ def web_container(options: Sequence[str] = (), startup_seconds: int = 2) -> Json
             "initialDelaySeconds": startup_seconds,
             "periodSeconds": 1,
         },
+    }
+
+
+def model_container(gpus: int, options: Sequence[str] = ()) -> Json:
+    """The stand-in for vLLM. It holds its GPUs, and does not use them."""
+    return web_container() | {
+        "command": ["python", "-m", "apportion_loadgen.model_server", "--host=$(POD_IP)", *options],
+        "resources": {"limits": {GPU: str(gpus)}},
+        "readinessProbe": {"httpGet": {"path": "/health", "port": "metrics"}, "periodSeconds": 1},
     }
 
 

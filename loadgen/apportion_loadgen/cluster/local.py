@@ -16,6 +16,7 @@ from apportion_loadgen.cluster.pods import pod_folder
 from apportion_loadgen.cluster.processes import Server
 from apportion_loadgen.cluster.prometheus import Prometheus, pods_job
 from apportion_loadgen.cluster.tools import cluster_tools
+from apportion_loadgen.workloads import GPU
 
 # Node name to labels.
 NODES = {"worker-a": {"pool": "a"}, "worker-b": {"pool": "b"}}
@@ -46,10 +47,12 @@ def local_cluster(
     *,
     node_labels: Mapping[str, Mapping[str, str]] = NODES,
     node_cores: int = 64,
+    node_gpus: int = 0,
     controller_flags: Mapping[str, object] | None = None,
 ) -> Iterator[LocalCluster]:
     """An empty cluster. Leaving the block ends every process and removes every file."""
     tools = cluster_tools(say)
+    offered = {"cpu": str(node_cores)} | ({GPU: str(node_gpus)} if node_gpus else {})
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="apportion-")))
         say("Starting etcd, the Kubernetes control plane, nodes and Prometheus on loopback.")
@@ -62,7 +65,7 @@ def local_cluster(
                 "apportion_loadgen.cluster.nodes",
                 api.kubeconfig,
                 json.dumps(node_labels),
-                str(node_cores),
+                json.dumps(offered),
             ],
             folder / "nodes.log",
             ending=signal.SIGTERM,

@@ -19,9 +19,9 @@ from apportion_loadgen.workloads import condition_holds
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
-async def keep_alive(api: Api, name: str, labels: dict[str, str], cores: str) -> None:
+async def keep_alive(api: Api, name: str, labels: dict[str, str], offered: Json) -> None:
     # Only the scheduler heeds this. Nothing limits what a pod's process really uses.
-    allocatable = {"cpu": cores, "memory": "256Gi", "pods": "250"}
+    allocatable = {"memory": "256Gi", "pods": "250", **offered}
     status = {"capacity": allocatable, "allocatable": allocatable, "conditions": [_ready()]}
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **labels}
     await api.call("POST", "/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status})
@@ -66,13 +66,13 @@ async def run_pods(api: Api, nodes: Json, folder: Path, tasks: asyncio.TaskGroup
             tasks.create_task(pods[uid].report())  # It was given up with its node.
 
 
-async def serve(kubeconfig: Path, nodes: Json, cores: str) -> None:
+async def serve(kubeconfig: Path, nodes: Json, offered: Json) -> None:
     api = Api(ClusterCredentials.read(kubeconfig))
     # asyncio cancels every task on SIGINT, and each pod's task then kills its processes.
     signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
     async with api.session, asyncio.TaskGroup() as tasks:
         for name, labels in nodes.items():
-            tasks.create_task(keep_alive(api, name, labels, cores))
+            tasks.create_task(keep_alive(api, name, labels, offered))
         tasks.create_task(provision(api, kubeconfig.parent))
         await run_pods(api, nodes, kubeconfig.parent, tasks)
 
@@ -81,4 +81,4 @@ if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO)
     # A shell that starts us in the background leaves SIGINT ignored, and asyncio would not take it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    asyncio.run(serve(Path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]))
+    asyncio.run(serve(Path(sys.argv[1]), json.loads(sys.argv[2]), json.loads(sys.argv[3])))

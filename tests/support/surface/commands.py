@@ -15,6 +15,7 @@ from support.surface.limits import accepts
 _TOOLS = {
     "apportion_loadgen": "apportion_loadgen.__main__",
     "apportion_loadgen.jobs": "apportion_loadgen.jobs.__main__",
+    "apportion_loadgen.model_server": "apportion_loadgen.model_server.__main__",
     "apportion_loadgen.sample_app": "apportion_loadgen.sample_app",
 }
 # Its default is the machine's number of cores.
