@@ -50,7 +50,7 @@ def rows(name="timed"):
 
 def subject(name="timed", **changes):
     app = next(app for app in _logged().scenario.apps if app.key == f"shop/{name}")
-    facts = {"key": app.key, "spec": app.spec, "sla": app.sla, "timing": _logged().policy.decider.timing}
+    facts = {"key": app.key, "spec": app.spec, "objectives": (app.sla,), "timing": _logged().policy.decider.timing}
     return Subject(**facts | changes)
 
 

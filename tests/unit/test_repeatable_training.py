@@ -50,7 +50,7 @@ def test_what_adaptive_believes_of_an_app_does_not_depend_on_its_neighbours():
 
     def learned(logs):
         model, signals = Adaptive(own.subject.timing), signals_by_tick(logs)
-        model.set_rows([log.subject.sla for log in logs], np.full(len(logs), -1))
+        model.set_rows([log.subject.objectives[0] for log in logs], np.full(len(logs), -1))
         for tick in range(399):
             model.expect(signals.rows(tick), 32)
         return dict(model.save(0))
@@ -65,7 +65,7 @@ def test_weights_depend_on_no_other_app_nor_on_their_order_nor_on_the_process():
     logs = [
         read_log(subject(key="shop/a", spec=narrow), rows()[:800]),
         read_log(subject(key="shop/b"), rows()[500:1500]),
-        read_log(subject(key="shop/c", sla=smooth), rows()[1000:1700]),
+        read_log(subject(key="shop/c", objectives=(smooth,)), rows()[1000:1700]),
     ]
 
     def checksums(chosen):

@@ -223,7 +223,7 @@ def test_a_break_in_the_log_is_never_bridged():
 
 def test_old_rows_are_judged_by_todays_curve():
     stricter = sla(percentile=99, objective={"latency": "250ms", "penaltyPerHour": 8})
-    then, now = read_log(subject(), rows()), read_log(subject(sla=stricter), rows())
+    then, now = read_log(subject(), rows()), read_log(subject(objectives=(stricter,)), rows())
     assert now.measured.all()
     assert now.loss_shares.mean() > 2 * then.loss_shares.mean()
     assert not len(read_log(subject(timing=Timing(60, 60)), rows()))

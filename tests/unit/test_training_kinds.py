@@ -20,7 +20,7 @@ def logged():
 
 
 def subject(world, app):
-    return Subject(app.key, app.spec, app.sla, world.decider.timing)
+    return Subject(app.key, app.spec, app.objectives, world.decider.timing)
 
 
 def test_rows_from_when_an_app_was_a_queue_are_not_taken_for_requests():

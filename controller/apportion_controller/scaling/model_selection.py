@@ -17,9 +17,9 @@ from apportion_models.domain.model_lifecycle import ModelRecord
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import Reason
+from apportion_models.domain.sla import curves_digest
 from apportion_models.domain.timing import timing_of
 from apportion_models.kinds.registry import kind_of
-from apportion_models.policies import DEFAULT_POLICY
 from apportion_models.scaling.decision import Decision
 from apportion_models.specs.model import NO_MODEL, ScalingModelSpec
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -148,13 +148,13 @@ def resting_status(entry: ModelRecord) -> ScalingModelStatus:
 
 
 def _staleness(app: App, entry: ModelRecord, pool: CapacityPoolSpec) -> Problem | None:
-    if kind_of(app.spec, app.objectives).model_name(app) != DEFAULT_POLICY:
+    if not kind_of(app.spec, app.objectives).serves_trained_models(app.spec):
         return Problem(
             Reason.NOT_ADAPTIVE, f"ScalingModel {entry.name} builds on the Adaptive model, which this app lacks."
         )
     # While the curve or the pods cannot be seen the app is held anyway, and its model has not gone stale.
     trained_on = entry.spec.trained_on
-    sla = "+".join(sla.digest for sla in app.objectives) or trained_on.curve
+    sla = curves_digest(app.objectives) or trained_on.curve
     return model_lifecycle.staleness(entry, app.workload.revision or trained_on.revision, sla, timing_of(pool))
 
 

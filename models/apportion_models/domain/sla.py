@@ -1,6 +1,7 @@
 """What a latency, a share of failures or a replica count is worth under an SLACurve."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,11 @@ from apportion_models.units import format_duration
 
 # Enough that uncertainty about load, not the steps, is what shapes a value curve.
 SMOOTH_STEPS = 12
+SIGNALS_IN_WORDS = {
+    "Latency": "latency",
+    "TimeToFirstToken": "time to first token",
+    "InterTokenLatency": "time between tokens",
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,11 @@ class Sla:
     @property
     def statistic(self) -> str:
         return "mean" if self.spec.percentile is None else f"p{self.spec.percentile:g}"
+
+    @property
+    def measure(self) -> str:
+        """What is judged, in words, such as "p95 time to first token"."""
+        return f"{self.statistic} {SIGNALS_IN_WORDS[self.spec.signal]}"
 
     @cached_property
     def tail_factor(self) -> float:
@@ -120,8 +131,23 @@ class Sla:
         """The latency at which about half of the curve's value is lost."""
         return float(self.step_seconds[len(self.step_seconds) // 2])
 
+    @cached_property
+    def target_seconds(self) -> float:
+        """The latency that users are told to stay within. For a gradual curve, it is where half of the range is lost."""
+        if self.spec.objective:
+            return self.spec.objective.latency_seconds
+        if self.spec.sigmoid:
+            return self.spec.sigmoid.midpoint_seconds
+        latencies, values = self._points
+        return float(np.interp(self.range_per_hour / 2, values[0] - values, latencies))
+
+    def is_met(self, value_per_hour: float) -> bool:
+        """Whether a window that was worth this much kept at least half of the range."""
+        return value_per_hour >= sum(self.worst_and_best) / 2
+
     def summary(self, measure: str = "") -> str:
         """`measure` names what the seconds are of. A curve alone does not say, since any kind of work may use it."""
+        measure = measure or (self.measure if self.judges_tokens else "")
         measure = measure or ("mean latency or longest wait" if self.quantile is None else self.statistic)
         worst, best = self.worst_and_best
         if objective := self.spec.objective:
@@ -134,3 +160,8 @@ class Sla:
             return f"{values[0]:g}/h at {along[0]:g} replicas to {values[-1]:g}/h at {along[-1]:g}"
         first, last = format_duration(along[0]), format_duration(along[-1])
         return f"{best:g}/h at {measure} {first} to {worst:g}/h at {last}"
+
+
+def curves_digest(objectives: Sequence[Sla]) -> str:
+    """Of all of an app's curves, in whichever order it names them. For a single curve it is that curve's digest."""
+    return "+".join(sorted(sla.digest for sla in objectives))

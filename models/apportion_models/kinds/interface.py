@@ -237,6 +237,10 @@ class WorkKind(ABC):
         """What status and the log say drew the curve, while no trained model does."""
         return self.name
 
+    def serves_trained_models(self, spec: ManagedAppSpec) -> bool:
+        """Whether such an app is valued by a policy that a ScalingModel can build on."""
+        return False
+
     @abstractmethod
     def describe_need(self, app: App, wanted: int) -> str:
         """A clause that tells users why the app wants this many replicas."""

@@ -39,7 +39,7 @@ class BeliefReplay:
 
     @property
     def range_in_prices(self) -> float:
-        return self.log.subject.sla.range_per_hour / self.price_per_hour
+        return self.log.subject.range_per_hour / self.price_per_hour
 
     @property
     def usual_log_knee(self) -> float:
@@ -49,7 +49,7 @@ class BeliefReplay:
 
 def _charged_prices(log: AppLog) -> Floats:
     """A replica that costs nothing is still charged a trace, as the operator does."""
-    return np.maximum(log.prices, MIN_PRICE_SHARE * log.subject.sla.range_per_hour)
+    return np.maximum(log.prices, MIN_PRICE_SHARE * log.subject.range_per_hour)
 
 
 def width_of(log: AppLog) -> int:
@@ -93,7 +93,7 @@ def replay_beliefs(logs: Sequence[AppLog]) -> list[BeliefReplay]:
     ticks, width, bases = len(signals.usable), shape_of(logs[0]).width, None
     kept, splits = max(map(width_of, logs)), np.array([log.split for log in logs])
     at_splits: dict[int, NamedArrays] = {}
-    ranges_per_hour = np.array([log.subject.sla.range_per_hour for log in logs])
+    ranges_per_hour = np.array([log.subject.range_per_hour for log in logs])
     for tick in range(ticks):
         appraisal = model.appraise(now := signals.rows(tick), width)
         basis = model.basis()

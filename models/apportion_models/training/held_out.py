@@ -162,7 +162,7 @@ def costs_of(app: HeldOut, ticks: Ints, schedule: Ints) -> Costs:
     lost, known, own = np.zeros(len(ticks)), present.copy(), app.split + ticks[present]
     lost[present] = loss_shares(app.twin, app.demand, schedule[present].astype(float), own)
     known[present] = app.demand.known[own] > 0
-    return Costs((app.price_per_hour * schedule + app.subject.sla.range_per_hour * lost) * known, lost, known)
+    return Costs((app.price_per_hour * schedule + app.subject.range_per_hour * lost) * known, lost, known)
 
 
 class _Logged:
@@ -202,7 +202,7 @@ class _Curves:
 
     def __init__(self, apps: Sequence[HeldOut], models: Sequence[ServedModel | None]) -> None:
         self._timing = apps[0].subject.timing
-        self._ranges = np.array([app.subject.sla.range_per_hour for app in apps])
+        self._ranges = np.array([app.subject.range_per_hour for app in apps])
         self._hysteresis, self._hybrid = Hysteresis.unknown(len(apps)), Hybrid(self._timing)
         for row, app in enumerate(apps):
             set_row(self._hysteresis, row, "", app.hysteresis)

@@ -46,9 +46,17 @@ class Subject:
 
     key: str
     spec: ManagedAppSpec
-    sla: Sla
+    objectives: tuple[Sla, ...]
     timing: Timing
     incumbent: ServedModel | None = None
+
+    @property
+    def sla(self) -> Sla:
+        return self.objectives[0]
+
+    @property
+    def range_per_hour(self) -> float:
+        return sum(sla.range_per_hour for sla in self.objectives)
 
     @property
     def usual_limits(self) -> tuple[int, int]:

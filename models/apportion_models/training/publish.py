@@ -1,6 +1,7 @@
 """A candidate as a ScalingModel's spec."""
 
 from apportion_models.curves.learned.codec import FORMAT_VERSION, encode
+from apportion_models.domain.sla import curves_digest
 from apportion_models.specs.model import ScalingModelSpec
 from apportion_models.training.gate import Replay, lower_bound
 from apportion_models.training.trainer import ModelCandidate
@@ -36,7 +37,7 @@ def spec_of(candidate: ModelCandidate) -> ScalingModelSpec:
                 "end": timestamp(candidate.last_time),
                 "transitions": candidate.transitions,
                 "revision": candidate.revision,
-                "curve": subject.sla.digest,
+                "curve": curves_digest(subject.objectives),
                 "intervalSeconds": subject.timing.interval_seconds,
                 "windowSeconds": subject.timing.window_seconds,
                 "coveredRequestsPerSecond": _short(model.covered_load),

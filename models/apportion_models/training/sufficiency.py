@@ -1,5 +1,7 @@
 """Say what a log lacks, before a model is trained on it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from apportion_models.domain.sla import Sla
@@ -7,6 +9,7 @@ from apportion_models.kinds.demand.kind import DemandKind
 from apportion_models.kinds.queue.kind import QueueKind
 from apportion_models.kinds.registry import kind_of
 from apportion_models.kinds.requests.kind import RequestKind
+from apportion_models.scaling.guards.schedules import schedule_problem
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.training.logs import AppLog
 from apportion_models.training.twin_fit import TwinFit
@@ -28,9 +31,9 @@ def misplaced(log: AppLog) -> str:
     return f"The timestamps of {log.misplaced_rows} rows repeat, run backwards or lie closer than their intervals"
 
 
-def needs_no_model(spec: ManagedAppSpec, sla: Sla) -> str | None:
+def needs_no_model(spec: ManagedAppSpec, objectives: Sequence[Sla]) -> str | None:
     """For an app that does not serve requests: what is learned about it instead, and where."""
-    kind = kind_of(spec, [sla])
+    kind = kind_of(spec, objectives)
     if isinstance(kind, RequestKind):
         return None
     if isinstance(kind, QueueKind):
@@ -41,6 +44,21 @@ def needs_no_model(spec: ManagedAppSpec, sla: Sla) -> str | None:
     if isinstance(kind, DemandKind):
         return "Demand needs no model, and nothing is learned: its target says how many replicas it needs."
     return f"Models are trained only for apps that serve requests, and this is {kind.name.lower()} work."
+
+
+def unfit(spec: ManagedAppSpec, objectives: Sequence[Sla]) -> str | None:
+    """For an app of a kind that gets models: what in its spec stands in the way."""
+    kind = kind_of(spec, objectives)
+    if problem := schedule_problem(spec) or kind.misfit(spec, objectives):
+        return problem.message
+    if not kind.serves_trained_models(spec):
+        return "Models build on the Adaptive queueing model. Remove spec.queueing to use it."
+    if isinstance(kind, RequestKind) and len(objectives) > 1:
+        return (
+            "An app that serves requests gets a model only if it has one SLACurve. "
+            "The queueing model values all of this app's curves, and goes on deciding."
+        )
+    return None
 
 
 def too_little(log: AppLog, needed_seconds: float, learner: str) -> str | None:

@@ -39,6 +39,7 @@ from apportion_models.training.sufficiency import (
     needs_no_model,
     too_little,
     too_narrow,
+    unfit,
 )
 from apportion_models.training.tuning import tune
 from apportion_models.training.twin_fit import TwinFit, fit_twin
@@ -111,7 +112,8 @@ def train_pool(
 
     def sufficient() -> Iterator[AppLog]:
         for whole in logs:
-            if message := needs_no_model(whole.subject.spec, whole.subject.sla):
+            declared = whole.subject.spec, whole.subject.objectives
+            if message := needs_no_model(*declared) or unfit(*declared):
                 refusals.append(Refusal(whole.subject, message))
                 continue
             log = whole.of_present_images() if options.learner == "Sarsa" else whole

@@ -42,7 +42,7 @@ class Neighbours:
             size = read_resources(app.status.get("replicaSize")) or app.spec.replica_resources or {}
             replicas = app.status.get("currentReplicas", 0)
             tenant = pool.spec.tenant_for(self._labels[app.namespace]) if app.namespace in self._labels else None
-            sla = self._slas.get(f"{app.namespace}/{app.spec.sla_ref.name}")
+            found = (self._slas.get(f"{app.namespace}/{name}") for name in app.spec.sla_names)
             workload = Workload(replicas, replicas, replicas, 0, size, {})
-            members.append(App(app.key, app.uid, app.spec, tenant or UNCAPPED, workload, (sla,) if sla else ()))
+            members.append(App(app.key, app.uid, app.spec, tenant or UNCAPPED, workload, tuple(filter(None, found))))
         return SharedPool(pool.spec, pool.spec.capacity or read_resources(pool.status.get("capacity")), members, read)

@@ -31,12 +31,10 @@ from apportion_controller.store.log import Store
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain import model_lifecycle
 from apportion_models.domain.samples import Unusable
-from apportion_models.domain.sla import Sla
+from apportion_models.domain.sla import Sla, curves_digest
 from apportion_models.domain.timing import timing_of
 from apportion_models.errors import InputError
 from apportion_models.kinds.registry import kind_of
-from apportion_models.policies import DEFAULT_POLICY
-from apportion_models.scaling.guards.schedules import schedule_problem
 from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
@@ -44,7 +42,7 @@ from apportion_models.specs.model import Evidence
 from apportion_models.specs.pool import CapacityPoolSpec
 from apportion_models.training.logs import AppLog, Subject, read_log
 from apportion_models.training.publish import spec_of
-from apportion_models.training.sufficiency import needs_no_model
+from apportion_models.training.sufficiency import needs_no_model, unfit
 from apportion_models.training.trainer import ModelCandidate, Options, Refusal, train_pool
 
 Reader = Callable[[Subject], Iterable[Transition]]
@@ -156,18 +154,16 @@ def _subjects(
             cause = f"Its spec is invalid: {app.spec_error}."
         elif (pool := pools.get(app.spec.pool_ref.name)) is None:
             cause = f"CapacityPool {app.pool} does not exist."
-        elif (sla := slas.get(f"{app.namespace}/{app.spec.sla_ref.name}")) is None:
-            cause = f"SLACurve {app.spec.sla_ref.name} does not exist."
-        elif message := needs_no_model(app.spec, sla):
-            skipped.append(_outcome(app.key, "Skipped", message, workKind=kind_of(app.spec, [sla]).name))
-            continue
-        elif problem := schedule_problem(app.spec):
-            cause = problem.message
-        elif app.spec.queueing and app.spec.queueing.model != DEFAULT_POLICY:
-            cause = "Models build on the Adaptive queueing model. Remove spec.queueing to use it."
+        elif missing := [name for name in app.spec.sla_names if f"{app.namespace}/{name}" not in slas]:
+            cause = f"SLACurve {missing[0]} does not exist."
         else:
-            subjects[app.spec.pool_ref.name].append(Subject(app.key, app.spec, sla, timing_of(pool)))
-            continue
+            objectives = tuple(slas[f"{app.namespace}/{name}"] for name in app.spec.sla_names)
+            if message := needs_no_model(app.spec, objectives):
+                skipped.append(_outcome(app.key, "Skipped", message, workKind=kind_of(app.spec, objectives).name))
+                continue
+            if not (cause := unfit(app.spec, objectives) or ""):
+                subjects[app.spec.pool_ref.name].append(Subject(app.key, app.spec, objectives, timing_of(pool)))
+                continue
         skipped.append(_outcome(app.key, "Skipped", cause))
     return subjects, skipped
 
@@ -196,7 +192,8 @@ def _logs(
 def _incumbent(kube: Kube, models: list[StoredModel], log: AppLog) -> ServedModel | None:
     subject = log.subject
     leader = model_lifecycle.in_charge([model.entry for model in models], subject.spec.pinned_model)
-    if leader is None or model_lifecycle.staleness(leader, log.revision, subject.sla.digest, subject.timing):
+    curves = curves_digest(subject.objectives)
+    if leader is None or model_lifecycle.staleness(leader, log.revision, curves, subject.timing):
         return None
     served = ModelStore(kube).load(subject.key.partition("/")[0], leader.name)
     if not isinstance(served, ServedModel):

@@ -71,7 +71,7 @@ class SimulatedHybrid(Logging):
 
     def train(self) -> None:
         logs = {app.key: self.log.pop(app.key, []) for app in self._apps}
-        subjects = [Subject(app.key, app.spec, app.sla, self.decider.timing) for app in self._apps]
+        subjects = [Subject(app.key, app.spec, (app.sla,), self.decider.timing) for app in self._apps]
         members = [
             App(app.key, app.key, app.spec, app.tenant, _one_replica(app.workload.pod.millicores), (app.sla,))
             for app in self._apps

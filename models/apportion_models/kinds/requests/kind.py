@@ -13,6 +13,7 @@ from apportion_models.kinds.requests.reading import RequestReading, request_read
 from apportion_models.kinds.requests.trust import RequestTrustRule
 from apportion_models.kinds.requests.valuation import RequestValuer, policy_of
 from apportion_models.kinds.requests.warnings import bucket_problem, hidden_failures, idle_pods
+from apportion_models.policies import DEFAULT_POLICY
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import PrometheusSpec
 from apportion_models.units import format_duration
@@ -30,16 +31,23 @@ class RequestKind(WorkKind):
         return spec.metrics is not None
 
     def misfit(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> Problem | None:
-        if any(sla.is_batch for sla in objectives):
-            return Problem(Reason.CURVE_MISMATCH, "A batch curve cannot go with one that judges latency.")
-        queries, sla = spec.metrics and spec.metrics.queries, objectives[0]
-        if not queries or sla.quantile is None or queries.percentile_latency:
-            return None
-        return Problem(
-            Reason.CURVE_MISMATCH,
-            f"SLACurve {spec.sla_ref.name} judges {sla.statistic}, "
-            "so spec.metrics.queries.percentileLatency must be set.",
-        )
+        queries = spec.metrics and spec.metrics.queries
+        for name, sla in zip(spec.sla_names, objectives, strict=True):
+            if sla.is_batch:
+                fault = "is a batch curve, which cannot go with one that judges latency."
+            elif not queries or sla.quantile is None:
+                continue
+            elif not queries.percentile_latency:
+                fault = f"judges {sla.statistic}, so spec.metrics.queries.percentileLatency must be set."
+            elif sla.quantile != objectives[0].quantile:
+                fault = (
+                    f"judges {sla.statistic}, but spec.metrics.queries gives only the percentile of the first curve "
+                    "in spec.slaRefs. For several percentiles, use a histogram or a preset."
+                )
+            else:
+                continue
+            return Problem(Reason.CURVE_MISMATCH, f"SLACurve {name} {fault}")
+        return None
 
     def source(self, app: App, prometheus: PrometheusSpec) -> MetricSource:
         assert app.spec.metrics is not None
@@ -53,11 +61,13 @@ class RequestKind(WorkKind):
 
     def earned_per_hour(self, objectives: Sequence[Sla], seen: App) -> float:
         assert isinstance(seen.reading, RequestReading)
-        readings = seen.reading.for_objectives(objectives)
-        return sum(reading.value_per_hour(sla) for reading, sla in zip(readings, objectives, strict=True))
+        return sum(result.value_per_hour for result in seen.reading.results(objectives))
 
     def model_name(self, app: App) -> str:
         return policy_of(app.spec)
+
+    def serves_trained_models(self, spec: ManagedAppSpec) -> bool:
+        return policy_of(spec) == DEFAULT_POLICY
 
     def describe_need(self, app: App, wanted: int) -> str:
         reading = request_reading(app)
@@ -66,7 +76,9 @@ class RequestKind(WorkKind):
         rate = reading.requests_per_second
         seen = f"{rate:.3g} requests/s" if rate < 100 else f"{rate:.0f} requests/s"
         if reading.latency_seconds is not None:
-            seen += f" at {app.sla.statistic} {format_duration(reading.latency_seconds)}"
+            pairs = zip(app.objectives, reading.for_objectives(app.objectives), strict=True)
+            latencies = {sla.statistic: format_duration(judged.latency_seconds or 0.0) for sla, judged in pairs}
+            seen += " at " + " and ".join(f"{statistic} {latency}" for statistic, latency in latencies.items())
         if reading.failed_share >= MENTIONED_FAILED_SHARE:
             seen += f", {reading.failed_share:.0%} failing,"
         return f"{seen} calls for {wanted}"

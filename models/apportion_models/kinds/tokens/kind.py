@@ -37,6 +37,9 @@ class TokenKind(WorkKind):
         assert isinstance(seen.reading, TokenReading)
         return seen.reading.value_per_hour(objectives)
 
+    def serves_trained_models(self, spec: ManagedAppSpec) -> bool:
+        return True
+
     def describe_need(self, app: App, wanted: int) -> str:
         reading = token_reading(app)
         if reading is None or not (reading.arrivals_per_second or reading.running):
