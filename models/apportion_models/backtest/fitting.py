@@ -9,11 +9,12 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, product
+from typing import Self
 
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats
-from apportion_models.backtest.history import MIN_REQUESTS, History, Windows
+from apportion_models.backtest.history import MAX_LAG_TICKS, MIN_REQUESTS, History, Windows, drifting_median
 from apportion_models.backtest.pods import PERCENTILE_POWER, TOP_UTILISATION, PodQueues, over_window
 from apportion_models.backtest.twin import MAX_LATENCY_ERROR, AppTwin, FitCheck, Replayed
 from apportion_models.curves.learned.twin import trailing_minima
@@ -27,10 +28,8 @@ from apportion_models.units import format_duration
 WORKERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 40, 64, 128, 256, 1024)
 VARIABILITIES = (0.5, 0.75, 1.1, 1.6, 2.4, 3.6)
 CONTENTIONS = (0.0, 0.12, 0.25)
-LAG_TICKS = range(4)
+LAG_TICKS = range(MAX_LAG_TICKS + 1)
 COLD_LOSSES = (0.0, 0.2, 0.4)
-# A pod's speed may drift from one stretch of this many windows to the next.
-DRIFT_WINDOWS = 60
 MIN_STEADY_WINDOWS = 30
 # Errors in log latency beyond this are outliers, and count for less.
 ERROR_SCALE = 0.05
@@ -60,6 +59,12 @@ class LatencyTwin(AppTwin):
     """The windows that it was fitted on."""
     lag_ticks: int = 0
     """How late the readings come, against the count of pods."""
+
+    def _for_objective(self, place: int) -> Self:
+        twin, steady = super()._for_objective(place), self.steady
+        service = self.history.by_window(self.service_seconds).mean(axis=1)[steady]
+        latency = twin.history.windows.latency_seconds[steady]
+        return replace(twin, pods=_with_percentile(self.pods, _load_per_pod(self.history, steady), service, latency))
 
     @property
     def power(self) -> int:
@@ -105,7 +110,7 @@ class LatencyTwin(AppTwin):
         utilisation = self.pods.utilisation(self._intervals[0] / self.pods_seen, self.service_seconds)[0]
         highest = -trailing_minima(-utilisation, [2 * self.history.stride])[0]
         relaxed = self.history.by_window(highest)[:, -1] < RELAXED_UTILISATION
-        incident = _unchanged(self.history) & relaxed & (ratios[1] > MAX_NOISE)
+        incident = self.history.busy & self.history.unchanged & relaxed & (ratios[1] > MAX_NOISE)
         mean, judged = (
             np.where(incident, ratio, np.where(self.steady, np.clip(ratio**unqueued, 1 / MAX_NOISE, MAX_NOISE), 1))
             for ratio in ratios
@@ -151,10 +156,7 @@ class LatencyTwin(AppTwin):
 def fit_twin(history: History) -> LatencyTwin | Problem:
     sla, actual = history.app.sla, history.windows
     assert sla is not None
-    rates = history.by_window(history.requests_per_second)
-    # As the average request met it, which in a window with a burst is well above the average over time.
-    load = (rates**2).sum(axis=1) / (rates.sum(axis=1) + 1e-12)
-    ready, steady = history.by_window(history.ready)[:, -1], _unchanged(history)
+    steady = history.busy & history.unchanged
     # A backlog's latency tells of the load that built it, not of the present one.
     swamped = actual.latency_seconds > SWAMPED * max(sla.step_seconds[-1], _fastest(actual.latency_seconds))
     steady &= ~swamped & ~np.roll(swamped, 1)
@@ -165,7 +167,7 @@ def fit_twin(history: History) -> LatencyTwin | Problem:
             f"A twin needs {MIN_STEADY_WINDOWS}.",
         )
 
-    per_pod, mean = load[steady] / ready[steady], actual.mean_seconds[steady]
+    per_pod, mean = _load_per_pod(history, steady), actual.mean_seconds[steady]
     positions = np.flatnonzero(steady).astype(float)
     fits = [
         _fit_speed(PodQueues(*shape), per_pod, mean, positions)
@@ -186,11 +188,10 @@ def fit_twin(history: History) -> LatencyTwin | Problem:
     return min(options, key=lambda option: _loss(option.errors[history.busy]))
 
 
-def _unchanged(history: History) -> Flags:
-    """The busy windows whose pods have all been Ready since the window before."""
-    span = [2 * history.stride + max(LAG_TICKS)]
-    fewest, most = trailing_minima(history.ready, span)[0], -trailing_minima(-history.ready, span)[0]
-    return np.asarray(history.busy & ((fewest == most) & (most > 0))[history.stride - 1 :: history.stride])
+def _load_per_pod(history: History, windows: Flags) -> Floats:
+    """As the average request met it, which in a window with a burst is well above the average over time."""
+    rates, ready = history.by_window(history.requests_per_second)[windows], history.by_window(history.ready)[windows]
+    return np.asarray((rates**2).sum(axis=1) / (rates.sum(axis=1) + 1e-12) / ready[:, -1])
 
 
 def _later(series: Floats, ticks: int) -> Floats:
@@ -226,11 +227,7 @@ def _fit_speed(
     occupancy = _OFFERED * pods.workers * (service + pods.wait_seconds(utilisation, service))
     offered = np.interp(load_per_pod * mean_seconds, occupancy[utilisation <= 1], _OFFERED[utilisation <= 1])
     measured = np.log(offered * pods.workers / load_per_pod)
-
-    stretches = max(len(measured) // DRIFT_WINDOWS, 1)
-    whole = len(measured) // stretches * stretches
-    middles, medians = (np.median(row[:whole].reshape(stretches, -1), axis=1) for row in (positions, measured))
-    idle_service = np.exp(np.interp(positions, middles, medians))
+    idle_service = np.exp(drifting_median(measured, positions))
     utilisation, service = pods.utilisation(load_per_pod, idle_service)
     return _loss(np.log(mean_seconds / (service + pods.wait_seconds(utilisation, service)))), pods, idle_service
 

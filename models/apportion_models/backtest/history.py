@@ -20,6 +20,10 @@ MAX_STARTUP_TICKS = 80
 MIN_REQUESTS = 20
 # A pod that is not Ready after this many start-up times was most likely Pending, and held no capacity.
 PENDING_STARTUPS = 1.5
+# Readings may come this many ticks later than the count of pods.
+MAX_LAG_TICKS = 3
+# A pod's speed may drift from one stretch of this many windows to the next.
+DRIFT_WINDOWS = 60
 
 
 class Windows(NamedTuple):
@@ -59,10 +63,21 @@ class PodHistory:
         whole = np.isfinite(self.by_window(self.load + self.replicas + self.ready)).all(axis=1)
         return np.asarray(whole & np.isfinite(self.windows.failed_share))
 
+    @cached_property
+    def unchanged(self) -> Flags:
+        """The windows whose pods have all been Ready since the window before."""
+        span = [2 * self.stride + MAX_LAG_TICKS]
+        fewest, most = trailing_minima(self.ready, span)[0], -trailing_minima(-self.ready, span)[0]
+        return np.asarray(((fewest == most) & (most > 0))[self.stride - 1 :: self.stride])
+
     @property
     def load(self) -> Floats:
         """In the kind's own unit."""
         return np.full(len(self.ready), np.nan)
+
+    @property
+    def window_hours(self) -> float:
+        return self.stride * self.timing.interval_seconds / 3600
 
     @property
     def has_readings(self) -> bool:
@@ -72,6 +87,10 @@ class PodHistory:
         tick, values = window * self.stride, ((field.name, getattr(self, field.name)) for field in fields(self))
         series: dict[str, Any] = {name: value[tick:] for name, value in values if isinstance(value, np.ndarray)}
         return replace(self, start=self.start + tick * self.timing.interval_seconds, **series)
+
+    def for_objective(self, place: int) -> Self:
+        """The same past, for an app that has only this one of its objectives."""
+        return replace(self, app=replace(self.app, objectives=(self.app.objectives[place],)))
 
     def by_window(self, series: Floats) -> Floats:
         """[window, tick within it]"""
@@ -135,6 +154,10 @@ class History(PodHistory):
     def since(self, window: int) -> Self:
         return replace(super().since(window), readings=self.readings[window:])
 
+    def for_objective(self, place: int) -> Self:
+        judged = [reading and reading.for_objectives(self.app.objectives)[place] for reading in self.readings]
+        return replace(super().for_objective(place), readings=judged)
+
     @cached_property
     def busy(self) -> Flags:
         """The known windows with enough successes for their latency to mean something."""
@@ -183,3 +206,16 @@ class History(PodHistory):
                 limit=None,
                 reward_per_hour=after.value_per_hour(app.sla) - price_per_hour * action,
             )
+
+
+def around(series: Floats, reach: int) -> Floats:
+    """The sum of each entry and so many on either side."""
+    return np.convolve(series, np.ones(2 * reach + 1))[reach : reach + len(series)]
+
+
+def drifting_median(measured: Floats, positions: Floats) -> Floats:
+    """At each of the windows that were measured, a line through the medians of stretches of them."""
+    stretches = max(len(measured) // DRIFT_WINDOWS, 1)
+    whole = len(measured) // stretches * stretches
+    middles, medians = (np.median(row[:whole].reshape(stretches, -1), axis=1) for row in (positions, measured))
+    return np.asarray(np.interp(positions, middles, medians))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from apportion_models.arrays import Flags, Floats
-from apportion_models.backtest.history import Windows
+from apportion_models.backtest.history import Windows, around
 from apportion_models.backtest.queue_history import QueueHistory, ever_shown
 from apportion_models.backtest.twin import (
     MAX_LATENCY_ERROR,
@@ -111,7 +111,7 @@ def fit_queue(history: QueueHistory) -> QueueTwin | Problem:
     expected = workers * stride * seconds * finished[working].sum() / max(workers[working].sum(), 1)
     idle = busy & ~working & (expected >= STALLED_MESSAGES)
     # A stall began a window before its rate reached 0, and the rate takes as long to recover.
-    busy &= _around(idle.astype(float), stride) == 0
+    busy &= around(idle.astype(float), stride) == 0
     stalled = trailing_minima(-idle[::-1].astype(float), [stride - 1])[0][::-1] < 0
     if (windows := busy.sum() // stride) < MIN_BUSY_WINDOWS or finished[busy].sum() * seconds < MIN_BUSY_MESSAGES:
         return Problem(
@@ -125,7 +125,7 @@ def fit_queue(history: QueueHistory) -> QueueTwin | Problem:
     messages, worker_seconds = finished * weights, workers * weights
     usual = float(max(messages.sum(), 1) / worker_seconds.sum())
     # The usual rate counts for some messages too, so that a few nearby ones do not decide.
-    near_messages, near_seconds = (_around(each, RATE_WINDOWS * stride // 2) for each in (messages, worker_seconds))
+    near_messages, near_seconds = (around(each, RATE_WINDOWS * stride // 2) for each in (messages, worker_seconds))
     rates = (np.maximum(near_messages, 0) + MIN_BUSY_MESSAGES) / (near_seconds + MIN_BUSY_MESSAGES / usual)
     held = np.median(np.nan_to_num(history.in_flight[busy]) / history.ready[busy])
     return QueueTwin(history, sla, rates * ~stalled, usual, max(float(held), 1.0), busy)
@@ -152,11 +152,6 @@ def _all_busy(history: QueueHistory) -> Flags:
 def _steady(history: QueueHistory) -> Flags:
     fewest, most = (sign * trailing_minima(sign * history.ready, [history.stride + 2])[0] for sign in (1, -1))
     return np.asarray(fewest == most)
-
-
-def _around(series: Floats, reach: int) -> Floats:
-    """The sum of each entry and so many on either side."""
-    return np.convolve(series, np.ones(2 * reach + 1))[reach : reach + len(series)]
 
 
 def _poor_scaling(history: QueueHistory, busy: Flags) -> Problem | None:

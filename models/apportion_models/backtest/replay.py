@@ -10,6 +10,7 @@ from apportion_models.backtest.fitting import LatencyTwin
 from apportion_models.backtest.history import PodHistory
 from apportion_models.backtest.queue_twin import QueueTwin, QueueWorld
 from apportion_models.backtest.request_world import RequestWorld
+from apportion_models.backtest.token_twin import TokenTwin, TokenWorld
 from apportion_models.backtest.twin import AppTwin, Glimpse, Replayed, ReplayWorld
 from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.problems import Problem
@@ -69,6 +70,8 @@ def _worlds(twins: Sequence[AppTwin], first_tick: int) -> list[tuple[ReplayWorld
     for row, twin in enumerate(twins):
         if isinstance(twin, QueueTwin):
             worlds.append((QueueWorld(twin, first_tick), [row]))
+        elif isinstance(twin, TokenTwin):
+            worlds.append((TokenWorld(twin, first_tick), [row]))
         elif isinstance(twin, DemandTwin):
             worlds.append((DemandWorld(twin.history, first_tick), [row]))
     return worlds

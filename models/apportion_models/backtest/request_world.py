@@ -1,6 +1,8 @@
 """Replay the recorded requests on the twins' pods, for all such apps at once."""
 
 from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -8,14 +10,33 @@ from apportion_models.backtest.fitting import LatencyTwin
 from apportion_models.backtest.history import Windows
 from apportion_models.backtest.pods import PodQueues, over_window
 from apportion_models.backtest.twin import Glimpse, Replayed, ReplayWorld
+from apportion_models.domain.sla import Sla
 from apportion_models.kinds.requests.presets import counts_failures
 from apportion_models.kinds.requests.reading import RequestReading
 
 
-class RequestWorld(ReplayWorld):
-    """Arrays are [tick, app], in the time of the readings: a lag delays what the counts do, not the load."""
+@dataclass(frozen=True, slots=True)
+class _SeveralLatencies(RequestReading):
+    """A twin gives each objective's latency outright, where a real reading has a histogram to take them from."""
 
-    def __init__(self, twins: Sequence[LatencyTwin], first_tick: int) -> None:
+    judged_seconds: tuple[float, ...] = ()
+
+    def for_objectives(self, objectives: Sequence[Sla]) -> list[RequestReading]:
+        return [replace(self, latency_seconds=seconds) for seconds in self.judged_seconds]
+
+
+class RequestWorld(ReplayWorld):
+    """Arrays are [tick, column], in the time of the readings: a lag delays what the counts do, not the load.
+
+    An app has a column for each of its objectives. Those differ only in the judged latency.
+    """
+
+    def __init__(self, apps: Sequence[LatencyTwin], first_tick: int) -> None:
+        twins, self._objectives = (
+            [twin for app in apps for twin in app.by_objective],
+            [len(app.by_objective) for app in apps],
+        )
+        self._columns = [slice(*ends) for ends in pairwise(accumulate(self._objectives, initial=0))]
         histories = [twin.history for twin in twins]
         self._twins, metrics = twins, (history.app.spec.metrics for history in histories)
         self._counts_failures = [bool(each and counts_failures(each)) for each in metrics]
@@ -59,19 +80,31 @@ class RequestWorld(ReplayWorld):
         mean, judged, failed = over_window(loads, means, judgeds, faileds, self._power, 0)
         rate = np.where(self._gaps[window].any(axis=0) | (ready == 0), -1, loads.sum(axis=0) / len(loads))
         rows = np.array([recent[-1], ready, rate, load, failed, mean, judged, servings.sum(axis=0) / len(loads)])
-        return [_glimpse(row, counted) for row, counted in zip(rows.T.tolist(), self._counts_failures, strict=True)]
+        glimpses = list(map(_glimpse, rows.T.tolist(), self._counts_failures))
+        if len(glimpses) == len(self._columns):
+            return glimpses
+        return [_with_latencies(glimpses[columns.start], judged[columns].tolist()) for columns in self._columns]
 
     def scale(self, tick: int, counts: Sequence[int]) -> None:
-        self._counts[tick + self._reach] = counts
+        self._counts[tick + self._reach] = np.repeat(counts, self._objectives)
 
     def results(self) -> list[Replayed]:
-        return [self._result(index, twin) for index, twin in enumerate(self._twins)]
+        results = [self._result(index, twin) for index, twin in enumerate(self._twins)]
+        by_app = (results[columns] for columns in self._columns)
+        return [first._replace(further=tuple(each.windows for each in further)) for first, *further in by_app]
 
     def _result(self, index: int, twin: LatencyTwin) -> Replayed:
         load, by_window = self.load[:, index], twin.history.by_window
         mean, judged, failed, serving = self._outcomes[:, :, index]
         windows = over_window(by_window(load), by_window(mean), by_window(judged), by_window(failed), twin.power, 1)
         return Replayed(self._counts[self._reach - 1 : -1, index], load / np.maximum(serving, 1), Windows(*windows))
+
+
+def _with_latencies(glimpse: Glimpse, judged_seconds: Sequence[float]) -> Glimpse:
+    if not isinstance(glimpse.reading, RequestReading):
+        return glimpse
+    reading = _SeveralLatencies(*astuple(glimpse.reading))
+    return glimpse._replace(reading=replace(reading, judged_seconds=tuple(judged_seconds)))
 
 
 def _glimpse(row: Sequence[float], failures_counted: bool) -> Glimpse:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +26,11 @@ class Replayed(NamedTuple):
     replicas: Floats
     load_per_pod: Floats
     windows: Windows
+    further: tuple[Windows, ...] = ()
+    """For the objectives after the first, unless all of them judge the same figure."""
+
+    def for_objective(self, place: int) -> "Replayed":
+        return Replayed(self.replicas, self.load_per_pod, (self.windows, *self.further)[place if self.further else 0])
 
     def continued(self, later: "Replayed", window: int) -> "Replayed":
         """With the later replay's results from this window on."""
@@ -33,8 +39,10 @@ class Replayed(NamedTuple):
             cut = window * len(own) // len(self.windows.failed_share)
             return np.concatenate([own[:cut], other[cut:]])
 
-        windows = Windows(*map(joined, self.windows, later.windows))
-        return Replayed(joined(self.replicas, later.replicas), joined(self.load_per_pod, later.load_per_pod), windows)
+        pairs = zip((self.windows, *self.further), (later.windows, *later.further), strict=True)
+        first, *further = (Windows(*map(joined, *pair)) for pair in pairs)
+        replicas, load_per_pod = joined(self.replicas, later.replicas), joined(self.load_per_pod, later.load_per_pod)
+        return Replayed(replicas, load_per_pod, first, tuple(further))
 
 
 class Glimpse(NamedTuple):
@@ -97,10 +105,18 @@ class FitCheck(NamedTuple):
 
 @dataclass(frozen=True)
 class AppTwin:
-    """One app as its history shows it."""
+    """One app as its history shows it. What it says of latency and of value is about its first objective."""
 
     history: PodHistory
     sla: Sla
+
+    @cached_property
+    def by_objective(self) -> Sequence[Self]:
+        """The same twin, judged by each of the app's objectives in turn."""
+        return [self, *map(self._for_objective, range(1, len(self.history.app.objectives)))]
+
+    def _for_objective(self, place: int) -> Self:
+        return replace(self, history=self.history.for_objective(place), sla=self.history.app.objectives[place])
 
     def fit_check(self) -> FitCheck | None:
         """None if nothing was fitted."""

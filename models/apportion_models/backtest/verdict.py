@@ -17,6 +17,8 @@ from apportion_models.backtest.history import History, PodHistory, Windows
 from apportion_models.backtest.queue_history import QueueHistory
 from apportion_models.backtest.queue_twin import fit_queue
 from apportion_models.backtest.replay import replay
+from apportion_models.backtest.token_history import TokenHistory
+from apportion_models.backtest.token_twin import fit_tokens
 from apportion_models.backtest.twin import AppTwin, Replayed
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
@@ -34,6 +36,13 @@ class Totals(NamedTuple):
     """The price of the replicas, plus the value that was lost."""
 
 
+class Misses(NamedTuple):
+    """The time over one objective, and the value that was lost under it."""
+
+    minutes: float
+    lost_value: float
+
+
 @dataclass(frozen=True)
 class Declined:
     history: PodHistory
@@ -48,19 +57,32 @@ class Comparison:
     twin: AppTwin
     replayed: Replayed
 
-    def totals(self, pool: CapacityPoolSpec) -> tuple[Totals, Totals]:
-        """Actual and replayed, over the same windows."""
+    @property
+    def by_objective(self) -> list["Comparison"]:
+        twins = self.twin.by_objective
+        return [Comparison(twin, self.replayed.for_objective(place)) for place, twin in enumerate(twins)]
+
+    def misses(self) -> tuple[Misses, Misses]:
+        """Actual and replayed, of the first objective."""
         twin, history, known = self.twin, self.twin.history, self.twin.history.known
-        hours = history.stride * history.timing.interval_seconds / 3600
+
+        def of(windows: Windows) -> Misses:
+            late, lost = twin.late(windows)[known].sum(), twin.lost_per_hour(windows)[known].sum()
+            return Misses(float(late * history.window_hours * 60), float(lost * history.window_hours))
+
+        return of(history.windows), of(self.replayed.windows)
+
+    def totals(self, pool: CapacityPoolSpec) -> tuple[Totals, Totals]:
+        """Actual and replayed, over the same windows. The objectives' minutes add up, as their values do."""
+        history = self.twin.history
         price = price_of(history.app.workload.size, pool.price_per_hour)
+        actual, replayed = np.sum([each.misses() for each in self.by_objective], axis=0).tolist()
 
-        def total(windows: Windows, pods: Floats) -> Totals:
-            replica_hours = float(history.by_window(pods)[known].mean(axis=1).sum() * hours)
-            lost = float(twin.lost_per_hour(windows)[known].sum() * hours)
-            minutes = float(twin.late(windows)[known].sum() * hours * 60)
-            return Totals(minutes, replica_hours, price * replica_hours + lost)
+        def total(misses: Misses, pods: Floats) -> Totals:
+            replica_hours = float(history.by_window(pods)[history.known].mean(axis=1).sum() * history.window_hours)
+            return Totals(misses.minutes, replica_hours, price * replica_hours + misses.lost_value)
 
-        return total(history.windows, history.paid_pods), total(self.replayed.windows, self.replayed.replicas)
+        return total(Misses(*actual), history.paid_pods), total(Misses(*replayed), self.replayed.replicas)
 
     @property
     def beyond_history_share(self) -> float:
@@ -93,12 +115,18 @@ def fitted(history: PodHistory) -> AppTwin | Declined:
     twin = history.app.problem or _twin_of(history)
     if isinstance(twin, Problem):
         return Declined(history, twin)
-    return Declined(history, doubt, twin) if (doubt := twin.doubt()) else twin
+    for name, judged in zip(history.app.spec.sla_names, twin.by_objective, strict=True):
+        if doubt := judged.doubt():
+            which = f"For SLACurve {name}: " * (len(twin.by_objective) > 1)
+            return Declined(history, Problem(doubt.reason, which + doubt.message), twin)
+    return twin
 
 
 def _twin_of(history: PodHistory) -> AppTwin | Problem:
     if isinstance(history, QueueHistory):
         return fit_queue(history)
+    if isinstance(history, TokenHistory):
+        return fit_tokens(history)
     if isinstance(history, History):
         return fit_twin(history)
     assert isinstance(history, DemandHistory)
