@@ -49,6 +49,10 @@ spec:
       type: string
       jsonPath: .status.decision.model
       priority: 1
+    - name: Binds
+      type: string
+      jsonPath: .status.decision.objectives[?(@.binds==true)].curve
+      priority: 1
     - name: Reason
       type: string
       jsonPath: .status.reason
@@ -723,7 +727,7 @@ spec:
                 description: Why, in a sentence.
               workKind:
                 type: string
-                description: Requests, Queue, Demand or Batch.
+                description: Requests, Tokens, Queue, Demand or Batch.
               scheduled:
                 properties:
                   minReplicas:
@@ -745,15 +749,15 @@ spec:
                     type: string
                   requestsPerSecond:
                     type: number
-                    description: 'For an app that serves requests: the total across all replicas, failed requests
-                      included.'
+                    description: 'For an app that serves requests or a model: the total across all replicas, failed
+                      requests included.'
                   failuresPerSecond:
                     type: number
                     description: Absent when failures cannot be seen.
                   latencySeconds:
                     type: number
-                    description: The latency of successful requests at the curve's percentile. Absent when there
-                      were none.
+                    description: The latency of successful requests at the first curve's percentile. Absent when
+                      there were none.
                   backlogMessages:
                     type: number
                     description: 'For a queue: the messages that wait.'
@@ -774,6 +778,22 @@ spec:
                   demandedReplicas:
                     type: number
                     description: 'For demand: the total, divided by what one replica should carry.'
+                  promptTokensPerSecond:
+                    type: number
+                    description: 'For a model server: the tokens of prompts that were read, without those that came
+                      from a cache.'
+                  generatedTokensPerSecond:
+                    type: number
+                    description: The tokens of replies.
+                  runningRequests:
+                    type: number
+                    description: The requests in its batches, on average.
+                  waitingRequests:
+                    type: number
+                    description: The requests that wait for a place in a batch.
+                  kvCacheShare:
+                    type: number
+                    description: How full its KV caches are, from 0 to 1. Absent when the metrics do not show it.
                   readyReplicas:
                     description: The pods that were Ready.
                     type: integer
@@ -829,6 +849,45 @@ spec:
                   workerMessagesPerSecond:
                     type: number
                     description: 'For a queue: what one busy replica has been learned to finish.'
+                  objectives:
+                    items:
+                      properties:
+                        curve:
+                          description: The name of the SLACurve.
+                          type: string
+                        signal:
+                          description: 'What it times: Latency, TimeToFirstToken or InterTokenLatency.'
+                          type: string
+                        percentile:
+                          type: number
+                          description: Absent for the mean, and for a queue's longest wait.
+                        targetSeconds:
+                          description: The time to stay within. For a sigmoid or for points, it is where half of
+                            the curve's range is lost.
+                          type: number
+                        measuredSeconds:
+                          type: number
+                          description: Absent when there was nothing to time.
+                        met:
+                          description: Whether the readings kept at least half of the curve's range. Failures count
+                            against it.
+                          type: boolean
+                        wantedReplicas:
+                          type: integer
+                          description: The best count within minReplicas and maxReplicas, were this the only objective.
+                        binds:
+                          type: boolean
+                          description: True for the one of several objectives that calls for most replicas, unless
+                            minReplicas is enough for all.
+                      required:
+                      - curve
+                      - signal
+                      - targetSeconds
+                      - met
+                      type: object
+                    type: array
+                    description: How each SLACurve stood. Absent for demand and batch work, of which nothing is
+                      timed.
                   curve:
                     description: Samples of the value curve that the arbiter saw.
                     items:

@@ -1,6 +1,6 @@
 """The operator's own metrics. Their names and labels are public API."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -9,14 +9,17 @@ from pydantic.alias_generators import to_camel
 
 from apportion_models.domain.observation import PublishedReading
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision
+from apportion_models.scaling.objectives import objective_standings
+from apportion_models.units import is_device
 
+_APP_LABELS = ("pool", "app_namespace", "app_name")
 _APP_GAUGES = {
     "current_replicas": "The count in the workload's spec.",
     "desired_replicas": "The app's share of the pool.",
     "recommended_replicas": "Its share if every Shadow app were Active.",
     "model_active": "1 while a ScalingModel decides, else 0.",
     "requests_per_second": "Requests across all replicas.",
-    "latency_seconds": "Latency at the curve's percentile.",
+    "latency_seconds": "Latency at the first curve's percentile.",
     "demanded_replicas": "Demand, divided by what one replica should carry.",
     "queue_backlog_messages": "Messages that wait.",
     "queue_in_flight_messages": "Messages that workers hold.",
@@ -25,6 +28,17 @@ _APP_GAUGES = {
     "queue_completions_per_second": "Messages that are finished.",
     "queue_worker_messages_per_second": "What one busy replica has been learned to finish.",
     "queue_stalled": "1 while messages wait and more workers do not help, else 0.",
+    "prompt_tokens_per_second": "A model server's prompt tokens, without those that came from a cache.",
+    "generated_tokens_per_second": "The tokens of its replies.",
+    "running_requests": "The requests in its batches.",
+    "waiting_requests": "The requests that wait for a place in a batch.",
+    "kv_cache_share": "How full its KV caches are, from 0 to 1.",
+}
+_OBJECTIVE_GAUGES = {
+    "target_seconds": "The time that an SLACurve asks the app to stay within.",
+    "measured_seconds": "The time that it judges.",
+    "met": "1 while the readings keep at least half of its range, else 0.",
+    "wanted_replicas": "The best count, were it the app's only objective.",
 }
 
 
@@ -37,6 +51,11 @@ def _app_figures(decision: Decision) -> dict[str, float | None]:
         "recommended_replicas": decision.recommended,
         "model_active": decision.policy == "Hybrid",
         "demanded_replicas": seen.demanded_replicas,
+        "prompt_tokens_per_second": seen.prompt_tokens_per_second,
+        "generated_tokens_per_second": seen.generated_tokens_per_second,
+        "running_requests": seen.running_requests,
+        "waiting_requests": seen.waiting_requests,
+        "kv_cache_share": seen.kv_cache_share,
     }
     if seen.backlog_messages is None:
         return figures | {"requests_per_second": seen.requests_per_second, "latency_seconds": seen.latency_seconds}
@@ -49,6 +68,36 @@ def _app_figures(decision: Decision) -> dict[str, float | None]:
         "queue_worker_messages_per_second": decision.knee_requests_per_second,
         "queue_stalled": decision.limit is Limit.REPLICAS_DO_NOT_HELP,
     }
+
+
+def _objective_gauges(latest: Mapping[str, PoolDecision]) -> list[GaugeMetricFamily]:
+    gauges = [
+        GaugeMetricFamily(f"apportion_objective_{name}", meaning, labels=[*_APP_LABELS, "curve", "signal"])
+        for name, meaning in _OBJECTIVE_GAUGES.items()
+    ]
+    for pool, outcome in latest.items():
+        for decision in outcome.decisions:
+            app = decision.app
+            # The app's own gauges tell all about a lone latency, and thousands of apps have no more than that.
+            if len(app.objectives) == 1 and not app.objectives[0].judges_tokens:
+                continue
+            for each in objective_standings(decision):
+                figures = each.sla.target_seconds, each.measured_seconds, each.met, each.wanted
+                for gauge, figure in zip(gauges, figures, strict=True):
+                    if figure is not None:
+                        gauge.add_metric([pool, app.namespace, app.name, each.curve, each.sla.spec.signal], figure)
+    return gauges
+
+
+def _held_devices(latest: Mapping[str, PoolDecision]) -> GaugeMetricFamily:
+    meaning = "The pool's GPUs or other devices that the app's pods hold, starting and terminating ones included."
+    gauge = GaugeMetricFamily("apportion_held_devices", meaning, labels=[*_APP_LABELS, "resource"])
+    for pool, outcome in latest.items():
+        for resource in filter(is_device, outcome.capacity):
+            for app in (decision.app for decision in outcome.decisions):
+                if (held := app.workload.occupied.get(resource, 0)) or app.workload.size.get(resource):
+                    gauge.add_metric([pool, app.namespace, app.name, resource], held)
+    return gauge
 
 
 class Telemetry(Collector):
@@ -88,7 +137,7 @@ class Telemetry(Collector):
             return
         latest = dict(self.latest)
         gauges = {
-            name: GaugeMetricFamily(f"apportion_{name}", meaning, labels=["pool", "app_namespace", "app_name"])
+            name: GaugeMetricFamily(f"apportion_{name}", meaning, labels=_APP_LABELS)
             for name, meaning in _APP_GAUGES.items()
         }
         for pool, outcome in latest.items():
@@ -97,10 +146,10 @@ class Telemetry(Collector):
                     if figure is not None:
                         gauges[name].add_metric([pool, decision.app.namespace, decision.app.name], figure)
         yield from gauges.values()
+        yield from _objective_gauges(latest)
+        yield _held_devices(latest)
         meaning = "Pods that get no node, do not turn Ready or do not end, by the reason of the condition PodsHealthy."
-        gauge = GaugeMetricFamily(
-            "apportion_stuck_pods", meaning, labels=["pool", "app_namespace", "app_name", "reason"]
-        )
+        gauge = GaugeMetricFamily("apportion_stuck_pods", meaning, labels=[*_APP_LABELS, "reason"])
         for pool, outcome in latest.items():
             for app in (decision.app for decision in outcome.decisions):
                 if (stuck := app.workload.stuck) and stuck.problem:

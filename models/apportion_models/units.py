@@ -116,5 +116,10 @@ def prices_of(sizes: Sequence[Resources], prices_per_hour: Mapping[str, float]) 
     return totals
 
 
+def is_device(resource: str) -> bool:
+    """Such as nvidia.com/gpu, or a class of claimed devices."""
+    return resource not in ("cpu", "pods") and not _is_bytes(resource)
+
+
 def _is_bytes(resource: str) -> bool:
     return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")

@@ -20,6 +20,11 @@ NIGHT = {"start": "0 20 * * *", "end": "0 7 * * *", "maxReplicas": 0}
 SITE = {"poolRef": {"name": "shared"}, "nodeLabels": {"pool": "spot"}}
 
 
+def curves(*names):
+    """The fields of a ManagedApp that names these SLACurves."""
+    return {"slaRef": None, "slaRefs": [{"name": name} for name in names]}
+
+
 def resource(kind, name, spec, namespace=None):
     metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
     spec = {key: value for key, value in spec.items() if value is not None}
@@ -71,6 +76,10 @@ VALID = [
     ("ManagedApp", APP | {"schedules": [SALE, NIGHT]}),
     ("ManagedApp", APP | {"metrics": {"queries": QUERIES}, "queueing": {"model": "MVA", "customersQuery": "1"}}),
     ("ManagedApp", APP | {"behavior": {"scaleDown": {"policies": [{"type": "Pods", "value": 1, "periodSeconds": 9}]}}}),
+    ("SLACurve", CURVE | {"signal": "TimeToFirstToken"}),
+    ("SLACurve", {"signal": "InterTokenLatency", "sigmoid": SIGMOID}),
+    ("ManagedApp", APP | curves("a")),
+    ("ManagedApp", APP | curves("a", "b", "c", "d") | {"metrics": {"preset": "sglang"}}),
 ]
 
 _WRONG = [
@@ -165,5 +174,13 @@ _WRONG = [
     ("ManagedApp", APP | {"schedules": [SALE | {"start": "08:45"}]}, "start"),
     ("ManagedApp", APP | {"schedules": [SALE | {"timeZone": "../etc"}]}, "timeZone"),
     ("ManagedApp", APP | {"schedules": [{"start": "0 1 * * *", "end": "0 2 * * *"}]}, "maxReplicas"),
+    ("SLACurve", CURVE | {"signal": "TTFT"}, "spec.signal"),
+    ("SLACurve", batch((0, 1), (3, 2)) | {"signal": "TimeToFirstToken"}, "signal"),
+    ("ManagedApp", APP | {"slaRef": None}, "slaRefs"),
+    ("ManagedApp", APP | {"slaRefs": [{"name": "a"}]}, "slaRefs"),
+    ("ManagedApp", APP | curves(), "spec.slaRefs"),
+    ("ManagedApp", APP | curves("a", "b", "a"), "slaRefs"),
+    ("ManagedApp", APP | curves("a", "b", "c", "d", "e"), "spec.slaRefs"),
+    ("ManagedApp", APP | curves("a", "Two words"), "spec.slaRefs"),
 ]
 WRONG = [pytest.param(*case, id=f"{case[0]}-{number}-{case[2]}") for number, case in enumerate(_WRONG)]

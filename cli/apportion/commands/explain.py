@@ -7,13 +7,15 @@ from rich.table import Table
 from rich.text import Text
 
 from apportion.inputs.resources import app_summary, find_resource, scheduled_in_words
-from apportion.terminal import print_json, show, table
+from apportion.terminal import cell, print_json, show, table
 from apportion_controller.kube.client import Json, Kube
+from apportion_models.domain.sla import SIGNALS_IN_WORDS
 from apportion_models.units import format_duration
 
 BAR_WIDTH = 30
 _KINDS = {
     "Requests": "Requests, valued by their latency",
+    "Tokens": "Tokens, valued by how soon and how fast a model server replies",
     "Queue": "Queue, valued by how long its oldest message has waited",
     "Demand": "Demand, valued by the share of the demanded replicas that it has",
     "Batch": "Batch, valued by its Ready replicas",
@@ -28,6 +30,11 @@ _READINGS: dict[str, Callable[[float], str]] = {
     "arrivalsPerSecond": "{:.4g}/s arriving".format,
     "completionsPerSecond": "{:.4g}/s finished".format,
     "demandedReplicas": "demand for {:.1f} replicas".format,
+    "promptTokensPerSecond": "{:.0f} prompt tokens/s".format,
+    "generatedTokensPerSecond": "{:.0f} generated tokens/s".format,
+    "runningRequests": "{:.0f} requests running".format,
+    "waitingRequests": "{:.0f} waiting".format,
+    "kvCacheShare": "KV cache {:.0%} full".format,
 }
 
 
@@ -47,6 +54,8 @@ def show_explanation(kubeconfig: Path | None, name: str, namespace: str | None, 
         facts.add_row(label, text)
     show(facts)
     if story["decision"]:
+        if "objectives" in story["decision"]:
+            show("", _objectives(story))
         show("", _curve(story))
 
 
@@ -78,7 +87,25 @@ def _facts(story: Json) -> list[tuple[str, str]]:
 
 def _readings(seen: Json) -> str:
     parts = [words(seen[key]) for key, words in _READINGS.items() if key in seen]
-    return ", ".join([*parts, f"{seen['readyReplicas']} Ready pods"])
+    return ", ".join([*parts, f"{seen['readyReplicas']} Ready {'replicas' if 'runningRequests' in seen else 'pods'}"])
+
+
+def _objectives(story: Json) -> Table:
+    rows = table("Curve", "Judges", ">Target", ">Measured", "Met", ">Calls for", "")
+    for each in story["decision"]["objectives"]:
+        statistic = f"p{each['percentile']:g}" if "percentile" in each else "mean"
+        signal = SIGNALS_IN_WORDS.get(each["signal"], each["signal"])
+        rows.add_row(
+            each["curve"],
+            "longest wait" if story["workKind"] == "Queue" else f"{statistic} {signal}",
+            format_duration(each["targetSeconds"]),
+            format_duration(each["measuredSeconds"]) if "measuredSeconds" in each else "-",
+            "yes" if each["met"] else "no",
+            cell(each.get("wantedReplicas")),
+            "binds" if each.get("binds") else "",
+            style="" if each["met"] else "yellow",
+        )
+    return rows
 
 
 def _curve(story: Json) -> Table:

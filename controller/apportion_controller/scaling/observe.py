@@ -24,7 +24,7 @@ from apportion_models.domain.observation import App, Quota
 from apportion_models.domain.problems import Problem, invalid_spec, not_admitted
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
-from apportion_models.kinds.registry import kind_of
+from apportion_models.kinds.registry import kind_of, kind_of_app
 from apportion_models.scaling.guards.bounds import forced_replicas
 from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION, ManagedAppSpec, ScaleTargetRef
 from apportion_models.specs.base import MAX_REPLICAS
@@ -219,6 +219,7 @@ class Observer:
             paused=paused,
             pinned_replicas=pinned,
             earlier_startup_seconds=last.app.earlier_startup_seconds if last else _startup_in_status(resource),
+            earlier_kind=None if objectives else _earlier_kind(resource, spec, last),
         )
 
     def _objectives(self, namespace: str, spec: ManagedAppSpec) -> tuple[tuple[Sla, ...], Problem | None]:
@@ -273,6 +274,12 @@ def _last_size(
 def _startup_in_status(resource: Custom[ManagedAppSpec]) -> float | None:
     seconds = resource.startup_seconds
     return float(seconds) if seconds is not None and 0 <= seconds < MAX_STARTUP_SECONDS else None
+
+
+def _earlier_kind(resource: Custom[ManagedAppSpec], spec: ManagedAppSpec, last: Member | None) -> str | None:
+    if last is None:
+        return resource.status.get("workKind")
+    return kind_of_app(last.app).name if last.app.spec.metrics == spec.metrics else None
 
 
 def _identity(resource: Custom[ManagedAppSpec], spec: ManagedAppSpec) -> str:

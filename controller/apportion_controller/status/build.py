@@ -12,6 +12,7 @@ from apportion_models.domain.reasons import STALLING_REASONS, Reason
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision, Share
 from apportion_models.scaling.explanation import MAX_NAMED_APPS
 from apportion_models.scaling.messages import describe, describe_limit
+from apportion_models.scaling.objectives import objective_standings
 from apportion_models.specs.status import (
     CapacityPoolStatus,
     Condition,
@@ -19,6 +20,7 @@ from apportion_models.specs.status import (
     DecisionStatus,
     ManagedAppStatus,
     Move,
+    ObjectiveStatus,
     OtherPolicy,
     Readings,
     ScaleChange,
@@ -94,6 +96,11 @@ def _readings(app: App, now: float) -> Readings | None:
         completions_per_second=_rounded(seen.completions_per_second),
         wait_seconds=_rounded(seen.latency_seconds) if queue else None,
         demanded_replicas=_rounded(seen.demanded_replicas),
+        prompt_tokens_per_second=_rounded(seen.prompt_tokens_per_second),
+        generated_tokens_per_second=_rounded(seen.generated_tokens_per_second),
+        running_requests=_rounded(seen.running_requests),
+        waiting_requests=_rounded(seen.waiting_requests),
+        kv_cache_share=_rounded(seen.kv_cache_share),
         ready_replicas=app.workload.ready,
     )
 
@@ -168,8 +175,25 @@ def _decision_status(decision: Decision, now: float) -> DecisionStatus:
         startup_seconds=decision.startup_seconds,
         knee_requests_per_second=None if queue else knee,
         worker_messages_per_second=knee if queue else None,
+        objectives=_objectives(decision, queue) or None,
         curve=[CurvePoint(replicas=count, value_per_hour=round(float(values[count]), 6)) for count in counts],
     )
+
+
+def _objectives(decision: Decision, queue: bool) -> list[ObjectiveStatus]:
+    return [
+        ObjectiveStatus(
+            curve=each.curve,
+            signal=each.sla.spec.signal,
+            percentile=None if queue else each.sla.spec.percentile,
+            target_seconds=round(each.sla.target_seconds, 6),
+            measured_seconds=_rounded(each.measured_seconds),
+            met=each.met,
+            wanted_replicas=each.wanted,
+            binds=each.binds or None,
+        )
+        for each in objective_standings(decision)
+    ]
 
 
 def pool_status(

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -41,6 +41,19 @@ class PublishedReading(NamedTuple):
     completions_per_second: float | None = None
     demanded_replicas: float | None = None
     """The demand, divided by what one replica should carry."""
+    prompt_tokens_per_second: float | None = None
+    generated_tokens_per_second: float | None = None
+    running_requests: float | None = None
+    waiting_requests: float | None = None
+    kv_cache_share: float | None = None
+
+
+class ObjectiveResult(NamedTuple):
+    """How one window did under one objective."""
+
+    seconds: float | None
+    """What the objective judges. None when there was nothing to time."""
+    value_per_hour: float
 
 
 class Reading(ABC):
@@ -59,6 +72,10 @@ class Reading(ABC):
 
     def published(self) -> PublishedReading:
         return PublishedReading()
+
+    def results(self, objectives: Sequence[Sla]) -> Sequence[ObjectiveResult]:
+        """One for each of the app's objectives, or none if this kind of work times nothing."""
+        return ()
 
     def figures(self) -> Figures | None:
         """All of it, for the transition log, if training needs more than `published` has a place for."""
@@ -169,7 +186,7 @@ class App:
     tenant: Tenant
     workload: Workload
     objectives: tuple[Sla, ...]
-    """Their values add up. It is empty while the app's SLACurve cannot be read."""
+    """Their values add up. It is empty while any of the app's SLACurves cannot be read."""
     reading: Reading | None = None
     """None for a kind of work that reads no metrics, and when there is a problem."""
     problem: Problem | None = None
@@ -183,6 +200,8 @@ class App:
     """How long its next replicas would wait for a rented node."""
     earlier_startup_seconds: float | None = None
     """What an earlier operator allowed for, since an app at zero has no pod to measure."""
+    earlier_kind: str | None = None
+    """The name of the kind of work that it last was, while it has no objectives to tell that by."""
     scheduled: ScheduledLimits | None = None
     """The decider sets this for an app that has schedules."""
 
@@ -196,7 +215,7 @@ class App:
 
     @property
     def sla(self) -> Sla | None:
-        """The first objective. Status, metrics and the transition log report on this one."""
+        """The first objective. `PublishedReading.latency_seconds` is of this one."""
         return self.objectives[0] if self.objectives else None
 
     @property

@@ -24,6 +24,13 @@ def kind_of(spec: ManagedAppSpec, objectives: Sequence[Sla]) -> WorkKind:
     raise LookupError(f"No kind of work claims the app of {spec.scale_target_ref}.")
 
 
+def kind_of_app(app: App) -> WorkKind:
+    """What was learned is kept by kind, so an app stays of its kind while one of its SLACurves is missing."""
+    if app.earlier_kind and (earlier := next((kind for kind in KINDS if kind.name == app.earlier_kind), None)):
+        return earlier
+    return kind_of(app.spec, app.objectives)
+
+
 def metric_source(app: App, prometheus: PrometheusSpec) -> MetricSource | None:
     """What to ask Prometheus about an app. None if its kind needs no metrics, or its objectives cannot be read."""
     return kind_of(app.spec, app.objectives).source(app, prometheus) if app.objectives else None

@@ -59,6 +59,9 @@ def unfit_curve(name: str, namespace: str, spec: SLACurveSpec | None) -> Problem
     if spec.batch is not None:
         message = f"SLACurve {name} values replicas, so the Job does not bid. Use objective, sigmoid or points."
         return Problem(Reason.CURVE_MISMATCH, message)
+    if spec.signal != "Latency":
+        message = f"SLACurve {name} judges {spec.signal}, which only a model server has, so the Job does not bid."
+        return Problem(Reason.CURVE_MISMATCH, message)
     return None
 
 

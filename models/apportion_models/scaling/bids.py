@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion_models.allocation.arbiter import best_counts
-from apportion_models.arrays import Flags, Floats, Ints, in_row_chunks
+from apportion_models.arrays import Flags, Floats, Ints, in_row_chunks, widened
 from apportion_models.domain.observation import App, Reading
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
@@ -44,6 +44,8 @@ class Bids(NamedTuple):
     choosers: list[Chooser]
     readings: Mapping[int, Reading]
     """As in `ValueCurves`."""
+    net_values_by_objective: Mapping[int, Floats]
+    """By app, where there are several objectives: [objective, count], the bid that each would make alone."""
 
 
 class Bidding:
@@ -82,6 +84,10 @@ class Bidding:
             replicas_do_not_help=curves.replicas_do_not_help,
             choosers=[_untrained(each.kind.model_name(each.app)) for each in assessed],
             readings=curves.readings,
+            net_values_by_objective={
+                row: scales[row] * widened(values, width) - charged[row] * np.arange(width)
+                for row, values in curves.by_objective.items()
+            },
         )
         if len(rows := curves.learned_rows):
             learned = _net_values(

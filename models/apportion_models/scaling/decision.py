@@ -117,6 +117,8 @@ class Decision(NamedTuple):
     """Why the app's model is no longer trusted, once its live results have fallen short."""
     quota: str | None = None
     """The ResourceQuota that bound."""
+    net_values_by_objective: Floats | None = None
+    """Where there are several objectives: [objective, count], the bid that each would make alone."""
 
     @property
     def current(self) -> int:

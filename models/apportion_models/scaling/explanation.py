@@ -73,6 +73,7 @@ def explain(
             alternative=chooser.alternative,
             demotion=each.demotion,
             quota=binding.quotas.get(row),
+            net_values_by_objective=bids.net_values_by_objective.get(row),
         )
         for row, (each, chooser) in enumerate(zip(assessed, bids.choosers, strict=True))
     ]

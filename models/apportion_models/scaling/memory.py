@@ -7,7 +7,7 @@ from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App, startup_seconds
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp
-from apportion_models.kinds.registry import kind_of
+from apportion_models.kinds.registry import kind_of_app
 from apportion_models.scaling.data_quality import DataQualityWatch
 from apportion_models.scaling.decision import Decision, Limit, Share
 from apportion_models.scaling.guards.collapse import CollapseWatch
@@ -40,7 +40,7 @@ class AppMemory:
 
     def assess(self, app: App, model: ServedModel | None, now: float) -> AssessedApp:
         """Take in this tick's view of the app."""
-        kind, watch = kind_of(app.spec, app.objectives), self._demotion
+        kind, watch = kind_of_app(app), self._demotion
         quality = self._quality.assess(app, kind, now)
         advised = None if app.spec.mode == "Active" else self._recommended
         baseline = app.workload.replicas if advised is None else advised

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from apportion_models.scaling.decision import Decision, Limit, Share
+from apportion_models.scaling.objectives import objective_standings
 from apportion_models.specs.app import PAUSED_ANNOTATION, REPLICAS_ANNOTATION
 
 
@@ -36,7 +37,9 @@ def _evidence(decision: Decision) -> str:
         return "" if decision.limit is Limit.PINNED else f"it is pinned to {decision.app.pinned_replicas}"
     if decision.quality.problem:
         return "nothing can be decided from its metrics"
-    return decision.kind.describe_need(decision.app, decision.wanted)
+    need = decision.kind.describe_need(decision.app, decision.wanted)
+    binding = [each.curve for each in objective_standings(decision) if each.binds]
+    return f"{need}; SLACurve {binding[0]} binds" if binding else need
 
 
 def describe_limit(decision: Decision) -> str:

@@ -81,6 +81,7 @@ KINDS = (
             _STATE,
             _AGE,
             _column("Model", ".status.decision.model", wide=True),
+            _column("Binds", ".status.decision.objectives[?(@.binds==true)].curve", wide=True),
             _column("Reason", ".status.reason", wide=True),
         ),
     ),

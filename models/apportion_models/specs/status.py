@@ -43,11 +43,11 @@ class Readings(StatusPart):
     time: Time
     """When the queries were evaluated."""
     requests_per_second: float | None = None
-    """For an app that serves requests: the total across all replicas, failed requests included."""
+    """For an app that serves requests or a model: the total across all replicas, failed requests included."""
     failures_per_second: float | None = None
     """Absent when failures cannot be seen."""
     latency_seconds: float | None = None
-    """The latency of successful requests at the curve's percentile. Absent when there were none."""
+    """The latency of successful requests at the first curve's percentile. Absent when there were none."""
     backlog_messages: float | None = None
     """For a queue: the messages that wait."""
     in_flight_messages: float | None = None
@@ -60,6 +60,16 @@ class Readings(StatusPart):
     """The age of the oldest message that waits. It is an estimate when the broker does not show it."""
     demanded_replicas: float | None = None
     """For demand: the total, divided by what one replica should carry."""
+    prompt_tokens_per_second: float | None = None
+    """For a model server: the tokens of prompts that were read, without those that came from a cache."""
+    generated_tokens_per_second: float | None = None
+    """The tokens of replies."""
+    running_requests: float | None = None
+    """The requests in its batches, on average."""
+    waiting_requests: float | None = None
+    """The requests that wait for a place in a batch."""
+    kv_cache_share: float | None = None
+    """How full its KV caches are, from 0 to 1. Absent when the metrics do not show it."""
     ready_replicas: int
     """The pods that were Ready."""
 
@@ -94,6 +104,25 @@ class OtherPolicy(StatusPart):
     """The count that it would have asked for."""
 
 
+class ObjectiveStatus(StatusPart):
+    curve: str
+    """The name of the SLACurve."""
+    signal: str
+    """What it times: Latency, TimeToFirstToken or InterTokenLatency."""
+    percentile: float | None = None
+    """Absent for the mean, and for a queue's longest wait."""
+    target_seconds: float
+    """The time to stay within. For a sigmoid or for points, it is where half of the curve's range is lost."""
+    measured_seconds: float | None = None
+    """Absent when there was nothing to time."""
+    met: bool
+    """Whether the readings kept at least half of the curve's range. Failures count against it."""
+    wanted_replicas: int | None = None
+    """The best count within minReplicas and maxReplicas, were this the only objective."""
+    binds: bool | None = None
+    """True for the one of several objectives that calls for most replicas, unless minReplicas is enough for all."""
+
+
 class DecisionStatus(StatusPart):
     time: Time
     """When the decision was made."""
@@ -115,6 +144,8 @@ class DecisionStatus(StatusPart):
     """The load per replica at which the model expects half of the value to be lost."""
     worker_messages_per_second: float | None = None
     """For a queue: what one busy replica has been learned to finish."""
+    objectives: list[ObjectiveStatus] | None = None
+    """How each SLACurve stood. Absent for demand and batch work, of which nothing is timed."""
     curve: list[CurvePoint] = Field(default_factory=list)
     """Samples of the value curve that the arbiter saw."""
 
@@ -146,7 +177,7 @@ class ManagedAppStatus(Status):
     reason: str | None = None
     """Why, in a sentence."""
     work_kind: str | None = None
-    """Requests, Queue, Demand or Batch."""
+    """Requests, Tokens, Queue, Demand or Batch."""
     scheduled: ScheduledReplicas | None = None
     """The limits in force, while spec.schedules makes them differ from minReplicas and maxReplicas."""
     readings: Readings | None = None

@@ -25,7 +25,7 @@ def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float]) ->
     """An app without a curve keeps what it has, within its schedules. Replicas that get no node hold nothing."""
     status, workload = body.get("status", {}) if body else {}, app.workload
     decision, size = status.get("decision"), workload.size
-    if not (body and decision and app.sla and ready_condition(body)["reason"] != "Pending"):
+    if not (body and decision and app.objectives and ready_condition(body)["reason"] != "Pending"):
         count = min(max(workload.replicas, app.min_replicas), app.max_replicas) if app.scheduled else workload.replicas
         count, price = workload.holding(count), price_of(size, prices_per_hour)
         return Bidder(PlannedApp(app.key, np.zeros(count + 1), price, 1, size, count, count, workload.extra), False)
@@ -39,7 +39,7 @@ def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float]) ->
     # A floor may lie beyond the curve's end, where a replica adds nothing but its price.
     each, price = np.arange(most + 1), decision["pricePerReplicaHour"]
     curve = np.interp(each, counts, values) - price * np.maximum(each - counts[-1], 0)
-    planned = PlannedApp(app.key, curve, price, app.sla.range_per_hour, size, fewest, most, workload.extra)
+    planned = PlannedApp(app.key, curve, price, app.range_per_hour, size, fewest, most, workload.extra)
     return Bidder(planned, True, no_node_fits)
 
 

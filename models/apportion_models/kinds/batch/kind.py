@@ -20,14 +20,13 @@ class BatchKind(WorkKind):
     name = "Batch"
 
     def claims(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> bool:
-        return spec.metrics is None or (len(objectives) > 0 and objectives[0].is_batch)
+        return spec.metrics is None or (len(objectives) > 0 and all(sla.is_batch for sla in objectives))
 
     def misfit(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> Problem | None:
-        if all(sla.is_batch for sla in objectives):
-            return None
-        return Problem(
-            Reason.CURVE_MISMATCH, f"SLACurve {spec.sla_ref.name} judges latency, so spec.metrics must be set."
-        )
+        for name, sla in zip(spec.sla_names, objectives, strict=True):
+            if not sla.is_batch:
+                return Problem(Reason.CURVE_MISMATCH, f"SLACurve {name} judges latency, so spec.metrics must be set.")
+        return None
 
     def new_valuer(self, timing: Timing, learned: Learned) -> Valuer:
         return BatchValuer()

@@ -30,11 +30,13 @@ class QueueKind(WorkKind):
         return spec.metrics is not None and spec.metrics.queue is not None
 
     def misfit(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> Problem | None:
-        if not any(sla.is_batch for sla in objectives):
+        if len(objectives) > 1:
+            message = "A queue is planned for one deadline, so it can have only one SLACurve. Use spec.slaRef."
+        elif objectives[0].is_batch:
+            (name,) = spec.sla_names
+            message = f"SLACurve {name} is a batch curve. A queue needs one that says how long a message may wait."
+        else:
             return None
-        message = (
-            f"SLACurve {spec.sla_ref.name} is a batch curve. A queue needs one that says how long a message may wait."
-        )
         return Problem(Reason.CURVE_MISMATCH, message)
 
     def source(self, app: App, prometheus: PrometheusSpec) -> MetricSource:

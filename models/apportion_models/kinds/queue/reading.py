@@ -1,10 +1,12 @@
 """What is read of a queue."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from apportion_models.domain.observation import App, PublishedReading, Reading
+from apportion_models.domain.observation import App, ObjectiveResult, PublishedReading, Reading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import MAX_MEASUREMENT
+from apportion_models.domain.sla import Sla
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,10 @@ class QueueReading(Reading):
             in_flight_messages=self.in_flight,
             completions_per_second=self.completions_per_second,
         )
+
+    def results(self, objectives: Sequence[Sla]) -> Sequence[ObjectiveResult]:
+        wait = self.wait_seconds
+        return [ObjectiveResult(wait, float(sla.at_latency(wait or 0.0))) for sla in objectives]
 
     def flaw(self) -> str | None:
         for name, value in (

@@ -15,6 +15,7 @@ from apportion_models.domain.observation import App
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves
 from apportion_models.kinds.requests.reading import request_reading
+from apportion_models.kinds.requests.signals import gather_signals, table_of, traffic_row
 from apportion_models.policies import registered_policy
 
 _HYSTERESIS = "hysteresis."
@@ -90,10 +91,13 @@ class PolicyGroup:
 
     def appraise(self, apps: Sequence[AssessedApp], signals: Signals) -> ValueCurves:
         """`apps` are those of `set_apps`, and `signals` has a row for each."""
+        by_objective: dict[int, Floats] = {}
         if len(self._rows) == len(apps):
             appraisal = self._policy.appraise(signals, self._width)
         else:
-            appraisal = self._appraise_each_objective(apps, signals)
+            rows = self._policy.appraise(self._signals_by_objective(apps, signals), self._width)
+            parts = np.split(rows.values_per_hour, self._first_rows()[1:])
+            appraisal, by_objective = self._by_app(rows), {app: own for app, own in enumerate(parts) if len(own) > 1}
         if self._hysteresis:
             self._hysteresis.forget_costs(appraisal.replicas_do_not_help)
             loss = appraisal.strain and self._loss_per_hour(appraisal.strain)
@@ -101,14 +105,20 @@ class PolicyGroup:
             appraisal = replace(appraisal, values_per_hour=adjusted)
         values = appraisal.values_per_hour
         learned_rows, learned = self._ask_trained_models(apps, signals, values)
-        return ValueCurves(
-            values, appraisal.knee_requests_per_second, appraisal.replicas_do_not_help, learned_rows, learned
-        )
+        knees, do_not_help = appraisal.knee_requests_per_second, appraisal.replicas_do_not_help
+        return ValueCurves(values, knees, do_not_help, learned_rows, learned, by_objective=by_objective)
 
-    def _appraise_each_objective(self, apps: Sequence[AssessedApp], signals: Signals) -> Appraisal:
-        by_objective = signals.rows(np.repeat(np.arange(len(apps)), [len(each.app.objectives) for each in apps]))
-        latencies = [seconds for each in apps for seconds in _judged_latencies(each)]
-        rows = self._policy.appraise(replace(by_objective, latency_seconds=np.array(latencies)), self._width)
+    def _signals_by_objective(self, apps: Sequence[AssessedApp], signals: Signals) -> Signals:
+        """What counts as a probe or as an outlier depends on the objective, so each has a reading of its own."""
+        owners = np.repeat(np.arange(len(apps)), [len(each.app.objectives) for each in apps])
+        rows = [
+            traffic_row(alone, each.quality, each.recent_ready, self._timing, now)
+            for each, now in zip(apps, signals.now.tolist(), strict=True)
+            for alone in _with_each_objective(each)
+        ]
+        return gather_signals(table_of(rows), signals.baseline_replicas[owners], signals.price_per_hour[owners])
+
+    def _by_app(self, rows: Appraisal) -> Appraisal:
         first = self._first_rows()
         return Appraisal(
             values_per_hour=np.add.reduceat(rows.values_per_hour, first),
@@ -145,8 +155,10 @@ class PolicyGroup:
         return rows[advice.ready], advice.values_per_hour[advice.ready]
 
 
-def _judged_latencies(assessed: AssessedApp) -> list[float]:
-    objectives = assessed.app.objectives
-    if assessed.quality.problem or (reading := request_reading(assessed.app)) is None:
-        return [0.0] * len(objectives)
-    return [judged.latency_seconds or 0.0 for judged in reading.for_objectives(objectives)]
+def _with_each_objective(assessed: AssessedApp) -> list[App]:
+    """The app once for each of its objectives, as if it had only that one."""
+    app = assessed.app
+    if len(app.objectives) == 1 or assessed.quality.problem or (reading := request_reading(app)) is None:
+        return [app] * len(app.objectives)
+    pairs = zip(app.objectives, reading.for_objectives(app.objectives), strict=True)
+    return [replace(app, objectives=(sla,), reading=judged) for sla, judged in pairs]

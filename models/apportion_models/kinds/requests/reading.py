@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import App, PublishedReading, Reading
+from apportion_models.domain.observation import App, ObjectiveResult, PublishedReading, Reading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.sla import Sla
 
@@ -64,6 +64,10 @@ class RequestReading(Reading):
             customers=self.customers,
             reporting_pods=self.reporting_pods,
         )
+
+    def results(self, objectives: Sequence[Sla]) -> Sequence[ObjectiveResult]:
+        pairs = zip(self.for_objectives(objectives), objectives, strict=True)
+        return [ObjectiveResult(judged.latency_seconds, judged.value_per_hour(sla)) for judged, sla in pairs]
 
     def for_objectives(self, objectives: Sequence[Sla]) -> list["RequestReading"]:
         """This reading once for each objective, with `latency_seconds` as that objective judges it."""

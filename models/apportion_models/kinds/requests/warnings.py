@@ -17,11 +17,12 @@ NEAR_AN_EDGE = 1.1
 def bucket_problem(app: App) -> Problem | None:
     """A warning when the histogram is too coarse, where it matters, for the percentile to be more than an estimate."""
     reading = request_reading(app)
-    if not (reading and reading.histogram and app.sla and app.sla.quantile):
+    if not (reading and reading.histogram):
         return None
     if app.spec.metrics and app.spec.metrics.native:  # Its buckets are fine, and it shows only those in use.
         return None
-    return edge_problem(reading.histogram.edges_seconds, app.sla)
+    problems = (edge_problem(reading.histogram.edges_seconds, sla) for sla in app.objectives if sla.quantile)
+    return next(filter(None, problems), None)
 
 
 def edge_problem(edges: Sequence[float], sla: Sla) -> Problem | None:

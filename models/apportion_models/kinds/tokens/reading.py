@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import App, Figures, PublishedReading, Reading
+from apportion_models.domain.observation import App, Figures, ObjectiveResult, PublishedReading, Reading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import MAX_MEASUREMENT
 from apportion_models.domain.sla import Sla
@@ -52,6 +52,10 @@ class TokenReading(Reading):
     whole_request: Histogram | None = None
     silent_pods: int = 0
     """Replicas that have long been Ready, and whose metrics Prometheus does not see."""
+    idle_pods: int = 0
+    """Replicas that have long been Ready, and get no requests while others are busy. `engines` leaves them out."""
+    samples: float | None = None
+    """How many scrapes the window holds."""
     delay_seconds: float = 0.0
     """How long before the tick the window ended."""
     doubt: Problem | None = None
@@ -87,7 +91,15 @@ class TokenReading(Reading):
             requests_per_second=self.arrivals_per_second,
             failures_per_second=self.failures_per_second,
             reporting_pods=self.reporting_pods,
+            prompt_tokens_per_second=self.prompt_tokens_per_second,
+            generated_tokens_per_second=self.generated_tokens_per_second,
+            running_requests=self.running,
+            waiting_requests=self.waiting,
+            kv_cache_share=self.kv_cache_share,
         )
+
+    def results(self, objectives: Sequence[Sla]) -> Sequence[ObjectiveResult]:
+        return [ObjectiveResult(self.judged_seconds(sla), self.value_per_hour([sla])) for sla in objectives]
 
     def figures(self) -> Figures:
         named = ((name, getattr(self, name)) for name in self.__slots__)
