@@ -69,7 +69,7 @@ def test_an_app_is_read_in_seconds_and_without_its_neighbours_load_alone_and_in_
         assert reading.mean_latency_seconds == pytest.approx(mean, rel=0.01)
         assert reading.latency_seconds == pytest.approx(-mean * math.log(0.05), rel=0.1)
         assert (reading.failed_share if reading.failures_per_second is not None else None) == (
-            None if preset == "vllm" else pytest.approx(0.02, rel=0.01)
+            None if preset in ("vllm", "sglang") else pytest.approx(0.02, rel=0.01)
         )
 
 

@@ -113,7 +113,7 @@ def test_every_label_of_a_preset_is_found_under_its_exported_name_live_and_in_hi
     )
     for reading in (read(url, "renamed", metrics).reading, *history.readings):
         assert reading.requests_per_second == pytest.approx(100)
-        assert reading.failures_per_second == (None if preset == "vllm" else pytest.approx(2))
+        assert reading.failures_per_second == (None if preset in ("vllm", "sglang") else pytest.approx(2))
 
 
 def test_another_namespaces_exporter_cannot_stand_in_for_series_that_are_there(url):

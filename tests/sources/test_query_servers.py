@@ -48,7 +48,7 @@ def test_every_preset_is_read(classic, preset):
         assert reading.latest_requests_per_second == pytest.approx(rate, rel=0.001)
         assert reading.mean_latency_seconds == pytest.approx(mean, rel=0.001)
         assert reading.latency_seconds == pytest.approx(-mean * math.log(0.05), rel=0.1)
-        assert reading.failed_share == pytest.approx(0 if preset == "vllm" else FAILED_SHARE, rel=0.001)
+        assert reading.failed_share == pytest.approx(0 if preset in ("vllm", "sglang") else FAILED_SHARE, rel=0.001)
 
 
 def exponential(count, mean):

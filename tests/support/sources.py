@@ -72,6 +72,11 @@ SOURCES = {
     "vllm": Source(
         "vllm:e2e_request_latency_seconds", lambda ns, _, pod: {"namespace": ns, "pod": pod, "model_name": "m"}, None
     ),
+    "sglang": Source(
+        "sglang:e2e_request_latency_seconds",
+        lambda ns, _, pod: {"namespace": ns, "pod": pod, "model_name": "m", "is_streaming": "true"},
+        None,
+    ),
     "knative": Source(
         "kn_serving_invocation_duration_seconds",
         lambda ns, name, _: {"k8s_namespace_name": ns, "kn_service_name": name, "kn_revision_name": f"{name}-00001"},

@@ -37,9 +37,14 @@ def checks_query(checks: Mapping[str, str]) -> str:
     return " or ".join(f'label_replace({query}, "{_CHECK_LABEL}", "{name}", "", "")' for name, query in checks.items())
 
 
+def check_name(sample: Sample) -> str:
+    """Which part of a `checks_query` it answers."""
+    return sample.labels.get(_CHECK_LABEL, "")
+
+
 def checked(answers: Answers, name: str) -> float | None:
     for sample in answers.get("checks", ()):
-        if sample.labels.get(_CHECK_LABEL) == name:
+        if check_name(sample) == name:
             return sample.value
     return None
 

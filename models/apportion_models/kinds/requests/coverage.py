@@ -42,6 +42,15 @@ class PodCoverage(NamedTuple):
     doubt: Problem | None
 
 
+def scrapes_by_pod(answers: Answers, pod_label: str) -> dict[str, float]:
+    scrapes: dict[str, float] = {}
+    for sample in answers["scrapes"]:
+        name = sample.labels.get(pod_label, "")
+        if sample.value > scrapes.get(name, 0):
+            scrapes[name] = sample.value
+    return scrapes
+
+
 @dataclass(slots=True)
 class Reporters:
     """The pods of an app that report their own requests."""
@@ -57,11 +66,7 @@ class Reporters:
         cls, answers: Answers, pod_label: str, pods: Sequence[PodStatus], now: float, window_seconds: float
     ) -> Self | None:
         """None where an ingress or a mesh reports for the pods."""
-        scrapes: dict[str, float] = {}
-        for sample in answers["scrapes"]:
-            name = sample.labels.get(pod_label, "")
-            if sample.value > scrapes.get(name, 0):
-                scrapes[name] = sample.value
+        scrapes = scrapes_by_pod(answers, pod_label)
         named = scrapes.keys() | {sample.labels.get(pod_label) for sample in answers.get("ages", ())}
         if named.isdisjoint([pod.name for pod in pods]):
             return None
@@ -85,17 +90,28 @@ class Reporters:
         lately = f"last_over_time({theirs}[{promql_duration(self.window_seconds)}])"
         return f"count(min by ({POD_LABEL}) ({lately}) == 1) or count({others}) * 0"
 
+    def scraped_shares(self) -> dict[str, float]:
+        """By pod, how much of the window its samples cover."""
+        most = max(self.scrapes.values(), default=0.0)
+        # A window's edge may cut one scrape off any pod, which is no loss. One scrape alone gives no rate.
+        return {name: (n > 1) * (1.0 if n >= most - 1 else n / most) for name, n in self.scrapes.items()}
+
+    def serving_shares(self) -> dict[str, float]:
+        """A pod is scraped while it starts, but serves only once it is Ready."""
+        shares = self.scraped_shares()
+        for name, share in shares.items():
+            if pod := self.live.get(name):
+                ready_seconds = 0 if pod.ready_since is None else max(self.now - pod.ready_since, 0)
+                shares[name] = min(share, ready_seconds / self.window_seconds)
+        return shares
+
+    def settled(self) -> list[str]:
+        """The pods with series that should have a whole window of them."""
+        return [name for name in self._ready_for(SETTLED_WINDOWS) if name in self.scrapes]
+
     def coverage(self, answers: Answers, latest: Mapping[str, float], scrape_seconds: float) -> PodCoverage:
         """`latest` has the newest rate of each live pod."""
-        most, shares = max(self.scrapes.values(), default=0.0), {}
-        for name, count in self.scrapes.items():
-            # A window's edge may cut one scrape off any pod, which is no loss. One scrape alone gives no rate.
-            share = (count > 1) * (1.0 if count >= most - 1 else count / most)
-            if pod := self.live.get(name):  # A pod is scraped while it starts, but serves only once it is Ready.
-                ready_seconds = 0 if pod.ready_since is None else max(self.now - pod.ready_since, 0)
-                share = min(share, ready_seconds / self.window_seconds)
-            shares[name] = share
-        seen = [name for name in self._ready_for(SETTLED_WINDOWS) if name in shares]
+        shares, seen = self.serving_shares(), self.settled()
         silent, scraped, doubt = len(self._without_series()), 0, None
         if len(seen) - sum([shares[name] for name in seen]) > MAX_MISSING_SHARE * len(seen):
             doubt = _MISSED_SCRAPES

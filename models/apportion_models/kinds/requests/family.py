@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from apportion_models.domain.samples import Sample
 from apportion_models.kinds.promql import (
     EXPORTED,
     POD_LABEL,
@@ -48,6 +49,8 @@ class HistogramFamily:
     failure_counter: FailureCounter | None = None
     preset_labels: tuple[str, ...] = ()
     """The labels that a preset chose, as they are spelled here. Each may be stored with or without `exported_`."""
+    ever_present: str = ""
+    """A metric that a process has before its first request. Without one, the histogram shows who reports."""
 
     def matchers(self, apps: Sequence[Labels]) -> list[Matcher]:
         """For all series of these apps."""
@@ -59,6 +62,10 @@ class HistogramFamily:
 
     def series(self, suffix: str, matchers: Sequence[Matcher]) -> str:
         return selector(self.histogram if self.native else f"{self.histogram}_{suffix}", matchers)
+
+    def presence(self, matchers: Sequence[Matcher]) -> str:
+        """Series that every reporting process has."""
+        return selector(self.ever_present, matchers) if self.ever_present else self.series("count", matchers)
 
     def part(self, suffix: str, vector: str) -> str:
         """The count or the sum of a vector that was made from `series(suffix)`."""
@@ -73,7 +80,7 @@ class HistogramFamily:
 
     def cadence(self, app: Labels) -> str:
         """About the time between the samples of one app's series, even if that is longer than a window."""
-        series = self.series("count", self.matchers([app]))
+        series = self.presence(self.matchers([app]))
         span = f"timestamp({series}) - min_over_time(timestamp({series})[15m:5s])"
         return f"min(({span}) / (count_over_time({series}[15m]) - 1 > 0))"
 
@@ -102,7 +109,7 @@ class HistogramFamily:
         if measure_interval:
             checks[freshness.INTERVAL] = freshness.interval_query(every, window_seconds, self.grouped)
         queries = {
-            "buckets": self._buckets(rate("bucket", [*succeeded, *edges])),
+            "buckets": self.buckets(rate("bucket", [*succeeded, *edges])),
             # Grouping by the failure labels also shows whether the series have them at all.
             "seconds": self.grouped("sum", self.part("sum", rate("sum", succeeded)), *(m.label for m in self.failures)),
             "scrapes": self.grouped("max", f"count_over_time({every}{window})", self.pod_label, *counters.COPY_KEY),
@@ -135,13 +142,19 @@ class HistogramFamily:
         """Finds the apps' series however the preset's labels are spelled, and keeps the labels that show how."""
         naming = self._naming(apps)
         choices = [[matcher._replace(label=name) for name in self._names_of(matcher.label)] for matcher in naming]
-        found = " or ".join(self.series("count", matchers) for matchers in product(*choices))
+        found = " or ".join(self.presence(matchers) for matchers in product(*choices))
         if self.failure_counter and (label := self.failure_counter.failed.label) in self.preset_labels:
             found += (
                 f" or {selector(self.failure_counter.name, [*naming, Matcher(both_spellings(label)[0], '', '!=')])}"
             )
         kept = [name for matcher in naming for name in self._names_of(matcher.label)]
         return aggregated("count", found, *kept, *(both_spellings(label)[0] for label in self.preset_labels))
+
+    def exported_for(self, app: Labels, spellings: Sequence[Sample], known: frozenset[str]) -> frozenset[str]:
+        """What is known stays while the app has no series."""
+        own = tuple(app.values())
+        found = [sample.labels for sample in spellings if self.owner(sample.labels) == own]
+        return self.exported_in(found) if found else known
 
     def exported_in(self, series: Sequence[Labels]) -> frozenset[str]:
         """Which of the preset's labels have `exported_` in front, in one app's part of the answer to `spellings`."""
@@ -177,7 +190,7 @@ class HistogramFamily:
                 found.append(one_of(label, values))
         return found
 
-    def _buckets(self, rates: str) -> str:
+    def buckets(self, rates: str) -> str:
         if self.native and self.named_by:  # The label_replace of early versions drops native histograms.
             return aggregated(
                 "sum", rates, *(label for label in self.labels if label != WORKLOAD_LABEL), self.named_by[0]

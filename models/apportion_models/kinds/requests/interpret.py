@@ -29,6 +29,15 @@ def no_data(query: str) -> Unusable:
     return Unusable(Reason.NO_DATA, f"No series for {query}. If that means idle, set spec.metrics.whenEmpty to Idle.")
 
 
+def too_few_scrapes(query: str) -> Unusable:
+    return Unusable(
+        Reason.NO_DATA,
+        f"The window holds only one scrape, too few for {query}. If this lasts, make "
+        "the pool's prometheus.window at least four scrape intervals.",
+        TooFewSamples,
+    )
+
+
 def from_queries(unit: str, answers: Answers, queries: Mapping[str, str]) -> RequestReading | None:
     """None when there are no series at all."""
     rate = single(answers, queries, "requests")
@@ -66,9 +75,7 @@ def from_histogram(
         require_measurements(answers.get(role, ()), queries.get(role, ""))
 
     unit_seconds = UNIT_SECONDS[unit]
-    rates = by_edge(answers["buckets"], queries["buckets"], unit_seconds)
-    if family.native and family.named_by:
-        rates = _joined(answers["buckets"], family.named_by[0], queries["buckets"], unit_seconds)
+    rates = bucket_rates(family, answers["buckets"], queries["buckets"], unit_seconds)
     if rates and (math.inf not in rates or not answers["seconds"]):
         raise Unusable(Reason.INVALID_DATA, f"The histogram {family.histogram} lacks its +Inf bucket or its _sum.")
     timed, failures = rates.pop(math.inf, 0.0), None
@@ -103,15 +110,19 @@ def _without_buckets(family: HistogramFamily, answers: Answers, queries: Mapping
     if not answers["scrapes"]:
         return None
     if all(sample.value < 2 for sample in answers["scrapes"]):
-        raise Unusable(
-            Reason.NO_DATA,
-            f"The window holds only one scrape, too few for {queries['buckets']}. If this lasts, make "
-            "the pool's prometheus.window at least four scrape intervals.",
-            TooFewSamples,
-        )
+        raise too_few_scrapes(queries["buckets"])
     if family.excluded and counters.checked(answers, counters.COUNTED) is None:  # It has had no other requests yet.
         return RequestReading(0.0, 0.0 if "failures" in queries else None)
     raise Unusable(Reason.NO_DATA, f"No series for {queries['buckets']}: the metric has a count but no buckets.")
+
+
+def bucket_rates(
+    family: HistogramFamily, buckets: Sequence[Sample], query: str, unit_seconds: float
+) -> dict[float, float]:
+    """By edge in seconds, from one app's answer to `family.buckets`."""
+    if family.native and family.named_by:
+        return _joined(buckets, family.named_by[0], query, unit_seconds)
+    return by_edge(buckets, query, unit_seconds)
 
 
 def by_edge(buckets: Sequence[Sample], query: str, unit_seconds: float) -> dict[float, float]:

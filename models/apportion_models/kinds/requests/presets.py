@@ -25,7 +25,7 @@ GRPC_FAILURE_NAMES = "(?i:unknown|deadline_?exceeded|resource_?exhausted|unimple
 
 def pod_name_tail(kind: str) -> str:
     """A regular expression for what follows a workload's name in the names of its pods."""
-    if kind == "StatefulSet":
+    if kind in ("StatefulSet", "LeaderWorkerSet"):  # The latter's workers have a second number, and are left out.
         return "-[0-9]+"
     template_hash = "" if kind in ("ReplicaSet", "ReplicationController") else f"-{_GENERATED}{{1,10}}"
     return f"{template_hash}-{_GENERATED}{{5}}"

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from apportion_models.domain.observation import App
+from apportion_models.domain.problems import Problem
 from apportion_models.kinds.promql import EXPORTED, POD_LABEL, SELECTOR_PATTERN, STRING_PATTERN, Matcher, aggregated
 from apportion_models.kinds.requests import counters, freshness
 from apportion_models.kinds.requests.confinement import foreign_series
 from apportion_models.kinds.requests.family import WORKLOAD_LABEL, HistogramFamily
 from apportion_models.kinds.requests.presets import failure_rules, pod_name_tail, preset_of
-from apportion_models.kinds.requests.source import HistogramSource, QuerySource, RequestSource, SeriesFacts
+from apportion_models.kinds.requests.scraped import SeriesFacts
+from apportion_models.kinds.requests.source import HistogramSource, QuerySource, RequestSource
 from apportion_models.specs.app import Metrics, ScaleTargetRef
 from apportion_models.specs.pool import PrometheusSpec
 from apportion_models.units import parse_duration
@@ -34,13 +37,16 @@ def pods_matcher(target: ScaleTargetRef, label: str = POD_LABEL) -> Matcher:
     return Matcher(label, target.name.replace(".", "[.]") + pod_name_tail(target.kind))
 
 
-def _histogram_source(
-    app: App,
-    metrics: Metrics,
-    prometheus: PrometheusSpec,
-    facts: SeriesFacts,
-    with_facts: Callable[[SeriesFacts], RequestSource],
-) -> HistogramSource:
+class SeriesSelection(NamedTuple):
+    """How one app's series of a preset or a histogram are picked."""
+
+    family: HistogramFamily
+    labels: dict[str, str]
+    namespace_label: str
+    refusal: Problem | None
+
+
+def selection_of(app: App, metrics: Metrics, prometheus: PrometheusSpec, facts: SeriesFacts) -> SeriesSelection:
     target, preset, preset_labels = app.spec.scale_target_ref, preset_of(metrics), list[str]()
 
     def spelled(label: str) -> str:
@@ -83,6 +89,18 @@ def _histogram_source(
         failure_counter=counter,
         preset_labels=tuple(preset_labels),
     )
+    refusal = foreign_series(app, labels, prometheus, preset if metrics.preset else None)
+    return SeriesSelection(family, labels, namespace_label, refusal)
+
+
+def _histogram_source(
+    app: App,
+    metrics: Metrics,
+    prometheus: PrometheusSpec,
+    facts: SeriesFacts,
+    with_facts: Callable[[SeriesFacts], RequestSource],
+) -> HistogramSource:
+    family, labels, namespace_label, refusal = selection_of(app, metrics, prometheus, facts)
     # `up` has the scrape's own labels, whatever the exporter calls its namespace.
     scrape_label = (metrics.namespace_label or prometheus.namespace_label).removeprefix(EXPORTED)
     shared = family.queries([labels], prometheus.window_seconds)
@@ -91,7 +109,7 @@ def _histogram_source(
         shared_roles=frozenset(shared),
         family=family,
         labels=labels,
-        refusal=foreign_series(app, labels, prometheus, preset if metrics.preset else None),
+        refusal=refusal,
         metrics=metrics,
         prometheus=prometheus,
         facts=facts,

@@ -1,15 +1,19 @@
 """Model servers as a kind of work. Each method hands on to the file of this folder that does the job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.interface import Learned, Valuer, WorkKind
+from apportion_models.kinds.interface import Learned, MetricSource, TrustRule, Valuer, WorkKind
 from apportion_models.kinds.tokens.reading import TokenReading, token_reading
+from apportion_models.kinds.tokens.source import token_source
+from apportion_models.kinds.tokens.trust import TokenTrustRule
+from apportion_models.kinds.tokens.warnings import token_warnings
 from apportion_models.specs.app import TOKEN_PRESETS, ManagedAppSpec
+from apportion_models.specs.pool import PrometheusSpec
 
 
 class TokenKind(WorkKind):
@@ -29,6 +33,16 @@ class TokenKind(WorkKind):
         if any(sla.is_batch for sla in objectives):
             return Problem(Reason.CURVE_MISMATCH, "A batch curve cannot go with one that judges latency.")
         return None
+
+    def source(self, app: App, prometheus: PrometheusSpec) -> MetricSource:
+        assert app.spec.metrics is not None
+        return token_source(app, app.spec.metrics, prometheus)
+
+    def new_trust_rule(self, timing: Timing) -> TrustRule:
+        return TokenTrustRule(timing)
+
+    def warnings(self, app: App) -> Mapping[str, Problem]:
+        return token_warnings(app)
 
     def new_valuer(self, timing: Timing, learned: Learned) -> Valuer:
         raise NotImplementedError
