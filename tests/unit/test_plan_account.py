@@ -33,7 +33,7 @@ def app(key, worth, replicas=1, limit=None, tenant=UNCAPPED, **workload):
         "observedGeneration": 1,
         "conditions": [{"type": "Ready", "status": "True", "reason": "Scaling", "message": ""}],
         "recommendedReplicas": replicas,
-        "decision": {"curve": curve, "pricePerReplicaHour": PRICE, "limit": limit},
+        "decision": {"curve": curve, "pricePerReplicaHour": PRICE, "limit": limit, "wantedReplicas": 6},
     }
     return App(key, key, spec, tenant, state, (sla,)), worth and {"metadata": {"generation": 1}, "status": status}
 
@@ -126,3 +126,51 @@ def test_a_waiting_job_is_worth_its_bid_once_all_of_it_fits():
     found = plan(6, [app("shop/a", 3)], waiting=job_bidders(status, {"cpu": PRICE}))
     assert gains(found) == pytest.approx([0, 1.5 + 2 * PRICE, 1.5 + 2 * PRICE])
     assert found["options"][-1]["apps"][0]["app"] == "shop/night (Job)"
+
+
+GPU = "nvidia.com/gpu"
+
+
+def model(key, worth, gpus, *arguments):
+    return app(key, worth, *arguments, size={"cpu": 4000 * gpus, GPU: gpus})
+
+
+def gpu_plan(gpus, apps, node=None):
+    pool = pool_of(0, apps)
+    pool.view.capacity.update({"cpu": 5000 * gpus, GPU: gpus})
+    node = node and {"cpu": 5000 * node, GPU: node}
+    return plan_pool(pool, {each.key: body for each, body in apps}, {}, node, (), 0)
+
+
+def test_a_step_of_gpus_holds_the_largest_replica_and_the_cpu_that_goes_with_it(capsys):
+    found = gpu_plan(48, [model("prod/chat", 100, 16), model("lab/small", 1, 8)])
+    assert found["step"] == {"cpu": "80", GPU: "16"}
+    assert gains(found) == pytest.approx([100, 200, 300])
+    assert [tuple(row.values()) for row in found["devices"]] == [
+        ("prod/chat", GPU, 16, 32, 96),
+        ("lab/small", GPU, 8, 16, 48),
+    ]
+    show_pool(found)
+    assert f"lab/small hurts first, from 1 {GPU} fewer." in capsys.readouterr().out
+
+
+def test_a_replica_of_two_nodes_is_bought_whole_and_spare_gpus_are_given_up_first():
+    found = gpu_plan(36, [model("prod/chat", 100, 16)], node=8)
+    assert gains(found) == pytest.approx([0, 100, 100])
+    assert found["firstToHurt"]["devicesLess"] == {GPU: "5"}
+
+
+def test_models_that_fit_on_no_node_share_the_new_ones_but_not_the_scattered_gpus():
+    apps = [model("prod/chat", 100, 8, 1, "NoNodeFits"), model("prod/code", 30, 4, 1, "NoNodeFits")]
+    assert gains(found := gpu_plan(28, apps, node=8)) == pytest.approx([100, 200, 300])
+    assert (found["noNodeFits"], [row["share"] for row in found["devices"]]) == ([], [8, 4])
+    assert gains(found := gpu_plan(28, apps, node=4)) == pytest.approx([30, 60, 90])
+    assert found["noNodeFits"] == ["prod/chat"]
+
+
+def test_an_app_hurts_by_a_share_of_all_of_its_objectives():
+    plain, body = app("shop/a", 1)
+    first_to_hurt = [
+        plan(6, [(replace(plain, objectives=plain.objectives * count), body)])["firstToHurt"] for count in (1, 4)
+    ]
+    assert [round(first["stepsLess"]) for first in first_to_hurt] == [0, 1]

@@ -13,6 +13,8 @@ from apportion_models.units import Resources
 # An app hurts once it has lost this share of its curve's range.
 HURT_SHARE = 0.05
 _BISECTIONS = 12
+# A new node is shared in so many parts. Any number of replicas up to 16 divides it.
+_NODE_PARTS = 720_720
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class PlannedApp:
     most: int
     extra: Resources = field(default_factory=dict)
     """What it holds beyond `size` for each replica."""
+    per_new_node: int = 0
+    """If set, its replicas beyond `fewest` fit on none of the present nodes, and this many on each step's node."""
 
 
 class NamespaceCap(NamedTuple):
@@ -78,6 +82,7 @@ class CapacityPlan:
             return [*(amounts.get(name, 0) for name in capacity), *capped]
 
         self._sizes = np.array([by_column(bid, bid.size) for bid in bids], dtype=float)
+        self._node_parts = np.array([bid.per_new_node and _NODE_PARTS // bid.per_new_node for bid in bids])
         limits = np.array([*capacity.values(), *(cap.amount for cap in caps)], dtype=float)
         self._room = limits - np.sum([by_column(bid, bid.extra) for bid in bids], axis=0)
         # What a namespace takes beyond its cap is not the pool's to give.
@@ -96,7 +101,7 @@ class CapacityPlan:
         capacity = {name: round(amount + steps * step.get(name, 0)) for name, amount in self._capacity.items()}
         room = self._room + np.pad(np.subtract(list(capacity.values()), list(self._capacity.values())), self._no_caps)
         tiers = Tiers(self._tiers.amounts[:open_tiers], self._tiers.surcharges_per_hour[:open_tiers])
-        counts = allocate_with_tiers(self._values, self._fewest, self._most, self._sizes, room, tiers)
+        counts = self._share(room, tiers, new_nodes=max(int(steps), 0))
         values = self._values[np.arange(len(counts)), counts] + self._prices * counts
 
         used, columns = counts @ self._sizes, len(capacity)
@@ -110,6 +115,13 @@ class CapacityPlan:
             rented=[dict(zip(capacity, map(int, amounts), strict=False)) for amounts in rented],
             rents_per_hour=(shares * ((tiers.surcharges_per_hour + self._prices) @ counts)).tolist(),
         )
+
+    def _share(self, room: Floats, tiers: Tiers, new_nodes: int) -> Ints:
+        """The new nodes are one more resource, for the apps that fit nowhere else."""
+        sizes = np.column_stack([self._sizes, self._node_parts])
+        room = np.append(room, self._fewest @ self._node_parts + new_nodes * _NODE_PARTS)
+        tiers = tiers._replace(amounts=np.pad(tiers.amounts, ((0, 0), (0, 1))))
+        return allocate_with_tiers(self._values, self._fewest, self._most, sizes, room, tiers)
 
     def first_to_hurt(self, step: Resources) -> tuple[PlannedApp, float] | None:
         """And after how many steps less. None if every app is safe at its minimum."""

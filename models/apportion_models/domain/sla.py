@@ -133,7 +133,7 @@ class Sla:
 
     @cached_property
     def target_seconds(self) -> float:
-        """The latency that users are told to stay within. For a gradual curve, it is where half of the range is lost."""
+        """The latency to stay within. For a gradual curve, it is where half of the range is lost."""
         if self.spec.objective:
             return self.spec.objective.latency_seconds
         if self.spec.sigmoid:

@@ -12,16 +12,18 @@ from apportion_models.allocation.capacity_plan import CapacityPlan, NamespaceCap
 from apportion_models.allocation.tiers import Tiers
 from apportion_models.domain.observation import App
 from apportion_models.scaling.decision import FIXED_LIMITS, Limit
-from apportion_models.units import Resources, parse_resources, price_of
+from apportion_models.units import Resources, is_device, parse_resources, price_of
 
 
 class Bidder(NamedTuple):
     planned: PlannedApp
     has_curve: bool
     no_node_fits: bool = False
+    wanted: int | None = None
+    """As in its status. Without that, it is taken to want the most that it may have."""
 
 
-def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float]) -> Bidder:
+def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float], node: Resources | None) -> Bidder:
     """An app without a curve keeps what it has, within its schedules. Replicas that get no node hold nothing."""
     status, workload = body.get("status", {}) if body else {}, app.workload
     decision, size = status.get("decision"), workload.size
@@ -33,14 +35,23 @@ def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float]) ->
     fewest, most = app.min_replicas, min(int(counts[-1]), app.max_replicas)
     # Sums would give an app that fits on no node the room that is scattered over all of them.
     no_node_fits = decision.get("limit") == Limit.NO_NODE_FITS
-    if no_node_fits or decision.get("limit") in FIXED_LIMITS:
+    if per_new_node := _replicas_on(node, size) if node and no_node_fits else 0:
+        fewest = status["recommendedReplicas"]
+    elif no_node_fits or decision.get("limit") in FIXED_LIMITS:
         fewest = most = status["recommendedReplicas"]
     fewest, most = workload.holding(fewest), workload.holding(max(most, fewest))
     # A floor may lie beyond the curve's end, where a replica adds nothing but its price.
     each, price = np.arange(most + 1), decision["pricePerReplicaHour"]
     curve = np.interp(each, counts, values) - price * np.maximum(each - counts[-1], 0)
-    planned = PlannedApp(app.key, curve, price, app.range_per_hour, size, fewest, most, workload.extra)
-    return Bidder(planned, True, no_node_fits)
+    planned = PlannedApp(app.key, curve, price, app.range_per_hour, size, fewest, most, workload.extra, per_new_node)
+    return Bidder(planned, True, no_node_fits and not per_new_node, decision.get("wantedReplicas"))
+
+
+def _replicas_on(node: Resources, size: Resources) -> int:
+    """How many fit on an empty node. Only devices make that certain, since other pods take some of its CPU."""
+    if not any(is_device(name) and size.get(name) for name in node):
+        return 0
+    return min(amount // size[name] for name, amount in node.items() if size.get(name))
 
 
 def job_bidders(status: Json, prices_per_hour: Mapping[str, float]) -> list[Bidder]:

@@ -10,7 +10,10 @@ from apportion.options import AsJson, Kubeconfig, Pool
 def plan(
     node: Annotated[
         str | None,
-        typer.Option(metavar="AMOUNTS", help="What one step adds, such as cpu=8,memory=32Gi. The default is a tenth."),
+        typer.Option(
+            metavar="AMOUNTS",
+            help="What one step adds, such as cpu=8,memory=32Gi or nvidia.com/gpu=8. The default is about a tenth.",
+        ),
     ] = None,
     kubeconfig: Kubeconfig = None,
     pool: Pool = None,

@@ -1,12 +1,12 @@
 """`apportion plan`: price more capacity, and less, from the value curves in the apps' status."""
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from apportion.commands.plan.account import Bidder, bidder, held_by_jobs, job_bidders, market_of
 from apportion.commands.plan.floors import coming_floors
+from apportion.commands.plan.step import default_step
 from apportion.commands.plan.view import show_pool
 from apportion.inputs.cluster_view import ClusterView, PoolState
 from apportion.inputs.resources import find_pool, key_of, list_resources
@@ -16,10 +16,9 @@ from apportion_controller.kube.client import ApiError, Json, Kube
 from apportion_models.allocation.capacity_plan import CapacityPlan, PlannedAllocation
 from apportion_models.errors import InputError
 from apportion_models.scaling.guards.schedules import with_schedules
-from apportion_models.units import Resources, format_resources, parse_resources, price_of, timestamp
+from apportion_models.units import Resources, format_resources, is_device, parse_resources, price_of, timestamp
 
 STEPS = (-2, -1, 0, 1, 2, 3)
-DEFAULT_STEP_SHARE = 0.1
 
 
 def show_plan(kubeconfig: Path | None, only: str | None, node: str | None, as_json: bool) -> None:
@@ -75,18 +74,20 @@ def plan_pool(
 
     def bidders_at(moment: float) -> list[Bidder]:
         scheduled = with_schedules(apps, pool.spec, moment)
-        return [*(bidder(app, bodies.get(app.key), prices) for app in scheduled), *waiting_jobs]
+        return [*(bidder(app, bodies.get(app.key), prices, node) for app in scheduled), *waiting_jobs]
 
     bidders = bidders_at(now)
     if node and not any(node.get(name) for name in capacity):
         raise InputError(f"--node names none of the resources of pool {pool.name}: {', '.join(capacity)}.")
-    step = {name: node.get(name, 0) if node else _round_step(name, amount) for name, amount in capacity.items()}
+    sizes = [app.workload.size for app in apps]
+    step = {name: node.get(name, 0) for name in capacity} if node else default_step(capacity, sizes)
     plan: Json = {
         "name": pool.name,
         "step": format_resources(step),
         "stepPricePerHour": round(price_of(step, prices), 6),
         "held": [each.planned.key for each in bidders if not each.has_curve],
         "noNodeFits": [each.planned.key for each in bidders if each.no_node_fits],
+        "devices": [],
         "options": [],
         "tiers": [],
         "floors": [],
@@ -95,6 +96,7 @@ def plan_pool(
     if len(plan["held"]) == len(bidders) or not any(step.values()):
         return plan
     market = market_of(pool, [each.planned for each in bidders], jobs)
+    plan["devices"] = _devices(market, bidders)
     for steps in STEPS:
         if all(capacity[name] + steps * step[name] >= 0 for name in capacity):
             outcome = market.with_change(step, steps)
@@ -120,7 +122,24 @@ def plan_pool(
         )
     if first := market.first_to_hurt(step):
         plan["firstToHurt"] = {"app": first[0].key, "stepsLess": round(first[1], 2)}
+        left = market.with_change(step, -first[1]).capacity
+        if less := {
+            name: gone for name in step if is_device(name) and (gone := market.now.capacity[name] - left[name])
+        }:
+            plan["firstToHurt"]["devicesLess"] = format_resources(less)
     return plan
+
+
+def _devices(market: CapacityPlan, bidders: Sequence[Bidder]) -> list[Json]:
+    """Who has the pool's GPUs or other devices, and who would use more."""
+    rows = []
+    for own, replicas in zip(bidders, market.now.counts.tolist(), strict=True):
+        bid, wanted = own.planned, own.planned.most if own.wanted is None else own.wanted
+        for name in filter(is_device, market.now.capacity):
+            if each := bid.size.get(name):
+                share, best = (count * each + bid.extra.get(name, 0) for count in (replicas, wanted))
+                rows.append({"app": bid.key, "resource": name, "perReplica": each, "share": share, "wanted": best})
+    return rows
 
 
 def _difference(market: CapacityPlan, before: PlannedAllocation, after: PlannedAllocation) -> Json:
@@ -149,10 +168,3 @@ def _tiers(pool: PoolState, market: CapacityPlan) -> list[Json]:
         }
         for index, tier in enumerate(burst)
     ]
-
-
-def _round_step(resource: str, capacity: int) -> int:
-    """A tenth of the pool, in a round number."""
-    tenth = max(capacity * DEFAULT_STEP_SHARE, 1)
-    unit = 2 ** max(int(math.log2(tenth)) - 2, 0) if resource == "memory" else 10 ** int(math.log10(tenth))
-    return int(round(tenth / unit) * unit)

@@ -13,7 +13,12 @@ MAX_NAMED_APPS = 4
 def show_pool(plan: Json) -> None:
     notes = []
     if first := plan["firstToHurt"]:
-        notes.append(f"With less, {first['app']} hurts first, from {first['stepsLess']:g} steps down.")
+        less = (
+            f"{_counted(first['devicesLess'])} fewer"
+            if "devicesLess" in first
+            else f"{first['stepsLess']:g} steps down"
+        )
+        notes.append(f"With less, {first['app']} hurts first, from {less}.")
     elif plan["tiers"]:
         notes.append("At the present load no app would hurt, even with rented capacity alone.")
     elif plan["options"]:
@@ -25,8 +30,8 @@ def show_pool(plan: Json) -> None:
             "These want replicas that fit on no node. Sums cannot price that, so they keep what they have: "
             f"{', '.join(plan['noNodeFits'])}."
         )
-    heading = f"Pool {plan['name']}, at the present load, in steps of {_listed(plan['step'])}:"
-    show(heading, _steps(plan), *notes, *_tiers(plan), *_floors(plan))
+    heading = f"Pool {plan['name']}, at the present load, in steps of {_listed(_changing(plan, plan['step']))}:"
+    show(heading, _steps(plan), *notes, *_devices(plan), *_tiers(plan), *_floors(plan))
 
 
 def _steps(plan: Json) -> RenderableType:
@@ -37,11 +42,22 @@ def _steps(plan: Json) -> RenderableType:
         figures = [option["valuePerHour"], steps * plan["stepPricePerHour"], *[option["rentPerHour"]] * bursts]
         rows.add_row(
             f"{steps:+}" if steps else "now",
-            _listed(option["capacity"]),
+            _listed(_changing(plan, option["capacity"])),
             *(f"{figure:+.2f}" if steps else "" for figure in figures),
             ", ".join(_moves(option) + ["minimums do not fit"] * option["overcommitted"]),
         )
     return rows
+
+
+def _changing(plan: Json, amounts: Mapping[str, str]) -> Mapping[str, str]:
+    return {name: amount for name, amount in amounts.items() if plan["step"][name] != "0"}
+
+
+def _devices(plan: Json) -> list[RenderableType]:
+    rows = table("App", "Device", ">Per replica", ">Share", ">Wanted")
+    for row in plan["devices"]:
+        rows.add_row(*(str(row[key]) for key in ("app", "resource", "perReplica", "share", "wanted")))
+    return ["", "How the devices are shared now, and how many each app would use:", rows] if plan["devices"] else []
 
 
 def _tiers(plan: Json) -> list[RenderableType]:
@@ -65,6 +81,10 @@ def _moves(change: Json) -> list[str]:
     moves = [f"{app['app']} {app['replicas']:+}" for app in change["apps"]]
     moves[MAX_NAMED_APPS:] = [f"{len(moves) - MAX_NAMED_APPS} more"] * (len(moves) > MAX_NAMED_APPS)
     return moves
+
+
+def _counted(devices: Mapping[str, str]) -> str:
+    return " and ".join(f"{amount} {name}" for name, amount in devices.items())
 
 
 def _listed(quantities: Mapping[str, str]) -> str:
