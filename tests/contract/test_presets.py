@@ -80,7 +80,7 @@ def test_more_apps_need_no_more_queries(preset):
         pool = CapacityPoolSpec.model_validate(POOL | {"prometheus": {"url": server.url}})
         members = [app_on({"preset": preset}, f"team{number % 7}", f"app{number}") for number in range(60)]
         MetricsReader(PrometheusConnection()).read(pool, members, 100)
-        assert len(server.paths) == {"vllm": 8, "linkerd": 10}.get(preset, 9)
+        assert len(server.paths) == {"vllm": 8, "sglang": 8, "linkerd": 10}.get(preset, 9)
 
 
 def test_a_stateful_set_and_an_app_under_another_name_are_found(pool):
