@@ -11,6 +11,7 @@ from apportion_models.kinds.interface import Learned, MetricSource, TrustRule, V
 from apportion_models.kinds.tokens.reading import TokenReading, token_reading
 from apportion_models.kinds.tokens.source import token_source
 from apportion_models.kinds.tokens.trust import TokenTrustRule
+from apportion_models.kinds.tokens.valuer import TokenValuer
 from apportion_models.kinds.tokens.warnings import token_warnings
 from apportion_models.specs.app import TOKEN_PRESETS, ManagedAppSpec
 from apportion_models.specs.pool import PrometheusSpec
@@ -45,7 +46,7 @@ class TokenKind(WorkKind):
         return token_warnings(app)
 
     def new_valuer(self, timing: Timing, learned: Learned) -> Valuer:
-        raise NotImplementedError
+        return TokenValuer(timing, learned)
 
     def earned_per_hour(self, objectives: Sequence[Sla], seen: App) -> float:
         assert isinstance(seen.reading, TokenReading)

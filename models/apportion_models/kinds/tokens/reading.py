@@ -1,5 +1,6 @@
 """What is read of a model server, and what it was worth."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -10,6 +11,19 @@ from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import MAX_MEASUREMENT
 from apportion_models.domain.sla import Sla
 from apportion_models.specs.curve import Signal
+
+
+@dataclass(frozen=True, slots=True)
+class LearnedReplica:
+    """What the policy believes of one engine. A step takes the first time, plus the next two for each of their own."""
+
+    step_seconds: float
+    request_seconds: float
+    prompt_token_seconds: float
+    batch_limit: float | None
+    """The most requests that its batch and its KV cache hold, or None while neither has shown a limit."""
+    busy_share: float
+    """The share of its time that now goes to requests and prompts, and not to the steps themselves."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,6 +74,8 @@ class TokenReading(Reading):
     """How long before the tick the window ended."""
     doubt: Problem | None = None
     """Why the figures may be too low."""
+    replica: LearnedReplica | None = None
+    """No metric shows this. The valuer adds it."""
 
     @property
     def arrivals_per_second(self) -> float:
@@ -70,6 +86,11 @@ class TokenReading(Reading):
     def failed_share(self) -> float:
         failures = self.failures_per_second or 0.0
         return failures and failures / (self.started_per_second + failures)
+
+    @property
+    def is_stalled(self) -> bool:
+        """Requests wait, and none has got its first token for a whole window."""
+        return self.waiting > 0 and not self.started_per_second and self.waiting_growth_per_second >= 0
 
     def histogram_of(self, signal: Signal) -> Histogram | None:
         if signal == "TimeToFirstToken":
@@ -84,7 +105,12 @@ class TokenReading(Reading):
 
     def value_per_hour(self, objectives: Sequence[Sla]) -> float:
         """What this window was worth, before the price of the replicas."""
-        return sum(float(sla.with_failures(self.judged_seconds(sla) or 0.0, self.failed_share)) for sla in objectives)
+        # A server that has hung adds nothing to its histograms.
+        unmeasured_seconds = math.inf if self.is_stalled else 0.0
+        seconds = [self.judged_seconds(sla) or unmeasured_seconds for sla in objectives]
+        return sum(
+            float(sla.with_failures(each, self.failed_share)) for sla, each in zip(objectives, seconds, strict=True)
+        )
 
     def published(self) -> PublishedReading:
         return PublishedReading(

@@ -1,0 +1,102 @@
+"""How many requests an engine can hold at once, and the load at which they begin to wait for a place.
+
+No metric gives the limit of the batch, so it is known only once requests have waited at it. The limit of the KV cache
+shows at any load, as the share of it that each running request takes.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from apportion_models.arrays import Flags, Floats
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.tokens.traffic import TokenTraffic
+from apportion_models.kinds.tokens.tuning import LimitTuning
+
+# This stands for a limit that has not shown.
+NO_LIMIT = 1e6
+# A batch this near the largest is at the same limit, since a request may have left it just before the scrape.
+_SAME_BATCH_SHARE = 0.95
+
+
+def has_standing_queue(waiting: Floats, traffic: TokenTraffic, tuning: LimitTuning) -> Flags:
+    return waiting > np.maximum(tuning.standing_queue_share * traffic.running, 2 * traffic.engines)
+
+
+class Places(NamedTuple):
+    """The requests that one engine of each app can hold."""
+
+    in_batch: Floats
+    in_kv_cache: Floats
+
+    @property
+    def fewest(self) -> Floats:
+        return np.minimum(self.in_batch, self.in_kv_cache)
+
+    def full_busy_share(self, half_busy_batch: Floats) -> Floats:
+        """The busy share of an engine that is always full.
+
+        At busy share r, the batch is `half_busy_batch` * r / (1 - r) on average.
+        """
+        return self.fewest / (self.fewest + half_busy_batch)
+
+    def waiting_busy_share(self, half_busy_batch: Floats, patience: Floats, tuning: LimitTuning) -> Floats:
+        """[app, step]: the busy share past which too many wait for more than `patience` times a request's duration.
+
+        Requests reach an engine at random, so its batch swings. A request waits too long if it finds the engine full,
+        which is as rare as exp(-z^2 / 2) where the limit is z deviations away, and the queue then clears too slowly.
+        """
+        half = half_busy_batch[:, None]
+        limits = np.stack(self)[:, :, None]
+        clearing = 0.6 * np.sqrt(limits) * patience
+        deviations = np.sqrt(clearing**2 + 2 * tuning.log_rarity) - clearing
+        deviations[1] *= tuning.kv_spread_factor
+        # The batch n has the variance n * (1 + n / half). This solves (limit - n)^2 = z^2 * that variance.
+        squared = deviations**2
+        middle = 2 * limits + squared
+        batch = (2 * limits**2 / (middle + np.sqrt(squared * (4 * limits + squared + 4 * limits**2 / half)))).min(
+            axis=0
+        )
+        return np.asarray(batch / (batch + half))
+
+
+@dataclass
+class BatchLimits:
+    """The first axis is the app."""
+
+    suspected: Floats
+    """The batch at which requests were last seen to wait."""
+    sightings: Floats
+    """How often they were, since a larger batch was last seen."""
+    running: Floats
+    """A fading average for one engine, over the same windows as the next."""
+    kv_cache_share: Floats
+
+    @classmethod
+    def unknown(cls, apps: int) -> Self:
+        return cls(*np.zeros((4, apps)))
+
+    def learn(self, traffic: TokenTraffic, busy_share: Floats, timing: Timing, tuning: LimitTuning) -> Places:
+        mean_batch = traffic.running / traffic.engines
+        largest = np.maximum(traffic.most_running, mean_batch)
+        standing = has_standing_queue(traffic.waiting, traffic, tuning)
+        # Requests also wait while earlier prompts are read, but then at batches of any size.
+        waited = standing | (traffic.running_while_queued >= _SAME_BATCH_SHARE * largest)
+        waited &= traffic.complete & (largest >= 1) & (busy_share < tuning.saturated_share)
+        passed = _SAME_BATCH_SHARE * largest > self.suspected
+        lowered = (
+            waited & (largest < _SAME_BATCH_SHARE * self.suspected) & (standing | (self.sightings < tuning.sightings))
+        )
+        self.sightings *= ~(passed | lowered) * (1 - 1 / (tuning.memory_windows * timing.ticks_per_window))
+        np.copyto(self.suspected, largest, where=passed | lowered)
+        counted = waited & (largest >= _SAME_BATCH_SHARE * self.suspected)
+        self.sightings += counted * np.where(standing, tuning.sightings, 1)
+        np.minimum(self.sightings, 4 * tuning.sightings, out=self.sightings)
+
+        new_share = (traffic.complete & (traffic.running > 0)) / (tuning.kv_windows * timing.ticks_per_window)
+        self.running += new_share * (mean_batch - self.running)
+        self.kv_cache_share += new_share * (traffic.kv_cache_share - self.kv_cache_share)
+        in_kv_cache = (self.running + 1e-9) / np.maximum(self.kv_cache_share, (self.running + 1e-9) / NO_LIMIT)
+        in_batch = np.where(self.sightings >= tuning.sightings, self.suspected, NO_LIMIT)
+        return Places(np.maximum(in_batch, 1), np.maximum(in_kv_cache, 1))

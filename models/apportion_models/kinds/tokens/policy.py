@@ -1,0 +1,239 @@
+"""Value a model server's replicas by the chance that its tokens will be more than they can carry.
+
+Load is the time that tokens take on an engine, so a long prompt weighs more than a short one. It is counted in
+*standard requests* per second. The forecast, the hysteresis and the trained models of request apps then serve as they
+are, with one row for all of an app's objectives.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from apportion_models.arrays import (
+    LOGISTIC_VARIANCE,
+    Flags,
+    Floats,
+    Ints,
+    NamedArrays,
+    carry_over,
+    copy_row,
+    in_row_chunks,
+    rows_of,
+    set_row,
+)
+from apportion_models.curves.interface import Basis, Signals, Strain
+from apportion_models.curves.queueing.daily_profile import DailyProfile
+from apportion_models.curves.queueing.forecast import LoadForecast, Traffic
+from apportion_models.curves.queueing.outlook import Outlook
+from apportion_models.domain.sla import Sla
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.tokens.objectives import TokenObjectives
+from apportion_models.kinds.tokens.replica_model import Replica, ReplicaModel, chances_of
+from apportion_models.kinds.tokens.traffic import TokenTraffic
+from apportion_models.kinds.tokens.tuning import DEFAULT_TOKEN_TUNING, TokenTuning
+
+# A standard request takes this much of an engine's time, as a turn of a chat does on a large model.
+STANDARD_REQUEST_SECONDS = 0.2
+# Trained models take a curve as a staircase of equal steps. An app's objectives together are given as this many.
+BASIS_STEPS = 4
+
+
+class TokenAppraisal(NamedTuple):
+    """The policy's answer for one tick. The first axis is the app."""
+
+    by_objective: Floats
+    """[app, MAX_OBJECTIVES, count]: per hour, before the price of the replicas. Their sum is the app's curve."""
+    signals: Signals
+    """Rates are in standard requests. The latency is the worst objective's, scaled to the target of the first."""
+    basis: Basis
+    replica: Replica
+    knee_requests_per_second: Floats
+    """In real requests of the present lengths, for the objective that is lost first. NaN until it is known."""
+    replicas_do_not_help: Flags
+
+
+class _Load(NamedTuple):
+    """In standard requests per second."""
+
+    served: Floats
+    arriving: Floats
+    latest: Floats
+    present: Floats
+    """The best guess of what arrives now."""
+    with_backlog: Floats
+
+
+class TokenPolicy:
+    """With n replicas, each objective is expected to lose this share of its range, as in the Adaptive policy:
+
+    lost(n) = sum over knees of weight * P(load > n * knee)  +  E[max(1 - n * capacity / load, 0)]
+    """
+
+    def __init__(self, timing: Timing, tuning: TokenTuning = DEFAULT_TOKEN_TUNING) -> None:
+        self._timing, self._tuning, self._tick = timing, tuning, 0
+        self._model, self._forecast, self._profile = (
+            ReplicaModel.unknown(0),
+            LoadForecast.unknown(0),
+            DailyProfile.unknown(0),
+        )
+        self.set_rows([], np.zeros(0, np.int64))
+
+    def set_rows(self, objectives: Sequence[Sequence[Sla]], old_rows: Ints) -> None:
+        """Take a new list of apps. `old_rows` says where each was in the last list, and is -1 for a new one."""
+        apps = len(objectives)
+        parts = zip(self._model, ReplicaModel.unknown(apps), strict=True)
+        self._model = ReplicaModel._make(carry_over(old, fresh, old_rows) for old, fresh in parts)
+        self._forecast = carry_over(self._forecast, LoadForecast.unknown(apps), old_rows)
+        self._profile = carry_over(self._profile, DailyProfile.unknown(apps), old_rows)
+        self._slas, self._objectives = objectives, TokenObjectives.of(objectives)
+        self._model.response.follow(objectives, self._tuning.response)
+        by_step = self._objectives.step_ranges_per_hour.sum(axis=1)
+        self.ranges_per_hour = by_step.sum(axis=1)
+        self._step_shares = by_step / np.maximum(self.ranges_per_hour, 1e-12)[:, None]
+
+    def save(self, row: int) -> NamedArrays:
+        saved = {name: array for prefix, part in self._parts() for name, array in copy_row(part, row, prefix).items()}
+        return saved | {"tick": np.array(self._tick)}
+
+    def restore(self, saved: Mapping[int, NamedArrays]) -> None:
+        """Give these rows, which have learned nothing, what `save` returned. Raises ValueError if it does not fit."""
+        for row, arrays in saved.items():
+            for prefix, part in self._parts():
+                set_row(part, row, prefix, arrays)
+            self._forecast.renumber_ticks(row, self._tick - int(arrays["tick"]))
+        self._model.response.follow(self._slas, self._tuning.response)
+
+    def _parts(self) -> list[tuple[str, Any]]:
+        parts = {**self._model._asdict(), "forecast": self._forecast, "profile": self._profile}
+        return [(f"{name}.", part) for name, part in parts.items()]
+
+    def appraise(self, traffic: TokenTraffic, width: int) -> TokenAppraisal:
+        """Learn from one tick, and value the counts from 0 to `width` - 1."""
+        self._tick += 1
+        objectives, chances = self._objectives, chances_of(self._tuning)
+        replica = self._model.learn(traffic, objectives, self._timing, self._tuning)
+        load = self._load(traffic, replica)
+        signals = self._signals(traffic, load)
+
+        log_full_replica = np.log(traffic.engines / traffic.serving_pods / STANDARD_REQUEST_SECONDS)
+        log_knees = np.log(replica.knees) + log_full_replica[:, None, None]
+        log_capacity = np.log(replica.capacity) + log_full_replica
+        log_middles = log_knees @ chances.weights
+        log_knee = log_middles.min(axis=1)
+        outlook, blur = self._look_ahead(traffic, load, replica, np.exp(log_knee))
+        lost_by_step = self._lost_by_step(outlook, log_knees, log_capacity, width)
+        self._hold_unmeasured(lost_by_step, traffic, signals)
+
+        log_load = np.log(np.maximum(load.present, 1e-9))
+        strain = Strain(
+            log_needs=log_load[:, None, None] - log_knees,
+            weights=self._step_shares[:, :, None] * self._step_shares.shape[1] * chances.weights,
+            full_pods=np.exp(log_load - log_capacity),
+            blur=blur,
+            cold_ticks=np.zeros(len(blur)),
+        )
+        first = log_knees[np.arange(len(blur)), log_middles.argmin(axis=1)]
+        knee_blur = np.sqrt((first - log_knee[:, None]) ** 2 @ chances.weights / LOGISTIC_VARIANCE)
+        lost = (self._step_shares[:, None] @ lost_by_step)[:, 0]
+        basis = Basis(replica.known, log_load, self._equal_steps(log_middles), knee_blur, log_capacity, lost, strain)
+        knee = np.exp(log_knee) * STANDARD_REQUEST_SECONDS / replica.work_seconds
+        late = traffic.judged_seconds > objectives.middle_seconds
+        return TokenAppraisal(
+            by_objective=objectives.best_per_hour[:, :, None] - objectives.step_ranges_per_hour @ lost_by_step,
+            signals=signals,
+            basis=basis,
+            replica=replica,
+            knee_requests_per_second=np.where(replica.known, knee, np.nan),
+            replicas_do_not_help=(replica.out_of_reach & late).any(axis=1),
+        )
+
+    def _load(self, traffic: TokenTraffic, replica: Replica) -> _Load:
+        costs, scale = replica.costs, replica.known * traffic.unseen_factor / STANDARD_REQUEST_SECONDS
+        served = costs.work_seconds(traffic.prompt_tokens_per_second, traffic.generated_tokens_per_second)
+        latest = costs.work_seconds(traffic.latest_prompt_tokens_per_second, traffic.latest_generated_tokens_per_second)
+        # Requests that fail while none waits were not turned away for want of replicas.
+        turned_away = traffic.failures_per_second * (traffic.waiting >= 1)
+        unserved = (traffic.waiting_growth_per_second + turned_away) * replica.work_seconds
+        arriving, latest = np.maximum(served + unserved, 0), np.maximum(latest + unserved, 0)
+        # Requests differ in size, which about doubles the variance of counting them.
+        chance = np.sqrt(2 * (arriving + replica.work_seconds) * replica.work_seconds / self._timing.interval_seconds)
+        present = np.where(latest > arriving + self._tuning.news_deviations * chance, latest, arriving)
+        backlog = traffic.waiting * replica.work_seconds / (traffic.startup_seconds + self._timing.window_seconds)
+        return _Load(*(scale * np.array([served, arriving, latest, present, present + backlog])))
+
+    def _signals(self, traffic: TokenTraffic, load: _Load) -> Signals:
+        middle_seconds, attempts = (
+            self._objectives.middle_seconds,
+            traffic.started_per_second + traffic.failures_per_second,
+        )
+        latency_seconds = (traffic.judged_seconds / middle_seconds).max(axis=1) * middle_seconds[:, 0]
+        return Signals(
+            usable=traffic.usable,
+            complete=traffic.complete,
+            requests_per_second=load.arriving,
+            latest_requests_per_second=load.latest,
+            failed_share=traffic.failures_per_second / np.maximum(attempts, 1e-12),
+            successes_per_pod=load.served / traffic.unseen_factor / traffic.serving_pods,
+            mean_latency_seconds=latency_seconds,
+            latency_seconds=latency_seconds,
+            customers=np.zeros(len(attempts)),
+            serving_pods=traffic.serving_pods,
+            pod_churn=traffic.pod_churn,
+            cold_share=traffic.cold_share,
+            ready_pods=traffic.ready_pods,
+            startup_seconds=traffic.startup_seconds,
+            partial_latency=np.zeros(len(attempts), dtype=bool),
+            now=traffic.now,
+            baseline_replicas=traffic.baseline_replicas,
+            price_per_hour=traffic.price_per_hour,
+        )
+
+    def _look_ahead(self, traffic: TokenTraffic, load: _Load, replica: Replica, knee: Floats) -> tuple[Outlook, Floats]:
+        """The load one start-up time ahead, and the spread that counting adds to it, as `Traffic.blur`."""
+        timing, tuning = self._timing, self._tuning.forecast
+        present, floor = np.maximum(load.present, 1e-9), self._tuning.negligible_share * knee
+        tracked = np.maximum(present, floor)
+        requests = tracked * STANDARD_REQUEST_SECONDS / replica.work_seconds * timing.interval_seconds
+        counting = (present / tracked) ** 2 * tuning.counting_blur / np.maximum(requests, tuning.min_counted_requests)
+        blur = np.sqrt(tuning.knee_blur**2 + counting)
+        # Until the costs have settled, a change of load is mostly a change of what is believed of them.
+        valid = traffic.complete & (self._model.steps.windows_seen >= self._tuning.first_look_windows)
+        told = Traffic(present, floor, blur, valid, traffic.startup_seconds, traffic.now)
+        outlook = self._forecast.learn(self._tick, told, self._profile, timing, tuning)
+        log_backlog = np.log(np.maximum(load.with_backlog, floor) / tracked)
+        return Outlook(outlook.log_load + log_backlog, outlook.exceeds), blur
+
+    def _lost_by_step(self, outlook: Outlook, log_knees: Floats, log_capacity: Floats, width: int) -> Floats:
+        """Give lost(n) of the class's docstring, as [app, step, count]."""
+        apps, steps, knees = log_knees.shape
+        log_limits = np.concatenate([log_knees.reshape(apps, -1), log_capacity[:, None]], axis=1)
+        log_headroom = (log_limits - outlook.log_load[:, None])[:, :, None]
+        log_counts, weights = np.log(np.maximum(np.arange(width), 1e-30)), chances_of(self._tuning).weights
+
+        def lost(rows: slice) -> Floats:
+            missed, unserved = rows_of(outlook, rows).risks(log_headroom[rows] + log_counts)
+            return np.asarray(weights @ missed.reshape(-1, steps, knees, width) + unserved[:, None]).reshape(
+                len(missed), -1
+            )
+
+        return in_row_chunks(lost, apps, log_limits.shape[1] * width).reshape(apps, steps, width)
+
+    def _hold_unmeasured(self, lost_by_step: Floats, traffic: TokenTraffic, signals: Signals) -> None:
+        """Change `lost_by_step`, so that an app of which too little is known does not shrink while it has work."""
+        windows_seen, holds_requests = self._model.steps.windows_seen, traffic.running + traffic.waiting > 0
+        stalled = holds_requests & (traffic.generated_tokens_per_second == 0)
+        if (unsure := stalled | (windows_seen < self._tuning.first_look_windows)).any():
+            has_work = holds_requests | (traffic.started_per_second + traffic.failures_per_second > 0)
+            held = unsure[:, None] * signals.lost_if_unmeasured(lost_by_step.shape[2], has_work)
+            lost_by_step[windows_seen == 0] = 0
+            # Each replica must be worth its price, however many there are.
+            worth = 2 * traffic.price_per_hour * traffic.baseline_replicas / np.maximum(self.ranges_per_hour, 1e-12)
+            lost_by_step += (np.maximum(worth, 1)[:, None] * held)[:, None]
+
+    def _equal_steps(self, log_knees: Floats) -> Floats:
+        """[app, BASIS_STEPS]: the knees past each of which an equal part of the app's whole range is lost."""
+        apps, order = np.arange(len(log_knees))[:, None], log_knees.argsort(axis=1)
+        lost = self._step_shares[apps, order].cumsum(axis=1)
+        places = (lost[:, None, :-1] < ((np.arange(BASIS_STEPS) + 0.5) / BASIS_STEPS)[:, None]).sum(axis=2)
+        return np.asarray(log_knees[apps, order[apps, places]])

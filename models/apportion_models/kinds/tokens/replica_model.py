@@ -1,0 +1,153 @@
+"""One model of an app's replica, from which all of its objectives are valued."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple, Self, get_type_hints
+
+import numpy as np
+
+from apportion_models.arrays import LOGISTIC_VARIANCE, Flags, Floats
+from apportion_models.domain.timing import Timing
+from apportion_models.kinds.tokens.batch_limits import BatchLimits, Places, has_standing_queue
+from apportion_models.kinds.tokens.objectives import TokenObjectives
+from apportion_models.kinds.tokens.request_mix import RequestMix
+from apportion_models.kinds.tokens.response import Response, Window
+from apportion_models.kinds.tokens.step_costs import Costs, StepCosts
+from apportion_models.kinds.tokens.traffic import TokenTraffic
+from apportion_models.kinds.tokens.tuning import TokenTuning
+
+# A window is taken to hold at least this many requests, when its noise is judged.
+_LEAST_REQUESTS = 20
+# The limit of a batch is as uncertain as this standard deviation of the log load.
+_LIMIT_DEVIATION = 0.03
+
+
+class Chances(NamedTuple):
+    """The knees of one step, from the lowest: how far each lies under the middle, and its share of the step's loss."""
+
+    deviations: Floats
+    weights: Floats
+
+
+@lru_cache(maxsize=16)
+def chances_of(tuning: TokenTuning) -> Chances:
+    edges = np.array(tuning.chance_edges)
+    middles = (edges[1:] + edges[:-1]) / 2
+    return Chances(np.log(1 / middles - 1) / np.sqrt(LOGISTIC_VARIANCE), np.diff(edges))
+
+
+class Replica(NamedTuple):
+    """What is believed of each app's replica in one tick. Loads are busy shares of one engine."""
+
+    known: Flags
+    costs: Costs
+    places: Places
+    work_seconds: Floats
+    """The engine's time that one request takes, with the present lengths of prompts and replies."""
+    busy_share: Floats
+    knees: Floats
+    """[app, step, knee]"""
+    capacity: Floats
+    out_of_reach: Flags
+    """[app, objective]: even a nearly idle engine would mostly miss it."""
+
+
+@dataclass
+class Proof:
+    """The busy share that each app's engines were seen to carry. A limit may lie in wait anywhere beyond it."""
+
+    recent: Floats
+    highest: Floats
+
+    @classmethod
+    def unknown(cls, apps: int) -> Self:
+        return cls(*np.zeros((2, apps)))
+
+    def learn(self, busy_share: Floats, measured: Flags, timing: Timing, tuning: TokenTuning) -> None:
+        new_share = np.where(self.highest > 0, 1 / (tuning.proof_windows * timing.ticks_per_window), 1)
+        self.recent += measured * new_share * (busy_share - self.recent)
+        self.highest *= 1 - measured / (tuning.proof_memory_windows * timing.ticks_per_window)
+        np.maximum(self.highest, self.recent, out=self.highest)
+
+
+class ReplicaModel(NamedTuple):
+    """All that is learned of replicas. Each part is a dataclass of arrays, and is stored under its name here."""
+
+    steps: StepCosts
+    mix: RequestMix
+    limits: BatchLimits
+    response: Response
+    proof: Proof
+
+    @classmethod
+    def unknown(cls, apps: int) -> "ReplicaModel":
+        return cls._make(part.unknown(apps) for part in get_type_hints(cls).values())
+
+    def learn(self, traffic: TokenTraffic, objectives: TokenObjectives, timing: Timing, tuning: TokenTuning) -> Replica:
+        """Take in one tick."""
+        costs = self.steps.learn(traffic, timing, tuning.steps)
+        self.mix.learn(traffic, timing, tuning)
+        known, (prompt, reply) = self.steps.windows_seen > 0, self.mix.lengths()
+        work_seconds = costs.work_seconds(prompt, reply)
+        busy = costs.work_seconds(traffic.prompt_tokens_per_second, traffic.generated_tokens_per_second)
+        busy = known * np.minimum(busy / traffic.engines, tuning.most_busy_share)
+        measured = known & traffic.complete & (traffic.started_per_second > 0)
+        self.proof.learn(busy, measured, timing, tuning)
+
+        places = self.limits.learn(traffic, busy, timing, tuning.limits)
+        half_busy_batch = reply * costs.step_seconds / work_seconds
+        capacity = np.minimum(places.full_busy_share(half_busy_batch), tuning.most_busy_share)
+        duration_seconds = (reply * costs.step_seconds + prompt * costs.prompt_token_seconds) / (1 - capacity)
+        patience = _patience(objectives, duration_seconds)
+        waiting_share = places.waiting_busy_share(half_busy_batch, patience, tuning.limits)
+
+        log_idle = np.log(objectives.idle_seconds(costs, prompt, reply))
+        requests = np.maximum(traffic.started_per_second * timing.window_seconds, _LEAST_REQUESTS)[:, None]
+        # A wait for a place is the limits' to explain, and a queue that drains tells of an earlier load.
+        waited_before = traffic.waiting - traffic.waiting_growth_per_second * timing.window_seconds
+        queued = has_standing_queue(waited_before, traffic, tuning.limits) | (busy > waiting_share.min(axis=1))
+        window = Window(
+            log_latency=np.log(np.maximum(traffic.judged_seconds, 1e-9)) - log_idle,
+            log_objective=np.log(objectives.middle_seconds) - log_idle,
+            log_slowdown=-np.log1p(-busy)[:, None],
+            requests=requests,
+            telling=measured[:, None] & (traffic.judged_seconds > 0) & ~(queued[:, None] & objectives.waits),
+        )
+        self.response.learn(window, timing, tuning.response)
+
+        work_variance = self.steps.work_variance(costs.request_seconds * reply / work_seconds)
+        knees, out_of_reach = self._knees(objectives, window, log_idle, work_variance, tuning)
+        np.copyto(knees, (tuning.out_of_reach_share * capacity)[:, None, None], where=knees < tuning.least_busy_share)
+        proven = np.maximum(tuning.unproven_factor * self.proof.highest, 2 * tuning.least_busy_share)
+        most = np.minimum(waiting_share, np.minimum(proven, capacity)[:, None])
+        np.minimum(knees, most[:, :, None] * np.exp(-_LIMIT_DEVIATION * chances_of(tuning).deviations), out=knees)
+        return Replica(known, costs, places, work_seconds, busy, knees, capacity, out_of_reach & known[:, None])
+
+    def _knees(
+        self, objectives: TokenObjectives, window: Window, log_idle: Floats, work_variance: Floats, tuning: TokenTuning
+    ) -> tuple[Floats, Flags]:
+        """The busy shares at which each step is lost, whatever the batch may hold, and `Replica.out_of_reach`."""
+        response, least = self.response, -np.log1p(-tuning.least_busy_share)
+        middle = response.log_slowdown_at(window.log_objective)
+        log_slowdown = np.minimum(np.maximum(middle, least), -np.log1p(-tuning.most_busy_share))
+        busy, slope = -np.expm1(-log_slowdown), response.lines[..., 1]
+        # Doubt about the costs matters only as far as the knee is from the load at which they were measured.
+        beyond = np.maximum(busy - self.proof.highest[:, None], 0) / (1 - busy)
+        variance = response.spread_at(log_slowdown, window.requests, tuning.response) / slope**2
+        deviation = objectives.by_step(np.sqrt(variance + work_variance[:, None] * beyond**2))
+        at_steps = np.log(objectives.step_seconds) - objectives.by_step(log_idle + response.lines[..., 0])
+        at_steps /= objectives.by_step(slope)
+        slowdowns = at_steps[:, :, None] - deviation[:, :, None] * chances_of(tuning).deviations
+        return -np.expm1(-np.maximum(slowdowns, 0)), objectives.present & (middle < least)
+
+
+def _patience(objectives: TokenObjectives, duration_seconds: Floats) -> Floats:
+    """[app, step]: how long a request may wait for a place, in durations of a request in a full engine.
+
+    The time between tokens says nothing of a wait, but no user wants one that is longer than the reply.
+    """
+    allowed = objectives.step_seconds / duration_seconds[:, None]
+    share_for_waiting = np.where(objectives.whole_reply, 0.2, 0.7)
+    return np.where(
+        objectives.by_step(objectives.waits * 1.0) > 0, allowed * objectives.by_step(share_for_waiting), 1.0
+    )
