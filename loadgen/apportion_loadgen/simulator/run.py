@@ -7,14 +7,17 @@ from typing import Self
 import numpy as np
 
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
+from apportion_loadgen.simulator.row_scores import score_rows
 from apportion_loadgen.simulator.scenario import Scenario
-from apportion_loadgen.simulator.scoring import Rent, Score, score
+from apportion_loadgen.simulator.scoring import Rent, Score
 from apportion_loadgen.simulator.world import fluid, record, requests
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.detailed.app import DetailedApp
 from apportion_loadgen.simulator.world.fleet import extra_cost_of_renting, new_fleet, resize
 from apportion_loadgen.simulator.world.messages import flow, full
 from apportion_loadgen.simulator.world.nodes import rented_at
+from apportion_loadgen.simulator.world.tokens import columns, serving
+from apportion_loadgen.simulator.world.tokens.state import new_servers
 
 _PROGRESS_TICKS = 200
 
@@ -32,7 +35,8 @@ class Run:
     ) -> None:
         self.scenario, self.conditions, self.policy = scenario, conditions, policy
         self._fleet, self._ticks_done = new_fleet(conditions, policy.quota, policy.priority), 0
-        self.rows = record.new_rows(conditions, scenario.ticks, conditions.edges.shape[1])
+        further_columns = columns.WIDTH - record.BUCKETS if scenario.has_engines else conditions.edges.shape[1]
+        self.rows = record.new_rows(conditions, scenario.ticks, further_columns)
         self._rent = np.zeros((scenario.ticks, 3)) if scenario.pool.burst else None
         world = (conditions, self._fleet)
         check_engine(engine, scenario)
@@ -50,7 +54,10 @@ class Run:
             ]
         elif scenario.has_queues:
             self._queues = [partial(flow.advance_and_cost, *world, flow.new_queues(conditions))]
-        if engine != "request":
+        if scenario.has_engines:
+            servers = new_servers(scenario.apps, conditions)
+            self._advance = partial(serving.advance, *world, servers, engine == "request", rows=self.rows)
+        elif engine != "request":
             self._advance = partial(fluid.advance, *world, *fluid.new_scratch(conditions), rows=self.rows)
         else:
             scratch, random = requests.new_scratch(conditions), np.random.default_rng([seed, 1])
@@ -83,22 +90,12 @@ class Run:
     def finish(self, progress: Callable[[int], None] = lambda _: None) -> Score:
         self.until(self.scenario.ticks, progress)
         tested = self.rows[self.scenario.train_ticks :]
-        requested = tested[..., record.SERVED] + tested[..., record.FAILED]
         rent = None
         if self._rent is not None:
             held = tested[..., record.PLACED] * self.conditions.apps.millicores
             cores, per_hour, extra_per_hour = self._rent[self.scenario.train_ticks :].T
             rent = Rent(cores, per_hour, extra_per_hour, held / np.maximum(held.sum(axis=1, keepdims=True), 1))
-        return score(
-            slas=[app.sla for app in self.scenario.apps],
-            prices_per_hour=self.conditions.apps.price_per_hour,
-            interval_seconds=self.conditions.interval_seconds,
-            latency_seconds=tested[..., record.JUDGED_LATENCY],
-            failed_share=tested[..., record.FAILED] / np.maximum(requested, 1e-12),
-            pods=tested[..., record.PLACED],
-            replicas=tested[..., record.REPLICAS],
-            rent=rent,
-        )
+        return score_rows(self.scenario.apps, self.conditions, tested, rent)
 
 
 def simulate(

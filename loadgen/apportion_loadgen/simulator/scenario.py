@@ -13,7 +13,9 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 
 from apportion_loadgen.simulator.details import DetailsSpec, Millicores
 from apportion_loadgen.traces.load import read_load
+from apportion_loadgen.traces.token_tables import MAX_TOKENS, read_token_table
 from apportion_loadgen.traces.trace import Trace
+from apportion_models.arrays import Ints
 from apportion_models.domain.sla import Sla
 from apportion_models.errors import InputError
 from apportion_models.file_limits import MAX_SETTINGS_BYTES, Allowance, LimitError
@@ -34,6 +36,11 @@ MAX_NODES = 100_000
 # Ticks times partitions, and the messages of one queue. Each message takes about 50 ns to simulate.
 MAX_PARTITION_TICKS = 100_000_000
 MAX_MESSAGES = 10_000_000_000
+GPU = "nvidia.com/gpu"
+# For model servers: ticks times apps, at about 800 bytes each; requests that may wait at once; places in all batches.
+MAX_SERVER_TICKS = 2_000_000
+MAX_WAITING_REQUESTS = 10_000_000
+MAX_BATCH_PLACES = 10_000_000
 
 
 class PodSpec(Spec):
@@ -72,6 +79,42 @@ class WorkerSpec(Spec):
         )
 
 
+class EngineSpec(Spec):
+    gpus: int = Field(ge=1, le=1024)
+    step_seconds: Seconds = Field(alias="stepTime")
+    request_seconds: SecondsOrZero = Field(alias="perRequest")
+    prompt_token_seconds: SecondsOrZero = Field(alias="perPromptToken")
+    max_batch: int = Field(ge=1, le=4096)
+    max_step_tokens: int = Field(ge=1, le=MAX_TOKENS)
+    kv_tokens: int = Field(ge=2, le=1000 * MAX_TOKENS)
+    startup_seconds: SecondsOrZero = Field(alias="startup")
+    timeout_seconds: Seconds = Field(alias="timeout")
+    context_seconds: SecondsOrZero = Field(0.0, alias="perThousandContextTokens")
+    token_pair_seconds: SecondsOrZero = Field(0.0, alias="perMillionTokenPairs")
+    batch_multiple: int = Field(1, ge=1, le=4096)
+
+    @model_validator(mode="after")
+    def _can_be_stepped(self) -> Self:
+        if self.step_seconds < 0.001:
+            raise ValueError("stepTime must be at least 1ms")
+        return self
+
+    def as_pod(self) -> PodSpec:
+        """All that the scheduler knows of a replica. In a pool of GPUs, it counts those in place of millicores."""
+        return PodSpec.model_construct(
+            millicores=self.gpus,
+            workers=1,
+            service_seconds=self.step_seconds,
+            timeout_seconds=self.timeout_seconds,
+            startup_seconds=self.startup_seconds,
+        )
+
+
+class TokensSpec(Spec):
+    file: str
+    prompt_drift: float = Field(0.0, ge=0, le=1)
+
+
 class TraceSpec(Spec):
     file: str
     column: Annotated[str, BeforeValidator(str)] | None = None
@@ -88,6 +131,8 @@ class WorkloadSpec(Spec):
     )
     web_pod: PodSpec | None = Field(None, alias="pod")
     worker: WorkerSpec | None = None
+    engine: EngineSpec | None = None
+    tokens: TokensSpec | None = None
     details: DetailsSpec | None = None
     release_seconds: Seconds | None = Field(None, alias="releaseEvery")
 
@@ -100,15 +145,21 @@ class WorkloadSpec(Spec):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.web_pod is None) == (self.worker is None):
-            raise ValueError("set exactly one of pod and worker")
+        if sum(part is not None for part in (self.web_pod, self.worker, self.engine)) != 1:
+            raise ValueError("set exactly one of pod and worker, or engine alone for a model server")
+        if (self.engine is None) != (self.tokens is None):
+            raise ValueError("set both of engine and tokens, or neither")
+        if self.engine and (self.details or self.release_seconds or "buckets" in self.model_fields_set):
+            raise ValueError("details, buckets and releaseEvery do not apply to an engine")
         if self.worker and (self.details or "buckets" in self.model_fields_set):
             raise ValueError("details and buckets apply to a pod, and not to a worker")
         return self
 
     @property
     def pod(self) -> PodSpec:
-        """What one replica is like, whether it serves requests or takes messages."""
+        """What one replica is like, whether it serves requests, takes messages or batches tokens."""
+        if self.engine:
+            return self.engine.as_pod()
         if self.worker:
             return self.worker.as_pod()
         assert self.web_pod
@@ -145,11 +196,23 @@ class ScenarioSpec(Spec):
 class SimulatedApp:
     key: str
     spec: ManagedAppSpec
-    sla: Sla
+    objectives: tuple[Sla, ...]
     tenant: Tenant
     workload: WorkloadSpec
     load: Trace
     """Requests or messages per second from the start of the run, scaled."""
+    tokens: Ints | None = None
+    """[request, 2]: the prompts and replies that a model server's requests are drawn from."""
+
+    @property
+    def sla(self) -> Sla:
+        """The first objective. Only a model server may have more."""
+        return self.objectives[0]
+
+    @property
+    def size(self) -> dict[str, int]:
+        """What one replica requests."""
+        return {GPU if self.workload.engine else "cpu": self.workload.pod.millicores}
 
 
 @dataclass(frozen=True)
@@ -163,7 +226,13 @@ class Scenario:
 
     @property
     def millicores(self) -> int:
-        return int((self.pool.capacity or {})["cpu"])
+        """The pool's capacity, which for model servers is in GPUs."""
+        return int((self.pool.capacity or {})[GPU if self.has_engines else "cpu"])
+
+    @property
+    def has_engines(self) -> bool:
+        """If one workload has an engine, all have."""
+        return self.spec.workloads[0].engine is not None
 
     @property
     def rentable_millicores(self) -> list[int]:
@@ -227,17 +296,27 @@ def read_scenario(path: Path) -> Scenario:
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     try:
-        return build_scenario(documents, lambda trace: read_load(path.parent / trace.file, trace.column))
+        return build_scenario(
+            documents,
+            lambda trace: read_load(path.parent / trace.file, trace.column),
+            lambda tokens: read_token_table(path.parent / tokens.file),
+        )
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], Trace]) -> Scenario:
+def build_scenario(
+    documents: Sequence[Any],
+    load_trace: Callable[[TraceSpec], Trace],
+    load_tokens: Callable[[TokensSpec], Ints] = lambda tokens: read_token_table(Path(tokens.file)),
+) -> Scenario:
     if not all(isinstance(d, dict) and "kind" in d and isinstance(d.get("metadata", {}), dict) for d in documents):
         raise InputError("every document must be a resource, with kind, metadata and spec.")
     name, spec = _only(_specs(documents, ScenarioSpec), "Scenario")
     pool_name, pool = _only(_specs(documents, CapacityPoolSpec), "CapacityPool")
-    if list(pool.capacity or ()) != ["cpu"]:
+    if any(workload.engine for workload in spec.workloads):
+        _check_gpu_pool(spec, pool)
+    elif list(pool.capacity or ()) != ["cpu"]:
         raise InputError("the pool's capacity must be cpu alone, since that is all that a simulated pod requests.")
     if any(list(tier.capacity) != ["cpu"] for tier in pool.burst or ()):
         raise InputError("each burst tier's capacity must be cpu alone, like the pool's.")
@@ -258,7 +337,10 @@ def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], T
             raise InputError(f"the pool does not admit namespace {namespace}. Add a Namespace with its labels.")
         load = _cut(load_trace(workload.trace), workload, spec.train_seconds + spec.test_seconds)
         _check_kind(keys[0], app, workload, load)
-        apps.append(SimulatedApp(keys[0], app, _sla(keys[0], app, slas), tenant, workload, load))
+        tokens = load_tokens(workload.tokens) if workload.tokens else None
+        apps.append(
+            SimulatedApp(keys[0], app, _objectives(keys[0], app, workload, slas), tenant, workload, load, tokens)
+        )
     if managed:
         raise InputError(f"ManagedApp {min(managed)} has no entry in spec.workloads.")
 
@@ -271,7 +353,38 @@ def build_scenario(documents: Sequence[Any], load_trace: Callable[[TraceSpec], T
         raise InputError(f"intervals times partitions is over {MAX_PARTITION_TICKS:,}. Shorten train and test.")
     if sum(scenario.rentable_millicores) > MAX_NODES * spec.nodes.millicores:
         raise InputError(f"the burst tiers come to over {MAX_NODES:,} nodes. Raise spec.nodes.cpu.")
+    if scenario.has_engines:
+        _check_engines(scenario)
     return scenario
+
+
+def _check_gpu_pool(spec: ScenarioSpec, pool: CapacityPoolSpec) -> None:
+    if not all(workload.engine for workload in spec.workloads):
+        raise InputError("model servers share GPUs and other workloads share cpu, so give each a scenario of its own.")
+    if list(pool.capacity or ()) != [GPU]:
+        raise InputError(f"the pool's capacity must be {GPU} alone, since that is all that an engine requests.")
+    if pool.burst:
+        raise InputError("rented GPUs are not simulated. Remove the pool's burst.")
+
+
+def _check_engines(scenario: Scenario) -> None:
+    if scenario.ticks * len(scenario.apps) > MAX_SERVER_TICKS:
+        raise InputError(f"intervals times model servers is over {MAX_SERVER_TICKS:,}. Shorten train and test.")
+    waiting = places = 0.0
+    for app in scenario.apps:
+        engine, name = app.workload.engine, app.workload.app
+        assert engine
+        assert app.tokens is not None
+        if (largest := app.tokens.sum(axis=1).max()) > engine.kv_tokens:
+            raise InputError(f"workload {name} has a request of {largest:,} tokens. Raise engine.kvTokens to hold it.")
+        if app.load.held().sum() * app.load.step_seconds > MAX_MESSAGES:
+            raise InputError(f"workload {name} has over {MAX_MESSAGES:,} requests. Lower trace.scale.")
+        waiting = max(waiting, app.load.held().max() * (engine.timeout_seconds + 2 * scenario.pool.interval_seconds))
+        places = max(places, engine.max_batch * max(other.spec.max_replicas for other in scenario.apps))
+    if waiting * len(scenario.apps) > MAX_WAITING_REQUESTS:
+        raise InputError(f"over {MAX_WAITING_REQUESTS:,} requests could wait. Lower trace.scale or engine.timeout.")
+    if places * len(scenario.apps) > MAX_BATCH_PLACES:
+        raise InputError(f"the batches have over {MAX_BATCH_PLACES:,} places. Lower maxReplicas or engine.maxBatch.")
 
 
 def _specs(documents: Sequence[Any], spec_type: type[SpecType]) -> dict[str, SpecType]:
@@ -311,15 +424,27 @@ def _check_kind(key: str, app: ManagedAppSpec, workload: WorkloadSpec, load: Tra
         raise InputError(f"workload {workload.app} has over {MAX_MESSAGES:,} messages. Lower trace.scale.")
 
 
-def _sla(key: str, app: ManagedAppSpec, slas: dict[str, SLACurveSpec]) -> Sla:
-    if (found := slas.get(f"{key.partition('/')[0]}/{app.sla_ref.name}")) is None:
-        raise InputError(f"ManagedApp {key} names the SLACurve {app.sla_ref.name}, which is not in its namespace.")
-    sla = Sla(found)
-    if sla.is_batch or (app.queueing and app.queueing.model == "MVA"):
+def _objectives(
+    key: str, app: ManagedAppSpec, workload: WorkloadSpec, slas: dict[str, SLACurveSpec]
+) -> tuple[Sla, ...]:
+    objectives = []
+    for name in app.sla_names:
+        if (found := slas.get(f"{key.partition('/')[0]}/{name}")) is None:
+            raise InputError(f"ManagedApp {key} names the SLACurve {name}, which is not in its namespace.")
+        objectives.append(Sla(found))
+    if any(sla.is_batch for sla in objectives) or (app.queueing and app.queueing.model == "MVA"):
         raise InputError(f"ManagedApp {key}: simulated traffic is open-loop, so batch curves and MVA do not apply.")
-    if problem := kind_of(app, [sla]).misfit(app, [sla]):
+    if problem := kind_of(app, objectives).misfit(app, objectives):
         raise InputError(f"ManagedApp {key}: {problem.message}")
-    return sla
+    judges_tokens = any(sla.judges_tokens for sla in objectives)
+    if workload.engine and not judges_tokens:
+        signals = "TimeToFirstToken or InterTokenLatency"
+        raise InputError(f"workload {workload.app} has an engine, so it needs an SLACurve whose signal is {signals}.")
+    if judges_tokens and not workload.engine:
+        raise InputError(f"ManagedApp {key} is judged on tokens, so its workload needs engine and tokens.")
+    if len(objectives) > 1 and not workload.engine:
+        raise InputError(f"ManagedApp {key}: several SLACurves are simulated only for an engine. Name one.")
+    return tuple(objectives)
 
 
 def _cut(trace: Trace, workload: WorkloadSpec, seconds: float) -> Trace:

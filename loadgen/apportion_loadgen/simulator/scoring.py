@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats
+from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.domain.sla import Sla
 
 
@@ -23,7 +23,7 @@ class Rent:
 
 @dataclass(frozen=True)
 class Score:
-    """Arrays are [interval, app]."""
+    """Latencies and violations are [interval, objective], and the other arrays are [interval, app]."""
 
     latency_seconds: Floats
     """At the curve's percentile, with failed requests counted as slowest. For a queue, its longest wait."""
@@ -32,17 +32,20 @@ class Score:
     costs: Floats
     changed: Flags
     weights: Floats
-    """[app]: its curve's range."""
+    """[objective]: its curve's range."""
+    owners: Ints
+    """[objective]: its app. Only a model server has more than one."""
     interval_hours: float
     rent: Rent | None = None
     """None for a pool without burst."""
 
     def summary(self, apps: slice = slice(None)) -> dict[str, float]:
+        own = np.isin(self.owners, np.arange(self.pods.shape[1])[apps])
         return {
             "cost": round(float(self.costs[:, apps].sum()), 6),
             "replicaHours": round(float(self.pods[:, apps].sum() * self.interval_hours), 6),
             "violationShare": round(
-                float(np.average(self.violated[:, apps].mean(axis=0), weights=self.weights[apps])), 6
+                float(np.average(self.violated[:, own].mean(axis=0), weights=self.weights[own])), 6
             ),
             "scaleChanges": int(self.changed[:, apps].sum()),
             **self._rented(apps),
@@ -77,22 +80,26 @@ def score(
     pods: Floats,
     replicas: Floats,
     rent: Rent | None = None,
+    owners: Ints | None = None,
 ) -> Score:
-    """`pods` are those paid for, and `replicas` those asked for."""
-    values = [sla.with_failures(latency_seconds[:, app], failed_share[:, app]) for app, sla in enumerate(slas)]
+    """`pods` are those paid for, and `replicas` those asked for. Without `owners`, each app has one of `slas`."""
+    owners = np.arange(len(slas)) if owners is None else owners
+    values = [sla.with_failures(latency_seconds[:, at], failed_share[:, owners[at]]) for at, sla in enumerate(slas)]
     penalties = np.array([sla.worst_and_best[1] for sla in slas]) - np.column_stack(values)
     ranges = np.array([sla.range_per_hour for sla in slas])
     hours = interval_seconds / 3600
     changed = np.diff(replicas, axis=0, prepend=replicas[:1]) != 0
     extra = rent.extra_per_hour[:, None] * rent.shares if rent else 0.0
+    by_app = np.add.reduceat(penalties, owners.searchsorted(np.arange(pods.shape[1])), axis=1)
     # Under an objective, losing half of the range is the same as missing it.
     return Score(
         latency_seconds,
         pods,
         penalties >= ranges / 2,
-        (penalties + pods * prices_per_hour + extra) * hours,
+        (by_app + pods * prices_per_hour + extra) * hours,
         changed,
         ranges,
+        owners,
         hours,
         rent,
     )

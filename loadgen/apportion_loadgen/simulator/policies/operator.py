@@ -7,6 +7,7 @@ import numpy as np
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.policies.pending_pods import with_pending_pods
 from apportion_loadgen.simulator.policies.queue_readings import queue_reading_of
+from apportion_loadgen.simulator.policies.token_readings import token_reading_of
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.compiled import compiled
@@ -67,12 +68,12 @@ class SimulatedOperator(SimulatedPolicy):
         active = {"mode": "Active"}
         changes = active | ({"queueing": Queueing.model_validate({"model": model})} if model else {})
         self._apps = [
-            replace(app, spec=app.spec.model_copy(update=active if app.workload.worker else changes))
+            replace(app, spec=app.spec.model_copy(update=changes if app.workload.web_pod else active))
             for app in scenario.apps
         ]
         # Failures that the metrics cannot tell apart are taken never to have been counted.
         self._counted = [bool(app.spec.metrics and counts_failures(app.spec.metrics)) for app in scenario.apps]
-        self._millicores: list[int] = conditions.apps.millicores.tolist()
+        self._sizes = [app.size for app in scenario.apps]
         self._scrape_ticks: list[int] = conditions.apps.scrape_ticks.tolist()
         self._window_ticks = scenario.ticks_in(scenario.pool.prometheus.window_seconds)
         self.decider = Decider(timing_of(scenario.pool))
@@ -89,9 +90,9 @@ class SimulatedOperator(SimulatedPolicy):
         interval = self.conditions.interval_seconds
         apps, now = [], ticks_done * interval
         for index, (app, seen, replicas) in enumerate(zip(self._apps, visible, fleet.replicas.tolist(), strict=True)):
-            millicores, revision = self._millicores[index], self.revision(index, ticks_done)
+            size, revision = self._sizes[index], self.revision(index, ticks_done)
             ready, draining = int(seen[_READY]), int(seen[_DRAINING])
-            size, occupied = {"cpu": millicores}, {"cpu": millicores * (replicas + draining)}
+            occupied = {name: amount * (replicas + draining) for name, amount in size.items()}
             if ready:
                 self._startups[index] = seen[_STARTUP]
             startup = self._startups.get(index) if app.workload.worker else seen[_STARTUP]
@@ -102,10 +103,13 @@ class SimulatedOperator(SimulatedPolicy):
             if (end := int(seen[_SEEN])) and app.workload.worker:
                 window = rows[max(end - max(self._window_ticks, self._scrape_ticks[index]), 0) : end, index]
                 reading = queue_reading_of(app, window, interval, (ticks_done - end) * interval)
+            elif end and app.workload.engine:
+                ticks = self._window_ticks, self._scrape_ticks[index]
+                reading = token_reading_of(rows[:end, index], *ticks, interval, (ticks_done - end) * interval)
             elif end:
                 reading = self._reading(index, seen)
             problem = None if reading else _NOT_SCRAPED_YET
-            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, (app.sla,), reading, problem))
+            apps.append(App(app.key, app.key, app.spec, app.tenant, workload, app.objectives, reading, problem))
         return self.decider.decide(self.pool, self.pool.capacity or {}, apps, now, models=self.models)
 
     def revision(self, index: int, ticks_done: int) -> str:

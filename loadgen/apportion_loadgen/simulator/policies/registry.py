@@ -31,8 +31,8 @@ class SimulatorEntry:
     """Whether it can run in a pool with burst."""
     uses_fluid_engine: bool = False
     """Whether it is tuned or planned there, and so cannot run workloads that have details."""
-    scales_queues: bool = True
-    """Whether it has a rule for workloads that have workers."""
+    only_for_pods: bool = False
+    """Whether it has no rule for workloads that have workers or engines."""
     follows_schedules: bool = True
 
 
@@ -45,14 +45,14 @@ def simulator_entries() -> dict[str, SimulatorEntry]:
     rival = partial(SimulatorEntry, follows_schedules=False)
     tuned = partial(rival, needs_training=True, uses_fluid_engine=True)
     return {
-        "static": tuned("rivals:static", rents=False, scales_queues=False),
-        "hpa": rival("rivals:hpa", scales_queues=False),
-        "hpa-tuned": tuned("rivals:hpa_tuned", scales_queues=False),
-        "hpa-quota": tuned("rivals:hpa_quota", scales_queues=False),
+        "static": tuned("rivals:static", rents=False, only_for_pods=True),
+        "hpa": rival("rivals:hpa", only_for_pods=True),
+        "hpa-tuned": tuned("rivals:hpa_tuned", only_for_pods=True),
+        "hpa-quota": tuned("rivals:hpa_quota", only_for_pods=True),
         "keda-tuned": tuned("rivals:keda_tuned"),
         **registered,
         "queueing": SimulatorEntry("operator:SimulatedOperator"),
-        "sarsa": SimulatorEntry("learning:SimulatedSarsa", needs_training=True, by_default=False, scales_queues=False),
+        "sarsa": SimulatorEntry("learning:SimulatedSarsa", needs_training=True, by_default=False, only_for_pods=True),
         "hybrid": SimulatorEntry("learning:SimulatedHybrid", needs_training=True, by_default=False),
         "oracle": rival("rivals:oracle", rents=False, uses_fluid_engine=True),
     }
@@ -66,7 +66,7 @@ def default_policies(scenario: "Scenario") -> list[str]:
         and (scenario.train_ticks or not entry.needs_training)
         and (entry.rents or not scenario.pool.burst)
         and not (entry.uses_fluid_engine and any(app.workload.details for app in scenario.apps))
-        and (entry.scales_queues or not scenario.has_queues)
+        and not (entry.only_for_pods and (scenario.has_queues or scenario.has_engines))
         and (entry.follows_schedules or not scenario.has_schedules)
     ]
 
@@ -79,8 +79,9 @@ def check_policy(name: str, scenario: "Scenario") -> None:
         raise InputError(f"The policy {name} needs a training period. Set the scenario's spec.train.")
     if scenario.pool.burst and not entries[name].rents:
         raise InputError(f"The policy {name} plans for a fixed pool, and this one has burst. Choose another policy.")
-    if scenario.has_queues and not entries[name].scales_queues:
-        raise InputError(f"The policy {name} has no rule for a queue. Choose keda-tuned, queueing or oracle.")
+    if entries[name].only_for_pods and (scenario.has_queues or scenario.has_engines):
+        work = "a queue" if scenario.has_queues else "a model server"
+        raise InputError(f"The policy {name} has no rule for {work}. Choose keda-tuned, queueing or oracle.")
     if scenario.has_schedules and not entries[name].follows_schedules:
         raise InputError(f"The policy {name} does not follow an app's schedules. Choose queueing.")
     if entries[name].uses_fluid_engine:

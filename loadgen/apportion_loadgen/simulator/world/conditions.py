@@ -23,15 +23,16 @@ class Conditions(NamedTuple):
 
     interval_seconds: float
     millicores: int
+    """The pool's capacity. In a pool of GPUs, whatever is named for millicores counts those."""
     slow_start: bool
     apps: Any
     """One record per app; `build_conditions` lists the fields."""
     rate: Floats
     """[tick, app]"""
     arrived: Floats
-    """[tick, app]: the messages that a queue has had before it, with a last row for the end of the run."""
+    """[tick, app]: what a queue or a model server has been sent before it, with a last row for the end of the run."""
     service_seconds: Floats
-    """[tick, app]: the mean, as it drifts."""
+    """[tick, app]: the mean, as it drifts. A model server's prompts drift by the same factor."""
     noise: Floats
     """[tick, app, 3]: standard normal, for the fluid engine's sampling error."""
     jitter: Floats
@@ -54,7 +55,7 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
     random = np.random.default_rng(seed)
     rows = [
         {
-            **app.workload.pod.model_dump(),
+            **_replica_of(app),
             "detailed": app.workload.details is not None,
             "is_queue": app.workload.worker is not None,
             "partitions": (app.workload.worker and app.workload.worker.partitions) or 0,
@@ -64,8 +65,9 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
             "lag_ticks": scenario.ticks_in(app.workload.lag_seconds),
             "scrape_ticks": max(scenario.ticks_in(scenario.spec.scrape_seconds), 1),
             "quantile": app.sla.quantile or 0.0,  # 0 stands for the mean.
-            "range_per_hour": app.sla.range_per_hour,
-            "price_per_hour": float(price_of({"cpu": app.workload.pod.millicores}, scenario.pool.price_per_hour)),
+            "range_per_hour": sum(sla.range_per_hour for sla in app.objectives),
+            "price_per_hour": float(price_of(app.size, scenario.pool.price_per_hour)),
+            "stream": int(own_random(app, seed, 4).integers(2**62)),
         }
         for app in apps
     ]
@@ -82,7 +84,7 @@ def build_conditions(scenario: Scenario, seed: int) -> Conditions:
     steps = max(len(app.sla.step_seconds) for app in apps)
     rate = np.column_stack([app.load.means_over(np.linspace(0.0, ticks * interval, ticks + 1)) for app in apps])
     arrived = np.zeros((ticks + 1, len(apps)))
-    for index in np.flatnonzero(records["is_queue"]).tolist():
+    for index in np.flatnonzero(records["is_queue"] | scenario.has_engines).tolist():
         arrived[1:, index] = own_random(apps[index], seed, 2).poisson(rate[:, index] * interval).cumsum()
     conditions = Conditions(
         interval_seconds=interval,
@@ -118,9 +120,18 @@ def own_random(app: SimulatedApp, seed: int, purpose: int) -> np.random.Generato
     return np.random.default_rng([seed, zlib.crc32(app.key.encode()), purpose])
 
 
+def _replica_of(app: SimulatedApp) -> dict[str, Any]:
+    pod, engine, tokens = app.workload.pod.model_dump(), app.workload.engine, app.workload.tokens
+    if engine and tokens and app.tokens is not None:
+        # The time that the mean request adds to an engine's steps, from which the first replicas are counted.
+        seconds = app.tokens.mean(axis=0) @ (engine.prompt_token_seconds, engine.request_seconds)
+        return pod | {"service_seconds": float(seconds) or engine.step_seconds, "drift": tokens.prompt_drift}
+    return pod
+
+
 def _table_of(app: SimulatedApp) -> Floats:
     pod = app.workload.pod
-    if app.workload.details or app.workload.worker:
+    if app.workload.details or app.workload.worker or app.workload.engine:
         return no_table()
     return latency_table(pod.workers, pod.service_cv, pod.timeout_seconds / pod.service_seconds)
 

@@ -1,0 +1,1 @@
+"""Model servers, whose replicas batch continuously."""
