@@ -162,3 +162,29 @@ def test_an_app_that_a_schedule_closes_fails_its_requests_meanwhile_and_opens_ag
     assert not comparison.replayed.replicas[245:480].any()
     assert late[62:120].all()
     assert late[135:].mean() < 0.1
+
+
+def with_second_objective(past, latency):
+    """It judges the p99, which for these pods is 4.6 times the mean."""
+    sla = Sla(SLACurveSpec.model_validate({"percentile": 99, "objective": {"latency": latency, "penaltyPerHour": 5}}))
+    spec = ManagedAppSpec.model_validate(APP | {"slaRef": None, "slaRefs": [{"name": "most"}, {"name": "nearly-all"}]})
+    return replace(past, app=replace(past.app, spec=spec, objectives=(past.app.sla, sla)))
+
+
+@pytest.mark.slow
+def test_a_second_objective_steers_the_replay_and_is_scored_by_itself():
+    past = history(pods=40, slow=[100], latency="2s")
+    alone, both = replayed(past), replayed(with_second_objective(past, "130ms"))
+    (loose, _), (tight, tight_replayed) = (each.misses() for each in both.by_objective)
+    assert (loose, tight) == ((0, 0), (1, pytest.approx(5 / 60)))
+    assert 1 <= tight_replayed.minutes < 12
+    assert both.twin.by_objective[1].latency_error < 0.01
+    assert both.totals(SPEC)[0].cost == pytest.approx(alone.totals(SPEC)[0].cost + 5 / 60)
+    # A pod meets the second objective up to 14.6 requests/s.
+    assert alone.totals(SPEC)[1].replica_hours < 4 * 300 / 14.6 < both.totals(SPEC)[1].replica_hours
+
+
+def test_the_objective_that_rules_out_a_replay_is_named():
+    problem = fitted(with_second_objective(history(), "60ms")).problem
+    assert problem.reason == "ObjectiveOutOfReach"
+    assert problem.message.startswith("For SLACurve nearly-all: Even an idle pod has a p99")

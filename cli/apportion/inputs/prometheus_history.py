@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import repeat
 from statistics import median_low
-from typing import Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from apportion_models.arrays import Floats
 from apportion_models.backtest.demand import DemandHistory
 from apportion_models.backtest.history import History, PodHistory
 from apportion_models.backtest.queue_history import QueueHistory
+from apportion_models.backtest.token_history import TokenHistory
 from apportion_models.domain.observation import App, PodStatus, Reading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
@@ -30,7 +31,11 @@ from apportion_models.kinds.queue.source import QueueSource
 from apportion_models.kinds.registry import metric_source
 from apportion_models.kinds.requests.queries import pods_matcher
 from apportion_models.kinds.requests.reading import RequestReading
+from apportion_models.kinds.requests.scraped import ScrapedSource
 from apportion_models.kinds.requests.source import HistogramSource, RequestSource
+from apportion_models.kinds.tokens.figures import figures_by_pod
+from apportion_models.kinds.tokens.reading import TokenReading
+from apportion_models.kinds.tokens.source import TokenSource
 from apportion_models.specs.pool import CapacityPoolSpec
 
 # Far below Prometheus' limit of 11,000 points: it visits every pod of a page at every step, however short the pod
@@ -46,6 +51,9 @@ _FITTING_ROLES = ("ages", "checks", "spellings")
 _COUNT = {"Deployment": "spec_replicas", "StatefulSet": "replicas"}
 
 AnyReading = TypeVar("AnyReading", bound=Reading)
+CountedReading = TypeVar("CountedReading", RequestReading, TokenReading)
+Entry = TypeVar("Entry")
+AnySource = TypeVar("AnySource", bound=ScrapedSource)
 Read = Callable[[Answers, Sequence[PodStatus], float], AnyReading]
 
 
@@ -83,6 +91,28 @@ class Grid:
         return (self.part(first, PAGE_STEPS) for first in range(0, self.steps, PAGE_STEPS))
 
 
+class _StepReader(Generic[AnyReading]):
+    """Makes readings of answers, and keeps the causes of the steps that give none."""
+
+    def __init__(self, read: Read[AnyReading]) -> None:
+        self._read, self._problems = read, dict[float, Unusable]()
+
+    @property
+    def newest_problem(self) -> Unusable | None:
+        return self._problems[max(self._problems)] if self._problems else None
+
+    def readings(self, steps: Sequence[Answers], page: Grid) -> list[AnyReading | None]:
+        return list(map(self._reading, steps, page.moments()))
+
+    def _reading(self, answers: Answers, moment: float) -> AnyReading | None:
+        try:
+            reading = self._read(answers, (), moment)
+        except Unusable as error:
+            self._problems[moment] = error.with_traceback(None)
+            return None
+        return None if reading.flaw() else reading
+
+
 class HistoryReader:
     """Reads an app's past traffic and replicas, with the queries that the operator uses live."""
 
@@ -91,13 +121,12 @@ class HistoryReader:
 
     def history(self, app: App, grid: Grid, stride: int) -> History:
         """With a reading at every `stride` steps. Raises `Unusable` if the queries are refused or fail."""
-        source = self._source_at(app, grid.end - (self._pool.prometheus.query_delay_seconds or 0.0))
+        allowed = self._allowed_source(app)
+        source = self._fitted(allowed, grid) if isinstance(allowed, RequestSource) else None
         readings: list[RequestReading | None] = [None] * (grid.steps // stride)
         load = np.full(grid.steps, np.nan)
         if source:
-            with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
-                pages = threads.map(lambda page: self._readings(source, page), grid.every(stride).pages())
-                readings = [reading for page in pages for reading in page]
+            readings, _ = self._windows(source, source.read, source.queries_of_the_past(), grid.every(stride))
             rates = np.repeat([reading.requests_per_second if reading else np.nan for reading in readings], stride)
             newest = self._numbers(_newest_rate(source, readings), grid)
             load = np.where(np.isfinite(newest + rates) & (newest >= 0), newest, rates)
@@ -107,6 +136,8 @@ class HistoryReader:
     def of_any_kind(self, app: App, pods: Sequence[MeteredPod], grid: Grid, stride: int) -> PodHistory:
         """`pods` are those of today. A queue and demand are read at every step."""
         source = self._allowed_source(app)
+        if isinstance(source, TokenSource):
+            return self._of_model_server(app, self._fitted(source, grid), grid, stride)
         if not isinstance(source, QueueSource | CpuSource | DemandQuerySource):
             return self.history(app, grid, stride)
         replicas, ready = self._replicas(app, None, grid)
@@ -128,56 +159,61 @@ class HistoryReader:
             raise Unusable(source.refusal.reason, source.refusal.message)
         return source
 
+    def _of_model_server(self, app: App, source: TokenSource, grid: Grid, stride: int) -> TokenHistory:
+        latest = {"latest": source.queries["latest"]}
+        readings, problem = self._windows(
+            source, source.read, source.queries_of_the_past() | latest, grid.every(stride)
+        )
+        if problem and not any(readings):
+            raise problem
+
+        def prompt_rates(page: Grid) -> list[float]:
+            return [_latest_prompt_rate(source, answers) for answers in self._by_step(latest, page)]
+
+        rates = np.array(_in_pages(prompt_rates, grid))
+        return TokenHistory(
+            app, timing_of(self._pool), grid.start, *self._replicas(app, source, grid), stride, rates, readings
+        )
+
     def _at_every_step(self, source: MetricSource, read: Read[AnyReading], grid: Grid) -> list[AnyReading | None]:
         """Raises `Unusable`, with the newest step's cause, if no step has a reading."""
-        problems: dict[float, Unusable] = {}
-
-        def reading_at(answers: Answers, moment: float) -> AnyReading | None:
-            try:
-                reading = read(answers, (), moment)
-            except Unusable as error:
-                problems[moment] = error.with_traceback(None)
-                return None
-            return None if reading.flaw() else reading
-
-        def of_page(page: Grid) -> list[AnyReading | None]:
-            return list(map(reading_at, self._by_step(source.queries, page), page.moments()))
-
-        with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
-            readings = [reading for page in threads.map(of_page, grid.pages()) for reading in page]
-        if problems and not any(readings):
-            raise problems[max(problems)]
+        reader = _StepReader(read)
+        readings = _in_pages(lambda page: reader.readings(self._by_step(source.queries, page), page), grid)
+        if reader.newest_problem and not any(readings):
+            raise reader.newest_problem
         return readings
 
     def _by_step(self, queries: Mapping[str, str], page: Grid) -> list[Answers]:
         answers = {role: self._samples(query, page) for role, query in queries.items()}
         return [{role: samples[step] for role, samples in answers.items()} for step in range(page.steps)]
 
-    def _source_at(self, app: App, moment: float) -> RequestSource | None:
-        """The app's queries, once they have been fitted to its series as the operator does it."""
-        source = self._allowed_source(app)
-        for _ in range(MAX_REVIEWS if source else 0):
-            assert source is not None
+    def _fitted(self, source: AnySource, grid: Grid) -> AnySource:
+        """The queries, once they have been fitted to the app's series as the operator does it."""
+        moment = Grid(grid.end - (self._pool.prometheus.query_delay_seconds or 0.0), 1, 1)
+        for _ in range(MAX_REVIEWS):
             asked = {role: query for role, query in source.queries.items() if role in _FITTING_ROLES}
-            answers = {role: self._samples(query, Grid(moment, 1, 1))[0] for role, query in asked.items()}
-            source, ask_again = source.reviewed(answers, ())
+            better, ask_again = source.reviewed(self._by_step(asked, moment)[0], ())
+            assert isinstance(better, type(source))
+            source = better
             if not ask_again:
                 break
-        if not isinstance(source, RequestSource):
-            return None
         return source.with_facts(source.facts._replace(delay_seconds=0.0))  # The samples of the past have arrived.
 
-    def _readings(self, source: RequestSource, page: Grid) -> list[RequestReading | None]:
-        steps, moments = self._by_step(source.queries_of_the_past(), page), page.moments()
-        further = self._by_step(dict(ChainMap(*map(source.further_queries, steps, repeat(()), moments))), page)
-        return _of_whole_windows(
-            [
-                _reading(source, {**first, **more}, moment)
-                for first, more, moment in zip(steps, further, moments, strict=True)
-            ]
-        )
+    def _windows(
+        self, source: ScrapedSource, read: Read[CountedReading], queries: Mapping[str, str], grid: Grid
+    ) -> tuple[list[CountedReading | None], Unusable | None]:
+        """With the cause of the newest window that has no reading."""
+        reader = _StepReader(read)
 
-    def _replicas(self, app: App, source: RequestSource | None, grid: Grid) -> tuple[Floats, Floats]:
+        def of_page(page: Grid) -> list[CountedReading | None]:
+            steps = self._by_step(queries, page)
+            further = dict(ChainMap(*map(source.further_queries, steps, repeat(()), page.moments())))
+            answers = [{**first, **more} for first, more in zip(steps, self._by_step(further, page), strict=True)]
+            return _of_whole_windows(reader.readings(answers, page))
+
+        return _in_pages(of_page, grid), reader.newest_problem
+
+    def _replicas(self, app: App, source: ScrapedSource | None, grid: Grid) -> tuple[Floats, Floats]:
         """The count and the Ready pods, from kube-state-metrics. Without it, both are the pods that had series."""
         ref = app.spec.scale_target_ref
         kind = ref.kind.lower()
@@ -191,16 +227,15 @@ class HistoryReader:
         if ref.kind in _COUNT and np.isfinite(replicas := state(_COUNT[ref.kind])).any():
             return replicas, state("status_replicas_ready")
         pods = np.full(grid.steps, np.nan)
-        if isinstance(source, HistogramSource):
-            own_pods = pods_matcher(ref, source.pod_label)
-            series = source.family.series("count", [*source.family.matchers([source.labels]), own_pods])
+        if isinstance(source, HistogramSource | TokenSource):
+            family = source.family.first_token if isinstance(source, TokenSource) else source.family
+            series = family.series("count", [*family.matchers([source.labels]), pods_matcher(ref, source.pod_label)])
             pods = self._numbers(f"count(count by ({source.pod_label}) ({series}))", grid)
         return pods, pods
 
     def _numbers(self, query: str, grid: Grid) -> Floats:
-        with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
-            pages = threads.map(lambda page: self._samples(query, page), grid.pages())
-            return np.array([step[0].value if len(step) == 1 else np.nan for page in pages for step in page])
+        steps = _in_pages(lambda page: self._samples(query, page), grid)
+        return np.array([step[0].value if len(step) == 1 else np.nan for step in steps])
 
     def _samples(self, query: str, page: Grid) -> list[list[Sample]]:
         answer = self._client.query_range(query, page.start, page.step_seconds, page.steps, TIMEOUT_SECONDS)
@@ -237,15 +272,21 @@ def _newest_rate(source: RequestSource, readings: Sequence[RequestReading | None
     return f"sum({seldom.queries['latest']})"
 
 
-def _reading(source: RequestSource, answers: Answers, moment: float) -> RequestReading | None:
+def _latest_prompt_rate(source: TokenSource, answers: Answers) -> float:
     try:
-        reading = source.read(answers, (), moment)
+        pods = figures_by_pod(answers, source.pod_label, source.family.server.engine_label)
     except Unusable:
-        return None
-    return None if reading.flaw() else reading
+        return math.nan
+    rates = [tokens.prompt for pod in pods.values() if (tokens := pod.latest_tokens())]
+    return sum(rates) if rates else math.nan
 
 
-def _of_whole_windows(readings: list[RequestReading | None]) -> list[RequestReading | None]:
+def _in_pages(of_page: Callable[[Grid], list[Entry]], grid: Grid) -> list[Entry]:
+    with ThreadPoolExecutor(PARALLEL_PAGES) as threads:
+        return [entry for page in threads.map(of_page, grid.pages()) for entry in page]
+
+
+def _of_whole_windows(readings: list[CountedReading | None]) -> list[CountedReading | None]:
     counts = [reading.samples for reading in readings if reading and reading.samples]
     least = WHOLE_WINDOW_SHARE * median_low(counts or [0])
     return [None if reading and reading.samples and reading.samples < least else reading for reading in readings]

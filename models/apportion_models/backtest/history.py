@@ -1,7 +1,7 @@
 """One app's past, as Prometheus remembers it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,6 @@ from apportion_models.domain.observation import App, startup_seconds
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.requests.reading import RequestReading
-from apportion_models.scaling.transitions import Transition
 
 MAX_STARTUP_TICKS = 80
 MIN_REQUESTS = 20
@@ -74,6 +73,11 @@ class PodHistory:
     def load(self) -> Floats:
         """In the kind's own unit."""
         return np.full(len(self.ready), np.nan)
+
+    @property
+    def gpus(self) -> int:
+        """Those of one replica, whether its pods request or claim them."""
+        return sum(amount for name, amount in self.app.workload.size.items() if "gpu" in name)
 
     @property
     def window_hours(self) -> float:
@@ -163,49 +167,6 @@ class History(PodHistory):
         """The known windows with enough successes for their latency to mean something."""
         requests = self.by_window(self.requests_per_second).mean(axis=1) * self.timing.window_seconds
         return np.asarray(self.known & (requests >= MIN_REQUESTS) & np.isfinite(self.windows.mean_seconds))
-
-    def transitions(self, price_per_hour: float) -> Iterator[Transition]:
-        """As the operator would have logged them in Shadow mode. `stride` must be 1."""
-        app, timing = self.app, self.timing
-        assert app.sla is not None
-        for tick in np.flatnonzero(self.known[:-1] & self.known[1:]).tolist():
-            reading, after = self.readings[tick : tick + 2]
-            assert reading is not None
-            assert after is not None
-            replicas, ready, action = int(self.replicas[tick]), int(self.ready[tick]), int(self.replicas[tick + 1])
-            yield Transition(
-                time=self.start + tick * timing.interval_seconds,
-                pool=app.spec.pool_ref.name,
-                namespace=app.namespace,
-                app=app.name,
-                boundary=None if tick and self.known[tick - 1] else "gap",
-                interval_seconds=timing.interval_seconds,
-                window_seconds=timing.window_seconds,
-                revision=app.workload.revision,
-                requests_per_second=reading.requests_per_second,
-                latest_requests_per_second=float(self.requests_per_second[tick]),
-                failures_per_second=reading.failures_per_second,
-                mean_latency_seconds=reading.mean_latency_seconds,
-                latency_seconds=reading.latency_seconds,
-                percentile=app.sla.spec.percentile,
-                histogram=reading.histogram,
-                customers=None,
-                replicas=replicas,
-                ready_pods=ready,
-                reporting_pods=None,
-                starting_pods=max(replicas - ready, 0),
-                terminating_pods=0,
-                startup_seconds=self.startup_seconds,
-                price_per_replica_hour=price_per_hour,
-                controlled=False,
-                policy="",
-                model="",
-                recommended_replicas=action,
-                desired_replicas=action,
-                action_replicas=action,
-                limit=None,
-                reward_per_hour=after.value_per_hour(app.sla) - price_per_hour * action,
-            )
 
 
 def around(series: Floats, reach: int) -> Floats:

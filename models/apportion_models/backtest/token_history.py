@@ -93,6 +93,10 @@ class TokenHistory(PodHistory):
             failures,
         )
 
+    def per_request(self, by_window: Floats) -> float:
+        """The mean over all requests."""
+        return float(np.average(by_window[self.busy], weights=self.figure("started_per_second")[self.busy]))
+
     @cached_property
     def demand(self) -> TokenDemand:
         """By tick. During a backlog, what was served says nothing of when within the window it came."""

@@ -34,6 +34,7 @@ class Totals(NamedTuple):
     replica_hours: float
     cost: float
     """The price of the replicas, plus the value that was lost."""
+    gpu_hours: float
 
 
 class Misses(NamedTuple):
@@ -80,7 +81,9 @@ class Comparison:
 
         def total(misses: Misses, pods: Floats) -> Totals:
             replica_hours = float(history.by_window(pods)[history.known].mean(axis=1).sum() * history.window_hours)
-            return Totals(misses.minutes, replica_hours, price * replica_hours + misses.lost_value)
+            return Totals(
+                misses.minutes, replica_hours, price * replica_hours + misses.lost_value, history.gpus * replica_hours
+            )
 
         return total(Misses(*actual), history.paid_pods), total(Misses(*replayed), self.replayed.replicas)
 

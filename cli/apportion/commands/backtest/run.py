@@ -21,6 +21,7 @@ from apportion.inputs.validation import declared
 from apportion.terminal import console, print_json
 from apportion_controller.kube.client import Kube, own_namespace
 from apportion_models.backtest.history import History, PodHistory
+from apportion_models.backtest.token_history import TokenHistory
 from apportion_models.backtest.verdict import Declined, compare, fitted
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
@@ -116,7 +117,7 @@ def _lack(history: PodHistory) -> Problem | None:
         return Problem(Reason.BATCH, "A batch app has no traffic to replay.")
     if flaw := kind.misfit(app.spec, app.objectives) or schedule_problem(app.spec):
         return flaw
-    serves = isinstance(history, History)
+    serves = isinstance(history, History | TokenHistory)
     if not history.has_readings:
         return Problem(Reason.NO_DATA, f"Prometheus has no {'request ' * serves}metrics for it in this period.")
     if not np.isfinite(history.ready).any():

@@ -10,18 +10,18 @@ from apportion.inputs.cluster_view import PoolState
 from apportion.terminal import show, table
 from apportion_controller.kube.client import Json
 from apportion_models.backtest.queue_twin import QueueTwin
-from apportion_models.backtest.twin import AppTwin
-from apportion_models.backtest.verdict import Comparison, Declined, Totals, rent_surcharges
+from apportion_models.backtest.token_twin import TokenTwin
+from apportion_models.backtest.twin import AppTwin, FitCheck
+from apportion_models.backtest.verdict import Comparison, Declined, Misses, Totals, rent_surcharges
 from apportion_models.domain.problems import Problem
 from apportion_models.kinds.registry import kind_of
-from apportion_models.units import format_resources, timestamp
+from apportion_models.units import format_duration, format_resources, timestamp
 
 # With more of the replay than this beyond the loads in its history, an app's figures are marked.
 EXTRAPOLATED_SHARE = 0.1
 FIT_TITLE = "How well the twin reproduces what happened, given the replicas that really ran"
 FIT_HEADERS = ("App", ">Hours", ">Latency error", ">Minutes over SLO", ">In the twin", "Verdict")
 OUTCOME_TITLE = "What happened, and what Apportion would have done"
-OUTCOME_HEADERS = ("App", ">Minutes over SLO", ">With Apportion", ">Replica-hours", ">With Apportion", ">Change")
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,10 @@ def _pool(result: PoolResult) -> Json:
     apps = [_app(key, None, problem) for key, problem in result.refused.items()]
     apps += [_app(fit.history.app.key, fit.twin, fit.problem) for fit in result.declined]
     for comparison, (actual, replayed) in zip(result.comparisons, totals, strict=True):
-        beyond = {"beyondHistoryShare": round(comparison.beyond_history_share, 4)}
-        apps.append(_app(comparison.twin.history.app.key, comparison.twin, None) | _sides(actual, replayed) | beyond)
+        app = _app(comparison.twin.history.app.key, comparison.twin, None) | _sides(actual, replayed)
+        for objective, judged in zip(app["objectives"], comparison.by_objective, strict=True):
+            objective.update(zip(_SIDES, map(_misses, judged.misses()), strict=True))
+        apps.append(app | {"beyondHistoryShare": round(comparison.beyond_history_share, 4)})
     kinds = {each.app.key: kind_of(each.app.spec, each.app.objectives).name for each in pool.view.members}
     apps = [app | {"workKind": kinds.get(_title(app))} for app in apps]
     return {
@@ -56,10 +58,11 @@ def _pool(result: PoolResult) -> Json:
 
 def _rent_surcharge(result: PoolResult) -> Json:
     sides = rent_surcharges(result.pool.spec, result.pool.view.capacity, result.comparisons, result.declined)
-    return dict(zip(("actual", "apportion"), (round(side, 3) for side in sides), strict=True))
+    return dict(zip(_SIDES, (round(side, 3) for side in sides), strict=True))
 
 
-_NOT_REPLAYED: Json = {"actual": None, "apportion": None, "replicaHoursChange": None}
+_SIDES = ("actual", "apportion")
+_NOT_REPLAYED: Json = {"actual": None, "apportion": None, "replicaHoursChange": None, "gpuHoursChange": None}
 
 
 def _app(key: str, twin: AppTwin | None, declined: Problem | None) -> Json:
@@ -71,28 +74,81 @@ def _app(key: str, twin: AppTwin | None, declined: Problem | None) -> Json:
         "fit": _fit(twin) if twin else None,
         **_NOT_REPLAYED,
         "beyondHistoryShare": None,
+        "objectives": list(map(_objective, twin.history.app.spec.sla_names, twin.by_objective)) if twin else [],
+    }
+
+
+def _objective(curve: str, twin: AppTwin) -> Json:
+    check = twin.fit_check()
+    return {
+        "curve": curve,
+        "signal": twin.sla.spec.signal,
+        "percentile": twin.sla.spec.percentile,
+        "fit": _check(twin, check) if check else None,
+        **dict.fromkeys(_SIDES),
     }
 
 
 def _fit(twin: AppTwin) -> Json | None:
-    if (check := twin.fit_check()) is None:
+    """The largest of the objectives' errors, and the sum of their minutes."""
+    if not (checks := [check for judged in twin.by_objective if (check := judged.fit_check())]):
         return None
-    minutes = twin.history.stride * twin.history.timing.interval_seconds / 60
+    errors, actual, own = zip(*checks, strict=True)
     return {
-        "hours": round(int(twin.history.known.sum()) * minutes / 60, 3),
+        "hours": round(int(twin.history.known.sum()) * twin.history.window_hours, 3),
+        **_check(twin, FitCheck(max(errors), sum(actual), sum(own))),
+        "workerMessagesPerSecond": _figure(twin.usual_rate) if isinstance(twin, QueueTwin) else None,
+        "replica": _replica(twin) if isinstance(twin, TokenTwin) else None,
+    }
+
+
+def _check(twin: AppTwin, check: FitCheck) -> Json:
+    minutes = twin.history.window_hours * 60
+    return {
         "latencyError": round(check.latency_error, 4),
         "actualMinutesOverSlo": round(check.actual_late_windows * minutes, 2),
         "twinMinutesOverSlo": round(check.own_late_windows * minutes, 2),
-        "workerMessagesPerSecond": float(f"{twin.usual_rate:.4g}") if isinstance(twin, QueueTwin) else None,
     }
+
+
+def _replica(twin: TokenTwin) -> Json:
+    """A limit that history does not show is null."""
+    engine, costs, history = twin.engine, twin.engine.costs, twin.history
+    return {
+        "stepSeconds": _figure(costs.step_seconds),
+        "requestSeconds": _figure(costs.request_seconds),
+        "promptTokenSeconds": _figure(costs.prompt_token_seconds),
+        "batchLimit": round(engine.places) if engine.places_seen else None,
+        "kvCacheTokens": engine.kv_tokens and round(engine.kv_tokens),
+        "engines": history.engines_per_replica,
+        "promptTokens": round(history.per_request(history.demand_by_window.prompt_tokens)),
+        "replyTokens": round(history.per_request(history.demand_by_window.reply_tokens)),
+        "startupSeconds": round(history.startup_seconds),
+    }
+
+
+def _figure(value: float) -> float:
+    return float(f"{value:.4g}")
+
+
+def _misses(misses: Misses) -> Json:
+    return {"minutesOverSlo": round(misses.minutes, 3), "lostValue": round(misses.lost_value, 3)}
 
 
 def _sides(actual: Totals, replayed: Totals) -> Json:
     def side(totals: Totals) -> Json:
-        return dict(zip(("minutesOverSlo", "replicaHours", "cost"), (round(n, 3) for n in totals), strict=True))
+        keys = "minutesOverSlo", "replicaHours", "cost", "gpuHours"
+        return dict(zip(keys, (round(n, 3) for n in totals), strict=True))
 
-    change = round(replayed.replica_hours / actual.replica_hours - 1, 4) if actual.replica_hours else None
-    return {"actual": side(actual), "apportion": side(replayed), "replicaHoursChange": change}
+    def change(before: float, after: float) -> float | None:
+        return round(after / before - 1, 4) if before else None
+
+    return {
+        "actual": side(actual),
+        "apportion": side(replayed),
+        "replicaHoursChange": change(actual.replica_hours, replayed.replica_hours),
+        "gpuHoursChange": change(actual.gpu_hours, replayed.gpu_hours),
+    }
 
 
 def _number(value: float) -> str:
@@ -109,31 +165,54 @@ def heading(pool: Json) -> str:
 
 
 def fit_rows(pool: Json) -> list[list[str]]:
+    def cells(fit: Json | None) -> list[str]:
+        if not fit:
+            return ["-"] * 3
+        return [f"{fit['latencyError']:.1%}", _number(fit["actualMinutesOverSlo"]), _number(fit["twinMinutesOverSlo"])]
+
     rows = []
     for app in pool["apps"]:
-        cells = ["-"] * 4
-        if fit := app["fit"]:
-            late = [_number(fit[key]) for key in ("actualMinutesOverSlo", "twinMinutesOverSlo")]
-            cells = [_number(fit["hours"]), f"{fit['latencyError']:.1%}", *late]
-        rows.append([_title(app), *cells, "Declined" if app["declined"] else "Replayed"])
+        hours = _number(app["fit"]["hours"]) if app["fit"] else "-"
+        rows.append([_title(app), hours, *cells(app["fit"]), "Declined" if app["declined"] else "Replayed"])
+        rows += [[name, "", *cells(objective["fit"]), ""] for name, objective in _objectives(app)]
     return rows
 
 
+def _objectives(app: Json) -> list[tuple[str, Json]]:
+    """Where there are several, each has a row below its app's."""
+    objectives = app.get("objectives", [])
+    return [(f"- {objective['curve']}", objective) for objective in objectives if len(objectives) > 1]
+
+
+def outcome_headers(pool: Json) -> list[str]:
+    hours = [">Replica-hours", ">With Apportion", ">Change"]
+    gpus = [">GPU-hours", ">With Apportion", ">Change"]
+    used = {_unit(app) for app in pool["apps"] if app["actual"]}
+    return ["App", ">Minutes over SLO", ">With Apportion", *(hours * ("replica" in used)), *(gpus * ("gpu" in used))]
+
+
+def _unit(app: Json) -> str:
+    return "gpu" if app["actual"]["gpuHours"] else "replica"
+
+
 def outcome_rows(pool: Json) -> list[list[str]]:
-    named = [(_title(app) + " *" * _extrapolated(app), app) for app in pool["apps"]] + [("All replayed", pool)]
-    return [
-        [
-            name,
-            *(
-                _number(row[side][key])
-                for key in ("minutesOverSlo", "replicaHours")
-                for side in ("actual", "apportion")
-            ),
-            "-" if row["replicaHoursChange"] is None else f"{row['replicaHoursChange']:+.1%}",
-        ]
-        for name, row in named
-        if row["actual"]
-    ]
+    """Apps are counted in GPU-hours where they have GPUs, and in replica-hours too if any of them has none."""
+    apps = [app for app in pool["apps"] if app["actual"]]
+    units = sorted(set(map(_unit, apps)), reverse=True)
+
+    def both(row: Json, key: str) -> list[str]:
+        return [_number(row[side][key]) for side in _SIDES]
+
+    def hours(row: Json, unit: str) -> list[str]:
+        change = row[f"{unit}HoursChange"]
+        return [*both(row, f"{unit}Hours"), "-" if change is None else f"{change:+.1%}"]
+
+    rows = []
+    for name, row in [*((_title(app) + " *" * _extrapolated(app), app) for app in apps), ("All replayed", pool)]:
+        rows.append([name, *both(row, "minutesOverSlo"), *(cell for unit in units for cell in hours(row, unit))])
+        blanks = [""] * 3 * len(units)
+        rows += [[curve, *both(objective, "minutesOverSlo"), *blanks] for curve, objective in _objectives(row)]
+    return rows
 
 
 def _extrapolated(app: Json) -> bool:
@@ -150,13 +229,25 @@ def _fit_note(app: Json) -> str:
     if app["workKind"] == "Queue":
         rate = app["fit"]["workerMessagesPerSecond"]
         return f"A busy worker finished {rate:.3g} messages/s. Its latency is how long the oldest message has waited."
+    if app["workKind"] == "Tokens":
+        return _replica_note(app["fit"]["replica"])
     if app["workKind"] == "Demand":
         return "Its demand is replayed as recorded, with no twin. It is over its SLO while it is short of replicas."
     return ""
 
 
+def _replica_note(replica: Json) -> str:
+    step, request, token = (f"{1000 * replica[f'{name}Seconds']:.3g} ms" for name in ("step", "request", "promptToken"))
+    batch = f"A batch was full at {replica['batchLimit']}" if replica["batchLimit"] else "No batch was seen to be full"
+    return (
+        f"A step took {step}, plus {request} for each running request and {token} for each prompt token. The mean "
+        f"prompt had {replica['promptTokens']:,} tokens to read, and the mean reply {replica['replyTokens']:,}. "
+        f"{batch}. A replica starts in {format_duration(replica['startupSeconds'])}."
+    )
+
+
 def outcome_notes(pool: Json) -> list[str]:
-    before, after = (_number(pool[side]["cost"]) for side in ("actual", "apportion"))
+    before, after = (_number(pool[side]["cost"]) for side in _SIDES)
     notes = [f"Replicas plus penalties cost {before}, and would have cost {after}."]
     if rent := pool.get("rentSurcharge"):
         notes.append(
@@ -173,7 +264,7 @@ def show_summary(summary: Json) -> None:
     for pool in summary["pools"]:
         parts += ["", heading(pool), "", f"{FIT_TITLE}:", _table(FIT_HEADERS, fit_rows(pool)), *fit_notes(pool)]
         if pool["actual"]:
-            parts += ["", f"{OUTCOME_TITLE}:", _table(OUTCOME_HEADERS, outcome_rows(pool)), *outcome_notes(pool)]
+            parts += ["", f"{OUTCOME_TITLE}:", _table(outcome_headers(pool), outcome_rows(pool)), *outcome_notes(pool)]
     show(*parts)
 
 

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from apportion.inputs.cluster_view import ClusterView, connected
 from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_controller.scaling.observe import PoolView
+from apportion_models.backtest.history import History
+from apportion_models.backtest.token_history import TokenHistory
+from apportion_models.backtest.transitions import transitions_of
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
@@ -35,8 +38,10 @@ def past_transitions(cluster: ClusterView, seconds: float, subject: Subject) -> 
     with closing(cluster.connection(pool.spec.prometheus)) as connection:
         if isinstance(client := connected(connection, pool.spec.prometheus, now := time.time()), Problem):
             raise InputError(client.message)
-        history = HistoryReader(client, pool.spec).history(app, Grid.until(now, seconds, pool.spec.interval_seconds), 1)
-    return history.transitions(price_of(app.workload.size, pool.spec.price_per_hour))
+        grid = Grid.until(now, seconds, pool.spec.interval_seconds)
+        history = HistoryReader(client, pool.spec).of_any_kind(app, (), grid, 1)
+    assert isinstance(history, History | TokenHistory)  # No other kind is trained.
+    return transitions_of(history, price_of(app.workload.size, pool.spec.price_per_hour))
 
 
 def _readable(view: PoolView, key: str) -> App:
