@@ -73,14 +73,14 @@ SCENARIOS = {
         Served("servegen_models:m-mid", "short", "small", 60, "500ms", "25ms", 5, 4, 99),
     ),
     "limits": (
-        Served("servegen_models:deepseek-r1", "reasoning", "little-cache", 300, "5s", "60ms", 10, 8),
+        Served("servegen_models:m-mid", "reasoning", "little-cache", 300, "5s", "60ms", 10, 8),
         Served("azure2019_busy_diurnal", "chat", "few-places", 180, "2500ms", "75ms", 8, 6),
         Served("nasa_1995_july", "code", "medium", 420, "10s", "150ms", 4, 2),
     ),
     "bursts": (
         Served("synthetic", "chat", "8-h100", 300, "2500ms", "50ms", 7, 8),
-        Served("synthetic", "code", "4-h100", 90, "2s", "100ms", 6, 10),
-        Served("azure2019_twice_daily", "reasoning", "4-h100", 480, "4s", "45ms", 4, 3, 90),
+        Served("synthetic", "code", "4-h100", 90, "3s", "100ms", 6, 10),
+        Served("azure2019_smooth_diurnal", "reasoning", "4-h100", 480, "4s", "45ms", 4, 3, 90),
     ),
     "one-objective": (
         Served("twitter_stream_2021", "code", "8-a100", 330, "4s", None, 6, 15),

@@ -41,6 +41,7 @@ def token_reading_of(
         first_token=_histogram(counted, columns.FIRST_TOKEN),
         between_tokens=_histogram(counted, columns.BETWEEN_TOKENS),
         whole_request=_histogram(counted, columns.WHOLE_REQUEST),
+        samples=float(len(scrapes)),
         delay_seconds=delay_seconds,
     )
 
