@@ -41,24 +41,22 @@ class Places(NamedTuple):
         """
         return self.fewest / (self.fewest + half_busy_batch)
 
-    def waiting_busy_share(self, half_busy_batch: Floats, patience: Floats, tuning: LimitTuning) -> Floats:
-        """[app, step]: the busy share past which too many wait for more than `patience` times a request's duration.
+    def waiting_busy_share(
+        self, half_busy_batch: Floats, patience: Floats, log_rarity: Floats, tuning: LimitTuning
+    ) -> Floats:
+        """The busy share at which one request in exp(`log_rarity`) waits for `patience` times a request's duration.
 
-        Requests reach an engine at random, so its batch swings. A request waits too long if it finds the engine full,
-        which is as rare as exp(-z^2 / 2) where the limit is z deviations away, and the queue then clears too slowly.
+        `patience` is [app, step], and `log_rarity` and the result are [app, step, knee]. Requests reach an engine at
+        random, so its batch swings. With the limit z deviations above the mean batch, Erlang's formula has a request
+        wait with a chance of about exp(-1.2 z - 0.3 z^2), and the queue clears at the rate of the spare places.
         """
-        half = half_busy_batch[:, None]
-        limits = np.stack(self)[:, :, None]
-        clearing = 0.6 * np.sqrt(limits) * patience
-        deviations = np.sqrt(clearing**2 + 2 * tuning.log_rarity) - clearing
-        deviations[1] *= tuning.kv_spread_factor
-        # The batch n has the variance n * (1 + n / half). This solves (limit - n)^2 = z^2 * that variance.
-        squared = deviations**2
-        middle = 2 * limits + squared
-        batch = (2 * limits**2 / (middle + np.sqrt(squared * (4 * limits + squared + 4 * limits**2 / half)))).min(
-            axis=0
-        )
-        return np.asarray(batch / (batch + half))
+        half, limits = half_busy_batch[:, None, None], np.stack(self)[:, :, None, None]
+        linear = 1.2 + 0.8 * np.sqrt(limits) * patience[:, :, None]
+        z = 2 * log_rarity / (linear + np.sqrt(linear**2 + 4 * 0.3 * log_rarity))
+        z[1] *= tuning.kv_spread_factor
+        # A mean batch of n has the variance n * (1 + n / half). This solves (limit - n)^2 = z^2 * that variance.
+        batch = 2 * limits**2 / (2 * limits + z**2 + z * np.sqrt(4 * limits + z**2 + 4 * limits**2 / half))
+        return np.asarray((batch / (batch + half)).min(axis=0))
 
 
 @dataclass
@@ -79,24 +77,26 @@ class BatchLimits:
 
     def learn(self, traffic: TokenTraffic, busy_share: Floats, timing: Timing, tuning: LimitTuning) -> Places:
         mean_batch = traffic.running / traffic.engines
-        largest = np.maximum(traffic.most_running, mean_batch)
-        standing = has_standing_queue(traffic.waiting, traffic, tuning)
-        # Requests also wait while earlier prompts are read, but then at batches of any size.
-        waited = standing | (traffic.running_while_queued >= _SAME_BATCH_SHARE * largest)
-        waited &= traffic.complete & (largest >= 1) & (busy_share < tuning.saturated_share)
-        passed = _SAME_BATCH_SHARE * largest > self.suspected
-        lowered = (
-            waited & (largest < _SAME_BATCH_SHARE * self.suspected) & (standing | (self.sightings < tuning.sightings))
-        )
-        self.sightings *= ~(passed | lowered) * (1 - 1 / (tuning.memory_windows * timing.ticks_per_window))
-        np.copyto(self.suspected, largest, where=passed | lowered)
-        counted = waited & (largest >= _SAME_BATCH_SHARE * self.suspected)
-        self.sightings += counted * np.where(standing, tuning.sightings, 1)
-        np.minimum(self.sightings, 4 * tuning.sightings, out=self.sightings)
-
         new_share = (traffic.complete & (traffic.running > 0)) / (tuning.kv_windows * timing.ticks_per_window)
         self.running += new_share * (mean_batch - self.running)
         self.kv_cache_share += new_share * (traffic.kv_cache_share - self.kv_cache_share)
-        in_kv_cache = (self.running + 1e-9) / np.maximum(self.kv_cache_share, (self.running + 1e-9) / NO_LIMIT)
+        in_kv_cache = np.minimum((self.running + 1e-9) / np.maximum(self.kv_cache_share, 1e-30), NO_LIMIT)
+
+        largest = np.maximum(traffic.most_running, mean_batch)
+        other_cause = (busy_share > tuning.saturated_share) | (largest > tuning.kv_full_share * in_kv_cache)
+        self._count_sightings(traffic, largest, traffic.complete & (largest >= 1) & ~other_cause, timing, tuning)
         in_batch = np.where(self.sightings >= tuning.sightings, self.suspected, NO_LIMIT)
         return Places(np.maximum(in_batch, 1), np.maximum(in_kv_cache, 1))
+
+    def _count_sightings(
+        self, traffic: TokenTraffic, largest: Floats, telling: Flags, timing: Timing, tuning: LimitTuning
+    ) -> None:
+        """Requests also wait while earlier prompts are read, but briefly, and at batches of any size."""
+        standing = has_standing_queue(traffic.waiting, traffic, tuning)
+        waited = telling & (standing | (traffic.running_while_queued >= _SAME_BATCH_SHARE * largest))
+        passed, smaller = _SAME_BATCH_SHARE * largest > self.suspected, largest < _SAME_BATCH_SHARE * self.suspected
+        replaced = passed | (waited & smaller & (standing | (self.sightings < tuning.sightings)))
+        self.sightings *= ~replaced * (1 - 1 / (tuning.memory_windows * timing.ticks_per_window))
+        np.copyto(self.suspected, largest, where=replaced)
+        self.sightings += (waited & (replaced | ~smaller)) * np.where(standing, tuning.sightings, 1)
+        np.minimum(self.sightings, 4 * tuning.sightings, out=self.sightings)

@@ -98,14 +98,19 @@ class ReplicaModel(NamedTuple):
         half_busy_batch = reply * costs.step_seconds / work_seconds
         capacity = np.minimum(places.full_busy_share(half_busy_batch), tuning.most_busy_share)
         duration_seconds = (reply * costs.step_seconds + prompt * costs.prompt_token_seconds) / (1 - capacity)
-        patience = _patience(objectives, duration_seconds)
-        waiting_share = places.waiting_busy_share(half_busy_batch, patience, tuning.limits)
+        patience, chances = _patience(objectives, duration_seconds), chances_of(tuning)
+        log_rarity = (
+            objectives.by_step(objectives.log_rarity)[:, :, None] + tuning.limits.rarity_deviation * chances.deviations
+        )
+        waiting_share = places.waiting_busy_share(half_busy_batch, patience, log_rarity, tuning.limits)
 
         log_idle = np.log(objectives.idle_seconds(costs, prompt, reply))
         requests = np.maximum(traffic.started_per_second * timing.window_seconds, _LEAST_REQUESTS)[:, None]
         # A wait for a place is the limits' to explain, and a queue that drains tells of an earlier load.
         waited_before = traffic.waiting - traffic.waiting_growth_per_second * timing.window_seconds
-        queued = has_standing_queue(waited_before, traffic, tuning.limits) | (busy > waiting_share.min(axis=1))
+        queued = has_standing_queue(waited_before, traffic, tuning.limits) | (
+            busy > waiting_share[:, :, -2].min(axis=1)
+        )
         window = Window(
             log_latency=np.log(np.maximum(traffic.judged_seconds, 1e-9)) - log_idle,
             log_objective=np.log(objectives.middle_seconds) - log_idle,
@@ -119,8 +124,8 @@ class ReplicaModel(NamedTuple):
         knees, out_of_reach = self._knees(objectives, window, log_idle, work_variance, tuning)
         np.copyto(knees, (tuning.out_of_reach_share * capacity)[:, None, None], where=knees < tuning.least_busy_share)
         proven = np.maximum(tuning.unproven_factor * self.proof.highest, 2 * tuning.least_busy_share)
-        most = np.minimum(waiting_share, np.minimum(proven, capacity)[:, None])
-        np.minimum(knees, most[:, :, None] * np.exp(-_LIMIT_DEVIATION * chances_of(tuning).deviations), out=knees)
+        most = np.minimum(proven, capacity)[:, None, None] * np.exp(-_LIMIT_DEVIATION * chances.deviations)
+        np.minimum(knees, np.minimum(waiting_share, most), out=knees)
         return Replica(known, costs, places, work_seconds, busy, knees, capacity, out_of_reach & known[:, None])
 
     def _knees(
@@ -147,7 +152,7 @@ def _patience(objectives: TokenObjectives, duration_seconds: Floats) -> Floats:
     The time between tokens says nothing of a wait, but no user wants one that is longer than the reply.
     """
     allowed = objectives.step_seconds / duration_seconds[:, None]
-    share_for_waiting = np.where(objectives.whole_reply, 0.2, 0.7)
+    share_for_waiting = np.where(objectives.whole_reply, 0.2, 0.85)
     return np.where(
         objectives.by_step(objectives.waits * 1.0) > 0, allowed * objectives.by_step(share_for_waiting), 1.0
     )

@@ -65,8 +65,10 @@ class LimitTuning:
     """The KV cache that a request takes is averaged over this many windows."""
     kv_spread_factor: float = 1.4
     """The use of the cache swings this many times as far as the batch does, since requests differ in size."""
-    log_rarity: float = 3.5
-    """At the knee, one request in the exponential of this waits for longer than its objective allows."""
+    kv_full_share: float = 0.6
+    """For the same reason, the cache may be full with this share of the requests that it holds on average."""
+    rarity_deviation: float = 0.8
+    """Long waits come in clumps, so the log of their share of an interval strays by this standard deviation."""
 
 
 @dataclass(frozen=True)

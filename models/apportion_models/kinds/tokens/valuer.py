@@ -8,12 +8,12 @@ import numpy as np
 from apportion_models.arrays import Floats, Ints, NamedArrays, carry_over, copy_row, rows_of, set_row, widened
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.queueing.hysteresis import Hysteresis
-from apportion_models.domain.observation import App, DataQuality, Reading
+from apportion_models.domain.observation import App, DataQuality, LearnedReplica, Reading
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
 from apportion_models.kinds.tokens.batch_limits import NO_LIMIT
 from apportion_models.kinds.tokens.policy import TokenAppraisal, TokenPolicy
-from apportion_models.kinds.tokens.reading import LearnedReplica, token_reading
+from apportion_models.kinds.tokens.reading import token_reading
 from apportion_models.kinds.tokens.traffic import gather_traffic, token_row, token_table
 from apportion_models.kinds.tokens.tuning import DEFAULT_TOKEN_TUNING, TokenTuning
 
