@@ -34,7 +34,7 @@ def write_store(url: str, path: Path, copies: int) -> list[list[Subject]]:
             for rows in policy.log.values():
                 store.append([replace(row, app=f"{row.app}-{copy}") for row in rows])
     timing = policy.decider.timing
-    return [[Subject(f"{a.key}-{copy}", a.spec, (a.sla,), timing) for a in scenario.apps] for copy in range(copies)]
+    return [[Subject(f"{a.key}-{copy}", a.spec, a.objectives, timing) for a in scenario.apps] for copy in range(copies)]
 
 
 def measure(url: str, subjects: list[Subject]) -> dict[str, float]:

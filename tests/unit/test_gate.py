@@ -44,7 +44,10 @@ def _held_out():
 def held_out(name="timed", penalty=8, later_seconds=0, **spec):
     """An hour of the timed load, which needs about 7 replicas, and 20 at its peaks."""
     app, objective = _held_out(), OBJECTIVE["objective"] | {"penaltyPerHour": penalty}
-    changes = {"spec": app.subject.spec.model_copy(update=spec), "sla": sla(percentile=95, objective=objective)}
+    changes = {
+        "spec": app.subject.spec.model_copy(update=spec),
+        "objectives": (sla(percentile=95, objective=objective),),
+    }
     return replace(app, subject=replace(app.subject, key=f"shop/{name}", **changes), time=app.time + later_seconds)
 
 

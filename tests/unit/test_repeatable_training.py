@@ -11,8 +11,8 @@ import pytest
 
 from apportion_models.curves.learned.codec import encode
 from apportion_models.curves.queueing.adaptive import Adaptive
+from apportion_models.kinds.requests.signals import gather_signals
 from apportion_models.training import forecast_fit
-from apportion_models.training.belief_replay import signals_by_tick
 from apportion_models.training.fitting import Examples, fit_ensembles
 from apportion_models.training.logs import read_log
 from apportion_models.training.trainer import Options, train_pool
@@ -49,10 +49,11 @@ def test_what_adaptive_believes_of_an_app_does_not_depend_on_its_neighbours():
     late = read_log(subject(), [replace(row, latency_seconds=1.0) for row in rows()[:400]])
 
     def learned(logs):
-        model, signals = Adaptive(own.subject.timing), signals_by_tick(logs)
+        model, ones = Adaptive(own.subject.timing), np.ones(len(logs), np.int64)
         model.set_rows([log.subject.objectives[0] for log in logs], np.full(len(logs), -1))
         for tick in range(399):
-            model.expect(signals.rows(tick), 32)
+            table = np.array([log.table[tick] for log in logs])
+            model.expect(gather_signals(table, ones * int(own.replicas[tick]), ones * own.prices[tick]), 32)
         return dict(model.save(0))
 
     np.testing.assert_equal(learned([own, late]), learned([own]))

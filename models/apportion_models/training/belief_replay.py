@@ -2,20 +2,19 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from apportion_models.arrays import Floats, NamedArrays, copy_row, map_arrays
-from apportion_models.curves.interface import Basis, Signals
+from apportion_models.curves.interface import Basis
 from apportion_models.curves.learned.delay_aware import forecast_inputs
 from apportion_models.curves.learned.load_features import FEATURES, LoadHistory
 from apportion_models.curves.learned.twin import CostTwin
-from apportion_models.curves.queueing.adaptive import Adaptive
 from apportion_models.curves.queueing.hysteresis import Hysteresis
-from apportion_models.kinds.requests.signals import gather_signals
+from apportion_models.kinds.requests.signals import TrafficRow
 from apportion_models.scaling.bids import MIN_PRICE_SHARE
 from apportion_models.training.logs import AppLog
 
@@ -25,7 +24,7 @@ LEAST_WIDTH = 128
 
 @dataclass(frozen=True)
 class BeliefReplay:
-    """One app's log, with what Adaptive would have believed in each of its ticks."""
+    """One app's log, with what the queueing policy would have believed in each of its ticks."""
 
     log: AppLog
     basis: Basis
@@ -60,12 +59,14 @@ def width_of(log: AppLog) -> int:
 class Shape(NamedTuple):
     """Only apps of one shape are replayed side by side, so that no app's arithmetic depends on its company."""
 
+    kind: str
     steps: int
     width: int
 
 
 def shape_of(log: AppLog) -> Shape:
-    return Shape(len(log.subject.sla.step_seconds), max(LEAST_WIDTH, 1 << (width_of(log) - 1).bit_length()))
+    steps = sum(len(sla.step_seconds) for sla in log.subject.objectives)
+    return Shape(log.subject.kind.work.name, steps, max(LEAST_WIDTH, 1 << (width_of(log) - 1).bit_length()))
 
 
 def side_by_side(series: Sequence[Floats]) -> Floats:
@@ -76,35 +77,37 @@ def side_by_side(series: Sequence[Floats]) -> Floats:
     return joined
 
 
-def signals_by_tick(logs: Sequence[AppLog]) -> Signals:
-    """Each field is [tick, app], from each log's own start on. `rows(tick)` then gives one tick."""
-    table, prices = side_by_side([log.table for log in logs]), side_by_side([_charged_prices(log) for log in logs])
-    replicas = side_by_side([log.replicas for log in logs]).astype(np.int64)
-    signals = gather_signals(table.swapaxes(0, 1), replicas, prices)
-    np.maximum(signals.serving_pods, 1, out=signals.serving_pods)
-    return signals
+def _drawn_out(series: Sequence[Floats]) -> Floats:
+    """As `side_by_side`, but one that ends early repeats its last entry, since a policy cannot divide by zeros."""
+    ticks = np.arange(max(map(len, series)))
+    return np.stack([own.take(ticks, axis=0, mode="clip") for own in series], axis=1)
 
 
 def replay_beliefs(logs: Sequence[AppLog]) -> list[BeliefReplay]:
     """The logs share one timing and one `shape_of`."""
-    timing, signals = logs[0].subject.timing, signals_by_tick(logs)
-    model, hysteresis = Adaptive(timing), Hysteresis.unknown(len(logs))
-    model.set_rows([log.subject.sla for log in logs], np.full(len(logs), -1))
-    ticks, width, bases = len(signals.usable), shape_of(logs[0]).width, None
+    kind, timing = logs[0].subject.kind, logs[0].subject.timing
+    believe = kind.believer([log.subject.objectives for log in logs], timing, shape_of(logs[0]).width)
+    traffic, prices = _drawn_out([log.traffic for log in logs]), _drawn_out([_charged_prices(log) for log in logs])
+    replicas = _drawn_out([log.replicas for log in logs]).astype(np.int64)
+    ticks, bases, hysteresis = len(traffic), None, Hysteresis.unknown(len(logs))
+    tables = np.zeros((len(logs), ticks, len(TrafficRow._fields)))
     kept, splits = max(map(width_of, logs)), np.array([log.split for log in logs])
     at_splits: dict[int, NamedArrays] = {}
     ranges_per_hour = np.array([log.subject.range_per_hour for log in logs])
     for tick in range(ticks):
-        appraisal = model.appraise(now := signals.rows(tick), width)
-        basis = model.basis()
+        signals, basis, values, replicas_do_not_help = believe(traffic[tick], replicas[tick], prices[tick])
+        if not kind.traffic_is_signals:
+            tables[:, tick] = np.array([getattr(signals, name) for name in TrafficRow._fields]).T
         at_splits |= {app: copy_row(hysteresis, app, "") for app in np.flatnonzero(splits == tick).tolist()}
         if tick < splits.max():
-            hysteresis.forget_costs(appraisal.replicas_do_not_help)
-            hysteresis.adjust(appraisal.values_per_hour, now, timing, basis.strain.loss_per_hour(ranges_per_hour))
+            hysteresis.forget_costs(replicas_do_not_help)
+            hysteresis.adjust(values, signals, timing, basis.strain.loss_per_hour(ranges_per_hour), kind.hysteresis)
         basis = basis._replace(lost=basis.lost[:, :kept])
         bases = bases or map_arrays(lambda like: np.zeros((len(logs), ticks, *like.shape[1:]), like.dtype), basis)
         map_arrays(lambda series, own, at=tick: np.copyto(series[:, at], own), bases, basis)
     assert bases is not None
+    if not kind.traffic_is_signals:
+        logs = [replace(log, table=table[: len(log)]) for log, table in zip(logs, tables, strict=True)]
     own_bases = [map_arrays(itemgetter((app, slice(len(log)))), bases) for app, log in enumerate(logs)]
     return [
         BeliefReplay(log, own._replace(lost=own.lost[:, : width_of(log)]), at_splits[app])

@@ -3,6 +3,7 @@
 Curves come from the code that serves them in the operator, and counts pass through its arbiter and its rate limits.
 """
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion_models.arrays import Flags, Floats, Ints, NamedArrays, map_arrays, rows_of, set_row
+from apportion_models.arrays import ALL_ROWS, Flags, Floats, Ints, NamedArrays, map_arrays, rows_of, set_row
 from apportion_models.curves.interface import Basis, Signals
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.curves.learned.twin import CostTwin
+from apportion_models.curves.queueing.adaptive_tuning import HysteresisTuning
 from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.domain.growth import most_by_default
 from apportion_models.domain.observation import App, Workload
@@ -54,6 +56,7 @@ class HeldOut:
     @classmethod
     def of(cls, beliefs: BeliefReplay, twin: CostTwin) -> Self:
         log, split = beliefs.log, beliefs.log.split
+        assert log.table is not None
         basis = map_arrays(lambda series: series[split:].copy(), beliefs.basis)
         return cls(
             subject=log.subject,
@@ -166,14 +169,15 @@ def costs_of(app: HeldOut, ticks: Ints, schedule: Ints) -> Costs:
 
 
 class _Logged:
-    """What the apps showed, and what Adaptive believed of them, at each moment. An absent app shows its first tick."""
+    """What the apps showed, and what queueing believed of them, at each moment. An absent app shows its first tick."""
 
     def __init__(self, apps: Sequence[HeldOut], ticks: Ints, width: int) -> None:
         self._apps, self._ticks, self._width = apps, np.maximum(ticks, 0), width
         self.table = self._by_moment([app.table for app in apps])
-        steps = max(app.basis.log_knees.shape[1] for app in apps)
+        steps = math.lcm(*(app.basis.log_knees.shape[1] for app in apps))
+        strained = tuple(np.max([app.basis.strain.weights.shape[1:] for app in apps], axis=0).tolist())
         # The losses are by far the largest array, so they are put side by side for one moment at a time.
-        small = [_with_steps(app.basis, steps)._replace(lost=app.basis.lost[:, :0]) for app in apps]
+        small = [_with_steps(app.basis, steps, strained)._replace(lost=app.basis.lost[:, :0]) for app in apps]
         self._bases: Basis = map_arrays(lambda *series: self._by_moment(series), *small)
 
     def _by_moment(self, series: Sequence[Floats]) -> Floats:
@@ -187,31 +191,40 @@ class _Logged:
         return map_arrays(itemgetter(moment), self._bases)._replace(lost=lost)
 
 
-def _with_steps(basis: Basis, steps: int) -> Basis:
-    """A curve of one step is the same as one of many equal steps."""
-
-    def repeated(by_step: Floats) -> Floats:
-        return np.broadcast_to(by_step, (len(by_step), steps, *by_step.shape[2:]))
-
-    strain = basis.strain._replace(log_needs=repeated(basis.strain.log_needs), weights=repeated(basis.strain.weights))
-    return basis._replace(log_knees=repeated(basis.log_knees), strain=strain)
+def _with_steps(basis: Basis, steps: int, strained: tuple[int, ...]) -> Basis:
+    """Give it this many equal steps, a multiple of its own, and a strain of these [step, knee]. Its losses stay."""
+    strain = basis.strain
+    own_steps, own_knees = strain.weights.shape[1:]
+    padding = (0, 0), (0, strained[0] - own_steps), (0, strained[1] - own_knees)
+    weights = np.pad(strain.weights * (strained[0] / own_steps), padding)
+    return basis._replace(
+        log_knees=basis.log_knees.repeat(steps // basis.log_knees.shape[1], axis=1),
+        strain=strain._replace(log_needs=np.pad(strain.log_needs, padding), weights=weights),
+    )
 
 
 class _Curves:
-    """Draws each contender's value curve, as the operator's `PolicyGroup` does."""
+    """Draws each contender's value curve, as the operator's valuers do."""
 
     def __init__(self, apps: Sequence[HeldOut], models: Sequence[ServedModel | None]) -> None:
         self._timing = apps[0].subject.timing
         self._ranges = np.array([app.subject.range_per_hour for app in apps])
-        self._hysteresis, self._hybrid = Hysteresis.unknown(len(apps)), Hybrid(self._timing)
-        for row, app in enumerate(apps):
-            set_row(self._hysteresis, row, "", app.hysteresis)
+        self._hybrid, tunings = Hybrid(self._timing), [app.subject.kind.hysteresis for app in apps]
+        self._held_still: list[tuple[Ints | slice, Hysteresis, HysteresisTuning]] = []
+        for tuning in dict.fromkeys(tunings):
+            rows = np.flatnonzero([own == tuning for own in tunings])
+            hysteresis = Hysteresis.unknown(len(rows))
+            for place, row in enumerate(rows):
+                set_row(hysteresis, place, "", apps[row].hysteresis)
+            self._held_still.append((ALL_ROWS if len(rows) == len(apps) else rows, hysteresis, tuning))
         self._learned = np.flatnonzero([model is not None for model in models])
         self._hybrid.set_models([model for model in models if model])
 
     def values(self, signals: Signals, basis: Basis) -> Floats:
-        loss_per_hour = basis.strain.loss_per_hour(self._ranges)
-        values = self._hysteresis.adjust(-self._ranges[:, None] * basis.lost, signals, self._timing, loss_per_hour)
+        values = -self._ranges[:, None] * basis.lost
+        for alike, hysteresis, tuning in self._held_still:
+            loss_per_hour = rows_of(basis.strain, alike).loss_per_hour(self._ranges[alike])
+            values[alike] = hysteresis.adjust(values[alike], signals.rows(alike), self._timing, loss_per_hour, tuning)
         if len(rows := self._learned):
             own = signals.rows(rows), rows_of(basis, rows), values[rows], self._ranges[rows]
             values[rows] = self._hybrid.advise(*own).values_per_hour

@@ -16,13 +16,12 @@ from apportion_models.domain.reasons import Reason
 from apportion_models.domain.revision import identity, same_metrics
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.requests.kind import RequestKind
-from apportion_models.kinds.requests.reading import RequestReading
-from apportion_models.kinds.requests.signals import gather_signals, traffic_row
+from apportion_models.kinds.requests.signals import gather_signals
 from apportion_models.scaling.data_quality import DataQualityWatch
 from apportion_models.scaling.transitions import Transition
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.pool import UNCAPPED
+from apportion_models.training.logged_kinds import LoggedKind, logged_kind_of
 
 # A break in the log is filled with this many unknown ticks at most, which is enough to part what it separates.
 MAX_GAP_TICKS = 40
@@ -36,7 +35,6 @@ OVERLAP_SHARE = 0.1
 LATEST_TIME = 2.5e11
 # An image that the log shows for this many windows has shown what its pods can do.
 WELL_SHOWN_WINDOWS = 200
-_KIND = RequestKind()
 _UNKNOWN = DataQuality(Problem(Reason.NO_DATA, "The log has a gap here."))
 
 
@@ -51,8 +49,8 @@ class Subject:
     incumbent: ServedModel | None = None
 
     @property
-    def sla(self) -> Sla:
-        return self.objectives[0]
+    def kind(self) -> LoggedKind:
+        return logged_kind_of(self.objectives)
 
     @property
     def range_per_hour(self) -> float:
@@ -72,13 +70,16 @@ class AppLog:
     revision: str
     """Of the newest row."""
     time: Floats
-    table: Floats
-    """[tick, column]: the rows that `signals` is made of."""
+    traffic: Floats
+    """[tick, column]: the rows that the policy of its kind takes."""
+    table: Floats | None
+    """The same shape, for the rows that `signals` is made of. A model server has them once its beliefs are replayed."""
+    valid: Flags
     replicas: Floats
     actions: Floats
     prices: Floats
     loss_shares: Floats
-    """What each tick's reading lost under today's curve."""
+    """What each tick's reading lost under today's curves."""
     measured: Flags
     """The tick shows latency by today's metrics, at today's percentile. Its images may be older ones."""
     revisions: list[str]
@@ -100,11 +101,8 @@ class AppLog:
     @cached_property
     def signals(self) -> Signals:
         """With a row for each tick."""
+        assert self.table is not None
         return gather_signals(self.table, self.replicas.astype(np.int64), self.prices)
-
-    @property
-    def valid(self) -> Flags:
-        return self.signals.complete
 
     def under(self, revision: str) -> Flags:
         """The ticks in which the app ran these images, with these metrics."""
@@ -133,6 +131,8 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
     So is one that begins before the last has ended, since both cannot have covered that time.
     """
     timing, watch = subject.timing, DataQualityWatch(subject.timing)
+    kind, objectives = subject.kind, subject.objectives
+    best_per_hour = sum(sla.worst_and_best[1] for sla in objectives)
     ticks: list[tuple[float, ...]] = []
     numbers: dict[str, int] = {}
     revisions: dict[str, str] = {}
@@ -144,36 +144,39 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
         if not soonest <= row.time < LATEST_TIME:
             misplaced += 1
             continue
-        reading, measured = _reading(row, subject.sla)
+        reading, measured = kind.reading(row, objectives)
         if reading is None or reading.flaw():
             continue
         workload = Workload(row.replicas, row.ready_pods, row.replicas, 0, {}, {}, row.startup_seconds)
-        app = App(subject.key, subject.key, subject.spec, UNCAPPED, workload, (subject.sla,), reading)
+        app = App(subject.key, subject.key, subject.spec, UNCAPPED, workload, objectives, reading)
         pods = (row.replicas, row.action_replicas, row.price_per_replica_hour)
         missed = (row.time - last_time) / timing.interval_seconds - 1
         if ticks and (row.boundary or missed > INTERVAL_TOLERANCE - 1):
-            watch.assess(app, _KIND, -math.inf)  # Forget the pods from before the break.
+            watch.assess(app, kind.work, -math.inf)  # Forget the pods from before the break.
             for back in range(min(max(round(missed), 1), MAX_GAP_TICKS), 0, -1):
                 moment = row.time - back * timing.interval_seconds
-                seen = traffic_row(app, _UNKNOWN, watch.recent_ready, timing, moment)
-                ticks.append((moment, *pods, 0.0, numbers[identity(revision)], False, *seen))
+                seen = kind.traffic(app, _UNKNOWN, watch.recent_ready, timing, moment)
+                ticks.append((moment, *pods, 0.0, numbers[identity(revision)], False, False, *seen))
         revision, last_time = row.revision, row.time
         soonest = row.time + (1 - OVERLAP_SHARE) * row.interval_seconds
         covered_seconds += row.interval_seconds
         # A later row may name the metrics where an earlier one of the same revision did not.
         revisions[identity(revision)] = revision
         number = numbers.setdefault(identity(revision), len(numbers))
-        quality = watch.assess(app, _KIND, row.time)
-        seen = traffic_row(app, quality, watch.recent_ready, timing, row.time)
-        ticks.append((row.time, *pods, reading.loss_share(subject.sla), number, measured, *seen))
-    columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 7))
-    time, replicas, actions, prices, loss_shares, places, at_percentile = columns[:, :7].T
+        quality = watch.assess(app, kind.work, row.time)
+        seen = kind.traffic(app, quality, watch.recent_ready, timing, row.time)
+        lost = (best_per_hour - kind.work.earned_per_hour(objectives, app)) / subject.range_per_hour
+        ticks.append((row.time, *pods, lost, number, measured, not (quality.problem or quality.partial), *seen))
+    columns = np.array(ticks, dtype=float).reshape(len(ticks), -1) if ticks else np.zeros((0, 8))
+    time, replicas, actions, prices, loss_shares, places, at_percentile, complete = columns[:, :8].T
     comparable = np.array([same_metrics(each, revision) for each in revisions.values()], dtype=bool)
     return AppLog(
         subject=subject,
         revision=revision,
         time=time,
-        table=columns[:, 7:],
+        traffic=columns[:, 8:],
+        table=columns[:, 8:] if kind.traffic_is_signals else None,
+        valid=complete > 0,
         replicas=replicas,
         actions=actions,
         prices=prices,
@@ -184,26 +187,3 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
         covered_seconds=covered_seconds,
         misplaced_rows=misplaced,
     )
-
-
-def _reading(row: Transition, sla: Sla) -> tuple[RequestReading | None, bool]:
-    """And whether its latency is at the curve's percentile, which may have been another when it was logged."""
-    if row.requests_per_second is None or row.kind not in (None, _KIND.name):
-        return None, False
-    latency, measured = row.latency_seconds, True
-    if row.percentile != sla.spec.percentile and latency is not None:
-        if sla.quantile is None:
-            latency = row.mean_latency_seconds
-        elif row.histogram:
-            latency = row.histogram.quantile(sla.quantile)
-        else:
-            measured = False
-    return RequestReading(
-        row.requests_per_second,
-        row.failures_per_second,
-        row.mean_latency_seconds,
-        latency,
-        row.histogram,
-        row.latest_requests_per_second,
-        reporting_pods=row.reporting_pods,
-    ), measured

@@ -16,7 +16,7 @@ class LoggedDemand(NamedTuple):
     log_need: Floats
     """The load, in pods at their knee."""
     log_steps: Floats
-    """[step]: where the knee of each step of the curve usually lies, relative to that."""
+    """[tick, step]: where the knee of each step of the curves lies, relative to that."""
     full_pods: Floats
     """The load, in pods that are full."""
     blur: Floats
@@ -33,10 +33,10 @@ class LoggedDemand(NamedTuple):
         known = np.roll(log.valid, -ahead) & log.valid & basis.known
         known[-ahead:] = False
         log_knee = basis.log_knee + twin.knee_offset
-        steps = np.median((basis.log_knees - basis.log_knee[:, None])[basis.known], axis=0)
+        steps = basis.log_knees - basis.log_knee[:, None]
         fields = (
             log_load - log_knee,
-            steps if steps.any() else steps[:1],
+            steps if steps.any() else steps[:, :1],
             np.exp(log_load - np.maximum(basis.log_capacity, log_knee)),
             blur_at(twin, basis, log_load, log.subject.timing.interval_seconds),
             known,
@@ -49,7 +49,7 @@ def loss_shares(twin: CostTwin, demand: LoggedDemand, schedules: Floats, ticks: 
     ready, cold_share = (series[..., -ticks.shape[-1] :] for series in twin.pods(schedules))
     ready = np.maximum(ready, 1e-9)
     over_knee, blur = demand.log_need[ticks] - np.log(ready) + twin.cold_shift(cold_share), demand.blur[ticks]
-    missed = sum(sigmoid((over_knee - step) / blur) for step in demand.log_steps) / len(demand.log_steps)
+    missed = sum(sigmoid((over_knee - step[ticks]) / blur) for step in demand.log_steps.T) / demand.log_steps.shape[1]
     missed = missed + (1 - missed) * twin.cold_late.item() * noticed(cold_share)
     unserved = np.maximum(1 - ready / np.maximum(demand.full_pods[ticks], 1e-9), 0)
     return np.asarray((missed + unserved) * demand.known[ticks])

@@ -9,6 +9,7 @@ from apportion_models.kinds.demand.kind import DemandKind
 from apportion_models.kinds.queue.kind import QueueKind
 from apportion_models.kinds.registry import kind_of
 from apportion_models.kinds.requests.kind import RequestKind
+from apportion_models.kinds.tokens.kind import TokenKind
 from apportion_models.scaling.guards.schedules import schedule_problem
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.training.logs import AppLog
@@ -32,9 +33,9 @@ def misplaced(log: AppLog) -> str:
 
 
 def needs_no_model(spec: ManagedAppSpec, objectives: Sequence[Sla]) -> str | None:
-    """For an app that does not serve requests: what is learned about it instead, and where."""
+    """For a kind of work that gets no models: what is learned about it instead, and where."""
     kind = kind_of(spec, objectives)
-    if isinstance(kind, RequestKind):
+    if isinstance(kind, RequestKind | TokenKind):
         return None
     if isinstance(kind, QueueKind):
         return (
@@ -43,7 +44,7 @@ def needs_no_model(spec: ManagedAppSpec, objectives: Sequence[Sla]) -> str | Non
         )
     if isinstance(kind, DemandKind):
         return "Demand needs no model, and nothing is learned: its target says how many replicas it needs."
-    return f"Models are trained only for apps that serve requests, and this is {kind.name.lower()} work."
+    return f"Models are trained only for apps that serve requests or tokens, and this is {kind.name.lower()} work."
 
 
 def unfit(spec: ManagedAppSpec, objectives: Sequence[Sla]) -> str | None:
@@ -62,8 +63,7 @@ def unfit(spec: ManagedAppSpec, objectives: Sequence[Sla]) -> str | None:
 
 
 def too_little(log: AppLog, needed_seconds: float, learner: str) -> str | None:
-    interval = log.subject.timing.interval_seconds
-    valid = log.valid if len(log) else np.zeros(0, dtype=bool)
+    interval, valid = log.subject.timing.interval_seconds, log.valid
     if log.misplaced_rows > MAX_MISPLACED_SHARE * (log.misplaced_rows + valid.sum()):
         return (
             f"{misplaced(log)}, so the log does not cover the time that it claims. Check the operator's clock, "
@@ -83,13 +83,18 @@ def too_little(log: AppLog, needed_seconds: float, learner: str) -> str | None:
         )
     if min(valid[: log.split].mean(), valid[log.split :].mean()) < 0.5:
         return "The log is mostly gaps. Mend what the app's Ready condition names, and let the operator run longer."
-    low, high = np.percentile(log.signals.requests_per_second[valid], [1, 99.9])
+    return None if log.table is None else too_steady(log)
+
+
+def too_steady(log: AppLog) -> str | None:
+    """A model server's load is known only once its beliefs are replayed."""
+    low, high = np.percentile(log.signals.requests_per_second[log.valid], [1, 99.9])
     if not (log.signals.successes_per_pod[log.measured] > 0).any():
         return "The log shows no request that succeeded. Train once the app has served traffic."
     if high < MIN_LOAD_RATIO * low:
         return (
-            f"Load stayed between {low:.3g} and {high:.3g} requests/s, so there is nothing to forecast. "
-            "The queueing model does as well on steady load."
+            f"Load stayed between {low:.3g} and {high:.3g} {log.subject.kind.load_unit}, so there is nothing to "
+            "forecast. The queueing model does as well on steady load."
         )
     return None
 

@@ -39,6 +39,7 @@ from apportion_models.training.sufficiency import (
     needs_no_model,
     too_little,
     too_narrow,
+    too_steady,
     unfit,
 )
 from apportion_models.training.tuning import tune
@@ -166,8 +167,7 @@ def _train_batch(
     progress(f"Fitting twins for {apps}")
     all_beliefs, fits = [], []
     for beliefs in replay_beliefs(logs):
-        fit = fit_twin(beliefs)
-        if message := too_narrow(beliefs.log, fit):
+        if message := too_steady(beliefs.log) or too_narrow(beliefs.log, fit := fit_twin(beliefs)):
             refusals.append(Refusal(beliefs.log.subject, message))
         else:
             all_beliefs.append(beliefs)

@@ -130,7 +130,7 @@ def _lag_ticks(log: AppLog) -> int:
 
 def _lateness(log: AppLog) -> Floats:
     """Give how surely each reading was late. Failures count as too slow, unless they spoil most of the log."""
-    ratio = np.maximum(log.signals.latency_seconds, 1e-9) / log.subject.sla.middle_seconds
+    ratio = np.maximum(log.signals.latency_seconds, 1e-9) / log.subject.objectives[0].middle_seconds
     slow, lost = 0.5 + 0.5 * np.tanh(LABEL_SHARPNESS / 2 * np.log(ratio)), log.loss_shares > 0.5
     failing = lost if 2 * lost[log.measured].sum() < log.measured.sum() else log.signals.failed_share > 0.5
     return np.where(failing, 1, slow)

@@ -71,9 +71,9 @@ class SimulatedHybrid(Logging):
 
     def train(self) -> None:
         logs = {app.key: self.log.pop(app.key, []) for app in self._apps}
-        subjects = [Subject(app.key, app.spec, (app.sla,), self.decider.timing) for app in self._apps]
+        subjects = [Subject(app.key, app.spec, app.objectives, self.decider.timing) for app in self._apps]
         members = [
-            App(app.key, app.key, app.spec, app.tenant, _one_replica(app.workload.pod.millicores), (app.sla,))
+            App(app.key, app.key, app.spec, app.tenant, Workload(1, 1, 1, 0, app.size, app.size), app.objectives)
             for app in self._apps
         ]
         pool = SharedPool(self.pool, self.pool.capacity or {}, members, logs.__getitem__)
@@ -100,10 +100,6 @@ class SimulatedHybrid(Logging):
                 served = replace(served, other_images=other_images)
                 self.promoted[app.key] = entry, served
             self.models[app.key] = served
-
-
-def _one_replica(millicores: int) -> Workload:
-    return Workload(1, 1, 1, 0, {"cpu": millicores}, {"cpu": millicores})
 
 
 class SimulatedSarsa(SimulatedHybrid):
