@@ -26,7 +26,7 @@ from support.token_series import IDLE, STEP, STEPS, Engine, pod_name, sglang, vl
 
 END = int(time.time()) // 60 * 60 - 60
 START = END - (STEPS - 1) * STEP
-VLLM_VERSIONS, SGLANG_VERSIONS = ("0.6", "0.8", "0.10", "0.12", "0.36"), ("0.5", "1.0")
+VLLM_VERSIONS, SGLANG_VERSIONS = ("0.7", "0.8", "0.10", "0.12", "0.36"), ("0.5", "1.0")
 SIGNALS = {"TimeToFirstToken": "1s", "InterTokenLatency": "50ms"}
 RISING = 30.0 * np.arange(STEPS)
 
@@ -51,6 +51,8 @@ def all_series():
     yield from vllm(pod_name("full"), Engine(running=64, waiting=RISING, errors=0.5, refused=1))
     yield from vllm(pod_name("idle"), IDLE)
     yield from sglang(pod_name("unused"), IDLE)
+    probed = sglang(pod_name("probed"), Engine(requests=0.1, prompt=1, reply=1, running=0))
+    yield from without(probed, *(f"sglang:{start}" for start in ("prompt", "gen", "cached", "time", "inter", "e2e")))
     yield from vllm(pod_name("hung"), Engine(requests=0, running=30, waiting=5))
     yield from vllm(pod_name("hung", 1), IDLE)
     yield from sglang(pod_name("impatient"), Engine(hung_up=1))
@@ -65,6 +67,7 @@ def all_series():
     yield from vllm(pod_name("twice"), job="again")
     yield from vllm(pod_name("renamed"), namespace="monitoring", exported_namespace="shop")
     yield from vllm(pod_name("vllm-036"), Engine(requests=50), namespace="rival")
+    yield from (each._replace(name=each.name.replace(":", "_")) for each in sglang(pod_name("escaped")))
     yield from vllm("group-0")
     yield from vllm("group-1")
     yield from vllm("group-0-1")
@@ -212,7 +215,7 @@ def test_excluded_requests_leave_the_latencies_but_stay_load(url):
     assert (reading.first_token, reading.started_per_second) == (None, pytest.approx(2))
 
 
-@pytest.mark.parametrize(("name", "preset"), [("idle", "vllm"), ("unused", "sglang")])
+@pytest.mark.parametrize(("name", "preset"), [("idle", "vllm"), ("unused", "sglang"), ("probed", "sglang")])
 def test_an_idle_server_is_idle_and_trusted(url, name, preset):
     app = read(url, name, preset)
     assert (app.reading.arrivals_per_second, app.reading.running, app.reading.engines) == (0, 0, 1)
@@ -263,6 +266,11 @@ def test_the_namespace_is_found_under_its_exported_name(url):
     assert_default_engines(read(url, "renamed"), 1)
 
 
+def test_names_whose_colon_the_scrape_made_an_underscore_are_found(url):
+    for app in read_all(url, [model("escaped", "sglang"), model("sglang-10", "sglang")]):
+        assert_default_engines(app, 1)
+
+
 def test_late_samples_give_the_true_rates_until_they_are_stale(url):
     assert_default_engines(read(url, "vllm-036", seconds_later=40), 1)
     assert read(url, "vllm-036", seconds_later=150).problem.reason == "StaleData"
@@ -294,7 +302,7 @@ def test_status_names_the_curve_whose_objective_lies_between_buckets(url):
     assert (problem.reason, "intertokenlatency" in problem.message) == ("BetweenEdges", True)
 
 
-@pytest.mark.parametrize(("name", "preset"), [("vllm-036", "vllm"), ("vllm-06", "vllm"), ("sglang-10", "sglang")])
+@pytest.mark.parametrize(("name", "preset"), [("vllm-036", "vllm"), ("vllm-07", "vllm"), ("sglang-10", "sglang")])
 def test_an_app_with_a_plain_latency_curve_is_still_read_by_its_requests(url, name, preset):
     reading = read(url, name, preset, signals={"Latency": "20s"}).reading
     assert isinstance(reading, RequestReading)

@@ -8,7 +8,7 @@ import numpy as np
 from apportion_testing.backfill import Series
 from support.sources import growing, histogram, series
 
-STEP, STEPS = 15, 24
+STEP, STEPS = 15, 56
 VLLM_FIRST = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, math.inf)
 VLLM_BETWEEN = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, math.inf)
 VLLM_WHOLE = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, math.inf)
@@ -50,7 +50,7 @@ def pod_name(app, number=0):
 
 
 def _target(pod, namespace="shop"):
-    return {"namespace": namespace, "pod": pod, "instance": f"{pod}:8000", "job": "models", "model_name": "llama"}
+    return {"namespace": namespace, "pod": pod, "instance": f"{pod}:8000", "job": "pods", "model_name": "llama"}
 
 
 def _gauge(name, labels, value):
@@ -67,10 +67,10 @@ def _latencies(names, edges, labels, engine):
 
 
 def vllm(pod, *engines, version="0.36", **target):
-    """Version 0.6 has the old engine, 0.8 counts cache hits in blocks, and 0.10 has the old names beside the new."""
-    old, new = version in ("0.6", "0.8", "0.10"), version not in ("0.6", "0.8")
+    """Version 0.7 has the old engine, 0.8 counts cache hits in blocks, and 0.10 has the old names beside the new."""
+    old, new = version in ("0.7", "0.8", "0.10"), version not in ("0.7", "0.8")
     for index, engine in enumerate(engines or [Engine()]):
-        labels = _target(pod) | target | ({} if version == "0.6" else {"engine": str(index)})
+        labels = _target(pod) | target | ({} if version == "0.7" else {"engine": str(index)})
         between = ["vllm:time_per_output_token_seconds"] * old + ["vllm:inter_token_latency_seconds"] * new
         names = (["vllm:time_to_first_token_seconds"], between, ["vllm:e2e_request_latency_seconds"])
         counts = {"prompt_tokens": engine.prompt_tokens, "generation_tokens": engine.requests * engine.reply}
@@ -95,7 +95,7 @@ def vllm(pod, *engines, version="0.36", **target):
         yield _gauge("vllm:num_requests_waiting", labels, engine.waiting)
         for name in ["gpu_cache_usage_perc"] * old + ["kv_cache_usage_perc"] * new:
             yield _gauge(f"vllm:{name}", labels, engine.kv_cache)
-        if version == "0.6":
+        if version == "0.7":
             yield _gauge("vllm:gpu_prefix_cache_hit_rate", labels, engine.cached_share or -1)
 
 

@@ -94,3 +94,27 @@ def test_a_job_that_cannot_bid_with_its_curve_is_warned_of(template, reasons):
 def test_other_and_malformed_jobs_are_passed_over():
     bodies = [{"kind": "Job", "metadata": []}, {"kind": "CronJob", "spec": "x"}, job() | {"kind": ["Job"]}]
     assert bidding_jobs(bodies, "shop") == []
+
+
+@pytest.mark.parametrize(
+    ("preset", "curves", "expected"),
+    [
+        ("vllm", ["first", "whole"], []),
+        ("sglang", ["whole"], [("note", "SuggestedObjective", "TimeToFirstToken")]),
+        ("vllm", ["whole", "elsewhere"], [("warning", "CurveNotFound", "SLACurve elsewhere")]),
+        ("istio", ["whole"], []),
+        (
+            "istio",
+            ["elsewhere", "first"],
+            [("error", "CurveMismatch", "SLACurve first judges"), ("warning", "CurveNotFound", "elsewhere")],
+        ),
+    ],
+)
+def test_each_of_several_curves_must_be_there_and_fit_the_preset(preset, curves, expected):
+    spec = {key: value for key, value in APP.items() if key != "slaRef"}
+    spec |= {"slaRefs": [{"name": name} for name in curves], "metrics": {"preset": preset}}
+    first = resource("SLACurve", "first", MINUTE | {"signal": "TimeToFirstToken"})
+    bodies = manifests(first, resource("SLACurve", "whole", MINUTE), resource("ManagedApp", "chat", spec))
+    found = check_offline(bodies, NOW)[-1].findings
+    assert [each[:2] for each in found] == [entry[:2] for entry in expected]
+    assert all(entry[2] in each.message for each, entry in zip(found, expected, strict=True))

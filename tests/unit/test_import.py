@@ -15,7 +15,7 @@ from apportion_models.domain.growth import most_by_default
 from apportion_models.errors import InputError
 from apportion_models.kinds.requests.presets import PRESETS
 from apportion_models.scaling.guards.rate_limits import ScaleHistory
-from apportion_models.specs.app import Behavior, PresetName
+from apportion_models.specs.app import TOKEN_PRESETS, Behavior, PresetName
 from support.command import apportion
 from support.surface.released import assert_released_keys
 
@@ -73,7 +73,7 @@ def imported(*bodies, **choices):
     """The ManagedApps, and the notes as they are printed."""
     documents = [Document(f"in.yaml, document {number}", body) for number, body in enumerate(bodies, start=1)]
     apps = convert(documents, Choices(**choices), general := Notes())
-    return [app.resources[1] for app in apps], "\n".join(grouped(general, [(app.name, app.notes) for app in apps]))
+    return [app.resources[-1] for app in apps], "\n".join(grouped(general, [(app.name, app.notes) for app in apps]))
 
 
 def spec_of(body, **choices):
@@ -268,7 +268,8 @@ def test_a_target_gets_the_version_that_is_served(given, version, kind, words):
 @pytest.mark.parametrize("preset", get_args(PresetName))
 def test_a_metric_of_a_presets_histogram_gives_that_preset_and_a_query_suggests_it(preset):
     query = f'sum(rate({PRESETS[preset].histogram}_count{{handler="/"}}[2m]))'
-    assert f"give --preset {preset}." in spec_of(prometheus(query))[1]
+    spec, notes = spec_of(prometheus(query))
+    assert spec["metrics"] == {"preset": preset} if preset in TOKEN_PRESETS else f"give --preset {preset}." in notes
     spec, notes = spec_of(custom(query))
     assert spec["metrics"] == {"preset": preset}
     assert f"The preset is {preset}, going by" in notes

@@ -9,11 +9,12 @@ from apportion.commands.check.browser import Browser
 from apportion.commands.check.findings import Finding
 from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_models.backtest.history import History
+from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.samples import Unusable
-from apportion_models.kinds.requests.reading import RequestReading
+from apportion_models.domain.sla import Sla
 from apportion_models.units import format_duration, price_of
 
 LOOK_BACK_SECONDS, LOOK_BACK_STEPS = 24 * 3600, 288
@@ -30,8 +31,11 @@ SUGGESTED_PENALTY_FACTOR = 20
 
 def last_day(browser: Browser, app: App) -> History:
     """Raises `Unusable` if Prometheus does not give it."""
-    grid = Grid.until(browser.now, LOOK_BACK_SECONDS, LOOK_BACK_SECONDS / LOOK_BACK_STEPS)
-    return HistoryReader(browser.client, browser.pool).history(app, grid, 1)
+    return HistoryReader(browser.client, browser.pool).history(app, grid_of_last_day(browser), 1)
+
+
+def grid_of_last_day(browser: Browser) -> Grid:
+    return Grid.until(browser.now, LOOK_BACK_SECONDS, LOOK_BACK_SECONDS / LOOK_BACK_STEPS)
 
 
 def penalty_below_peak(browser: Browser, app: App, needed_replicas: int) -> Problem | None:
@@ -43,24 +47,22 @@ def penalty_below_peak(browser: Browser, app: App, needed_replicas: int) -> Prob
 
 
 def low_penalty(browser: Browser, app: App, replicas: Iterable[float]) -> Problem | None:
-    assert app.sla is not None
+    at_stake_per_hour = sum(sla.range_per_hour for sla in app.objectives)
     peak = int(np.nanmax([*replicas, app.workload.replicas]))
     price_per_hour = price_of(app.workload.size, browser.pool.price_per_hour)
-    if peak <= app.spec.min_replicas or app.sla.range_per_hour >= MIN_PENALTY_FACTOR * peak * price_per_hour:
+    if peak <= app.spec.min_replicas or at_stake_per_hour >= MIN_PENALTY_FACTOR * peak * price_per_hour:
         return None
     return Problem(
         Reason.PENALTY_TOO_LOW,
         f"Its peak of {peak} replica{'s' * (peak != 1)} costs {peak * price_per_hour:.3g}/h, and missing its "
-        f"objective only {app.sla.range_per_hour:.3g}/h, so at the peak it would be left short. Raise the penalty to "
-        f"about {SUGGESTED_PENALTY_FACTOR * peak * price_per_hour:.3g}.",
+        f"objective{'s' * (len(app.objectives) > 1)} only {at_stake_per_hour:.3g}/h, so at the peak it would be left "
+        f"short. Raise the penalty to about {SUGGESTED_PENALTY_FACTOR * peak * price_per_hour:.3g}.",
     )
 
 
-def suggested_objective(app: App, readings: Sequence[RequestReading]) -> Finding:
-    """From readings that have a latency, oldest first. It names no figure that the histogram cannot vouch for."""
-    sla, newest = app.sla, readings[-1].histogram
-    assert sla is not None
-    usual = float(np.median([reading.latency_seconds or 0.0 for reading in readings]))
+def suggested_objective(app: App, sla: Sla, latencies_seconds: Sequence[float], newest: Histogram | None) -> Finding:
+    """From what the curve judged in each window. It names no figure that the histogram cannot vouch for."""
+    usual = float(np.median(latencies_seconds))
     # A mean is exact, and a native histogram has edges wherever it has requests.
     estimated = sla.quantile is not None and not (app.spec.metrics and app.spec.metrics.native)
     edges = newest.edges_seconds if newest and estimated else ()
@@ -76,7 +78,8 @@ def suggested_objective(app: App, readings: Sequence[RequestReading]) -> Finding
         seen = f"under {format_duration(edges[0])}" if below else f"over {format_duration(edges[-1])}"
         missed = not below and sla.middle_seconds <= edges[-1]
         advice = "The histogram has no bucket there, so it cannot show which objective would suit it."
-    message = f"Its {sla.statistic} is usually {seen}{', which misses its objective' * missed}. {advice}"
+    measure = sla.measure if any(each.judges_tokens for each in app.objectives) else sla.statistic
+    message = f"Its {measure} is usually {seen}{', which misses its objective' * missed}. {advice}"
     return (
         Finding("warning", Reason.OBJECTIVE_MISSED, message)
         if missed

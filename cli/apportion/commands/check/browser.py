@@ -14,6 +14,7 @@ from apportion_controller.scaling.readings import MetricsReader
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import Sample
+from apportion_models.kinds.interface import MetricSource
 from apportion_models.kinds.promql import Matcher, aggregated, selector
 from apportion_models.kinds.requests.source import HistogramSource
 from apportion_models.specs.app import Metrics
@@ -83,12 +84,16 @@ class Browser:
         growth = f"increase({series}[{promql_duration(max(EVIDENCE_SECONDS, self.pool.prometheus.window_seconds))}])"
         return self.ask(aggregated("sum", f"histogram_{part}({growth})" if part else growth, *by))
 
-    def tried(self, metrics: Metrics) -> TriedBlock | None:
-        """None if the app's tenant may not have it."""
+    def read_with(self, metrics: Metrics) -> tuple[App, MetricSource | None]:
+        """The app with its reading or its problem, and the queries that gave that."""
         app = replace(self.app, spec=self.app.spec.model_copy(update={"metrics": metrics}), problem=None)
         reader = MetricsReader(self.connection)
         (seen,) = reader.read(self.pool, [replace(self.member, app=app)], self.now)
-        source = reader.source_of(app.key)
+        return seen, reader.source_of(app.key)
+
+    def tried(self, metrics: Metrics) -> TriedBlock | None:
+        """None if the app's tenant may not have it."""
+        seen, source = self.read_with(metrics)
         return TriedBlock(seen, source) if isinstance(source, HistogramSource) and not source.refusal else None
 
     def tried_in_place_of(self, old: Metrics, new: Metrics) -> TriedBlock | None:

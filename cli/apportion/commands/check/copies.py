@@ -9,6 +9,7 @@ from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.kinds.requests.counters import copy_label
 from apportion_models.kinds.requests.freshness import PROCESS_LABELS
+from apportion_models.kinds.requests.scraped import ScrapedSource
 from apportion_models.specs.app import Metrics
 
 # Two copies are scraped at different moments, so their totals differ a little.
@@ -18,20 +19,18 @@ MIN_TOTAL = 500
 _CLUSTER_LABELS = ("cluster", "k8s_cluster_name")
 
 
-def one_copy(browser: Browser, trial: TriedBlock) -> Metrics | None:
+def one_copy(browser: Browser, source: ScrapedSource) -> Metrics | None:
     """The same block with one copy picked, if there are duplicates and one copy has every process."""
-    scrapes = browser.ask(trial.source.queries["scrapes"])
-    if (label := copy_label(scrapes, trial.source.pod_label)) is None:
+    scrapes = browser.ask(source.queries["scrapes"])
+    if (label := copy_label(scrapes, source.pod_label)) is None:
         return None
     processes: defaultdict[str, set[tuple[str | None, ...]]] = defaultdict(set)
     for sample in scrapes:
-        processes[sample.labels.get(label, "")].add(
-            tuple(map(sample.labels.get, (trial.source.pod_label, *PROCESS_LABELS)))
-        )
+        processes[sample.labels.get(label, "")].add(tuple(map(sample.labels.get, (source.pod_label, *PROCESS_LABELS))))
     every = set().union(*processes.values())
     if not (whole := sorted(value for value, covered in processes.items() if covered == every)):
         return None
-    return changed(trial.metrics, matchLabels=(trial.metrics.match_labels or {}) | {label: whole[0]})
+    return changed(source.metrics, matchLabels=(source.metrics.match_labels or {}) | {label: whole[0]})
 
 
 def possible_copies(browser: Browser, trial: TriedBlock, route_label: str) -> Iterator[Problem]:

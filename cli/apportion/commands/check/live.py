@@ -11,6 +11,8 @@ from apportion.commands.check.permissions import missing_permission
 from apportion.commands.check.queues import check_queue
 from apportion.commands.check.schedules import check_schedules, floor_beyond_capacity
 from apportion.commands.check.surroundings import Surroundings
+from apportion.commands.check.token_discovery import token_objectives_advice
+from apportion.commands.check.tokens import check_tokens, propose_server
 from apportion.inputs.cluster_view import ClusterView, PoolState, connected
 from apportion_controller.scaling.over_cap import over_cap
 from apportion_controller.scaling.readings import MetricsReader
@@ -24,6 +26,7 @@ from apportion_models.kinds.interface import MetricSource
 from apportion_models.kinds.queue.source import QueueSource
 from apportion_models.kinds.registry import metric_source
 from apportion_models.kinds.requests.source import RequestSource
+from apportion_models.kinds.tokens.source import TokenSource
 
 
 def check_pool(cluster: ClusterView, pool: PoolState, now: float) -> Iterator[CheckedResource]:
@@ -73,12 +76,17 @@ def _check_app(
     if browser and source and not source.refusal:
         if isinstance(source, RequestSource):
             check_metrics(subject, browser, app, source)
+            subject.add("note", token_objectives_advice(browser, app))
+        elif isinstance(source, TokenSource):
+            check_tokens(subject, browser, app, source)
         elif isinstance(source, QueueSource):
             check_queue(subject, browser, app, source)
         elif isinstance(source, CpuSource | DemandQuerySource):
             check_demand(subject, browser, app, source)
     if not subject.has_errors:
         subject.add("error", app.problem)
+    if browser and app.problem and app.problem.reason == Reason.CURVE_MISMATCH:
+        propose_server(subject, browser, app)
     check_schedules(subject, app.spec, now)
     if (stuck := app.workload.stuck) and stuck.problem:
         subject.add("note" if stuck.problem.reason == Reason.WAITING_FOR_NODE else "warning", stuck.problem)

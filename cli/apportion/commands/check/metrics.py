@@ -55,12 +55,16 @@ def check_metrics(subject: CheckedResource, browser: Browser, app: App, source: 
         _check_sla(subject, browser, judged, BEYOND_PROBES * probes_per_second)
 
 
-def _with_series(subject: CheckedResource, browser: Browser, trial: TriedBlock) -> TriedBlock | None:
-    """The app's own block, or the nearest that finds one copy of its series."""
-    app, source, window = trial.app, trial.source, browser.pool.prometheus.window_seconds
-    scrape = scrape_seconds(browser.ask(source.family.cadence(source.labels)))
+def check_window(subject: CheckedResource, browser: Browser, app: App, cadence_query: str) -> None:
+    scrape, window = scrape_seconds(browser.ask(cadence_query)), browser.pool.prometheus.window_seconds
     if scrape and window < SCRAPES_PER_WINDOW * scrape:
         subject.add("warning" if app.reading else "error", window_too_short(window, scrape))
+
+
+def _with_series(subject: CheckedResource, browser: Browser, trial: TriedBlock) -> TriedBlock | None:
+    """The app's own block, or the nearest that finds one copy of its series."""
+    app, source = trial.app, trial.source
+    check_window(subject, browser, app, source.family.cadence(source.labels))
 
     # With whenEmpty: Idle, a wrong label looks like no traffic, and would scale the app down.
     idle = app.published_reading.requests_per_second == 0
@@ -72,7 +76,8 @@ def _with_series(subject: CheckedResource, browser: Browser, trial: TriedBlock) 
         trial = found
         if (problem := trial.app.problem) and problem.reason != Reason.AMBIGUOUS_DATA:
             subject.add("error", Problem(problem.reason, f"With that mended: {problem.message}"))
-    if trial.app.problem and trial.app.problem.reason == Reason.AMBIGUOUS_DATA and (block := one_copy(browser, trial)):
+    ambiguous = trial.app.problem and trial.app.problem.reason == Reason.AMBIGUOUS_DATA
+    if ambiguous and (block := one_copy(browser, trial.source)):
         return browser.tried(block)
     return trial
 
@@ -129,4 +134,7 @@ def _check_sla(subject: CheckedResource, browser: Browser, app: App, least_per_s
         message = "It has had too few requests besides probes and scrapes to suggest an objective."
         subject.add("note", Explanation(Reason.TOO_LITTLE_TRAFFIC, message))
     else:
-        subject.findings.append(suggested_objective(app, loaded))
+        judged = zip(*(each.for_objectives(app.objectives) for each in loaded), strict=True)
+        for sla, own in zip(app.objectives, judged, strict=True):
+            latencies = [each.latency_seconds or 0.0 for each in own]
+            subject.findings.append(suggested_objective(app, sla, latencies, own[-1].histogram))

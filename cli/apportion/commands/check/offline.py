@@ -1,16 +1,18 @@
 """What manifests can get wrong among themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from apportion.commands.check.findings import CheckedResource
 from apportion.commands.check.queues import above_partitions, late_from_zero
 from apportion.commands.check.schedules import check_schedules
+from apportion.commands.check.token_discovery import plain_curves_only
 from apportion.inputs.validation import Declared
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.domain.sla import Sla
 from apportion_models.kinds.registry import kind_of
 from apportion_models.specs.app import ManagedAppSpec
+from apportion_models.specs.base import Reference
 from apportion_models.specs.curve import SLACurveSpec
 
 
@@ -25,16 +27,27 @@ def check_offline(manifests: Sequence[Declared], now: float) -> list[CheckedReso
         target = spec.scale_target_ref
         if (owner := owners.setdefault((found.namespace, str(target)), found.name)) != found.name:
             subject.add("error", Problem(Reason.DUPLICATE_TARGET, f"ManagedApp {owner} scales {target} too. Keep one."))
-        if sla := slas.get(f"{found.namespace}/{spec.sla_ref.name}"):
-            subject.add("error", kind_of(spec, [sla]).misfit(spec, [sla]))
-        else:
-            subject.add("warning", curve_not_in_files(spec.sla_ref.name))
+        own = {name: sla for name in spec.sla_names if (sla := slas.get(f"{found.namespace}/{name}"))}
+        objectives = list(own.values())
+        subject.add("error", _misfit(spec, own))
+        for name in spec.sla_names:
+            subject.add("warning", None if name in own else curve_not_in_files(name))
+        if len(own) == len(spec.sla_names):
+            subject.add("note", plain_curves_only(spec, objectives))
         if spec.metrics and spec.metrics.queue:
             subject.add("warning", above_partitions(spec, spec.metrics.queue.max_consumers))
-            if sla and not sla.is_batch and spec.startup_seconds:
-                subject.add("warning", late_from_zero(spec, sla, spec.startup_seconds))
+            if objectives and not objectives[0].is_batch and spec.startup_seconds:
+                subject.add("warning", late_from_zero(spec, objectives[0], spec.startup_seconds))
         check_schedules(subject, spec, now)
     return subjects
+
+
+def _misfit(spec: ManagedAppSpec, slas: Mapping[str, Sla]) -> Problem | None:
+    """Going by those of its curves that are in the files."""
+    if not (objectives := list(slas.values())):
+        return None
+    known = spec.model_copy(update={"sla_ref": None, "sla_refs": [Reference(name=name) for name in slas]})
+    return kind_of(known, objectives).misfit(known, objectives)
 
 
 def curve_not_in_files(name: str) -> Problem:

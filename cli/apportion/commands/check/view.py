@@ -15,7 +15,7 @@ from apportion_models.units import format_duration
 # Beyond these, only routes that are no ordinary load are listed. --json has all.
 MAX_ROUTES = 10
 # The queries with these roles check a reading, and are of no use to paste. --json has them.
-_CHECKING_ROLES = ("ages", "checks", "spellings", "age", "sampled", "since", "until")
+_CHECKING_ROLES = ("ages", "checks", "spellings", "age", "sampled", "since", "until", "gauges", "rates")
 _KINDS = {"load": "", "probe": "probe or scrape", "slow": "always slow"}
 
 

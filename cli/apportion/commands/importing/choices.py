@@ -10,7 +10,7 @@ from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.presets import preset_for
 from apportion.options import seconds_in
 from apportion_models.errors import InputError
-from apportion_models.specs.app import Metrics, PresetName
+from apportion_models.specs.app import TOKEN_PRESETS, Metrics, PresetName
 from apportion_models.specs.base import MAX_MONEY, ObjectName
 
 DEFAULT_POOL = "default"
@@ -21,6 +21,11 @@ DEFAULT_DEADLINE = "2m"
 DEFAULT_SQS_DEADLINE = "15m"
 DEFAULT_PERCENTILE = 95
 DEFAULT_PENALTY_PER_HOUR = 10
+# Each is an edge of that server's default buckets.
+DEFAULT_FIRST_TOKEN = {"vllm": "2500ms", "sglang": "2s"}
+DEFAULT_BETWEEN_TOKENS = "100ms"
+# One replica on GPUs may cost more than the usual penalty, and would then never be worth running.
+DEFAULT_TOKEN_PENALTY_PER_HOUR = 1000
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Choices:
     latency: str | None = None
     percentile: float | None = None
     penalty_per_hour: float | None = None
+    first_token: str | None = None
+    between_tokens: str | None = None
 
     def __post_init__(self) -> None:
         if self.preset is not None and self.histogram is not None:
@@ -52,8 +59,13 @@ class Choices:
             _check("--histogram", self.histogram, Metrics, "a metric's name without _bucket", metrics)
             metrics["matchLabels"] = {self.workload_label: ""}
             _check("--workload-label", self.workload_label, Metrics, "a Prometheus label name other than le", metrics)
-        if self.latency is not None:
-            seconds_in("--latency", self.latency)
+        durations = {"--latency": self.latency, "--first-token": self.first_token}
+        for option, duration in (durations | {"--between-tokens": self.between_tokens}).items():
+            if duration is not None:
+                seconds_in(option, duration)
+        if self.names_token_objectives and self.names_latency_metric and self.preset not in TOKEN_PRESETS:
+            presets = " or ".join(TOKEN_PRESETS)
+            raise InputError(f"--first-token and --between-tokens are for a model server, whose preset is {presets}.")
         # 0.95 is how PromQL spells it, and would quietly judge the fastest requests.
         if self.percentile is not None and not 1 <= self.percentile < 100:
             raise InputError(f"--percentile: {self.percentile:g} is not from 1 to below 100, such as 95 or 99.9.")
@@ -68,6 +80,47 @@ class Choices:
     @property
     def names_latency_metric(self) -> bool:
         return self.preset is not None or self.histogram is not None
+
+    @property
+    def names_token_objectives(self) -> bool:
+        return self.first_token is not None or self.between_tokens is not None
+
+    @property
+    def server_preset(self) -> str | None:
+        """Set if every app is to be a model server. With --latency alone, they are judged by whole requests."""
+        by_tokens = self.latency is None or self.names_token_objectives
+        return self.preset if self.preset in TOKEN_PRESETS and by_tokens else None
+
+    def token_slas(self, preset: str, notes: Notes) -> dict[str, dict[str, Any]]:
+        """By the end of each curve's name."""
+        first, between = self.first_token or DEFAULT_FIRST_TOKEN[preset], self.between_tokens or DEFAULT_BETWEEN_TOKENS
+        percentile = _plain(self.percentile or DEFAULT_PERCENTILE)
+        penalty = _plain(self.penalty_per_hour or DEFAULT_TOKEN_PENALTY_PER_HOUR)
+        used = {
+            f"--first-token {first}": self.first_token,
+            f"--percentile {percentile}": self.percentile,
+            f"--between-tokens {between}": self.between_tokens,
+            f"--penalty-per-hour {penalty}": self.penalty_per_hour,
+        }
+        if assumed := [option for option, given in used.items() if given is None]:
+            notes.add(
+                Topic.ASSUMED,
+                "A model server is judged by a percentile of its time to the first token, and by its mean time between "
+                f"tokens. Its SLACurves use {' '.join(assumed)}. Give your own, or edit each curve.",
+            )
+
+        def curve(latency: str, **fields: object) -> dict[str, Any]:
+            return fields | {"objective": {"latency": latency, "penaltyPerHour": penalty}}
+
+        curves = {
+            "-first-token": curve(first, signal="TimeToFirstToken", percentile=percentile),
+            "-between-tokens": curve(between, signal="InterTokenLatency"),
+        }
+        if self.latency and self.server_preset:
+            curves["-whole-request"] = curve(self.latency, percentile=percentile)
+        elif self.latency:
+            notes.add(Topic.CHANGED, "--latency was not used for a model server, whose replies take far longer.")
+        return curves
 
     def queue_sla(self, preset: str | None, notes: Notes) -> dict[str, Any]:
         deadline = self.latency or (DEFAULT_SQS_DEADLINE if preset == "sqs" else DEFAULT_DEADLINE)
@@ -109,7 +162,7 @@ class Choices:
     def metrics(self, workload: str, signals: list[str], notes: Notes) -> dict[str, Any]:
         if self.histogram is None:
             preset = self.preset or preset_for(signals, notes)
-            if preset == "vllm" and self.latency is None:
+            if preset in TOKEN_PRESETS and self.latency is None:
                 notes.add(
                     Topic.NEXT, f"A language model seldom answers in {DEFAULT_LATENCY}. Set a latency that it can."
                 )

@@ -43,7 +43,20 @@ def import_autoscalers(
         float | None, typer.Option(metavar="NUMBER", help="The percentile that is judged. The default is 95.")
     ] = None,
     penalty_per_hour: Annotated[
-        float | None, typer.Option(metavar="NUMBER", help="What an hour above that latency costs. The default is 10.")
+        float | None,
+        typer.Option(
+            metavar="NUMBER", help="What an hour above that latency costs. The default is 10, 1000 for a model server."
+        ),
+    ] = None,
+    first_token: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="A model server's time to the first token. The default is 2500ms, 2s for SGLang."
+        ),
+    ] = None,
+    between_tokens: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="A model server's mean time between tokens. The default is 100ms."),
     ] = None,
     namespace: Annotated[
         str | None,
@@ -57,11 +70,13 @@ def import_autoscalers(
     """Convert HPAs and KEDA ScaledObjects to apps in Shadow mode.
 
     Queue, cron, CPU and Prometheus triggers carry over, unless --preset or --histogram is given.
+    An autoscaler on the metrics of vLLM or SGLang becomes a model server with two curves.
     Without a FILE, it reads them from the cluster. It changes nothing: the resources go to standard output, and what
     was assumed or could not carry over goes to standard error.
     """
     from apportion.commands.importing.choices import Choices
     from apportion.commands.importing.run import run_import
 
-    choices = Choices(pool, namespace, preset, histogram, unit, workload_label, latency, percentile, penalty_per_hour)
+    objectives = (latency, percentile, penalty_per_hour, first_token, between_tokens)
+    choices = Choices(pool, namespace, preset, histogram, unit, workload_label, *objectives)
     run_import(files or [], kubeconfig, choices, as_json)

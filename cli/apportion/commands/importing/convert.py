@@ -1,7 +1,7 @@
-"""From any documents to an SLACurve and a ManagedApp for each workload that has an autoscaler."""
+"""From any documents to SLACurves and a ManagedApp for each workload that has an autoscaler."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,9 +13,10 @@ from apportion.commands.importing.flagger import PRIMARY, Canaries, Canary, is_c
 from apportion.commands.importing.foreign import Foreign, ForeignAutoscaler, ForeignTarget, Metadata, parse
 from apportion.commands.importing.hpa import is_owned_by_keda, read_hpa
 from apportion.commands.importing.keda import read_scaled_object, without_paused_replicas
+from apportion.commands.importing.model_servers import note_maker, server_in
 from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.target import convert_target
-from apportion.commands.importing.work import ImportedWork, own_work, request_work
+from apportion.commands.importing.work import ImportedWork, own_work, request_work, server_work
 from apportion.commands.importing.workloads import namespace_of, part, workloads_in
 from apportion.inputs.manifests import Document
 from apportion_models.errors import InputError
@@ -25,6 +26,7 @@ from apportion_models.specs.base import MAX_REPLICAS
 from apportion_models.specs.curve import SLACurveSpec
 
 _READERS = {"HorizontalPodAutoscaler": read_hpa, "ScaledObject": read_scaled_object}
+MAX_NAME_CHARACTERS = 253
 _OURS = ("ManagedApp", "SLACurve")
 _WORTH_NOTHING = [{"replicas": 0, "valuePerHour": 0}, {"replicas": 1, "valuePerHour": 0}]
 
@@ -34,7 +36,8 @@ class Imported:
     name: str
     """NAME or NAMESPACE/NAME."""
     origin: str
-    resources: tuple[dict[str, Any], dict[str, Any]]
+    resources: tuple[dict[str, Any], ...]
+    """The SLACurves, and last the ManagedApp."""
     notes: Notes
 
 
@@ -139,9 +142,11 @@ class _Conversion:
                 self._skip("Their workloads have an earlier autoscaler", f"{origin} (after {owner})")
             return
         self._owners[workload] = origin
-        name = self._free_name(namespace, target, notes)
+        note_maker(metadata, notes)
         work = self._work(namespace, autoscaler, target, canary, notes)
-        resources = self._resources(name, namespace, autoscaler, target, work, notes)
+        slas = self._slas(work, notes)
+        name = self._free_name(namespace, target, slas.keys(), notes)
+        resources = self._resources(name, namespace, autoscaler, target, work, slas, notes)
         self.apps.append(Imported(_qualified(namespace, name), origin, resources, notes))
 
     def finish(self) -> None:
@@ -161,14 +166,16 @@ class _Conversion:
     def _skip(self, reason: str, origin: str) -> None:
         self._skipped.setdefault(reason, []).append(origin)
 
-    def _free_name(self, namespace: str | None, target: ScaleTargetRef, notes: Notes) -> str:
-        name, number = target.name, 1
-        while _qualified(namespace, name) in self._names:
+    def _free_name(self, namespace: str | None, target: ScaleTargetRef, endings: Iterable[str], notes: Notes) -> str:
+        """The app's name. Those of its curves, which have these endings, are free too."""
+        name, number, endings = target.name, 1, {"", *endings}
+        room = MAX_NAME_CHARACTERS - max(map(len, endings))
+        while len(name) > room or any(_qualified(namespace, name + end) in self._names for end in endings):
             number += 1
-            name = f"{target.name[:240].rstrip('.-')}-{number}"
+            name = f"{target.name[: room - 13].rstrip('.-')}-{number}"
         if name != target.name:
-            notes.add(Topic.CHANGED, "The workload's name was taken, so the app's name ends in a number.")
-        self._names.add(_qualified(namespace, name))
+            notes.add(Topic.CHANGED, "The workload's name was taken or too long, so the app's name ends in a number.")
+        self._names.update(_qualified(namespace, name + end) for end in endings)
         return name
 
     def _work(
@@ -185,16 +192,27 @@ class _Conversion:
         if workload:
             self._used_workloads[id(workload)] = target.kind
         template = part(workload, "spec", "template")
-        if self._choices.names_latency_metric:
+        server = self._choices.server_preset
+        if not self._choices.names_latency_metric:
+            server = server_in(autoscaler.triggers, target, template, notes)
+        if server:
+            work = server_work(autoscaler, server, notes)
+        elif self._choices.names_latency_metric:
             work = request_work(autoscaler, notes)
         else:
             work = own_work(autoscaler, namespace, target, template, notes)
         metrics = work.metrics or {}
-        if work.serves_requests:
+        if work.serves_requests and not server:
             metrics = self._choices.metrics(target.name, [trigger.signal for trigger in autoscaler.triggers], notes)
         if canary:
             metrics = canary.adapt(metrics, notes)
         return replace(work, metrics=without_probes(metrics, template, notes) if work.serves_requests else metrics)
+
+    def _slas(self, work: ImportedWork, notes: Notes) -> dict[str, dict[str, Any]]:
+        """By what follows the app's name in each curve's."""
+        if work.server_preset:
+            return self._choices.token_slas(work.server_preset, notes)
+        return {"": self._sla(work, notes)}
 
     def _sla(self, work: ImportedWork, notes: Notes) -> dict[str, Any]:
         if work.serves_requests:
@@ -213,12 +231,13 @@ class _Conversion:
         autoscaler: ForeignAutoscaler,
         target: ScaleTargetRef,
         work: ImportedWork,
+        slas: Mapping[str, dict[str, Any]],
         notes: Notes,
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        sla = self._sla(work, notes)
+    ) -> tuple[dict[str, Any], ...]:
+        references = [{"name": name + ending} for ending in slas]
         app: dict[str, Any] = {
             "poolRef": {"name": self._choices.pool_name(self._notes)},
-            "slaRef": {"name": name},
+            **({"slaRefs": references} if len(references) > 1 else {"slaRef": references[0]}),
             "mode": "Shadow",
             "scaleTargetRef": target.model_dump(by_alias=True),
             "minReplicas": notes.at_most(MAX_REPLICAS, "minReplicas", work.min_replicas),
@@ -230,13 +249,17 @@ class _Conversion:
             "behavior": convert_behavior(autoscaler.behavior, notes, default_window=work.serves_requests),
         }
         app |= {field: value for field, value in optional.items() if value}
-        parse(SLACurveSpec, sla, "the SLACurve's spec")
+        for sla in slas.values():
+            parse(SLACurveSpec, sla, "the SLACurve's spec")
         parse(ManagedAppSpec, app, "the ManagedApp's spec")
         # Labels and other annotations stay behind: they would hand the new resources to a Helm release or Argo CD.
         metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
         annotations = {"annotations": autoscaler.annotations} if autoscaler.annotations else {}
         return (
-            {"apiVersion": API_VERSION, "kind": "SLACurve", "metadata": metadata, "spec": sla},
+            *(
+                {"apiVersion": API_VERSION, "kind": "SLACurve", "metadata": metadata | reference, "spec": sla}
+                for reference, sla in zip(references, slas.values(), strict=True)
+            ),
             {"apiVersion": API_VERSION, "kind": "ManagedApp", "metadata": metadata | annotations, "spec": app},
         )
 

@@ -114,7 +114,8 @@ def without_paused_replicas(metadata: Metadata) -> Metadata:
 def _read_trigger(trigger: _Trigger) -> Trigger:
     settings = {str(key): str(value).strip() for key, value in trigger.metadata.items() if value not in (None, "")}
     title, metric_type = f"The {trigger.type} trigger", str(trigger.metric_type or "")
-    return Trigger(trigger.type, title, settings, metric_type, settings.get("query", ""))
+    # The second is that of the external scaler for OpenTelemetry, which KServe uses.
+    return Trigger(trigger.type, title, settings, metric_type, settings.get("query") or settings.get("metricQuery", ""))
 
 
 def _pause(metadata: Metadata, notes: Notes) -> dict[str, str]:

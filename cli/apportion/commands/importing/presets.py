@@ -16,6 +16,7 @@ _PREFIXES: dict[PresetName, tuple[str, ...]] = {
     "opentelemetry": ("http_server_request_duration", "http_server_active_requests"),
     "spring": ("http_server_requests",),
     "vllm": ("vllm_",),
+    "sglang": ("sglang_",),
     "knative": ("kn_serving_",),
     "fastapi": ("http_request_duration_highr_seconds",),
     "grpc": ("grpc_server_handling_seconds", "grpc_server_handled", "grpc_server_started"),

@@ -14,7 +14,7 @@ from apportion.commands.importing.queues import QUEUE_TRIGGERS
 from apportion.commands.importing.schedules import closing_of, floor_of
 from apportion.commands.importing.triggers import Trigger, Unconvertible, cpu_metrics, query_metrics
 from apportion.commands.importing.workloads import plain_environment
-from apportion_models.specs.app import Metrics, ScaleTargetRef
+from apportion_models.specs.app import TOKEN_PRESETS, Metrics, ScaleTargetRef
 from apportion_models.specs.base import MAX_REPLICAS
 from apportion_models.specs.schedule import MAX_SCHEDULES
 
@@ -29,10 +29,12 @@ class ImportedWork:
 
     min_replicas: int
     metrics: dict[str, Any] | None = None
-    """Those of a queue or of demand."""
+    """Those of a queue, of demand or of a model server."""
     schedules: Sequence[dict[str, Any]] = ()
     serves_requests: bool = False
     """Nothing else carried over, or the user has said where its latency is measured."""
+    server_preset: str | None = None
+    """Set for a model server, which serves requests too."""
 
 
 def request_work(autoscaler: ForeignAutoscaler, notes: Notes) -> ImportedWork:
@@ -49,6 +51,20 @@ def request_work(autoscaler: ForeignAutoscaler, notes: Notes) -> ImportedWork:
         else:
             _note_unused(trigger, notes)
     return _with_minimum(ImportedWork(autoscaler.min_replicas, serves_requests=True), autoscaler, False, notes)
+
+
+def server_work(autoscaler: ForeignAutoscaler, preset: str, notes: Notes) -> ImportedWork:
+    """For a model server, of whose triggers only the schedules are needed."""
+    floors, lost_crons = _floors(autoscaler.triggers, autoscaler, notes)
+    others = [trigger for trigger in autoscaler.triggers if trigger.type != "cron"]
+    for trigger in others:
+        notes.add(
+            Topic.CHANGED,
+            f"{trigger.title} was left out: a model server is scaled on its tokens, and what a replica can carry is "
+            "learned, so it needs no threshold.",
+        )
+    work = ImportedWork(autoscaler.min_replicas, {"preset": preset}, floors, serves_requests=True, server_preset=preset)
+    return _with_minimum(work, autoscaler, bool(lost_crons) or any(trigger.wakes for trigger in others), notes)
 
 
 def own_work(
@@ -182,7 +198,7 @@ def _note_converted(trigger: Trigger, metrics: dict[str, Any], notes: Notes) -> 
     if trigger.type == "cpu":
         notes.add(Topic.ASSUMED, "The pool's Prometheus scrapes the kubelets' container_cpu_usage_seconds_total.")
         notes.add(Topic.NEXT, "An app that reports its latency can be scaled on that: give --preset or --histogram.")
-    elif preset := preset_in(trigger.signal):
+    elif (preset := preset_in(trigger.signal)) and preset not in TOKEN_PRESETS:
         notes.add(Topic.NEXT, f"The app may report its latency. To scale on that, give --preset {preset}.")
     elif histogram := histogram_in(trigger.signal):
         notes.add(Topic.NEXT, "If the query's histogram is of request latency, --histogram scales on that.", histogram)

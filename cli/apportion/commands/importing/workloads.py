@@ -56,5 +56,15 @@ def plain_environment(pod_template: object, container: str | None) -> dict[str, 
     return {name: value for name, value in values.items() if isinstance(value, str) and "$(" not in value}
 
 
+def command_lines(pod_template: object) -> str:
+    """The images, commands and arguments of all containers, as one text."""
+    return " ".join(
+        str(word)
+        for each in _listed(part(pod_template, "spec", "containers"))
+        for word in (part(each, "image"), *_listed(part(each, "command")), *_listed(part(each, "args")))
+        if isinstance(word, str)
+    )
+
+
 def _listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else []

@@ -150,11 +150,10 @@ class HistogramFamily:
         kept = [name for matcher in naming for name in self._names_of(matcher.label)]
         return aggregated("count", found, *kept, *(both_spellings(label)[0] for label in self.preset_labels))
 
-    def exported_for(self, app: Labels, spellings: Sequence[Sample], known: frozenset[str]) -> frozenset[str]:
-        """What is known stays while the app has no series."""
+    def owned(self, app: Labels, spellings: Sequence[Sample]) -> list[Sample]:
+        """One app's part of the answer to `spellings`."""
         own = tuple(app.values())
-        found = [sample.labels for sample in spellings if self.owner(sample.labels) == own]
-        return self.exported_in(found) if found else known
+        return [sample for sample in spellings if self.owner(sample.labels) == own]
 
     def exported_in(self, series: Sequence[Labels]) -> frozenset[str]:
         """Which of the preset's labels have `exported_` in front, in one app's part of the answer to `spellings`."""

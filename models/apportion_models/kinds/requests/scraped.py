@@ -23,6 +23,8 @@ class SeriesFacts(NamedTuple):
     """How much later than the pool's queryDelay its samples arrive."""
     exported: frozenset[str] = frozenset()
     """Those of its preset's labels that are stored with `exported_` in front."""
+    underscored: bool = False
+    """Its metrics are stored with an underscore in place of the colon in their names."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,14 +53,14 @@ class ScrapedSource(MetricSource):
 
     def reviewed(self, answers: Answers, pods: Sequence[PodStatus]) -> Review:
         old, window_seconds = self.facts, self.prometheus.window_seconds
-        if (exported := self._exported(answers)) != old.exported:
-            return Review(self.with_facts(old._replace(exported=exported)), ask_again=True)
+        if (respelled := self._respelled(answers)) != old:
+            return Review(self.with_facts(respelled), ask_again=True)
         scrape_seconds = freshness.scrape_interval(old.scrape_seconds, counters.checked(answers, freshness.INTERVAL))
         needed = delay = 0.0
         if (late := self._lateness(answers, pods, scrape_seconds)) and late.age_seconds < self.range_seconds:
             needed = late.delay_needed(scrape_seconds, window_seconds)
             delay = late.delay_to_keep(old.delay_seconds, scrape_seconds, window_seconds)
-        facts = SeriesFacts(scrape_seconds, delay, exported)
+        facts = old._replace(scrape_seconds=scrape_seconds, delay_seconds=delay)
         ask_again = needed > old.delay_seconds or scrape_seconds != old.scrape_seconds
         return Review(self if facts == old else self.with_facts(facts), ask_again)
 
@@ -91,8 +93,9 @@ class ScrapedSource(MetricSource):
             return {}
         return {"likeness": counters.likeness_query(self.counters, self.range_seconds)}
 
-    def _exported(self, answers: Answers) -> frozenset[str]:
-        return frozenset()
+    def _respelled(self, answers: Answers) -> SeriesFacts:
+        """The facts, with the names of labels and metrics as these answers show them."""
+        return self.facts
 
     def _seen_at(self, now: float) -> float:
         return now - (self.prometheus.query_delay_seconds or 0.0) - self.facts.delay_seconds

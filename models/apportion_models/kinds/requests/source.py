@@ -17,7 +17,7 @@ from apportion_models.kinds.requests.family import HistogramFamily
 from apportion_models.kinds.requests.presets import preset_of
 from apportion_models.kinds.requests.processes import RESTARTED, UNEVENLY_LATE, Processes
 from apportion_models.kinds.requests.reading import RequestReading
-from apportion_models.kinds.requests.scraped import ScrapedSource
+from apportion_models.kinds.requests.scraped import ScrapedSource, SeriesFacts
 from apportion_models.kinds.requests.shortcut import HistogramShortcut
 
 # A recording rule runs this often by default.
@@ -90,8 +90,9 @@ class HistogramSource(RequestSource):
             queries["scraped"] = scraped
         return queries | self._likeness_queries(answers)
 
-    def _exported(self, answers: Answers) -> frozenset[str]:
-        return self.family.exported_for(self.labels, answers.get("spellings", ()), self.facts.exported)
+    def _respelled(self, answers: Answers) -> SeriesFacts:
+        found = [sample.labels for sample in self.family.owned(self.labels, answers.get("spellings", ()))]
+        return self.facts._replace(exported=self.family.exported_in(found)) if found else self.facts
 
     def _reading(
         self, answers: Answers, pods: Sequence[PodStatus], late: freshness.Lateness | None, seen_at: float

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from apportion_models.kinds.promql import selector
 from apportion_models.kinds.requests import counters, freshness
 from apportion_models.kinds.requests.family import HistogramFamily, Labels, both_spellings
-from apportion_models.kinds.tokens.presets import SERVERS, Measure, Metric, ServerPreset
+from apportion_models.kinds.tokens.presets import Measure, Metric, ServerPreset, server_of
 from apportion_models.specs.app import PresetName
 from apportion_models.specs.curve import Signal
 from apportion_models.units import promql_duration
 
+UNDERSCORED = "underscored"
 # Those whose rate between the last two scrapes is read too.
 _TOKEN_COUNTS = (
     *(Measure.PROMPT, Measure.CACHED, Measure.GENERATED),
@@ -23,12 +24,13 @@ class TokenFamily:
     """Builds the queries for all apps that have the same preset, label names and scrape interval."""
 
     preset: PresetName
+    underscored: bool
     first_token: HistogramFamily
     """It also picks and groups the series of every other metric."""
 
     @property
     def server(self) -> ServerPreset:
-        return SERVERS[self.preset]
+        return server_of(self.preset, self.underscored)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -56,12 +58,19 @@ class TokenFamily:
             "rates": counters.checks_query(self._rates(apps, window, window_seconds)),
             "latest": counters.checks_query(self._latest(apps, window)),
             "ages": freshness.ages_query(present, family.scrape_seconds, window_seconds, grouped, family.pod_label),
-            "spellings": family.spellings(apps),
+            "spellings": self._spellings(apps),
         }
         for signal in self.server.histograms:
             queries[signal] = family.buckets(self._histogram_rates(signal, "bucket", apps, window))
             checks[signal] = grouped("sum", family.part("sum", self._histogram_rates(signal, "sum", apps, window)))
         return queries | {"checks": counters.checks_query(checks)}
+
+    def _spellings(self, apps: Sequence[Labels]) -> str:
+        found = {}
+        for name, underscored in (("plain", False), (UNDERSCORED, True)):
+            running = server_of(self.preset, underscored).running.names[0]
+            found[name] = replace(self.first_token, ever_present=running).spellings(apps)
+        return counters.checks_query(found)
 
     def _histogram_rates(self, signal: Signal, suffix: str, apps: Sequence[Labels], window: str) -> str:
         """Only these heed `exclude`, since every request takes its share of a batch."""

@@ -23,7 +23,8 @@ def missing_metrics(
     """The names of those that the reading needs, and that the server must have by now."""
     server, seen = family.server, {figure for pod in pods for figure in pod.rates}
     found = {server.waiting.names[0]: any(pod.gauges(Measure.LEAST_WAITING) for pod in pods)}
-    if server.complete_from_start or any(pod.works for pod in pods):
+    # A health check makes a token or two, but is no request, and does not stay in the batch.
+    if server.complete_from_start or any(pod.works and any(pod.gauges(Measure.RUNNING)) for pod in pods):
         found[server.counters[Measure.PROMPT].names[0]] = not seen.isdisjoint((Measure.PROMPT, Measure.STEP_PROMPT))
         found[server.counters[Measure.GENERATED].names[0]] = not seen.isdisjoint(
             (Measure.GENERATED, Measure.STEP_GENERATED)
@@ -89,7 +90,7 @@ def _idle(pods: Mapping[str, PodFigures], reporters: Reporters) -> list[str]:
     if busiest * reporters.window_seconds < MIN_TELLING_REQUESTS:
         return []
     settled = {name: pods[name] for name in reporters.settled() if name in pods}
-    return [name for name, pod in settled.items() if not (pod.works or pod.holds_requests)]
+    return [name for name, pod in settled.items() if not (pod.rates.get(Measure.STARTED) or pod.holds_requests)]
 
 
 def _histogram(family: TokenFamily, signal: Signal, answers: Answers) -> Histogram | None:

@@ -35,9 +35,9 @@ class TokenKind(WorkKind):
             return Problem(Reason.CURVE_MISMATCH, "A batch curve cannot go with one that judges latency.")
         return None
 
-    def source(self, app: App, prometheus: PrometheusSpec) -> MetricSource:
-        assert app.spec.metrics is not None
-        return token_source(app, app.spec.metrics, prometheus)
+    def source(self, app: App, prometheus: PrometheusSpec) -> MetricSource | None:
+        metrics = app.spec.metrics
+        return token_source(app, metrics, prometheus) if metrics and metrics.preset in TOKEN_PRESETS else None
 
     def new_trust_rule(self, timing: Timing) -> TrustRule:
         return TokenTrustRule(timing)

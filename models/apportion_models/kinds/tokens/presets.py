@@ -1,8 +1,9 @@
 """What vLLM and SGLang call the figures of a model server, and what each of them counts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from functools import cache
 from typing import NamedTuple
 
 from apportion_models.kinds.promql import Matcher
@@ -135,3 +136,25 @@ SERVERS: dict[PresetName, ServerPreset] = {
         hint="SGLang must run with --enable-metrics",
     ),
 }
+
+
+@cache
+def server_of(preset: PresetName, underscored: bool) -> ServerPreset:
+    """Some scrapes, as by Prometheus 3 of SGLang 0.5, store an underscore in place of the colon."""
+    server = SERVERS[preset]
+
+    def spelled(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name.replace(":", "_") for name in names) if underscored else names
+
+    def respelled(metric: Metric) -> Metric:
+        return metric._replace(names=spelled(metric.names))
+
+    return replace(
+        server,
+        histograms={signal: spelled(names) for signal, names in server.histograms.items()},
+        running=respelled(server.running),
+        waiting=respelled(server.waiting),
+        kv_cache=respelled(server.kv_cache),
+        counters={measure: respelled(metric) for measure, metric in server.counters.items()},
+        cache_hit_share=server.cache_hit_share and respelled(server.cache_hit_share),
+    )

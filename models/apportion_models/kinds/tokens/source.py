@@ -15,9 +15,9 @@ from apportion_models.kinds.requests.processes import RESTARTED, Processes
 from apportion_models.kinds.requests.queries import selection_of
 from apportion_models.kinds.requests.scraped import ScrapedSource, SeriesFacts
 from apportion_models.kinds.tokens import interpret
-from apportion_models.kinds.tokens.family import TokenFamily
+from apportion_models.kinds.tokens.family import UNDERSCORED, TokenFamily
 from apportion_models.kinds.tokens.figures import figures_by_pod
-from apportion_models.kinds.tokens.presets import SERVERS
+from apportion_models.kinds.tokens.presets import server_of
 from apportion_models.kinds.tokens.reading import TokenReading
 from apportion_models.specs.app import Metrics
 from apportion_models.specs.curve import Signal
@@ -99,8 +99,13 @@ class TokenSource(ScrapedSource):
         if all(sample.value < 2 for sample in answers["scrapes"]):
             raise too_few_scrapes(self.presence)
 
-    def _exported(self, answers: Answers) -> frozenset[str]:
-        return self.family.first_token.exported_for(self.labels, answers.get("spellings", ()), self.facts.exported)
+    def _respelled(self, answers: Answers) -> SeriesFacts:
+        family = self.family.first_token
+        found = family.owned(self.labels, answers.get("spellings", ()))
+        for underscored in (False, True):
+            if alike := [each.labels for each in found if (counters.check_name(each) == UNDERSCORED) == underscored]:
+                return self.facts._replace(exported=family.exported_in(alike), underscored=underscored)
+        return self.facts
 
 
 def token_source(
@@ -108,11 +113,11 @@ def token_source(
 ) -> TokenSource:
     assert metrics.preset is not None
     facts = facts or SeriesFacts(prometheus.window_seconds / freshness.SCRAPES_PER_WINDOW)
-    server, selection = SERVERS[metrics.preset], selection_of(app, metrics, prometheus, facts)
+    server, selection = server_of(metrics.preset, facts.underscored), selection_of(app, metrics, prometheus, facts)
     first_token = replace(
         selection.family, histogram=server.histograms["TimeToFirstToken"][0], ever_present=server.running.names[0]
     )
-    family = TokenFamily(metrics.preset, first_token)
+    family = TokenFamily(metrics.preset, facts.underscored, first_token)
     queries = family.queries([selection.labels], prometheus.window_seconds)
     return TokenSource(
         queries=queries,
