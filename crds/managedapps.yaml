@@ -849,6 +849,34 @@ spec:
                   workerMessagesPerSecond:
                     type: number
                     description: 'For a queue: what one busy replica has been learned to finish.'
+                  learnedReplica:
+                    properties:
+                      stepSeconds:
+                        description: What a step takes with nothing in its batch. Each step makes one token for
+                          each running request.
+                        type: number
+                      requestSeconds:
+                        description: What each running request adds to a step.
+                        type: number
+                      promptTokenSeconds:
+                        description: What each token of a prompt adds to the step that reads it.
+                        type: number
+                      batchLimit:
+                        type: integer
+                        description: The most requests that its batch and its KV cache hold. Absent while neither
+                          has shown a limit.
+                      busyShare:
+                        description: The share of its time that goes to requests and prompts. Steps grow without
+                          end as this nears 1.
+                        type: number
+                    required:
+                    - stepSeconds
+                    - requestSeconds
+                    - promptTokenSeconds
+                    - busyShare
+                    type: object
+                    description: 'For a model server: what has been learned of a replica, or of each engine where
+                      a replica has several.'
                   objectives:
                     items:
                       properties:

@@ -82,6 +82,15 @@ groups:
       summary: Messages wait for {{ $labels.app_namespace }}/{{ $labels.app_name }} in pool {{ $labels.pool }}, and more workers do not help.
       description: Look for a message that fails again and again, one overloaded partition, or a slow dependency.
 
+  # The delay lets a new replica load its model. An app with a lone curve of Latency has no such series.
+  - alert: ApportionObjectiveMissed
+    expr: max by (namespace, job, pool, app_namespace, app_name, curve) (apportion_objective_met{RELEASE}) == 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: SLACurve {{ $labels.curve }} is missed by {{ $labels.app_namespace }}/{{ $labels.app_name }} in pool {{ $labels.pool }}.
+      description: apportion explain names the limit that binds, and apportion plan prices more capacity.
+
   - alert: ApportionJobsWaiting
     expr: max by (namespace, job, pool) (apportion_jobs_waiting{RELEASE}) > 0
     for: 30m

@@ -78,8 +78,7 @@ def _objective_gauges(latest: Mapping[str, PoolDecision]) -> list[GaugeMetricFam
     for pool, outcome in latest.items():
         for decision in outcome.decisions:
             app = decision.app
-            # The app's own gauges tell all about a lone latency, and thousands of apps have no more than that.
-            if len(app.objectives) == 1 and not app.objectives[0].judges_tokens:
+            if app.has_plain_objective:  # Thousands of apps would get four more series that say nothing new.
                 continue
             for each in objective_standings(decision):
                 figures = each.sla.target_seconds, each.measured_seconds, each.met, each.wanted

@@ -20,7 +20,7 @@ from apportion_controller.telemetry import Telemetry
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.prometheus import Prometheus
 from apportion_loadgen.cluster.tools import cluster_tools
-from apportion_loadgen.workloads import sample_job
+from apportion_loadgen.workloads import GPU, sample_job
 from apportion_models.domain.samples import Sample
 from apportion_models.errors import InputError
 from apportion_testing.exporter import exporter
@@ -30,6 +30,7 @@ from support.specs import CURVE, batch
 from support.surface.metrics import metric_facts
 from support.surface.released import assert_released
 from support.virtual_cluster import POOL, Traffic, merged, new_cluster
+from support.virtual_model_server import VirtualModelServer
 from support.waiting import until
 
 RECIPES = ROOT / "examples" / "recipes"
@@ -50,6 +51,7 @@ FAULTS = {
     "stuck": "ApportionPodsStuck",
     "nodeless": "ApportionNoNodeCame",
     "poisoned": "ApportionQueueStalled",
+    "late": "ApportionObjectiveMissed",
 }
 
 
@@ -70,7 +72,7 @@ class Release:
     def __init__(self, name, store):
         self.name, self.store = name, store
         cluster = self.cluster = new_cluster(store, 12)
-        cluster.edit("capacitypools", "", POOL, {"spec": {"capacity": {"memory": "8Gi"}}})
+        cluster.edit("capacitypools", "", POOL, {"spec": {"capacity": {"memory": "8Gi", GPU: 16}}})
         cluster.add_app("checkout", 3, CURVE, rate=20, maxReplicas=4)
         cluster.add_app("reports", 1, batch((0, 0), (9, 9)), maxReplicas=REPORTS)
         cluster.add_app("retired", 0, batch((0, 0), (9, 9)))
@@ -79,6 +81,7 @@ class Release:
         small = {"cpu": "100m", "maxReplicas": 3}
         cluster.add_app("orders", 1, WAIT, metrics={"queue": queue}, **small)
         cluster.add_app("thumbs", 1, WAIT, metrics={"demand": {"query": "rate(checkout)", "perReplica": 10}}, **small)
+        chat = VirtualModelServer(cluster, "chat", 1, gpus=8, maxReplicas=1)
         cluster.start_operator()
         self.telemetry = cluster.services.telemetry
         self.pods = {"leader": self.telemetry, "standby": Telemetry(lambda: False)}
@@ -104,6 +107,8 @@ class Release:
             case "poisoned":
                 cluster.traffic["finished"].fault = [Sample({}, 0.0)]
                 cluster.run(40)
+            case "late":
+                chat.between_seconds = 0.2
             case "queued":
                 cluster.put(sample_job("shop", "huge", POOL, "test", 1, cpu="100"))
 
@@ -185,7 +190,7 @@ def test_each_fault_fires_its_own_alert_once_and_in_its_own_shard_only(fleet):
         assert labels.keys().isdisjoint({"pod", "instance"})
         assert labels["namespace"] == SYSTEM
         assert (f"pool {POOL}" if "pool" in labels else f"{SYSTEM}/{labels['job']}") in summary
-        assert all(labels[name] in summary for name in labels.keys() & {"reason", "resource"})
+        assert all(labels[name] in summary for name in labels.keys() & {"reason", "resource", "curve"})
 
 
 def test_the_runbook_lists_every_alert_with_its_delay_and_each_has_a_fault(render):
@@ -219,6 +224,10 @@ def test_every_query_of_the_dashboard_draws_each_line_once(fleet, render):
     assert {panel["datasource"]["uid"] for panel in panels.values()} == {"${datasource}"}
     replicas = {series["metric"]["app_name"]: series["value"][1] for series in lines(panels["Replicas"]["targets"][0])}
     assert replicas["reports"] == str(REPORTS)
+    shown = {"GPUs held": [8], "Tokens per second": [2000, 400], "Time between tokens": [0.03, 0.05]}
+    for title, figures in shown.items():
+        own = [target["expr"].replace("pool=", 'job="healthy-apportion", pool=') for target in panels[title]["targets"]]
+        assert [float(line["value"][1]) for query in own for line in lines({"expr": query})] == pytest.approx(figures)
 
 
 def test_the_recipes_queries_give_one_count_while_several_pods_report_it(fleet):

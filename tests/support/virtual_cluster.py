@@ -51,6 +51,8 @@ class VirtualCluster:
         self.startup_seconds, self.termination_seconds = startup_seconds, termination_seconds
         self.objects: dict[str, dict[tuple[str, str], Json]] = {}
         self.traffic: dict[str, Traffic] = {}
+        self.answerers: list[Callable[[], dict[str, Answer]]] = []
+        """Each gives the answers to further queries, by their PromQL."""
         self.before_write: Callable[[str, Json | list[Json]], None] = lambda path, body: None
         """It may raise, to refuse the write."""
         self.writes = Counter[str]()
@@ -170,10 +172,11 @@ class VirtualCluster:
     def ask(self, pool: CapacityPoolSpec, queries: Iterable[str], now: float) -> dict[str, Answer]:
         ready = self.ready_pods()
         answers: dict[str, Answer] = {}
+        further = {query: answer for answerer in self.answerers for query, answer in answerer().items()}
         for query in queries:
             role, _, name = query.rstrip(")").partition("(")
             if (traffic := self.traffic.get(name)) is None:
-                answers[query] = []
+                answers[query] = further.get(query, [])
                 continue
             capacity = POD_REQUESTS_PER_SECOND * ready[name]
             mean = 1 / POD_REQUESTS_PER_SECOND / max(1 - traffic.rate / max(capacity, 1e-9), 0.02)

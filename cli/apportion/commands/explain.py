@@ -75,7 +75,10 @@ def _facts(story: Json) -> list[tuple[str, str]]:
             text += f"; its knee is near {knee:.3g} requests/s"
         if rate := decision.get("workerMessagesPerSecond"):
             text += f"; it finishes about {rate:.3g} messages/s"
-        facts += [("A replica", text), ("Limit", story["limit"] or "none")]
+        facts.append(("A replica", text))
+        if learned := decision.get("learnedReplica"):
+            facts.append(("Learned", _learned(learned)))
+        facts.append(("Limit", story["limit"] or "none"))
     if change := story["lastScale"]:
         facts.append(("Last change", f"at {change['time']}. {change['reason']}"))
         for key, sign in (("gained", "+"), ("paid", "-")):
@@ -87,7 +90,16 @@ def _facts(story: Json) -> list[tuple[str, str]]:
 
 def _readings(seen: Json) -> str:
     parts = [words(seen[key]) for key, words in _READINGS.items() if key in seen]
-    return ", ".join([*parts, f"{seen['readyReplicas']} Ready {'replicas' if 'runningRequests' in seen else 'pods'}"])
+    ready, noun = seen["readyReplicas"], "replica" if "runningRequests" in seen else "pod"
+    return ", ".join([*parts, f"{ready} Ready {noun}{'s' * (ready != 1)}"])
+
+
+def _learned(replica: Json) -> str:
+    step, request = format_duration(replica["stepSeconds"]), format_duration(replica["requestSeconds"])
+    prompt = format_duration(1000 * replica["promptTokenSeconds"])
+    batch = f"a batch holds {replica['batchLimit']}" if "batchLimit" in replica else "no batch has been full"
+    costs = f"a step takes {step}, plus {request} for each running request and {prompt} for 1,000 prompt tokens"
+    return f"{costs}; {batch}; it is {replica['busyShare']:.0%} busy"
 
 
 def _objectives(story: Json) -> Table:

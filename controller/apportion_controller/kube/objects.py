@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -24,6 +24,19 @@ class _AnnotatedDemotion(Demotion):
 
     time: Moment
     promoted_at: Moment | None = None
+
+
+class Standings(NamedTuple):
+    """What an app's last decision says that is worth a write of its own, once it no longer holds."""
+
+    met_and_binds: tuple[tuple[bool, bool], ...] = ()
+    """For each objective."""
+    replica_learned: bool = False
+
+    @classmethod
+    def of(cls, decision: Json) -> "Standings":
+        pairs = tuple((each.get("met", False), each.get("binds", False)) for each in decision.get("objectives", ()))
+        return cls(pairs, "learnedReplica" in decision)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +61,8 @@ class Custom(Generic[SpecType]):
     annotations: Mapping[str, str]
     """Only our own."""
     startup_seconds: float | None = None
-    """Of an app's last decision, which `status` leaves out."""
+    """Of an app's last decision, which `status` leaves out. So is the next."""
+    standings: Standings | None = None
 
     @property
     def key(self) -> str:
@@ -58,6 +72,7 @@ class Custom(Generic[SpecType]):
     def parse(cls, spec_type: type[SpecType], body: Json) -> "Custom[SpecType]":
         metadata, raw_spec = body["metadata"], body.get("spec") or {}
         spec, error = _validated(spec_type, json.dumps(raw_spec, sort_keys=True))
+        decision = (body.get("status") or {}).get("decision", {})
         return cls(
             kind=spec_type.__name__.removesuffix("Spec"),
             namespace=metadata.get("namespace", ""),
@@ -73,7 +88,8 @@ class Custom(Generic[SpecType]):
             status={key: value for key, value in (body.get("status") or {}).items() if key != "decision"},
             labels=metadata.get("labels") or {},
             annotations=own_annotations(metadata),
-            startup_seconds=(body.get("status") or {}).get("decision", {}).get("startupSeconds"),
+            startup_seconds=decision.get("startupSeconds"),
+            standings=Standings.of(decision) if decision else None,
         )
 
 

@@ -19,6 +19,7 @@ from apportion_controller.status.build import (
     refused_status,
     scheduled_replicas,
 )
+from apportion_controller.status.outdated import is_outdated
 from apportion_controller.status.routing import RoutingReport
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import SERVER_REASONS, Reason
@@ -52,7 +53,7 @@ class TickReporter:
         self._services.status_writer.report(pool, self._pool_status(pool, spec, view, jobs, outcome, now), now)
         # Status that does not fit into this tick waits for the next, so that it never delays a decision.
         deadline = self._services.clock.monotonic() + spec.interval_seconds / 2
-        self._report_apps(view, outcome, writes, now, deadline)
+        self._report_apps(spec, view, outcome, writes, now, deadline)
 
     def _pool_status(
         self,
@@ -77,7 +78,9 @@ class TickReporter:
             else {},
         )
 
-    def _report_apps(self, view: PoolView, outcome: PoolDecision, writes: Writes, now: float, deadline: float) -> None:
+    def _report_apps(
+        self, spec: CapacityPoolSpec, view: PoolView, outcome: PoolDecision, writes: Writes, now: float, deadline: float
+    ) -> None:
         clock, status_writer = self._services.clock, self._services.status_writer
         members = {member.app.key: member for member in view.members}
         uids = {member.resource.uid for member in view.members}
@@ -86,7 +89,9 @@ class TickReporter:
         scaled_first = sorted(outcome.decisions, key=lambda d: members[d.app.key].resource.uid not in unreported)
         for decision in scaled_first:
             if clock.monotonic() < deadline:
-                self._report_app(members[decision.app.key], decision, writes.get(decision.app.key, False), now)
+                member = members[decision.app.key]
+                outdated = is_outdated(member.resource, decision, spec.prometheus.window_seconds, now)
+                self._report_app(member, decision, writes.get(decision.app.key, False), outdated, now)
             for model, model_status in self._models.statuses(decision, now):
                 # A demotion does not wait, or a restart would forget it.
                 if model_status.demotion or clock.monotonic() < deadline:
@@ -95,12 +100,15 @@ class TickReporter:
             if clock.monotonic() < deadline:
                 status_writer.report(resource, refused_status(problem), now)
 
-    def _report_app(self, member: Member, decision: Decision, write: bool | Problem, now: float) -> None:
+    def _report_app(
+        self, member: Member, decision: Decision, write: bool | Problem, outdated: bool, now: float
+    ) -> None:
         resource, summary = member.resource, self._summary(member, decision, write)
         # Most apps have nothing new to say, and drawing up their evidence would be most of a tick's work.
-        if self._shown.get(resource.uid) == (resource.resource_version, summary):
+        if not outdated and self._shown.get(resource.uid) == (resource.resource_version, summary):
             return
-        if self._services.status_writer.report(resource, app_status(summary, decision, write, now), now):
+        status = app_status(summary, decision, write, now)
+        if self._services.status_writer.report(resource, status, now, outdated=outdated):
             self._shown[resource.uid] = resource.resource_version, summary
             self._actuator.unreported.pop(resource.uid, None)
 

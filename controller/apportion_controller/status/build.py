@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.domain.observation import App
+from apportion_models.domain.observation import App, LearnedReplica
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import STALLING_REASONS, Reason
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision, Share
@@ -18,6 +18,7 @@ from apportion_models.specs.status import (
     Condition,
     CurvePoint,
     DecisionStatus,
+    LearnedReplicaStatus,
     ManagedAppStatus,
     Move,
     ObjectiveStatus,
@@ -161,7 +162,8 @@ def _decision_status(decision: Decision, now: float) -> DecisionStatus:
     spread = np.linspace(min(decision.app.spec.min_replicas, *marked, top), top, CURVE_POINTS).round()
     counts = sorted({*map(int, spread), *(count for count in marked if count <= top)})
     other, knee = decision.alternative, _rounded(decision.knee_requests_per_second)
-    queue = decision.app.published_reading.backlog_messages is not None
+    seen = decision.app.published_reading
+    queue = seen.backlog_messages is not None
     return DecisionStatus(
         time=timestamp(now),
         policy=decision.policy,
@@ -175,8 +177,19 @@ def _decision_status(decision: Decision, now: float) -> DecisionStatus:
         startup_seconds=decision.startup_seconds,
         knee_requests_per_second=None if queue else knee,
         worker_messages_per_second=knee if queue else None,
+        learned_replica=_learned_replica(seen.learned_replica) if seen.learned_replica else None,
         objectives=_objectives(decision, queue) or None,
         curve=[CurvePoint(replicas=count, value_per_hour=round(float(values[count]), 6)) for count in counts],
+    )
+
+
+def _learned_replica(replica: LearnedReplica) -> LearnedReplicaStatus:
+    return LearnedReplicaStatus(
+        step_seconds=_rounded(replica.step_seconds) or 0.0,
+        request_seconds=_rounded(replica.request_seconds) or 0.0,
+        prompt_token_seconds=_rounded(replica.prompt_token_seconds) or 0.0,
+        batch_limit=None if replica.batch_limit is None else round(replica.batch_limit),
+        busy_share=round(replica.busy_share, 3),
     )
 
 

@@ -48,8 +48,8 @@ class StatusWriter:
         self._last_failure = ""
         self._forbidden_at = -math.inf
 
-    def report(self, resource: Custom[Any], status: Status, now: float) -> bool:
-        """Whether the resource now shows this status."""
+    def report(self, resource: Custom[Any], status: Status, now: float, *, outdated: bool = False) -> bool:
+        """Whether the resource now shows this status. With `outdated`, new evidence is cause enough for a write."""
         document = stamped(resource, status, now)
         # These record what we did, not what we saw, so they outlast a tick that has nothing to say on them.
         for key in ("lastScale", "scaledToZero"):
@@ -60,7 +60,7 @@ class StatusWriter:
         if resource.kind == "ScalingModel" and (demotion := document.get("demotion") or last_demotion(resource)):
             document["demotion"] = demotion
             self._annotate_demotion(resource, demotion, now)
-        if not differs(resource.status, document):
+        if not (outdated or differs(resource.status, document)):
             return True
         try:
             self.set_field(resource, "/status", document)

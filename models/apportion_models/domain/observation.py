@@ -18,9 +18,24 @@ from apportion_models.units import Resources
 STARTUP_SAMPLE = 7
 # Until a pod has shown its start-up time, it is taken to be this many intervals.
 DEFAULT_STARTUP_INTERVALS = 4
+# A model server has weights to load, and takes ten times as long.
+MODEL_SERVER_STARTUP_INTERVALS = 40
 
 Figures = Mapping[str, float | Histogram]
 """A reading by the names of its fields, without those that its metrics did not show."""
+
+
+@dataclass(frozen=True, slots=True)
+class LearnedReplica:
+    """What is believed of one engine of a model server. A step takes the first time, plus the next two for each."""
+
+    step_seconds: float
+    request_seconds: float
+    prompt_token_seconds: float
+    batch_limit: float | None
+    """The most requests that its batch and its KV cache hold, or None while neither has shown a limit."""
+    busy_share: float
+    """The share of its time that now goes to requests and prompts, and not to the steps themselves."""
 
 
 class PublishedReading(NamedTuple):
@@ -46,6 +61,7 @@ class PublishedReading(NamedTuple):
     running_requests: float | None = None
     waiting_requests: float | None = None
     kv_cache_share: float | None = None
+    learned_replica: LearnedReplica | None = None
 
 
 class ObjectiveResult(NamedTuple):
@@ -219,6 +235,11 @@ class App:
         return self.objectives[0] if self.objectives else None
 
     @property
+    def has_plain_objective(self) -> bool:
+        """It has one objective, which does not judge tokens, so `published_reading` tells how that stands."""
+        return len(self.objectives) == 1 and not self.objectives[0].judges_tokens
+
+    @property
     def range_per_hour(self) -> float:
         """The most that the app can lose by missing all of its objectives."""
         total = 0.0
@@ -254,4 +275,9 @@ def startup_seconds(app: App, timing: Timing) -> float:
     """How long a new replica is expected to take to become Ready."""
     known = app.spec.startup_seconds or app.workload.startup_seconds
     known = app.earlier_startup_seconds if known is None else known
-    return app.node_wait_seconds + (DEFAULT_STARTUP_INTERVALS * timing.interval_seconds if known is None else known)
+    if known is None:
+        serves_model = any(sla.judges_tokens for sla in app.objectives)
+        known = (
+            MODEL_SERVER_STARTUP_INTERVALS if serves_model else DEFAULT_STARTUP_INTERVALS
+        ) * timing.interval_seconds
+    return app.node_wait_seconds + known

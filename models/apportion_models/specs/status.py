@@ -123,6 +123,19 @@ class ObjectiveStatus(StatusPart):
     """True for the one of several objectives that calls for most replicas, unless minReplicas is enough for all."""
 
 
+class LearnedReplicaStatus(StatusPart):
+    step_seconds: float
+    """What a step takes with nothing in its batch. Each step makes one token for each running request."""
+    request_seconds: float
+    """What each running request adds to a step."""
+    prompt_token_seconds: float
+    """What each token of a prompt adds to the step that reads it."""
+    batch_limit: int | None = None
+    """The most requests that its batch and its KV cache hold. Absent while neither has shown a limit."""
+    busy_share: float
+    """The share of its time that goes to requests and prompts. Steps grow without end as this nears 1."""
+
+
 class DecisionStatus(StatusPart):
     time: Time
     """When the decision was made."""
@@ -144,6 +157,8 @@ class DecisionStatus(StatusPart):
     """The load per replica at which the model expects half of the value to be lost."""
     worker_messages_per_second: float | None = None
     """For a queue: what one busy replica has been learned to finish."""
+    learned_replica: LearnedReplicaStatus | None = None
+    """For a model server: what has been learned of a replica, or of each engine where a replica has several."""
     objectives: list[ObjectiveStatus] | None = None
     """How each SLACurve stood. Absent for demand and batch work, of which nothing is timed."""
     curve: list[CurvePoint] = Field(default_factory=list)

@@ -25,7 +25,11 @@ def default_step(capacity: Resources, replica_sizes: Sequence[Resources]) -> Res
     }
 
 
-def _rounded(resource: str, amount: float, upwards: bool) -> int:
+def _rounded(resource: str, amount: float, beside_devices: bool) -> int:
+    """What goes with devices must not fall short of them, so it is rounded up, and more finely."""
     amount = max(amount, 1)
     unit: int = 2 ** max(int(math.log2(amount)) - 2, 0) if resource == "memory" else 10 ** int(math.log10(amount))
-    return (math.ceil(amount / unit) if upwards else round(amount / unit)) * unit
+    if not beside_devices:
+        return round(amount / unit) * unit
+    unit = max(unit // (8 if resource == "memory" else 100), 1)
+    return math.ceil(round(amount / unit, 6)) * unit

@@ -6,24 +6,11 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from apportion_models.domain.histogram import Histogram
-from apportion_models.domain.observation import App, Figures, ObjectiveResult, PublishedReading, Reading
+from apportion_models.domain.observation import App, Figures, LearnedReplica, ObjectiveResult, PublishedReading, Reading
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.samples import MAX_MEASUREMENT
 from apportion_models.domain.sla import Sla
 from apportion_models.specs.curve import Signal
-
-
-@dataclass(frozen=True, slots=True)
-class LearnedReplica:
-    """What the policy believes of one engine. A step takes the first time, plus the next two for each of their own."""
-
-    step_seconds: float
-    request_seconds: float
-    prompt_token_seconds: float
-    batch_limit: float | None
-    """The most requests that its batch and its KV cache hold, or None while neither has shown a limit."""
-    busy_share: float
-    """The share of its time that now goes to requests and prompts, and not to the steps themselves."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -122,6 +109,7 @@ class TokenReading(Reading):
             running_requests=self.running,
             waiting_requests=self.waiting,
             kv_cache_share=self.kv_cache_share,
+            learned_replica=self.replica,
         )
 
     def results(self, objectives: Sequence[Sla]) -> Sequence[ObjectiveResult]:
