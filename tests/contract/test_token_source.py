@@ -1,6 +1,7 @@
 """Model servers' series, in the shapes of several versions of vLLM and SGLang, on a real Prometheus."""
 
 import time
+from collections import defaultdict
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -10,6 +11,8 @@ import pytest
 from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.scaling.observe import Member
 from apportion_controller.scaling.readings import MetricsReader
+from apportion_loadgen.model_server.engine import BatchingEngine, Completion, EngineSettings
+from apportion_loadgen.model_server.metrics import VllmPage
 from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import timing_of
@@ -19,7 +22,7 @@ from apportion_models.kinds.tokens.kind import TokenKind
 from apportion_models.specs.app import ManagedAppSpec
 from apportion_models.specs.curve import SLACurveSpec
 from apportion_models.specs.pool import UNCAPPED, CapacityPoolSpec
-from apportion_testing.backfill import NativeSeries, write, write_native
+from apportion_testing.backfill import NativeSeries, Series, write, write_native
 from support.servers import KINDS, query_server
 from support.specs import POOL
 from support.token_series import IDLE, STEP, STEPS, Engine, pod_name, sglang, vllm
@@ -39,7 +42,25 @@ def without(found, *starts):
     return [each for each in found if not each.name.startswith(starts)]
 
 
+def stand_in(name, requests_per_second):
+    """The page of the load generator's server, which has two engines and half of each prompt in its cache."""
+    engines = [BatchingEngine(EngineSettings(cached_share=0.5)) for _ in range(2)]
+    page, values = VllmPage([engine.metrics for engine in engines], "llama"), defaultdict(list)
+    count = requests_per_second * STEP
+    for step in range(8):
+        for number in range(count):
+            engines[number % 2].submit(Completion(STEP * (step + number / count), 2000, 20))
+        for engine in engines:
+            engine.advance(STEP * (step + 1))
+        for sample in (sample for family in page.collect() for sample in family.samples):
+            values[sample.name, *sample.labels.items()].append(sample.value)
+    for (metric, *labels), each in values.items():
+        yield Series(metric, dict(labels, namespace="shop", pod=pod_name(name)), STEPS - 8, np.array(each, dtype=float))
+
+
 def all_series():
+    yield from stand_in("coping", 4)
+    yield from stand_in("swamped", 30)
     for version in VLLM_VERSIONS:
         yield from vllm(pod_name(app_name("vllm", version)), version=version)
     for version in SGLANG_VERSIONS:
@@ -198,6 +219,14 @@ def test_arrivals_at_a_full_server_include_its_queues_growth_and_count_each_fail
     assert (reading.started_per_second, reading.waiting_growth_per_second) == pytest.approx((2, 2))
     assert (reading.failures_per_second, reading.arrivals_per_second) == pytest.approx((1.5, 5.5))
     assert (reading.waiting, reading.running_while_queued) == (RISING[-1], 64)
+
+
+def test_the_requests_that_were_sent_to_a_batching_server_are_read_even_if_it_serves_only_some(url):
+    coping, swamped = read(url, "coping").reading, read(url, "swamped").reading
+    tokens = (coping.prompt_tokens_per_second, coping.generated_tokens_per_second)
+    assert (coping.arrivals_per_second, *tokens) == pytest.approx((4, 4000, 80), rel=0.02)
+    assert swamped.started_per_second < 20
+    assert swamped.arrivals_per_second == pytest.approx(30, rel=0.02)
 
 
 def test_own_failures_replace_the_presets(url):
