@@ -26,6 +26,9 @@ def workloads(scenario: Scenario) -> list[Json]:
     namespaces = sorted({app.key.partition("/")[0] for app in scenario.apps})
     found = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in namespaces]
     for app in scenario.apps:
-        found.append(workload(*app.key.split("/"), 1, web_container(), cpu=f"{app.workload.pod.millicores}m"))
-        found[-1]["spec"]["template"]["spec"]["nodeSelector"] = {"pool": "none"}
+        found.append(workload(*app.key.split("/"), 1, web_container(), cpu=f"{app.size.get('cpu', 100)}m"))
+        pod = found[-1]["spec"]["template"]["spec"]
+        pod["nodeSelector"] = {"pool": "none"}
+        if app.workload.engine:
+            pod["containers"][0]["resources"] = {"limits": app.size}
     return found

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.backtest.pods import TOP_UTILISATION
 from apportion_models.backtest.token_history import TokenHistory
 from apportion_models.backtest.token_replica import FittedEngine
 
@@ -37,7 +36,7 @@ class Batches:
 
     def __init__(self, history: TokenHistory, engine: FittedEngine) -> None:
         self._history, self._engine, demand = history, engine, history.demand
-        inputs = *demand, engine.places_for(demand), engine.slowness
+        inputs = *demand, engine.room.places_for(demand.context_tokens), engine.slowness
         self._inputs = np.nan_to_num(np.column_stack(inputs)).tolist()
         self._ready, self._running, self._waiting = -1.0, 0.0, 0.0
         self._ticks: list[TokenFlow] = []
@@ -68,7 +67,7 @@ class Batches:
         middle = alone + seconds - offered * work
         batch = min(2 * offered * alone / (middle + math.sqrt(middle**2 + 4 * work * offered * alone)), places)
         finished = batch / (alone + batch * work)
-        left = max(offered - batch - finished * seconds, 0.0)
+        left = max(offered - batch - finished * seconds, 0.0) if batch == places else 0.0
         waiting = min(left, self._engine.patience_seconds * capacity)
         admitted = max(finished + (batch - held) / seconds, 0.0)
         self._running, self._waiting = batch * engines, waiting * engines
@@ -88,7 +87,7 @@ class Batches:
             utilisation=finished * work,
             waiting=waiting * engines,
             waiting_growth=(waiting - waited) * engines / seconds,
-            first_seconds=first + _wait_for_a_place(finished, capacity, places * (1 - capacity * work)),
+            first_seconds=first + slowness * float(costs.wait_seconds(slowness * finished, prompt, reply, places)),
             backlog_seconds=(waited + waiting) / 2 / capacity,
             between_seconds=between,
         )
@@ -104,12 +103,3 @@ class Batches:
             backlog_seconds=float(np.dot(each.backlog_seconds, started) / np.sum(started)),
             between_seconds=float(np.dot(each.between_seconds, generated) / np.sum(generated)),
         )
-
-
-def _wait_for_a_place(rate: float, capacity: float, servers: float) -> float:
-    """By chance, a batch is full now and then below its capacity. This is Sakasegawa's approximation of that wait.
-
-    Requests slow each other down, so a batch varies as much as a queue with fewer `servers` than it has places.
-    """
-    busy = min(rate / capacity, TOP_UTILISATION)
-    return float(busy ** (math.sqrt(2 * (servers + 1)) - 1) / (capacity * (1 - busy)))

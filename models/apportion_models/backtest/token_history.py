@@ -10,6 +10,7 @@ import numpy as np
 
 from apportion_models.arrays import Flags, Floats
 from apportion_models.backtest.history import PodHistory, Windows, around
+from apportion_models.domain.observation import startup_seconds
 from apportion_models.domain.sla import Sla
 from apportion_models.kinds.tokens.reading import TokenReading
 from apportion_models.specs.curve import Signal
@@ -20,6 +21,8 @@ MIN_STARTED = 5
 REPLY_REACH_WINDOWS = 5
 # With this many waiting at each engine, there is a backlog. Fewer may just be waiting for the next step.
 BACKLOG_PER_ENGINE = 2.0
+# No start is taken to have lasted longer.
+LONGEST_START_TICKS = 240
 
 
 class TokenDemand(NamedTuple):
@@ -75,6 +78,22 @@ class TokenHistory(PodHistory):
         """The windows that began or ended with a backlog."""
         at_end = self.figure("waiting") > BACKLOG_PER_ENGINE * self.figure("engines")
         return np.asarray(at_end | np.append(False, at_end[:-1]))
+
+    @cached_property
+    def startup_ticks(self) -> int:
+        """The median over the replicas that turned Ready. So slow a start is often called off before it ends."""
+        asked, ready, ticks = np.nan_to_num(self.replicas), self.ready, list[int]()
+        for tick in np.flatnonzero(np.diff(ready) > 0) + 1:
+            recent = asked[max(tick - LONGEST_START_TICKS, 0) : tick + 1][::-1]
+            ticks += [int(np.cumprod(recent > fewer).sum()) for fewer in range(int(ready[tick - 1]), int(ready[tick]))]
+        # A count that was taken from the replicas' own metrics shows no start.
+        if self.app.spec.startup_seconds or not ticks or not (ready < self.replicas).any():
+            return max(round(startup_seconds(self.app, self.timing) / self.timing.interval_seconds), 1)
+        return max(round(float(np.median(ticks))), 1)
+
+    @cached_property
+    def startup_seconds(self) -> float:
+        return self.startup_ticks * self.timing.interval_seconds
 
     @cached_property
     def engines_per_replica(self) -> int:

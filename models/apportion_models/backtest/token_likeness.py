@@ -13,7 +13,7 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats
 from apportion_models.backtest.token_batches import TokenFlow
 from apportion_models.backtest.token_history import TokenHistory
-from apportion_models.backtest.token_replica import FittedEngine
+from apportion_models.backtest.token_replica import BatchRoom
 from apportion_models.domain.histogram import Histogram
 from apportion_models.kinds.tokens.reading import TokenReading
 
@@ -58,8 +58,8 @@ def _shape(histogram: Histogram) -> tuple[Floats, Floats]:
 class Likeness:
     """The real windows that can be borrowed from."""
 
-    def __init__(self, history: TokenHistory, engine: FittedEngine, flows: Sequence[TokenFlow], usable: Flags) -> None:
-        self._history, self._engine, self._windows = history, engine, np.flatnonzero(usable)
+    def __init__(self, history: TokenHistory, room: BatchRoom, flows: Sequence[TokenFlow], usable: Flags) -> None:
+        self._history, self._room, self._windows = history, room, np.flatnonzero(usable)
         pairs = ((history.readings[window], flows[window]) for window in self._windows)
         self._lenders = [Lender(reading, flow) for reading, flow in pairs if reading]
         self._utilisations, self._sizes = np.array([_place(lender.flow) for lender in self._lenders]).T
@@ -77,11 +77,11 @@ class Likeness:
 
     def reading(self, lender: Lender, flow: TokenFlow, latest: TokenFlow) -> TokenReading:
         """`flow` is a window, and `latest` its last tick."""
-        real, like, engine = lender.reading, lender.flow, self._engine
+        real, like, room = lender.reading, lender.flow, self._room
         engines, served = max(flow.engines, 1e-9), flow.started > 1e-9
         first, between = flow.first_seconds / like.first_seconds, flow.between_seconds / like.between_seconds
         fuller = flow.running / engines / (like.running / like.engines)
-        limit = min(engine.places, (engine.kv_tokens or np.inf) * flow.running / max(flow.kv_tokens, 1e-9))
+        limit = float(room.places_for(flow.kv_tokens / max(flow.running, 1e-9)))
 
         def batch(size: float | None) -> float | None:
             return None if size is None else min(size * fuller, limit)
@@ -100,7 +100,7 @@ class Likeness:
             waiting_growth_per_second=flow.waiting_growth,
             failures_per_second=flow.failures if self._counts_failures or flow.failures else None,
             cached_tokens_per_second=None if real.cached_tokens_per_second is None else flow.cached_tokens,
-            kv_cache_share=engine.kv_tokens and min(flow.kv_tokens / engines / engine.kv_tokens, 1.0),
+            kv_cache_share=room.kv_tokens and min(flow.kv_tokens / engines / room.kv_tokens, 1.0),
             most_running=limit if full else batch(real.most_running),
             running_while_queued=limit if full else batch(real.running_while_queued),
             latest_prompt_tokens_per_second=latest.prompt_tokens,

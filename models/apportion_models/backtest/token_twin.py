@@ -14,6 +14,7 @@ from apportion_models.backtest.token_history import MIN_STARTED, TokenHistory, w
 from apportion_models.backtest.token_likeness import Lender, Likeness
 from apportion_models.backtest.token_replica import FittedEngine, fit_engine
 from apportion_models.backtest.twin import MAX_LATENCY_ERROR, AppTwin, FitCheck, Glimpse, Replayed, SingleAppWorld
+from apportion_models.curves.learned.twin import trailing_minima
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
 from apportion_models.kinds.tokens.reading import TokenReading
@@ -25,6 +26,8 @@ COMPARED_WINDOWS = 15
 MAX_DOUBT_OF_WORK = 0.1
 # Below this, an engine is as good as idle.
 IDLE_UTILISATION = 0.1
+# A real backlog stays with the replicas that got it, and so may outlast the twin's by this many windows.
+AFTERMATH_WINDOWS = 3
 
 
 @dataclass(frozen=True)
@@ -102,11 +105,13 @@ def fit_tokens(history: TokenHistory) -> TokenTwin | Problem:
         if tick % stride == stride - 1:
             flows.append(batches.window())
 
-    # A window with a backlog cannot lend, since the twin adds the wait in a backlog by itself.
-    calm = history.busy & ~history.backlogged & [not flow.backlog_seconds and flow.started > 0 for flow in flows]
+    # The twin adds the wait in a backlog by itself, so a window in which it sees one cannot lend. A real backlog that
+    # load does not explain is lent like any other luck.
+    troubled = np.array([flow.backlog_seconds > 0 or not flow.started for flow in flows], dtype=float)
+    calm = history.busy & (trailing_minima(-troubled, [AFTERMATH_WINDOWS])[0] == 0)
     if calm.sum() < MIN_STEADY_WINDOWS:
-        return Problem(Reason.POOR_FIT, "The twin has a backlog nearly all the time, and the real replicas had none.")
-    likeness = Likeness(history, engine, flows, calm)
+        return Problem(Reason.POOR_FIT, "The twin has a backlog nearly all the time, even where the replicas had none.")
+    likeness = Likeness(history, engine.room, flows, calm)
     readings = [likeness.reading(likeness.lender(window, flow), flow, flow) for window, flow in enumerate(flows)]
     return TokenTwin(history, sla, engine, likeness, readings, np.array([flow.utilisation for flow in flows]))
 

@@ -113,13 +113,13 @@ def _check(twin: AppTwin, check: FitCheck) -> Json:
 
 def _replica(twin: TokenTwin) -> Json:
     """A limit that history does not show is null."""
-    engine, costs, history = twin.engine, twin.engine.costs, twin.history
+    room, costs, history = twin.engine.room, twin.engine.costs, twin.history
     return {
         "stepSeconds": _figure(costs.step_seconds),
         "requestSeconds": _figure(costs.request_seconds),
         "promptTokenSeconds": _figure(costs.prompt_token_seconds),
-        "batchLimit": round(engine.places) if engine.places_seen else None,
-        "kvCacheTokens": engine.kv_tokens and round(engine.kv_tokens),
+        "batchLimit": round(room.places) if room.seen_full else None,
+        "kvCacheTokens": room.kv_tokens and round(room.kv_tokens),
         "engines": history.engines_per_replica,
         "promptTokens": round(history.per_request(history.demand_by_window.prompt_tokens)),
         "replyTokens": round(history.per_request(history.demand_by_window.reply_tokens)),
