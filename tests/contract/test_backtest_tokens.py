@@ -13,7 +13,7 @@ from support.simulated_past import remembered, workloads
 from support.token_pasts import ServedPast
 
 pytestmark = pytest.mark.slow
-HOURS, NAMES = 8, ("chat", "podless", "tokenless")
+HOURS, NAMES = 6, ("chat", "podless", "tokenless")
 
 
 @pytest.fixture(scope="module")
@@ -30,13 +30,13 @@ def past(api, tmp_path_factory):
     with remembered(filter(kept, keda.series()), HOURS * 3600, 15, folder, end_multiple=60) as (url, end):
         options = [f"--kubeconfig={api.kubeconfig}", f"--prometheus={url}"]
         backtest = ["backtest", folder / "apps.yaml", *options, f"--until={timestamp(end)}"]
-        yield {"world": world, "keda": keda, "folder": folder, "options": options, "backtest": backtest}
+        yield {"world": world, "keda": keda, "folder": folder, "backtest": backtest}
     api.kubectl("delete", "namespace", "models", "--wait=false")
 
 
 def test_model_servers_are_replayed_close_to_the_truth_in_gpus_and_by_objective(past):
     report = past["folder"] / "models.html"
-    (pool,) = json.loads(apportion(*past["backtest"], "--since=9h", "--json", f"--report={report}").stdout)["pools"]
+    (pool,) = json.loads(apportion(*past["backtest"], "--since=7h", "--json", f"--report={report}").stdout)["pools"]
     chat, podless, tokenless = pool["apps"]
     runs = past["keda"], past["world"].under_apportion()
     before, after = (4 * run.rows[:, :, record.PLACED].sum(axis=0) / 240 for run in runs)
@@ -73,9 +73,13 @@ def test_the_terminal_shows_the_replica_gpu_hours_and_each_objective(past):
     assert "for each prompt token" in " ".join(text.split())
 
 
-def test_a_model_is_trained_on_a_model_servers_history(api, past):
-    api.apply(past["world"].documents[1:5])
-    options = [f"--from-prometheus={HOURS}h", "--app=models/chat", "--json"]
-    (outcome,) = json.loads(apportion("train", *past["options"], *options).stdout)["apps"]
-    model = json.loads(api.kubectl("get", "scalingmodel", "-n", "models", outcome["model"], "-o", "json"))
+def test_a_model_is_trained_on_a_model_servers_history(api, tmp_path):
+    world = ServedPast(22, rate=4, namespace="trained")
+    api.apply([*workloads(world.scenario), *world.documents[1:]])
+    with remembered(world.under_keda(26).series(), 22 * 3600, 15, tmp_path) as (url, _):
+        options = [f"--kubeconfig={api.kubeconfig}", f"--prometheus={url}", "--app=trained/chat", "--json"]
+        (outcome,) = json.loads(apportion("train", "--from-prometheus=22h", *options).stdout)["apps"]
+    model = json.loads(api.kubectl("get", "scalingmodel", "-n", "trained", outcome["model"], "-o", "json"))
+    api.kubectl("delete", "namespace", "trained", "--wait=false")
     assert model["spec"]["appRef"]["name"] == "chat"
+    assert outcome["evidence"]["passed"] == (outcome["outcome"] == "Promoted")

@@ -124,6 +124,14 @@ def test_spare_gpus_are_saved_and_a_gap_counts_for_neither_side():
     assert comparison.beyond_history_share > 0.1
 
 
+def test_a_spell_in_which_the_server_had_hung_is_a_gap():
+    past = history()
+    idle = dict.fromkeys(("started_per_second", "prompt_tokens_per_second", "generated_tokens_per_second"), 0.0)
+    hung = replace(past.readings[0], **idle, waiting=40.0, first_token=None, between_tokens=None)
+    known = replace(past, readings=[*past.readings[:50], *[hung] * 10]).known
+    assert known.tolist() == [True] * 50 + [False] * 10
+
+
 def test_too_few_replicas_miss_first_one_objective_and_then_both():
     # A replica meets the second up to 2.8 requests/s, and cannot serve more than 4.9.
     for most, first_is_missed in ((4, False), (2, True)):

@@ -29,6 +29,8 @@ class TokenFlow(NamedTuple):
     """The time to first token, without the wait in a backlog."""
     backlog_seconds: float
     between_seconds: float
+    whole_seconds: float
+    """The time of a whole request, also without that wait."""
 
 
 class Batches:
@@ -75,6 +77,7 @@ class Batches:
         first, between = map(float, costs.latencies(slowness * admitted, slowness * finished, prompt, reply))
         first, between, started = slowness * first, slowness * between, admitted * engines
         running = min(finished * (reply * between + first), places) * engines
+        first += slowness * float(costs.wait_seconds(slowness * finished, prompt, reply, places))
         return TokenFlow(
             engines=engines,
             started=started,
@@ -87,9 +90,10 @@ class Batches:
             utilisation=finished * work,
             waiting=waiting * engines,
             waiting_growth=(waiting - waited) * engines / seconds,
-            first_seconds=first + slowness * float(costs.wait_seconds(slowness * finished, prompt, reply, places)),
+            first_seconds=first,
             backlog_seconds=(waited + waiting) / 2 / capacity,
             between_seconds=between,
+            whole_seconds=first + reply * between,
         )
 
     def window(self) -> TokenFlow:
@@ -102,4 +106,5 @@ class Batches:
             first_seconds=float(np.dot(each.first_seconds, started) / np.sum(started)),
             backlog_seconds=float(np.dot(each.backlog_seconds, started) / np.sum(started)),
             between_seconds=float(np.dot(each.between_seconds, generated) / np.sum(generated)),
+            whole_seconds=float(np.dot(each.whole_seconds, generated) / np.sum(generated)),
         )

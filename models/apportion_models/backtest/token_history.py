@@ -54,7 +54,7 @@ class TokenHistory(PodHistory):
         return replace(super().since(window), readings=self.readings[window:])
 
     def figure(self, name: str) -> Floats:
-        """One field of each window's reading."""
+        """One figure of each window's reading."""
         return np.array([reading and getattr(reading, name) for reading in self.readings], dtype=float)
 
     def mean_seconds(self, signal: Signal) -> Floats:
@@ -105,7 +105,8 @@ class TokenHistory(PodHistory):
         started, arrivals = self.figure("started_per_second"), self.figure("arrivals_per_second")
         failures = np.where(self.backlogged, 0, np.nan_to_num(self.figure("failures_per_second")))
         return TokenDemand(
-            np.maximum(arrivals - failures, 0),
+            # A server that has hung shows nothing of its demand.
+            np.where(self.figure("is_stalled") > 0, np.nan, np.maximum(arrivals - failures, 0)),
             _per_request(self.figure("prompt_tokens_per_second"), started, 0),
             np.maximum(_per_request(self.figure("generated_tokens_per_second"), started, REPLY_REACH_WINDOWS), 1),
             _per_request(self.figure("cached_tokens_per_second"), started, 0),

@@ -80,21 +80,20 @@ class Likeness:
         real, like, room = lender.reading, lender.flow, self._room
         engines, served = max(flow.engines, 1e-9), flow.started > 1e-9
         first, between = flow.first_seconds / like.first_seconds, flow.between_seconds / like.between_seconds
+        whole = flow.whole_seconds / like.whole_seconds
         fuller = flow.running / engines / (like.running / like.engines)
         limit = float(room.places_for(flow.kv_tokens / max(flow.running, 1e-9)))
 
         def batch(size: float | None) -> float | None:
             return None if size is None else min(size * fuller, limit)
 
-        # A request's whole time is mostly the gaps between its tokens.
-        whole = between * (flow.generated_tokens / max(flow.started, 1e-9)) / (like.generated_tokens / like.started)
         full = flow.waiting > 0 and real.most_running is not None
         return TokenReading(
             started_per_second=flow.started,
             prompt_tokens_per_second=flow.prompt_tokens,
             generated_tokens_per_second=flow.generated_tokens,
             running=min(real.running / real.engines * fuller, limit) * engines,
-            waiting=flow.waiting + real.waiting / real.engines * engines * min(fuller, 1),
+            waiting=flow.waiting + served * real.waiting / real.engines * engines * min(fuller, 1),
             engines=flow.engines,
             reporting_pods=flow.engines / self._history.engines_per_replica,
             waiting_growth_per_second=flow.waiting_growth,
@@ -106,7 +105,7 @@ class Likeness:
             latest_prompt_tokens_per_second=latest.prompt_tokens,
             latest_generated_tokens_per_second=latest.generated_tokens,
             first_token=lender.stretched(real.first_token if served else None, first, flow.backlog_seconds),
-            between_tokens=lender.stretched(real.between_tokens if served else None, between),
+            between_tokens=lender.stretched(real.between_tokens if flow.generated_tokens > 1e-3 else None, between),
             whole_request=lender.stretched(real.whole_request if served else None, whole, flow.backlog_seconds),
         )
 

@@ -238,11 +238,11 @@ def _fit_note(app: Json) -> str:
 
 def _replica_note(replica: Json) -> str:
     step, request, token = (f"{1000 * replica[f'{name}Seconds']:.3g} ms" for name in ("step", "request", "promptToken"))
-    batch = f"A batch was full at {replica['batchLimit']}" if replica["batchLimit"] else "No batch was seen to be full"
+    batch = f"A batch was full at {replica['batchLimit']}" if replica["batchLimit"] else "No limit on a batch was seen"
     return (
         f"A step took {step}, plus {request} for each running request and {token} for each prompt token. The mean "
         f"prompt had {replica['promptTokens']:,} tokens to read, and the mean reply {replica['replyTokens']:,}. "
-        f"{batch}. A replica starts in {format_duration(replica['startupSeconds'])}."
+        f"{batch}. A replica is taken to start in {format_duration(replica['startupSeconds'])}."
     )
 
 
