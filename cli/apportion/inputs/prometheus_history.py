@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import repeat
 from statistics import median_low
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -193,11 +193,11 @@ class HistoryReader:
         for _ in range(MAX_REVIEWS):
             asked = {role: query for role, query in source.queries.items() if role in _FITTING_ROLES}
             better, ask_again = source.reviewed(self._by_step(asked, moment)[0], ())
-            assert isinstance(better, type(source))
-            source = better
+            source = cast("AnySource", better)
             if not ask_again:
                 break
-        return source.with_facts(source.facts._replace(delay_seconds=0.0))  # The samples of the past have arrived.
+        # The samples of the past have arrived.
+        return cast("AnySource", source.with_facts(source.facts._replace(delay_seconds=0.0)))
 
     def _windows(
         self, source: ScrapedSource, read: Read[CountedReading], queries: Mapping[str, str], grid: Grid

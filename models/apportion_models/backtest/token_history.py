@@ -138,7 +138,7 @@ def windows_of(readings: Sequence[TokenReading | None], sla: Sla) -> Windows:
         if reading is None:
             return (math.nan,) * 3
         histogram = reading.histogram_of(sla.spec.signal)
-        return histogram and histogram.mean_seconds, reading.judged_seconds(sla), reading.failed_share
+        return histogram.mean_seconds if histogram else None, reading.judged_seconds(sla), reading.failed_share
 
     return Windows(*np.array(list(map(row, readings)), dtype=float).reshape(-1, 3).T)
 

@@ -60,7 +60,7 @@ class Likeness:
 
     def __init__(self, history: TokenHistory, room: BatchRoom, flows: Sequence[TokenFlow], usable: Flags) -> None:
         self._history, self._room, self._windows = history, room, np.flatnonzero(usable)
-        pairs = ((history.readings[window], flows[window]) for window in self._windows)
+        pairs = ((history.readings[window], flows[window]) for window in self._windows.tolist())
         self._lenders = [Lender(reading, flow) for reading, flow in pairs if reading]
         self._utilisations, self._sizes = np.array([_place(lender.flow) for lender in self._lenders]).T
         self._near = min(max(round(NEAR_SHARE * len(self._lenders)), MIN_NEAR), len(self._lenders) - 1)
@@ -73,7 +73,7 @@ class Likeness:
         distances = np.abs(self._utilisations - utilisation) + np.abs(self._sizes - size)
         distances[self._windows == window] = np.inf
         draw = self._draws[window]
-        return self._lenders[np.argpartition(distances, draw)[draw]]
+        return self._lenders[int(np.argpartition(distances, draw)[draw])]
 
     def reading(self, lender: Lender, flow: TokenFlow, latest: TokenFlow) -> TokenReading:
         """`flow` is a window, and `latest` its last tick."""

@@ -33,6 +33,7 @@ def _app_section(comparison: Comparison) -> dict[str, object]:
         return {"name": history.app.key, "objective": objective, "charts": charts}
 
     for judged, compared in zip(twin.by_objective, comparison.by_objective, strict=True):
+        assert isinstance(judged, type(twin))
         actual, measure = _line("actual", judged.history.windows.latency_seconds), _measure(judged)
         own, ours = (history.only_known(each.latency_seconds) for each in (judged.windows, compared.replayed.windows))
         charts.append(time.latency(judged.sla, [actual, _line("Apportion", ours)], measure=measure))
