@@ -135,8 +135,10 @@ def model(key, worth, gpus, *arguments):
     return app(key, worth, *arguments, size={"cpu": 4000 * gpus, GPU: gpus})
 
 
-def gpu_plan(gpus, apps, node=None):
+def gpu_plan(gpus, apps, node=None, pods=1):
     pool = pool_of(0, apps)
+    for member in pool.view.members:
+        member.pods = [SimpleNamespace(size={name: each // pods for name, each in member.app.workload.size.items()})]
     pool.view.capacity.update({"cpu": 5000 * gpus, GPU: gpus})
     node = node and {"cpu": 5000 * node, GPU: node}
     return plan_pool(pool, {each.key: body for each, body in apps}, {}, node, (), 0)
@@ -166,6 +168,11 @@ def test_models_that_fit_on_no_node_share_the_new_ones_but_not_the_scattered_gpu
     assert (found["noNodeFits"], [row["share"] for row in found["devices"]]) == ([], [8, 4])
     assert gains(found := gpu_plan(28, apps, node=4)) == pytest.approx([30, 60, 90])
     assert found["noNodeFits"] == ["prod/chat"]
+
+
+@pytest.mark.parametrize(("pods", "gained"), [(2, [0, 100, 100]), (1, [0, 0, 0])])
+def test_a_replica_that_fits_on_no_node_spans_new_ones_only_if_it_has_several_pods(pods, gained):
+    assert gains(gpu_plan(32, [model("prod/chat", 100, 16, 1, "NoNodeFits")], 8, pods)) == pytest.approx(gained)
 
 
 def test_an_app_hurts_by_a_share_of_all_of_its_objectives():

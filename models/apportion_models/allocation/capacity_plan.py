@@ -13,7 +13,7 @@ from apportion_models.units import Resources
 # An app hurts once it has lost this share of its curve's range.
 HURT_SHARE = 0.05
 _BISECTIONS = 12
-# A new node is shared in so many parts. Any number of replicas up to 16 divides it.
+# A new node is shared in so many parts. Any number of pods up to 16 divides it.
 _NODE_PARTS = 720_720
 
 
@@ -31,8 +31,8 @@ class PlannedApp:
     most: int
     extra: Resources = field(default_factory=dict)
     """What it holds beyond `size` for each replica."""
-    per_new_node: int = 0
-    """If set, its replicas beyond `fewest` fit on none of the present nodes, and this many on each step's node."""
+    new_nodes_each: float = 0.0
+    """If set, its replicas beyond `fewest` fit on none of the present nodes, and each takes so many new ones."""
 
 
 class NamespaceCap(NamedTuple):
@@ -82,7 +82,7 @@ class CapacityPlan:
             return [*(amounts.get(name, 0) for name in capacity), *capped]
 
         self._sizes = np.array([by_column(bid, bid.size) for bid in bids], dtype=float)
-        self._node_parts = np.array([bid.per_new_node and _NODE_PARTS // bid.per_new_node for bid in bids])
+        self._node_parts = np.array([round(_NODE_PARTS * bid.new_nodes_each) for bid in bids])
         limits = np.array([*capacity.values(), *(cap.amount for cap in caps)], dtype=float)
         self._room = limits - np.sum([by_column(bid, bid.extra) for bid in bids], axis=0)
         # What a namespace takes beyond its cap is not the pool's to give.

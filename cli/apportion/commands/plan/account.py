@@ -8,6 +8,7 @@ import numpy as np
 from apportion.inputs.cluster_view import PoolState
 from apportion.inputs.resources import ready_condition
 from apportion_controller.kube.client import Json
+from apportion_controller.scaling.observe import Member
 from apportion_models.allocation.capacity_plan import CapacityPlan, NamespaceCap, PlannedApp
 from apportion_models.allocation.tiers import Tiers
 from apportion_models.domain.observation import App
@@ -23,8 +24,11 @@ class Bidder(NamedTuple):
     """As in its status. Without that, it is taken to want the most that it may have."""
 
 
-def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float], node: Resources | None) -> Bidder:
-    """An app without a curve keeps what it has, within its schedules. Replicas that get no node hold nothing."""
+def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float], new_nodes: float) -> Bidder:
+    """An app without a curve keeps what it has, within its schedules. Replicas that get no node hold nothing.
+
+    `new_nodes` is what `nodes_for_replica` gave, or 0.
+    """
     status, workload = body.get("status", {}) if body else {}, app.workload
     decision, size = status.get("decision"), workload.size
     if not (body and decision and app.objectives and ready_condition(body)["reason"] != "Pending"):
@@ -35,7 +39,7 @@ def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float], no
     fewest, most = app.min_replicas, min(int(counts[-1]), app.max_replicas)
     # Sums would give an app that fits on no node the room that is scattered over all of them.
     no_node_fits = decision.get("limit") == Limit.NO_NODE_FITS
-    if per_new_node := _replicas_on(node, size) if node and no_node_fits else 0:
+    if new_nodes := new_nodes * no_node_fits:
         fewest = status["recommendedReplicas"]
     elif no_node_fits or decision.get("limit") in FIXED_LIMITS:
         fewest = most = status["recommendedReplicas"]
@@ -43,15 +47,21 @@ def bidder(app: App, body: Json | None, prices_per_hour: Mapping[str, float], no
     # A floor may lie beyond the curve's end, where a replica adds nothing but its price.
     each, price = np.arange(most + 1), decision["pricePerReplicaHour"]
     curve = np.interp(each, counts, values) - price * np.maximum(each - counts[-1], 0)
-    planned = PlannedApp(app.key, curve, price, app.range_per_hour, size, fewest, most, workload.extra, per_new_node)
-    return Bidder(planned, True, no_node_fits and not per_new_node, decision.get("wantedReplicas"))
+    planned = PlannedApp(app.key, curve, price, app.range_per_hour, size, fewest, most, workload.extra, new_nodes)
+    return Bidder(planned, True, no_node_fits and not new_nodes, decision.get("wantedReplicas"))
 
 
-def _replicas_on(node: Resources, size: Resources) -> int:
-    """How many fit on an empty node. Only devices make that certain, since other pods take some of its CPU."""
-    if not any(is_device(name) and size.get(name) for name in node):
-        return 0
-    return min(amount // size[name] for name, amount in node.items() if size.get(name))
+def nodes_for_replica(member: Member, node: Resources) -> float:
+    """How many empty nodes one replica takes, or 0 if it fits on none or that is not certain.
+
+    Only devices make it certain, since other pods take some of a node's CPU. A group's pods are taken to be alike.
+    """
+    replica = member.app.workload.size
+    if (device := next((name for name in node if is_device(name) and replica.get(name)), None)) is None:
+        return 0.0
+    pod = next((lead.size for lead in member.pods if lead.size.get(device)), replica)
+    on_a_node = min(amount // pod[name] for name, amount in node.items() if pod.get(name))
+    return on_a_node and replica[device] / pod[device] / on_a_node
 
 
 def job_bidders(status: Json, prices_per_hour: Mapping[str, float]) -> list[Bidder]:

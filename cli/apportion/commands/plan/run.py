@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from apportion.commands.plan.account import Bidder, bidder, held_by_jobs, job_bidders, market_of
+from apportion.commands.plan.account import Bidder, bidder, held_by_jobs, job_bidders, market_of, nodes_for_replica
 from apportion.commands.plan.floors import coming_floors
 from apportion.commands.plan.step import default_step
 from apportion.commands.plan.view import show_pool
@@ -71,10 +71,11 @@ def plan_pool(
     now: float,
 ) -> Json:
     capacity, prices, apps = pool.view.capacity, pool.spec.price_per_hour, [member.app for member in pool.view.members]
+    new_nodes = {member.app.key: nodes_for_replica(member, node or {}) for member in pool.view.members}
 
     def bidders_at(moment: float) -> list[Bidder]:
         scheduled = with_schedules(apps, pool.spec, moment)
-        return [*(bidder(app, bodies.get(app.key), prices, node) for app in scheduled), *waiting_jobs]
+        return [*(bidder(app, bodies.get(app.key), prices, new_nodes[app.key]) for app in scheduled), *waiting_jobs]
 
     bidders = bidders_at(now)
     if node and not any(node.get(name) for name in capacity):
