@@ -55,12 +55,16 @@ def replicas_alone(conditions: Conditions, ticks: int, rules: AutoscalerRules) -
 
 
 def with_each_quota(conditions: Conditions, ticks: int, rules: AutoscalerRules) -> list[AutoscalerRules]:
-    asked = replicas_alone(conditions, ticks, rules)
+    return [rules._replace(quota=quota) for quota in quota_splits(conditions, replicas_alone(conditions, ticks, rules))]
+
+
+def quota_splits(conditions: Conditions, asked: Floats) -> list[Ints]:
+    """`asked` is [tick, app]: the replicas that each would ask for with the pool to itself."""
     weights = [asked.mean(axis=0), *np.percentile(asked, [50, 80, 95, 100], axis=0), conditions.apps.range_per_hour]
     if (is_queue := conditions.apps.is_queue).any() and not is_queue.all():
         # Queues get only their mean use, or nothing but what they can borrow.
         weights += [np.where(is_queue, share * weights[0], weight) for weight in weights[2:5] for share in (0, 1)]
-    return [rules._replace(quota=split_pool(conditions, weight)) for weight in weights]
+    return [split_pool(conditions, weight) for weight in weights]
 
 
 def _best_alone(conditions: Conditions, ticks: int) -> AutoscalerRules:

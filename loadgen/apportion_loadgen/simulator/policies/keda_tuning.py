@@ -1,14 +1,15 @@
 """Tune what a careful engineer has with KEDA, Kueue and priority classes, on the training period, with hindsight."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import product
+from typing import TypeVar
 
 import numpy as np
 
 from apportion_loadgen.simulator.policies.hpa import AutoscalerRules, Keda, trial
 from apportion_loadgen.simulator.policies.hpa_tuning import (
     TARGETS,
-    Move,
     cheapest,
     descended,
     replicas_alone,
@@ -17,9 +18,11 @@ from apportion_loadgen.simulator.policies.hpa_tuning import (
     with_nudged_targets,
 )
 from apportion_loadgen.simulator.policies.queue_tuning import best_of_each_rule, queue_moves
+from apportion_loadgen.simulator.policies.server_rules import ServerRules
 from apportion_loadgen.simulator.world.conditions import Conditions, alone
-from apportion_models.arrays import map_arrays
+from apportion_models.arrays import Floats, Ints, map_arrays
 
+Rules = TypeVar("Rules", AutoscalerRules, ServerRules)
 WINDOW_TICKS = np.array([4, 10, 20, 40, 80, 240])
 QUOTA_FACTORS = (1.5, 1 / 1.5)
 
@@ -37,7 +40,7 @@ def tuned_keda(conditions: Conditions, ticks: int) -> Keda:
         ways += [with_each_quota(conditions, ticks, rules), _with_each_priority(conditions, ticks, rules)]
     refined = [cheapest(conditions, ticks, choices) for choices in ways]
     if queues:
-        moves = [*_sharing_moves(conditions), *queue_moves(conditions, queues)]
+        moves = [*sharing_moves(conditions), *queue_moves(conditions, queues)]
         refined = [descended(conditions, ticks, rules, moves) for rules in refined]
     refined = [_refined(conditions, ticks, rules) for rules in refined]
     if queues:
@@ -56,8 +59,13 @@ def _best_alone(own: Conditions, ticks: int) -> AutoscalerRules:
 
 
 def _with_each_priority(conditions: Conditions, ticks: int, rules: AutoscalerRules) -> list[AutoscalerRules]:
+    asked = replicas_alone(conditions, ticks, rules)
+    return [rules._replace(priority=priority) for priority in priority_orders(conditions, asked)]
+
+
+def priority_orders(conditions: Conditions, asked: Floats) -> list[Ints]:
     """Apps are ranked by their penalty, by their penalty for each core that they use, or with the smallest first."""
-    millicores = replicas_alone(conditions, ticks, rules) * conditions.apps.millicores
+    millicores = asked * conditions.apps.millicores
     penalty, usual, peak = conditions.apps.range_per_hour, millicores.mean(axis=0) + 1, millicores.max(axis=0) + 1
     merits = [penalty, penalty / usual, penalty / peak, -peak]
     if (is_queue := conditions.apps.is_queue).any():
@@ -65,24 +73,24 @@ def _with_each_priority(conditions: Conditions, ticks: int, rules: AutoscalerRul
         merits += [
             np.where(is_queue, -np.median(conditions.steps, axis=1), merit.argsort().argsort()) for merit in merits
         ]
-    return [rules._replace(priority=np.argsort(np.argsort(merit))) for merit in merits]
+    return [np.argsort(np.argsort(merit)) for merit in merits]
 
 
-def _sharing_moves(conditions: Conditions) -> list[Move]:
+def sharing_moves(conditions: Conditions) -> list[Callable[[Rules], Rules | None]]:
     """Two apps that are next in priority change places, or one app's quota changes at the cost of the others'."""
 
-    def swapped(rank: int, rules: AutoscalerRules) -> AutoscalerRules | None:
+    def swapped(rank: int, rules: Rules) -> Rules | None:
         priority = rules.priority + (rules.priority == rank) - (rules.priority == rank + 1)
         return rules._replace(priority=priority) if rules.priority.any() else None
 
-    def resized(app: int, factor: float, rules: AutoscalerRules) -> AutoscalerRules | None:
+    def resized(app: int, factor: float, rules: Rules) -> Rules | None:
         weights = (rules.quota + 0.5) * conditions.apps.millicores
         weights[app] *= factor
         return rules._replace(quota=split_pool(conditions, weights)) if rules.quota.any() else None
 
     apps = range(len(conditions.apps))
-    swaps: list[Move] = [partial(swapped, rank) for rank in apps[:-1]]
-    return swaps + [partial(resized, app, factor) for app, factor in product(apps, QUOTA_FACTORS)]
+    swaps = [partial(swapped, rank) for rank in apps[:-1]]
+    return [*swaps, *(partial(resized, app, factor) for app, factor in product(apps, QUOTA_FACTORS))]
 
 
 def _refined(conditions: Conditions, ticks: int, rules: AutoscalerRules) -> AutoscalerRules:

@@ -7,6 +7,9 @@ from apportion_loadgen.simulator.policies.hpa import Hpa
 from apportion_loadgen.simulator.policies.hpa_tuning import tuned_hpa, tuned_hpa_with_quotas
 from apportion_loadgen.simulator.policies.keda_tuning import tuned_keda
 from apportion_loadgen.simulator.policies.schedules import Oracle, Static
+from apportion_loadgen.simulator.policies.server_keda import ServerKeda
+from apportion_loadgen.simulator.policies.server_oracle import ServerOracle
+from apportion_loadgen.simulator.policies.server_tuning import tuned_rules
 from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.world.conditions import Conditions
 
@@ -30,8 +33,12 @@ def hpa_quota(scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
 
 
 def keda_tuned(scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
+    if scenario.has_engines:
+        return ServerKeda(scenario.apps, conditions, tuned_rules(scenario.apps, conditions, scenario.train_ticks))
     return tuned_keda(conditions, scenario.train_ticks)
 
 
 def oracle(scenario: Scenario, conditions: Conditions) -> SimulatedPolicy:
+    if scenario.has_engines:
+        return ServerOracle(scenario.apps, conditions, scenario.train_ticks or scenario.ticks)
     return Oracle(conditions, scenario.train_ticks or scenario.ticks)

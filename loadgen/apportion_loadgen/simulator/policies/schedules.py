@@ -30,7 +30,7 @@ def _cost_of(conditions: Conditions, schedule: Ints) -> float:
     return cost / len(schedule)
 
 
-def _best_split(conditions: Conditions, values: Floats, most: Ints) -> Ints:
+def best_split(conditions: Conditions, values: Floats, most: Ints) -> Ints:
     apps = conditions.apps
     sizes = apps.millicores[:, None].astype(float)
     return allocate(values, apps.min_replicas, most, sizes, np.array([float(conditions.millicores)])).counts
@@ -47,7 +47,7 @@ class Static(SimulatedPolicy):
             tried = np.unique(np.geomspace(app.min_replicas, app.max_replicas, 60).round().astype(np.int64))
             own = alone(conditions, index)
             values.append(-np.interp(counts, tried, [_cost_of(own, np.full((ticks, 1), count)) for count in tried]))
-        self._counts = _best_split(conditions, np.array(values), conditions.apps.max_replicas)
+        self._counts = best_split(conditions, np.array(values), conditions.apps.max_replicas)
         self.settings["replicas"] = self._counts.tolist()
 
     def decide(self, ticks_done: int, fleet: Fleet, rows: Floats) -> Ints:
@@ -107,7 +107,7 @@ class Oracle(SimulatedPolicy):
             # Pods serve about a third more than they can serve well. Running ones win ties, being Ready.
             lost = (counts < np.minimum(need, wanted[index])) + np.maximum(1 - 1.3 * counts / np.maximum(need, 1e-9), 0)
             values.append(running - app.range_per_hour * lost.mean(axis=0) - app.price_per_hour * counts)
-        return _best_split(self.conditions, np.array(values), wanted)
+        return best_split(self.conditions, np.array(values), wanted)
 
 
 def _through_lulls(counts: Ints, ticks: int) -> Ints:

@@ -16,7 +16,7 @@ _DROPPED_BITS = 48
 _LOWEST_CELL, _HIGHEST_CELL = (np.array([2.0**-11, 2.0**14]).view(np.int64) >> _DROPPED_BITS).tolist()
 _CELL_STARTS = (np.arange(_LOWEST_CELL, _HIGHEST_CELL + 1) << _DROPPED_BITS).view(np.float64)
 _BUCKET_OF_CELL = np.array([np.searchsorted(edges, _CELL_STARTS) for edges in columns.EDGES], np.uint8)
-_UPPER_EDGES = np.array([[*edges, *[np.inf] * (columns.MOST_EDGES + 1 - len(edges))] for edges in columns.EDGES])
+UPPER_EDGES = np.array([[*edges, *[np.inf] * (columns.MOST_EDGES + 1 - len(edges))] for edges in columns.EDGES])
 
 
 @compiled
@@ -45,7 +45,7 @@ def _fill_histogram(servers: Servers, signal: int, histogram: Floats) -> None:
     for sample, bits in enumerate(seconds.view(np.int64)):
         bucket = _BUCKET_OF_CELL[signal, min(max(bits >> _DROPPED_BITS, _LOWEST_CELL), _HIGHEST_CELL) - _LOWEST_CELL]
         weight = servers.gaps[sample] if signal == columns.BETWEEN_TOKENS else 1.0
-        counts[bucket + (seconds[sample] > _UPPER_EDGES[signal, bucket])] += weight
+        counts[bucket + (seconds[sample] > UPPER_EDGES[signal, bucket])] += weight
         total += weight * seconds[sample]
     within = 0.0
     for bucket in range(columns.MOST_EDGES):
@@ -66,11 +66,11 @@ def _judged(servers: Servers, signal: int, quantile: float, row: Floats) -> floa
         return math.inf
     # Only the samples in that rank's bucket need sorting.
     bucket = np.searchsorted(histogram[columns.WITHIN :], rank)
-    low, below = (_UPPER_EDGES[signal, bucket - 1], histogram[columns.WITHIN + bucket - 1]) if bucket else (-1.0, 0.0)
+    low, below = (UPPER_EDGES[signal, bucket - 1], histogram[columns.WITHIN + bucket - 1]) if bucket else (-1.0, 0.0)
     inside, found = np.empty(len(seconds) + 1, np.int64), 0
     for sample, own in enumerate(seconds):
         inside[found] = sample
-        found += (low < own) & (own <= _UPPER_EDGES[signal, bucket])
+        found += (low < own) & (own <= UPPER_EDGES[signal, bucket])
     inside = inside[:found]
     if signal != columns.BETWEEN_TOKENS:
         return float(np.partition(seconds[inside], int(rank - below) - 1)[int(rank - below) - 1])

@@ -17,13 +17,15 @@ _BISECTIONS = 9
 _MOST_UTILISATION = 2.0
 
 
-def steady_rows(app: SimulatedApp, own: Conditions, requests_per_second: float, prompt_factor: float = 1.0) -> Floats:
-    """[tick, column] of `REPLICAS` replicas with this load on each, once they have settled. `own` is the app alone."""
-    interval = own.interval_seconds
-    settling, measured = (max(round(seconds / interval), 4) for seconds in (SETTLING_SECONDS, MEASURED_SECONDS))
-    rate = np.full((settling + measured, 1), REPLICAS * requests_per_second)
+def steady_rows(
+    app: SimulatedApp, own: Conditions, requests_per_second: float, prompt_factor: float = 1.0, replicas: int = REPLICAS
+) -> Floats:
+    """[tick, column] with this load on each replica, once they have settled. `own` is the app alone."""
+    interval, periods = own.interval_seconds, (SETTLING_SECONDS, MEASURED_SECONDS * max(REPLICAS / replicas, 1))
+    settling, measured = (max(round(seconds / interval), 4) for seconds in periods)
+    rate = np.full((settling + measured, 1), replicas * requests_per_second)
     apps = own.apps.copy()
-    apps.min_replicas = apps.max_replicas = REPLICAS
+    apps.min_replicas = apps.max_replicas = replicas
     steady = own._replace(
         apps=apps,
         rate=rate,
