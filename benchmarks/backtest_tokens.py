@@ -1,4 +1,4 @@
-"""Backtest a scenario's model servers on their simulated past under a rival, and compare that with the truth.
+"""Backtest a scenario's model servers on their simulated past under `keda-tuned`, and compare that with the truth.
 
 The truth is the same hours simulated under `queueing`. Both are judged as a backtest judges, by the histograms of whole
 windows. The readings go straight to the backtest, without a Prometheus.
@@ -22,10 +22,11 @@ from apportion_models.backtest.twin import Replayed
 from apportion_models.backtest.verdict import Comparison, Declined, Totals, compare, fitted
 from apportion_models.errors import InputError
 from apportion_testing.recording import Recording
+from llm_parts.worlds import non_linear
 
 
 def first_hours(path: Path, hours: int) -> Scenario:
-    """A rival is tuned on the first half of them."""
+    """KEDA is tuned on the first half of them."""
     documents = list(yaml.safe_load_all(path.read_text()))
     spec = next(document["spec"] for document in documents if document["kind"] == "Scenario")
     spec |= {"train": f"{hours // 2}h", "test": f"{hours - hours // 2}h"}
@@ -73,7 +74,7 @@ def judged(past: Recording, truth: Recording) -> Json:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", type=Path, nargs="+")
-    parser.add_argument("--past", default="keda-tuned", help="the policy that the history was recorded under")
+    parser.add_argument("--non-linear", action="store_true", help="with attention that grows, and padded batches")
     parser.add_argument("--hours", type=int, default=24)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -82,10 +83,11 @@ def main() -> None:
             scenario = first_hours(path, options.hours)
         except (InputError, OSError) as error:
             parser.exit(2, f"Error: {error}\n")
+        scenario = non_linear(scenario) if options.non_linear else scenario
         conditions = build_conditions(scenario, options.seed)
         past, truth = (
             Recording(scenario, conditions, build_policy(policy, scenario, conditions), scenario.ticks)
-            for policy in (options.past, "queueing")
+            for policy in ("keda-tuned", "queueing")
         )
         results = {path.stem: judged(past, truth)}
         print(yaml.safe_dump(results, sort_keys=False, default_flow_style=None, width=200), end="", flush=True)
