@@ -92,7 +92,7 @@ def _loss_table(app: SimulatedApp, own: Conditions) -> Floats:
 
 @compiled
 def _cheapest_course(costs: Floats, cost_of_start: float) -> Ints:
-    """[tick]: the Ready counts with the lowest sum of `costs[tick, count]` and of the starts, by dynamic programming."""
+    """[tick]: the Ready counts for which `costs[tick, count]` and the starts come to least."""
     ticks, width = costs.shape
     totals, came_from = np.zeros(width), np.empty((ticks, width), np.int64)
     for tick in range(ticks):

@@ -150,7 +150,7 @@ def _unshared(settings: Floats) -> ServerRules:
 
 
 def _moves(index: int) -> list[ServerMove]:
-    """Each setting goes a step up or down. Smoothing or a shorter window lowers the peaks, so the threshold may follow."""
+    """Each setting goes a step up or down. The threshold may follow those that change how high the peaks count."""
     steps = [partial(_stepped, index, column, step, 1.0) for column, step in product(GRIDS, (1, -1))]
     together = [
         partial(_stepped, index, column, step, 2 ** (sign * step / 8))
