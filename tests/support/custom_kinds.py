@@ -7,6 +7,7 @@ import json
 from contextlib import suppress
 
 from apportion_controller.kube.cache import api_path
+from apportion_loadgen.workloads import condition_holds
 from support.api import NotFound
 from support.specs import batch
 from support.waiting import until
@@ -35,7 +36,8 @@ class CustomKind:
 
     api_version = kind = selector_field = ""
 
-    def __init__(self, team, nodes, name, replicas):
+    def __init__(self, team, nodes, name, replicas, pod_size="1"):
+        self._pod_size = pod_size
         self._team, self._nodes, self._api, self.name = team, nodes, team.cluster.api, name
         group, plural = self.api_version.partition("/")[0], f"{self.kind.lower()}s"
         self._path = api_path(self.api_version, plural, team.name, name)
@@ -52,9 +54,12 @@ class CustomKind:
         status = {"status": {self.selector_field: self.selector}}
         self._api.text(f"{self._path}/status", method="PATCH", body=status, media_type="application/merge-patch+json")
 
+    @property
+    def reference(self):
+        return {"apiVersion": self.api_version, "kind": self.kind, "name": self.name}
+
     def manage(self, worth, **spec):
-        target = {"apiVersion": self.api_version, "kind": self.kind, "name": self.name}
-        self._team.manage(self.name, batch((0, 0), (20, 20 * worth)), scaleTargetRef=target, **spec)
+        self._team.manage(self.name, batch((0, 0), (20, 20 * worth)), scaleTargetRef=self.reference, **spec)
 
     @property
     def body(self):
@@ -64,12 +69,12 @@ class CustomKind:
     def replicas(self):
         return self.body["spec"]["replicas"]
 
-    def _own(self, owner, kind, name, replicas, labels, cpu="1"):
+    def _own(self, owner, kind, name, replicas, labels):
         """Make or update a workload of `owner`'s. Returns whether it was as it should be."""
         with suppress(NotFound):
             if self._team.replicas(name, {"StatefulSet": "sts", "ReplicaSet": "rs"}[kind]) == replicas:
                 return True
-        manifest, labels = self._nodes.manifest(name, replicas, cpu, kind), {"app": self.name, **labels}
+        manifest, labels = self._nodes.manifest(name, replicas, self._pod_size, kind), {"app": self.name, **labels}
         manifest["spec"]["selector"], manifest["spec"]["template"]["metadata"] = (
             {"matchLabels": labels},
             {"labels": labels},
@@ -102,6 +107,28 @@ class LeaderWorkerSet(CustomKind):
         # The garbage collector removes the workers of a leader that has gone.
         groups = {pod["metadata"]["labels"].get("group") for pod in self._nodes.pods(self.name)} - {None}
         return all(idle) and len(leaders) == body["spec"]["replicas"] and groups == leaders.keys()
+
+
+class LeaderAndWorker(LeaderWorkerSet):
+    """Groups of two pods, which may take time to start and to end."""
+
+    WORKERS = 1
+    leader_first = False
+    """As with the startupPolicy LeaderReady, a worker is made only once its leader is Ready."""
+
+    def reconcile(self):
+        body, team = self.body, self._team
+        idle = [self._own(body, "StatefulSet", self.name, body["spec"]["replicas"], dict([self.selector.split("=")]))]
+        leaders = {pod["metadata"]["name"]: pod for pod in team.items("pods", labelSelector=self.selector)}
+        for name, leader in leaders.items():
+            if "deletionTimestamp" not in leader["metadata"] and (
+                condition_holds(leader, "Ready") or not self.leader_first
+            ):
+                owner = leader | {"apiVersion": "v1", "kind": "Pod"}
+                idle.append(self._own(owner, "StatefulSet", name, self.WORKERS, {"group": name}))
+        # The garbage collector deletes a worker only once its leader has gone.
+        staying = (pod["metadata"] for pod in self._nodes.pods(self.name) if "deletionTimestamp" not in pod["metadata"])
+        return all(idle) and {pod["labels"].get("group") for pod in staying} <= {None, *leaders}
 
 
 class BlueGreenRollout(CustomKind):

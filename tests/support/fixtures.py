@@ -11,6 +11,7 @@ from apportion_testing.backfill import backfilled
 from apportion_testing.postgres import postgres
 from support.api import OUR_KINDS, Api
 from support.cluster import Given, Local, install_crds
+from support.gpu_nodes import GpuNodes
 from support.installed import InstalledOperator
 from support.small_nodes import SmallNodes
 from support.stepped import INTERVAL_SECONDS, WINDOW_TICKS, SteppedOperator
@@ -131,6 +132,13 @@ def nodes(team):
     small = SmallNodes(team)
     yield small
     small.close()
+
+
+@pytest.fixture
+def gpu_nodes(team):
+    """The same with GPUs, on which pods are slow to start and to end."""
+    with closing(GpuNodes(team)) as nodes:
+        yield nodes
 
 
 def _check_status_invariants(resource):

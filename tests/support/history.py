@@ -110,6 +110,13 @@ def versions_of(changes, kind, name):
     return [body for body in bodies if body["metadata"]["name"] == name]
 
 
+def faults_of(history, app):
+    """Each reason for which a ManagedApp has said that its pods are not healthy."""
+    versions = versions_of(history.complete(), "mapp", app)
+    conditions = (condition for found in versions for condition in found["status"].get("conditions", ()))
+    return {c["reason"] for c in conditions if (c["type"], c["status"]) == ("PodsHealthy", "False")}
+
+
 def holds_its_node(pod):
     """As the scheduler counts: a pod that is terminating still does, and one whose containers have ended does not."""
     return pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")

@@ -41,7 +41,7 @@ class SmallNodes:
         """Each size is a number of cores. Returns the name of the last node."""
         for cores in sizes:
             name, self._added = f"{self._team.name}-{self._added}", self._added + 1
-            offered = {"cpu": str(cores), "memory": "64Gi", "pods": "110"}
+            offered = {"memory": "64Gi", "pods": "110"} | self._offer(cores)
             labels = {LABEL: self._team.name, "kubernetes.io/hostname": name}
             node = {
                 "metadata": {"name": name, "labels": labels},
@@ -60,6 +60,13 @@ class SmallNodes:
             )
         )
         return name
+
+    def _offer(self, cores):
+        return {"cpu": str(cores)}
+
+    def _thousandths(self, pod):
+        """Of the resource that sizes the nodes."""
+        return millicores(pod)
 
     def remove(self, name):
         self._api.delete(f"nodes/{name}")
@@ -179,12 +186,12 @@ class SmallNodes:
         used = Counter()
         for other in pods:
             if other["spec"]["priority"] >= spec["priority"] or spec["preemptionPolicy"] == "Never":
-                used[other["spec"].get("nodeName")] += millicores(other)
+                used[other["spec"].get("nodeName")] += self._thousandths(other)
         only_size_matters = (
             spec["nodeSelector"] == self.placement["nodeSelector"] and not {"affinity", "resourceClaims"} & spec.keys()
         )
         return only_size_matters and any(
-            used[name] + millicores(pod) <= 1000 * cores for name, cores in self.cores.items()
+            used[name] + self._thousandths(pod) <= 1000 * cores for name, cores in self.cores.items()
         )
 
 

@@ -1,12 +1,17 @@
 """One pool's account at one moment: what it has to share, what each app holds, and what fits on which node."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+import numpy as np
+
 from apportion_controller.capacity.departures import in_order_of_removal
+from apportion_controller.capacity.groups import least_size, main_pods, staying
 from apportion_controller.capacity.nodes import SelectedNodes
+from apportion_controller.capacity.ownership import WorkloadPods
 from apportion_controller.capacity.priorities import preempts_below
 from apportion_controller.capacity.prospects import Patience, PodJudge
 from apportion_controller.capacity.rented_nodes import rented_nodes
@@ -53,15 +58,34 @@ class NodeAccount:
         pods, sample, workload = applicant.pods, holding.sample, holding.workload
         allowed = self.selected.allowed(sample.constraints if sample else NodeConstraints())
         # Where we cannot tell, the sums decide, and the scheduler has the last word.
-        known = sample and allowed.any() and not (pods.followers or pods.others or applicant.spec.replica_resources)
-        leads = in_order_of_removal([pod for pod in pods.leads if pod.placed and not pod.terminating], self.now)
-        return PodLayout(
+        known = sample and allowed.any() and not (pods.others or holding.forming or applicant.spec.replica_resources)
+        unseated = {lead.name for lead in holding.unseated}
+        seated = [pod for pod in pods.leads if pod.placed and not pod.terminating and pod.name not in unseated]
+        leads = in_order_of_removal(seated, self.now)
+        layout = PodLayout(
             new_pod=self.selected.room.vector(workload.size) if known else None,
             allowed=allowed,
             preempts_below=workload.preempts_below,
             awaited=holding.awaited,
-            departures=[[self._seated(pod) for pod in pods.of_replica(lead)] for lead in leads],
+            departures=[[self._seated(pod) for pod in staying(pods, lead)] for lead in leads],
             rolling=holding.rolling,
+        )
+        return self._for_groups(layout, pods, holding.unseated) if pods.followers else layout
+
+    def _for_groups(self, layout: PodLayout, pods: WorkloadPods, unseated: Sequence[Pod]) -> PodLayout:
+        """A new replica is taken to be the main pods of the fullest one, so no growth that could fit is refused."""
+        fullest = max((staying(pods, lead) for lead in pods.leads), key=len, default=[])
+        if len(fullest) < 2:
+            return layout._replace(new_pod=None)
+        main = main_pods(fullest)
+        allowed = np.any([self.selected.allowed(pod.constraints) for pod in main], axis=0)
+        size = least_size(main)
+        placed = [pod for lead in unseated for pod in staying(pods, lead) if pod.placed]
+        return layout._replace(
+            new_pod=self.selected.room.vector(size) if allowed.any() else None,
+            allowed=allowed,
+            pods_per_replica=len(main),
+            pods_placed=sum(size <= Counter(pod.size) for pod in placed),
         )
 
     def job_layout(self, pods: JobPods) -> PodLayout:
@@ -159,7 +183,7 @@ class Accountant:
         startup_seconds = measured_startup(app.pods.leads, terms.bursts)
         if startup_seconds is None and last:
             startup_seconds = last.workload.startup_seconds
-        patience = Patience.of(spec, app.spec.startup_seconds or startup_seconds)
+        patience = Patience.of(spec, app.spec.startup_seconds or startup_seconds, bool(app.spec.startup_seconds))
         lacks_only_room = partial(selected.lacks_only_room, preempts_below=priority) if selected else lambda _: False
         judge = PodJudge(
             app.uid, self._waits, patience, app.active, lacks_only_room, partial(too_large, app=app, terms=terms)

@@ -68,6 +68,9 @@ class Ownership:
                 (found.leads if selector is None or selector.matches(pod.labels) else found.others).append(pod)
         return found
 
+    def unowned(self, namespace: str) -> list[Pod]:
+        return self._owned[namespace, None]
+
     def _chain(self, namespace: str, owner: TargetName | None) -> Iterator[TargetName]:
         """This owner, its owner, and so on, as far as the cache knows them."""
         cache = self._cache

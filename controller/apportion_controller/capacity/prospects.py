@@ -1,9 +1,10 @@
 """Judge which of a workload's pods will not get a node, will not turn Ready, or will not leave."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from apportion_controller.capacity.sizes import accelerators
 from apportion_controller.capacity.waits import Waits
 from apportion_controller.kube.pods import Pod
 from apportion_models.specs.pool import CapacityPoolSpec
@@ -11,6 +12,11 @@ from apportion_models.units import Resources
 
 # How long anything may take whose usual time is not known, such as the first start of an app's pods.
 LONG_WINDOWS = 10
+# The same for a pod with GPUs. On a node that has neither its image nor its weights, it may start many times slower
+# than the last pod did. And its replica is too dear to be given up a moment before it would have served.
+ACCELERATED_SECONDS = 1800
+# Any other reason for which a container waits is a failure, such as ImagePullBackOff.
+_ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 
 
 class Prospect(IntEnum):
@@ -32,12 +38,14 @@ class Patience(NamedTuple):
     window_seconds: float
     ready_seconds: float
     node_seconds: float
+    loading_seconds: float
+    """Until a pod with GPUs is Ready, as long as it shows no failure."""
 
     @classmethod
-    def of(cls, pool: CapacityPoolSpec, startup_seconds: float | None) -> "Patience":
+    def of(cls, pool: CapacityPoolSpec, startup_seconds: float | None, declared: bool = False) -> "Patience":
         window = pool.prometheus.window_seconds
         ready = LONG_WINDOWS * window if startup_seconds is None else 2 * (startup_seconds + window)
-        return cls(window, ready, pool.node_patience_seconds)
+        return cls(window, ready, pool.node_patience_seconds, ready if declared else max(ready, ACCELERATED_SECONDS))
 
 
 class PodJudge:
@@ -61,7 +69,7 @@ class PodJudge:
         if pod.ready_since is not None:
             return Prospect.FINE
         if pod.placed:
-            late = self._waited(pod, "to be Ready", max(pod.since, pod.scheduled or 0)) > self._patience.ready_seconds
+            late = self._waited(pod, "to be Ready", max(pod.since, pod.scheduled or 0)) > self._ready_seconds(pod)
             return Prospect.NEVER_READY if late else Prospect.FINE
         window, waited = self._patience.window_seconds, self._waited(pod, "for a node", pod.created)
         if self._too_large(pod.size):
@@ -75,6 +83,10 @@ class PodJudge:
         if self._waits.seconds_so_far(on_trial) <= window and self._may_get_room(pod, waited):
             return Prospect.AWAITS_ROOM
         return Prospect.UNPLACEABLE if self._waits.seconds(on_trial, pod.created) > window else Prospect.ON_TRIAL
+
+    def _ready_seconds(self, pod: Pod) -> float:
+        loading = accelerators(pod.size) and not pod.restarted and pod.waiting_reason in _ON_ITS_WAY
+        return self._patience.loading_seconds if loading else self._patience.ready_seconds
 
     def _may_get_room(self, pod: Pod, waited_seconds: float) -> bool:
         patience = self._patience
@@ -96,11 +108,16 @@ class PodJudge:
     def lingers(self, terminating: Pod) -> bool:
         """Its room is not worth waiting for, although it may be a worker that rightly finishes a long message."""
         waited_seconds = self._waited(terminating, "to end", terminating.since)
-        return self.overstays(terminating) or waited_seconds > LONG_WINDOWS * self._patience.window_seconds
+        # A second replica that gave way instead would drain for as long, and then have to be loaded again.
+        sure_to_end = accelerators(terminating.size) and terminating.grace_seconds <= ACCELERATED_SECONDS
+        long_enough = not sure_to_end and waited_seconds > LONG_WINDOWS * self._patience.window_seconds
+        return self.overstays(terminating) or long_enough
 
-    def creation_overdue(self, existing: int) -> bool:
+    def creation_overdue(self, existing: Sequence[Pod]) -> bool:
         """Some controllers make one pod at a time, so each new pod starts the wait again."""
-        return self._waits.seconds((self._app, existing, "for more pods")) > self._patience.ready_seconds
+        starting = (self._ready_seconds(pod) for pod in existing if pod.ready_since is None)
+        allowed_seconds = max(starting, default=self._patience.ready_seconds)
+        return self._waits.seconds((self._app, len(existing), "for more pods")) > allowed_seconds
 
     def surge_lasts(self) -> bool:
         return self._waits.seconds((self._app, "surges")) > LONG_WINDOWS * self._patience.window_seconds

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from apportion_controller.capacity.groups import forming, staying
 from apportion_controller.capacity.ownership import WorkloadPods
 from apportion_controller.capacity.prospects import PodJudge, Prospect
 from apportion_controller.capacity.sizes import sample_pod, size_shown, times, total_size
@@ -62,8 +63,12 @@ class Holding:
     """A pod like those that it would add."""
     awaited: int = 0
     """Replicas, surge included, that need a node and may get one."""
+    unseated: Sequence[Pod] = ()
+    """The leads of those that exist. Some pods of such a replica may have a node already."""
     leaving: Sequence[Pod] = ()
     rolling: bool = False
+    forming: bool = False
+    """Some of its replicas may have more pods to come."""
     at_rest: bool = False
     """It has just its count of pods, all Ready, so nothing about it changes with time."""
     problem: Problem | None = None
@@ -90,11 +95,12 @@ def sum_up(
     target, replicas = app.target, SortedReplicas(app.pods, judge)
     overstated = too_large(app.spec.replica_resources or {}, app, terms)
     declared = Counter({} if overstated else app.spec.replica_resources)
-    size = _new_replica(app, terms, replicas, declared)
+    incomplete = forming(app.pods, custom_kind=target.selector is not None)
+    size = _new_replica(app, terms, replicas, declared, bool(incomplete))
     missing, to_come, never_made = max(target.replicas - len(replicas.leads), 0), 0, 0
     if missing and target.unreadable:
         to_come = missing
-    elif missing and (judge.creation_overdue(len(replicas.leads)) or target.refusal or too_large(size, app, terms)):
+    elif missing and (judge.creation_overdue(replicas.leads) or target.refusal or too_large(size, app, terms)):
         never_made = missing
     elif app.active:  # Any other app's pods hold nothing until they exist, however many are asked for.
         to_come = min(missing, MAX_REPLICAS)
@@ -102,6 +108,9 @@ def sum_up(
 
     live = len(replicas.having(Prospect.FINE, Prospect.NEVER_READY))
     held = total_size(replicas.pods_that_hold_room())
+    for lead in replicas.having(Prospect.FINE) if incomplete else ():
+        if lead in incomplete:
+            held += Counter(size) - total_size(staying(app.pods, lead))
     for name in declared:
         held[name] = max(held[name], live * size[name])
     # The nodes keep the room of pods that wait for it, so only a pool that has no nodes must set that aside here.
@@ -119,6 +128,8 @@ def sum_up(
     undecided = len(replicas.having(Prospect.AWAITS_ROOM, Prospect.ON_TRIAL)) + to_come
     extra = held + lingering
     extra.subtract(times(size, max(counted, sharing - undecided)))
+    # A replica that waits for room is charged whole, so those of its pods that have a node are no extra.
+    extra.subtract(total_size(replicas.pods_that_hold_room(replicas.having(Prospect.AWAITS_ROOM))))
 
     newest = max(replicas.leads, key=lambda pod: pod.created, default=None)
     workload = Workload(
@@ -136,14 +147,20 @@ def sum_up(
         preempts_below=priority,
         grace_seconds=newest.grace_seconds if newest else 0.0,
     )
-    unplaced = [pod for pod in replicas.having(Prospect.FINE) if not pod.placed]
+    unseated = replicas.having(Prospect.AWAITS_ROOM) + [
+        lead
+        for lead in replicas.having(Prospect.FINE)
+        if (app.pods.followers and lead in incomplete) or not all(pod.placed for pod in staying(app.pods, lead))
+    ]
     all_ready = all(pod.ready_since is not None and not pod.terminating for pod in app.pods.every)
     return Holding(
         workload,
         sample=sample_pod(replicas.leads) or target.template,
-        awaited=len(unplaced) + len(replicas.having(Prospect.AWAITS_ROOM)) + to_come,
+        awaited=len(unseated) + to_come,
+        unseated=unseated,
         leaving=replicas.leaving,
         rolling=replicas.rolling,
+        forming=bool(incomplete),
         at_rest=all_ready and len(replicas.leads) == target.replicas,
         problem=_OVERSTATED if overstated else None,
     )
@@ -154,12 +171,14 @@ def too_large(size: Resources, app: Applicant, terms: PoolTerms) -> bool:
     return any(size.get(name, 0) > limit for limits in (terms.most, app.cap) for name, limit in limits.items())
 
 
-def _new_replica(app: Applicant, terms: PoolTerms, replicas: SortedReplicas, declared: Counter[str]) -> Resources:
+def _new_replica(
+    app: Applicant, terms: PoolTerms, replicas: SortedReplicas, declared: Counter[str], followers_to_come: bool
+) -> Resources:
     """Only pods show injected sidecars, and only the template shows a rollout that is about to grow them."""
     pods, template = app.pods, app.target.template
     size = size_shown(pods, replicas.leads, spread_others=not declared)
     incomplete = (pods.followers or pods.others) and any(pod.ready_since is None for pod in pods.every)
-    if (incomplete or not replicas.leads) and not too_large(app.last_size, app, terms):
+    if (incomplete or followers_to_come or not replicas.leads) and not too_large(app.last_size, app, terms):
         size |= Counter(app.last_size)
     size |= Counter(template.size if template else {})
 

@@ -1,11 +1,19 @@
 """What one more replica of a workload would take."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from apportion_controller.capacity.ownership import WorkloadPods
 from apportion_controller.kube.pods import Pod
 from apportion_models.units import Resources
+
+_ACCELERATOR = re.compile(r"\b(v?gpu|tpu|npu|mig|neuron|gaudi)")
+
+
+def accelerators(size: Resources) -> int:
+    """The GPUs or the like in this size. A claimed device is listed under two names, so this is not a sum."""
+    return max((amount for name, amount in size.items() if _ACCELERATOR.search(name)), default=0)
 
 
 def total_size(pods: Iterable[Pod]) -> Counter[str]:

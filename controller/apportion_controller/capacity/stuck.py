@@ -23,7 +23,7 @@ class SortedReplicas:
     """One workload's replicas in one tick. Each is known by its lead pod."""
 
     def __init__(self, pods: WorkloadPods, judge: PodJudge) -> None:
-        self._judge = judge
+        self._judge, self._replicas = judge, pods
         self.leads = [pod for pod in pods.leads if not pod.terminating]
         self.rolling = len(set(map(_revision, self.leads))) > 1
         self.leaving: list[Pod] = []
@@ -45,9 +45,11 @@ class SortedReplicas:
     def having(self, *prospects: Prospect) -> list[Pod]:
         return [lead for lead in self.leads if self._prospects[lead.name] in prospects]
 
-    def pods_that_hold_room(self) -> list[Pod]:
-        """Terminating pods are left out."""
-        return [pod for pod, prospect in self._pods if prospect <= Prospect.NEVER_READY]
+    def pods_that_hold_room(self, leads: Sequence[Pod] | None = None) -> list[Pod]:
+        """Of these replicas, or of the whole workload. Terminating pods are left out."""
+        names = None if leads is None else {pod.name for lead in leads for pod in self._replicas.of_replica(lead)}
+        holding = (pod for pod, prospect in self._pods if prospect <= Prospect.NEVER_READY)
+        return [pod for pod in holding if names is None or pod.name in names]
 
     def _give_up_on_failed_revisions(self) -> None:
         """Once a revision has stuck pods and no Ready one, its newer pods get no time to prove themselves."""

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from apportion_controller.capacity.account import Accountant, NodeAccount
 from apportion_controller.capacity.devices import pods_with_devices, template_with_devices
+from apportion_controller.capacity.groups import with_departing_followers
 from apportion_controller.capacity.ownership import Ownership
 from apportion_controller.capacity.replicas import MAX_STARTUP_SECONDS, Applicant, Holding
 from apportion_controller.capacity.selection import node_problem
@@ -81,6 +82,8 @@ class Observer:
     def __init__(self, cache: Cache, targets: Targets) -> None:
         self._cache, self._targets = cache, TargetReader(targets)
         self._last: dict[str, Member] = {}
+        self._followers: dict[str, dict[str, Pod]] = {}
+        """By the uids of an app and of a pod, as they were in the last tick."""
         self._accountant, self._quotas = Accountant(cache), QuotaWatch()
         self._slas: WeakValueDictionary[tuple[str, int], Sla] = WeakValueDictionary()
         """By uid and generation, so that the arithmetic of each is done once."""
@@ -100,6 +103,11 @@ class Observer:
                 excluded.append((each.resource, applicant))
             else:
                 joined.append((each, applicant))
+        self._followers = {
+            applicant.uid: {pod.uid: pod for group in applicant.pods.followers.values() for pod in group}
+            for _, applicant in joined
+            if applicant.pods.followers
+        }
         account = self._accountant.take(pool, spec, [applicant for _, applicant in joined], pods, now)
 
         entries = [
@@ -174,6 +182,8 @@ class Observer:
         if target.template and target.template.claims:
             target = replace(target, template=template_with_devices(self._cache, resource.namespace, target.template))
         pods = ownership.pods_of(resource.namespace, _target_name(spec), target.selector)
+        known = self._followers.get(resource.uid, {}) if last else {}
+        pods = with_departing_followers(pods, known, ownership.unowned(resource.namespace))
         if target.unreadable and not (last or target.replicas or pods.leads):
             return target.unreadable
         return Applicant(

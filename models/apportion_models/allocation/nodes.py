@@ -46,16 +46,30 @@ class PodLayout(NamedTuple):
     """One app's pods, as the nodes see them."""
 
     new_pod: Floats | None
-    """None if we cannot tell where a new replica would go, as when it is several pods."""
+    """None if we cannot tell where a new replica would go, as when no pod shows its size."""
     allowed: Flags
     """[node]"""
     preempts_below: float
     awaited: int
-    """Its pods that still need a node, or that are still to be made."""
+    """Its replicas that still need a node, or that are still to be made."""
     departures: Sequence[Sequence[SeatedPod]]
     """The pods of each replica that has a node, in the order in which lowering the count would remove them."""
     rolling: bool
     """It has pods of several revisions. Lowering its count would then remove pods that serve, not those that wait."""
+    pods_per_replica: int = 1
+    """Each is like `new_pod`. A replica is of use only if all of them get a node."""
+    pods_placed: int = 0
+    """Such pods of its awaited replicas that have a node already."""
+
+    def pods_missing(self, replicas: int) -> int:
+        """How many pods need a node before it has this many more replicas."""
+        return max(replicas * self.pods_per_replica - self.pods_placed, 0)
+
+    def after(self, replicas: int) -> "PodLayout":
+        """The same, once this many more replicas have their nodes."""
+        if not self.pods_placed or replicas <= 0:
+            return self
+        return self._replace(pods_placed=max(self.pods_placed - replicas * self.pods_per_replica, 0))
 
 
 class JobPods(NamedTuple):
@@ -103,6 +117,11 @@ class Packing:
         self.used = np.zeros(len(free), dtype=bool)
         """[node]: a pod has been placed there."""
 
+    def copy(self) -> "Packing":
+        other = Packing(self._room, self.free)
+        other.used |= self.used
+        return other
+
     def open_to(self, preempts_below: float) -> Floats:
         return self.free + self._room.takeable(preempts_below)
 
@@ -122,6 +141,20 @@ class Packing:
                 self.used |= taken > 0
                 placed += int(taken.sum())
         return placed
+
+    def replicas_that_fit(self, layout: PodLayout, most: int) -> int:
+        if layout.new_pod is None:
+            return most
+        slots = int(self.slots(layout, layout.preempts_below).sum())
+        return min(most, (slots + layout.pods_placed) // layout.pods_per_replica)
+
+    def place_replicas(self, layout: PodLayout, replicas: int) -> int:
+        """Returns how many found nodes for all of their pods. No other pod is placed."""
+        if layout.pods_per_replica == 1 and not layout.pods_placed:
+            return self.place(layout, replicas)
+        replicas = self.replicas_that_fit(layout, replicas)
+        self.place(layout, layout.pods_missing(replicas))
+        return replicas
 
     def vacate(self, replica: Sequence[SeatedPod], sign: int = 1) -> None:
         for node, size in replica:

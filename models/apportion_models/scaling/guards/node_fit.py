@@ -1,6 +1,6 @@
 """Fit the arbiter's counts to the nodes. It shares sums, and a pod needs all of its room on one node."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -132,8 +132,11 @@ class NodeFit:
         self._seated[row] -= replicas
         self._counts[row] = self._seated[row]
 
-    def _place(self, row: int, pods: int) -> None:
-        if placed := self._packing.place(self._layout(row), pods):
+    def _layout_by_now(self, row: int) -> PodLayout:
+        return self._layout(row).after(int(self._seated[row] - self._running[row]))
+
+    def _place(self, row: int, replicas: int) -> None:
+        if placed := self._packing.place_replicas(self._layout_by_now(row), replicas):
             self._seated[row] += placed
             self._growers.append(row)
             self._evictions.clear()
@@ -145,7 +148,7 @@ class NodeFit:
         goal = seated + self._budget.replicas_allowed(row, held, count - seated)
         self._place(row, max(goal - int(self._seated[row] + self._rented[row]), 0))
         while shares.moving[row] and self._seated[row] + self._rented[row] < goal:
-            eviction, surcharge = self._cheapest_eviction(self._layout(row), row), np.inf
+            eviction, surcharge = self._eviction_for_replica(row), np.inf
             if shares.may_rent[row]:
                 beyond = self._already_rented + self._rented @ shares.sizes
                 surcharge = self._tiers.next_surcharge_per_hour(row, shares.sizes[row], beyond)
@@ -161,16 +164,37 @@ class NodeFit:
 
     def _seat_job(self, job: JobBid) -> bool:
         """Whether the evictions are worth it is for the caller to judge, since only all of a Job's pods are of use."""
-        missing, layout = job.pods, self._nodes.job_layout(job.placing) if job.placing else None
-        while layout and (missing := missing - self._packing.place(layout, missing)):
-            self._evictions.clear()
-            if (eviction := self._cheapest_eviction(layout, None)) is _IMPOSSIBLE:
-                return False
-            for victim, replicas in eviction.replicas_by_row.items():
-                self._release(victim, replicas)
+        layout = self._nodes.job_layout(job.placing) if job.placing else None
+        if layout and self._force_in(layout, job.pods, None) is _IMPOSSIBLE:
+            return False
         self._evictions.clear()
         self._job_layouts += [layout] if layout and layout.new_pod is not None else []
         return True
+
+    def _force_in(self, layout: PodLayout, pods: int, row: int | None) -> _Eviction:
+        """Place these pods, whatever must give way to them, and return what did."""
+        loss_per_hour, replicas_by_row = 0.0, Counter[int]()
+        while pods := pods - self._packing.place(layout, pods):
+            self._evictions.clear()
+            if (eviction := self._cheapest_eviction(layout, row)) is _IMPOSSIBLE:
+                return _IMPOSSIBLE
+            for victim, replicas in eviction.replicas_by_row.items():
+                self._release(victim, replicas)
+            loss_per_hour += eviction.loss_per_hour
+            replicas_by_row.update(eviction.replicas_by_row)
+        return _Eviction(loss_per_hour, replicas_by_row)
+
+    def _eviction_for_replica(self, row: int) -> _Eviction:
+        """Room for several pods is sought on a copy of the plan, since it must be made for all of them or for none."""
+        layout = self._layout_by_now(row)
+        if layout.pods_per_replica == 1:
+            return self._cheapest_eviction(layout, row)
+        plan = self._packing, self._seated, self._counts
+        self._packing, self._seated, self._counts = plan[0].copy(), plan[1].copy(), plan[2].copy()
+        eviction = self._force_in(layout, layout.pods_missing(1), row)
+        self._packing, self._seated, self._counts = plan
+        self._evictions.clear()
+        return eviction
 
     @cached_property
     def _residents(self) -> dict[int, list[tuple[int, int, Floats]]]:
@@ -237,10 +261,9 @@ class NodeFit:
                 self._counts[row], left = self._seated[row], left - shares.sizes[row]
         may_grow = shares.moving & ~no_node_fits & (self._seated >= self._running) & (self._seated == self._counts)
         for row in self._by_urgency(may_grow & (self._counts < shares.wanted), shares.wanted):
-            count, layout = int(self._counts[row]), self._layout(row)
-            most = replicas_within(left, shares.sizes[row], shares.wanted[row] - count)
-            if most and layout.new_pod is not None:
-                most = min(most, int(packing.slots(layout, layout.preempts_below).sum()))
+            count = int(self._counts[row])
+            if most := replicas_within(left, shares.sizes[row], shares.wanted[row] - count):
+                most = packing.replicas_that_fit(self._layout_by_now(row), most)
             self._place(row, int(shares.values[row, count : count + most + 1].argmax()))
             self._counts[row] = self._seated[row]
             left = left - (self._counts[row] - count) * shares.sizes[row]
@@ -250,10 +273,11 @@ class NodeFit:
         scarce = [(job, int(self._packing.slots(job, job.preempts_below).sum())) for job in self._job_layouts]
         largest_growth = (self._seated - self._running).max()
         for row in dict.fromkeys(self._growers):
-            layout, pods = self._layout(row), int(self._seated[row] - self._running[row])
+            layout, replicas = self._layout(row), int(self._seated[row] - self._running[row])
+            pods = layout.pods_missing(replicas)
             # The scheduler sends a small pod to the emptiest node, which may be the only one that fits a large pod.
             if not any(spare < pods and _could_displace(layout, larger) for larger, spare in scarce):
-                most[row] += now.place(layout, pods)
+                most[row] += now.place_replicas(layout, replicas)
             if layout.new_pod is not None and self._shares.moving[row]:
                 spare = int(self._packing.slots(layout, layout.preempts_below).sum())
                 if spare < largest_growth:
