@@ -12,7 +12,7 @@ import numpy as np
 
 from apportion_loadgen.arguments import amount, count, duration
 from apportion_loadgen.generator import LoadResults, Targets, closed_loop, open_loop
-from apportion_loadgen.model_server.prompts import Prompts
+from apportion_loadgen.prompts import Prompts
 from apportion_loadgen.traces.bursty import bursty_trace
 from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.trace import Trace

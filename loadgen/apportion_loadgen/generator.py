@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import aiohttp
 import numpy as np
 
-from apportion_loadgen.model_server.prompts import COMPLETIONS_PATH, Prompts
+from apportion_loadgen.prompts import COMPLETIONS_PATH, Prompts
 from apportion_loadgen.traces.trace import Trace
 
 REQUEST_TIMEOUT_SECONDS = 10

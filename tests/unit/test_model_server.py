@@ -13,8 +13,8 @@ from apportion_loadgen.cluster.processes import Server, reserve_port
 from apportion_loadgen.generator import poisson_times
 from apportion_loadgen.model_server.engine import BatchingEngine, Completion, EngineSettings
 from apportion_loadgen.model_server.metrics import VllmPage
-from apportion_loadgen.model_server.prompts import Prompts
 from apportion_loadgen.model_server.server import token_counts
+from apportion_loadgen.prompts import Prompts
 from apportion_loadgen.traces.trace import Trace
 from support.command import apportion
 from support.waiting import until
