@@ -152,7 +152,7 @@ def schedules(
     return counts[:, past:]
 
 
-class Costs(NamedTuple):
+class ScheduleCosts(NamedTuple):
     """One schedule in one app's twin. Each array has an entry for every moment, and is 0 where nothing is known."""
 
     per_hour: Floats
@@ -160,12 +160,12 @@ class Costs(NamedTuple):
     known: Flags
 
 
-def costs_of(app: HeldOut, ticks: Ints, schedule: Ints) -> Costs:
+def costs_of(app: HeldOut, ticks: Ints, schedule: Ints) -> ScheduleCosts:
     present = ticks != ABSENT
     lost, known, own = np.zeros(len(ticks)), present.copy(), app.split + ticks[present]
     lost[present] = loss_shares(app.twin, app.demand, schedule[present].astype(float), own)
     known[present] = app.demand.known[own] > 0
-    return Costs((app.price_per_hour * schedule + app.subject.range_per_hour * lost) * known, lost, known)
+    return ScheduleCosts((app.price_per_hour * schedule + app.subject.range_per_hour * lost) * known, lost, known)
 
 
 class _Logged:

@@ -46,6 +46,8 @@ class LoggedKind(ABC):
     traffic_is_signals: bool
     """Otherwise only the policy can say what the load was."""
     load_unit: str
+    batches: bool
+    """Its replicas slow down smoothly with the work that they do, and have next to no warm-up."""
 
     @abstractmethod
     def reading(self, row: Transition, objectives: Sequence[Sla]) -> tuple[Reading | None, bool]:
@@ -66,6 +68,7 @@ class LoggedRequests(LoggedKind):
     """Apps that serve requests under one objective."""
 
     work, hysteresis, traffic_is_signals, load_unit = RequestKind(), DEFAULT_HYSTERESIS_TUNING, True, "requests/s"
+    batches = False
 
     def reading(self, row: Transition, objectives: Sequence[Sla]) -> tuple[Reading | None, bool]:
         if row.requests_per_second is None or row.kind not in (None, self.work.name):
@@ -108,7 +111,7 @@ class LoggedTokens(LoggedKind):
     """Model servers. A row keeps the histogram of every signal, so any curves can judge it."""
 
     work, hysteresis = TokenKind(), DEFAULT_TOKEN_TUNING.hysteresis
-    traffic_is_signals, load_unit = False, "standard requests/s"
+    traffic_is_signals, load_unit, batches = False, "standard requests/s", True
 
     def reading(self, row: Transition, objectives: Sequence[Sla]) -> tuple[Reading | None, bool]:
         if row.figures is None or row.kind != self.work.name:

@@ -34,11 +34,15 @@ class LoggedDemand(NamedTuple):
         known[-ahead:] = False
         log_knee = basis.log_knee + twin.knee_offset
         steps = basis.log_knees - basis.log_knee[:, None]
+        blur = blur_at(twin, basis, log_load, log.subject.timing.interval_seconds)
+        if log.subject.kind.batches:
+            # What chance does to a batch's latency, it does through the tokens that came, and those were counted.
+            blur = np.maximum(twin.blur, basis.knee_blur)
         fields = (
             log_load - log_knee,
             steps if steps.any() else steps[:, :1],
             np.exp(log_load - np.maximum(basis.log_capacity, log_knee)),
-            blur_at(twin, basis, log_load, log.subject.timing.interval_seconds),
+            blur,
             known,
         )
         return cls._make(np.asarray(field, np.float32) for field in fields)

@@ -30,15 +30,23 @@ class _Parameters(NamedTuple):
     cold_late_log_odds: Tensor
 
 
-# For each parameter, its mean and its standard deviation.
-PRIORS = ((0.0, 0.1), (-3.7, 0.4), (0.4, 0.3), (0.3, 0.4), (-4.0, 2.0))
+class _Habits(NamedTuple):
+    """What is expected of an app's replicas before its log is seen."""
+
+    priors: tuple[tuple[float, float], ...]
+    """For each parameter, its mean and its standard deviation."""
+    steepness: float
+    """Slow replies pile up in a window's worst interval. This is how steeply their share grows with log load."""
+
+
+PODS = _Habits(((0.0, 0.1), (-3.7, 0.4), (0.4, 0.3), (0.3, 0.4), (-4.0, 2.0)), 12.0)
+# A model server's knee is fitted to every window's latency and not only to the late ones, so it needs less correction.
+ENGINES = _Habits(((0.0, 0.05), (-3.7, 0.3), (0.1, 0.2), (0.05, 0.15), (-6.0, 2.0)), 3.0)
 # A model with a higher knee loads pods harder, and Adaptive then raises its own knee too. So that the two do not add up
 # to too much, only this share of a rise is kept.
 RAISED_KNEE_SHARE = 0.4
 # The chance that a window is late, or on time, for reasons that have nothing to do with load.
 STRAY_SHARE = 0.01
-# Slow replies pile up in a window's worst interval. This is how steeply their share grows with log load.
-STEEPNESS = 12.0
 # A latency this many times nearer than 1 in logs to the objective counts as partly late. With a gentler slope, an app
 # that always runs at 85 % of its objective would seem to be late now and then, at any load.
 LABEL_SHARPNESS = 100.0
@@ -64,10 +72,13 @@ class TwinFit(NamedTuple):
 
 
 class _Windows(NamedTuple):
-    """[window, interval], except the last."""
+    """Readings that do not overlap."""
 
     over_knee: Floats
+    """[window, interval], as is the next."""
     cold_share: Floats
+    log_steps: Floats
+    """[window, step]: where the knees that it is judged by lie, relative to that one."""
     late: Floats
 
 
@@ -78,7 +89,9 @@ def fit_twin(beliefs: BeliefReplay) -> TwinFit:
 
     lag = _lag_ticks(beliefs.log)
     windows = {ticks: _windows(beliefs, lag, ticks, startup_ticks) for ticks in warmups}
-    fits = [(*_fit(own), ticks) for ticks, own in windows.items()]
+    fits = [
+        (*_fit(own, ENGINES if beliefs.log.subject.kind.batches else PODS), ticks) for ticks, own in windows.items()
+    ]
     _, fitted, warmup = min(fits, key=itemgetter(0))
     fields = {
         "knee_offset": fitted.knee_offset.minimum(RAISED_KNEE_SHARE * fitted.knee_offset),
@@ -95,7 +108,8 @@ def fit_twin(beliefs: BeliefReplay) -> TwinFit:
     twin.lead_factor[:] += twin.cold_pods_do_harm() * warmup / max(startup_ticks, 1)
 
     over_knee = windows[warmup].over_knee.mean(axis=1) - twin.knee_offset
-    met = _reference_loads(beliefs)[beliefs.log.measured & (beliefs.log.loss_shares < 0.5)]
+    in_time = signals.latency_seconds <= beliefs.log.subject.objectives[0].middle_seconds
+    met = _reference_loads(beliefs)[beliefs.log.measured & in_time & (beliefs.log.loss_shares < 0.5)]
     return TwinFit(
         twin,
         int((over_knee > -NEAR).sum()),
@@ -129,7 +143,12 @@ def _lag_ticks(log: AppLog) -> int:
 
 
 def _lateness(log: AppLog) -> Floats:
-    """Give how surely each reading was late. Failures count as too slow, unless they spoil most of the log."""
+    """Give how surely each reading was late. Failures count as too slow, unless they spoil most of the log.
+
+    For a model server it is the share of its objectives that was missed, by their worth.
+    """
+    if log.subject.kind.batches:
+        return np.minimum(log.loss_shares, 1)
     ratio = np.maximum(log.signals.latency_seconds, 1e-9) / log.subject.objectives[0].middle_seconds
     slow, lost = 0.5 + 0.5 * np.tanh(LABEL_SHARPNESS / 2 * np.log(ratio)), log.loss_shares > 0.5
     failing = lost if 2 * lost[log.measured].sum() < log.measured.sum() else log.signals.failed_share > 0.5
@@ -150,31 +169,34 @@ def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float)
     ends = ends[(trailing_minima((log.measured & basis.known).astype(float), [reach])[0] > 0)[ends]]
     ends = ends[signals.requests_per_second[ends] > 0]
     late = _lateness(log)[ends]
+    log_knees = basis.log_knees if log.subject.kind.batches else basis.log_knee[:, None]
     per_pod = signals.requests_per_second[ends] / signals.serving_pods[ends]
-    telling = (np.log(per_pod) - basis.log_knee[ends - reach] > -FAR_BELOW) | (late > 0.5)
+    telling = (np.log(per_pod) - log_knees[ends - reach, 0] > -FAR_BELOW) | (late > 0.5)
     telling |= sliding_window_view(cold_share, span)[ends - lag - span].any(axis=1)
     ends, late = ends[telling], late[telling]
 
     def covered(series: Floats) -> Floats:
         return sliding_window_view(series, span)[ends - lag - span] if len(ends) else np.zeros((0, span))
 
-    over_knee = covered(log_load - np.log(pods)) - basis.log_knee[ends - reach, None]
-    return _Windows(over_knee, covered(cold_share), late)
+    lowest = log_knees[ends - reach, :1]
+    over_knee = covered(log_load - np.log(pods)) - lowest
+    return _Windows(over_knee, covered(cold_share), log_knees[ends - reach] - lowest, late)
 
 
-def _fit(windows: _Windows) -> tuple[float, _Parameters]:
+def _fit(windows: _Windows, habits: _Habits) -> tuple[float, _Parameters]:
     """The most probable parameters, after their error."""
-    over_knee, cold, late = (torch.from_numpy(np.ascontiguousarray(array)) for array in windows)
+    over_knee, cold, steps, late = (torch.from_numpy(np.ascontiguousarray(array)) for array in windows)
     decisive = torch.from_numpy(noticed(windows.cold_share))
-    means, deviations = torch.tensor(PRIORS, dtype=torch.float64).T
+    means, deviations = torch.tensor(habits.priors, dtype=torch.float64).T
     scores = torch.zeros(len(means), dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([scores], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")
 
     def error() -> Tensor:
         tried = _Parameters(*(means + deviations * scores))
         each = over_knee + tried.root_cold_drag**2 * cold + tried.root_cold_step**2 * decisive
-        worst = ((STEEPNESS * each).logsumexp(dim=1) - math.log(each.shape[1])) / STEEPNESS
-        under_knee = ((tried.knee_offset - worst) / tried.log_blur.clamp(-7, 0).exp()).sigmoid()
+        worst = ((habits.steepness * each).logsumexp(dim=1) - math.log(each.shape[1])) / habits.steepness
+        headroom = tried.knee_offset + steps - worst[:, None]
+        under_knee = (headroom / tried.log_blur.clamp(-7, 0).exp()).sigmoid().mean(dim=1)
         on_time = under_knee * (1 - tried.cold_late_log_odds.sigmoid() * decisive.amax(dim=1))
         chance = STRAY_SHARE + (1 - 2 * STRAY_SHARE) * (1 - on_time)
         total: Tensor = scores.square().sum() / 2 - (late * chance.log() + (1 - late) * (1 - chance).log()).sum()
