@@ -36,10 +36,8 @@ THRESHOLD_FACTORS = (0.5, 0.63, 0.8, 0.9, 1.12, 1.3, 1.6)
 
 def measured(scenario: Scenario, policy: SimulatedPolicy, seed: int) -> dict[str, Any]:
     score = simulate(scenario, policy.conditions, policy, seed=seed)
-    gpus = score.pods * policy.conditions.apps.millicores
     return {
-        "gpuHours": round(float(gpus.sum() * score.interval_hours), 1),
-        **handovers(gpus, scenario.millicores, scenario.pool.interval_seconds),
+        **handovers(score.gpus, scenario.millicores, scenario.pool.interval_seconds),
         **score.described([app.key for app in scenario.apps], policy.settings),
     }
 

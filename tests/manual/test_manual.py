@@ -21,6 +21,7 @@ from support.installed import InstalledOperator
 from support.manual import BLOCKS, PAGES, Shell, blocks_of
 from support.nodes import node_page
 from support.scraped import scraped
+from support.simulated_servers import server_documents
 from support.specs import APP, SITE, batch, resource
 from support.team import Team
 from support.waiting import until
@@ -38,6 +39,7 @@ HPA_FLAGS = {
 ELSEWHERE = {
     ("README.md", "Apportion", "sh", 0),  # tests/demo, and the tests themselves.
     *blocks_of("recipes.md", "runbook.md"),  # The two test_recipes.py.
+    *blocks_of("model-servers.md"),  # test_model_servers.py, beside this file.
     ("operations.md", "A damaged store", "sh", 0),  # Below, without the container that it needs.
 }
 
@@ -81,6 +83,7 @@ def test_every_block_of_the_manual_does_what_it_says(shell, postgresql, tmp_path
     add_a_standby_and_route_jobs(shell, shop, postgresql)
     generate_load(shell, shop, tmp_path)
     simulate_and_read_traces(shell)
+    simulate_a_model_server(shell)
     uninstall_and_install_the_package(shell, shop)
     assert blocks_of(*(page.name for page in PAGES)) - ELSEWHERE == shell.ran
 
@@ -259,6 +262,14 @@ def simulate_and_read_traces(shell):
     (shell.folder / "benchmarks").symlink_to(ROOT / "benchmarks")
     swaps = {"--jobs 2": "--apps 2", "zoo.py": "zoo.py --train-hours 1 --test-hours 1"}
     assert "REPLICA-HOURS" in shell.run("simulation.md", "The zoo", swaps).stdout
+
+
+def simulate_a_model_server(shell):
+    (shell.folder / "chat.csv").write_text("".join(f"{60 * minute},5\n" for minute in range(10)))
+    (shell.folder / "tokens.csv").write_text("input_tokens,output_tokens\n400,50\n2000,300\n")
+    workloads = yaml.safe_load(shell.text("simulation.md", "Model servers", "yaml"))
+    (shell.folder / "chat.yaml").write_text(yaml.safe_dump_all(server_documents(10, scenario={"workloads": workloads})))
+    assert "GPU-HOURS" in shell.script("apportion simulate chat.yaml --policy queueing").stdout
 
 
 def uninstall_and_install_the_package(shell, shop):

@@ -1,6 +1,7 @@
 """Score the record of a simulation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def score_rows(apps: Sequence[SimulatedApp], conditions: Conditions, rows: Float
         for place in range(len(app.objectives))
     ]
     requested = rows[..., record.SERVED] + rows[..., record.FAILED]
-    return score(
+    scored = score(
         slas=[sla for app in apps for sla in app.objectives],
         owners=owners,
         prices_per_hour=conditions.apps.price_per_hour,
@@ -32,3 +33,4 @@ def score_rows(apps: Sequence[SimulatedApp], conditions: Conditions, rows: Float
         replicas=rows[..., record.REPLICAS],
         rent=rent,
     )
+    return replace(scored, gpus=scored.pods * conditions.apps.millicores) if apps[0].workload.engine else scored

@@ -38,9 +38,12 @@ class Score:
     interval_hours: float
     rent: Rent | None = None
     """None for a pool without burst."""
+    gpus: Floats | None = None
+    """Those that are paid for, if the apps are model servers."""
 
     def summary(self, apps: slice = slice(None)) -> dict[str, float]:
         own = np.isin(self.owners, np.arange(self.pods.shape[1])[apps])
+        gpu_hours = None if self.gpus is None else round(float(self.gpus[:, apps].sum() * self.interval_hours), 6)
         return {
             "cost": round(float(self.costs[:, apps].sum()), 6),
             "replicaHours": round(float(self.pods[:, apps].sum() * self.interval_hours), 6),
@@ -49,6 +52,7 @@ class Score:
             ),
             "scaleChanges": int(self.changed[:, apps].sum()),
             **self._rented(apps),
+            **({} if gpu_hours is None else {"gpuHours": gpu_hours}),
         }
 
     def described(self, keys: Sequence[str], settings: Mapping[str, Sequence[float]]) -> dict[str, object]:

@@ -54,17 +54,25 @@ def _frontier(name: str, colour: str, runs: Sequence[Score]) -> Frontier:
 def _app_section(results: SimulationResults, index: int, colours: Mapping[str, str]) -> dict[str, object]:
     app, outcomes = results.scenario.apps[index], results.outcomes.items()
     time = Timeline(len(results.requests_per_second) * results.scenario.pool.interval_seconds)
-    replicas = [Line(name, colours[name], score.pods[:, index]) for name, score in outcomes]
-    latencies = [Line(name, colours[name], score.latency_seconds[:, index]) for name, score in outcomes]
-    is_queue = app.workload.worker is not None
+    is_queue, on_gpus = app.workload.worker is not None, app.workload.engine is not None
     load = Line("load", NEUTRAL, results.requests_per_second[:, index])
+    held = [
+        Line(name, colours[name], (score.pods if score.gpus is None else score.gpus)[:, index])
+        for name, score in outcomes
+    ]
+    charts = [
+        time.from_zero("Messages per second" if is_queue else "Requests per second", [load]),
+        time.from_zero("GPUs" if on_gpus else "Replicas", held),
+    ]
+    objectives, first = [], sum(len(other.objectives) for other in results.scenario.apps[:index])
+    for column, sla in enumerate(app.objectives, first):
+        latencies = [Line(name, colours[name], score.latency_seconds[:, column]) for name, score in outcomes]
+        measure = "longest wait" if is_queue else sla.measure if on_gpus else ""
+        charts.append(time.latency(sla, latencies, measure=measure.capitalize() if is_queue else measure))
+        objectives.append(sla.summary(measure or sla.statistic))
     return {
         "name": app.key,
-        "objective": app.sla.summary("longest wait" if is_queue else app.sla.statistic),
+        "objective": "; ".join(objectives),
         "summaries": {name: score.summary(slice(index, index + 1)) for name, score in outcomes},
-        "charts": [
-            time.from_zero("Messages per second" if is_queue else "Requests per second", [load]),
-            time.from_zero("Replicas", replicas),
-            time.latency(app.sla, latencies, measure="Longest wait" if is_queue else ""),
-        ],
+        "charts": charts,
     }

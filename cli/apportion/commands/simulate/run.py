@@ -84,12 +84,13 @@ def _show(scenario: Scenario, outcomes: dict[str, Score]) -> None:
     rival = next((name for name in RIVALS if name in outcomes), None)
     reference = outcomes[rival].summary()["cost"] if rival else 0
     optional = [f">Of {rival}"] * bool(reference) + [">Rent"] * bool(scenario.pool.burst)
-    rows = table("Policy", ">Cost", *optional, ">Replica-hours", ">Violations", ">Changes")
+    used, heading = ("gpuHours", ">GPU-hours") if scenario.has_engines else ("replicaHours", ">Replica-hours")
+    rows = table("Policy", ">Cost", *optional, heading, ">Violations", ">Changes")
     for name, outcome in outcomes.items():
         summary = outcome.summary()
         ratio = [f"{summary['cost'] / reference:.2f}"] if reference else []
         rent = [f"{summary['rentedCost']:.2f}"] if scenario.pool.burst else []
-        counts = f"{summary['replicaHours']:.1f}", f"{summary['violationShare']:.2%}", str(summary["scaleChanges"])
+        counts = f"{summary[used]:.1f}", f"{summary['violationShare']:.2%}", str(summary["scaleChanges"])
         rows.add_row(name, f"{summary['cost']:.2f}", *ratio, *rent, *counts)
     hours = scenario.spec.test_seconds / 3600
     cost = "price, rent included, plus penalties" if scenario.pool.burst else "price plus penalties"

@@ -17,7 +17,7 @@ from apportion_loadgen.simulator.world.tokens import columns, serving
 from apportion_loadgen.simulator.world.tokens.state import Servers, new_servers
 from apportion_models.arrays import Floats, Ints
 
-STAGES = 24
+MOST_STAGES, LEAST_STAGE_TICKS = 24, 240
 # A trial is given up once it is behind the best by this share of what the best has yet to spend.
 HOPELESS_SHARE = 0.1
 
@@ -45,8 +45,9 @@ def trial(
     """The cost up to the end of each stage of the first `ticks`, which is infinite once hopeless, and the record."""
     fleet, servers = new_fleet(conditions, rules.quota, rules.priority), new_servers(apps, conditions)
     rows, memory = record.new_rows(conditions, ticks, columns.WIDTH - record.BUCKETS), _new_memory(apps, ticks)
-    ends, costs, cost = np.linspace(0, ticks, STAGES + 1).round().astype(int).tolist(), np.full(STAGES, np.inf), 0.0
-    for stage in range(STAGES):
+    stages = min(max(ticks // LEAST_STAGE_TICKS, 1), MOST_STAGES)
+    ends, costs, cost = np.linspace(0, ticks, stages + 1).round().astype(int).tolist(), np.full(stages, np.inf), 0.0
+    for stage in range(stages):
         _run(conditions, fleet, servers, rules.settings, memory, ends[stage], ends[stage + 1], rows)
         cost += score_rows(apps, conditions, rows[ends[stage] : ends[stage + 1]]).costs.sum()
         if best is not None and cost - best[stage] > HOPELESS_SHARE * (best[-1] - best[stage]):

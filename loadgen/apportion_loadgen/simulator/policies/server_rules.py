@@ -94,8 +94,7 @@ def decide(
         count = under_behavior(
             own, memory.proposals[index, : ticks_done + 1], rows[:ticks_done, index, record.REPLICAS]
         )
-        # Only a replica shows these metrics, so nothing could bring back the last one.
-        counts[index] = min(max(count, app.min_replicas, 1), app.max_replicas)
+        counts[index] = min(max(count, app.min_replicas), app.max_replicas)
 
 
 @compiled_in_place
