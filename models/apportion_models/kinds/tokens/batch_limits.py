@@ -1,4 +1,4 @@
-"""How many requests an engine can hold at once, and the load at which they begin to wait for a place.
+"""How many requests an engine can hold at once.
 
 No metric gives the limit of the batch, so it is known only once requests have waited at it. The limit of the KV cache
 shows at any load, as the share of it that each running request takes.
@@ -20,8 +20,8 @@ NO_LIMIT = 1e6
 _SAME_BATCH_SHARE = 0.95
 
 
-def has_standing_queue(waiting: Floats, traffic: TokenTraffic, tuning: LimitTuning) -> Flags:
-    return waiting > np.maximum(tuning.standing_queue_share * traffic.running, 2 * traffic.engines)
+def has_standing_queue(traffic: TokenTraffic, tuning: LimitTuning) -> Flags:
+    return traffic.waiting > np.maximum(tuning.standing_queue_share * traffic.running, 2 * traffic.engines)
 
 
 class Places(NamedTuple):
@@ -34,29 +34,10 @@ class Places(NamedTuple):
     def fewest(self) -> Floats:
         return np.minimum(self.in_batch, self.in_kv_cache)
 
-    def full_busy_share(self, half_busy_batch: Floats) -> Floats:
-        """The busy share of an engine that is always full.
-
-        At busy share r, the batch is `half_busy_batch` * r / (1 - r) on average.
-        """
-        return self.fewest / (self.fewest + half_busy_batch)
-
-    def waiting_busy_share(
-        self, half_busy_batch: Floats, patience: Floats, log_rarity: Floats, tuning: LimitTuning
-    ) -> Floats:
-        """The busy share at which one request in exp(`log_rarity`) waits for `patience` times a request's duration.
-
-        `patience` is [app, step], and `log_rarity` and the result are [app, step, knee]. Requests reach an engine at
-        random, so its batch swings. With the limit z deviations above the mean batch, Erlang's formula has a request
-        wait with a chance of about exp(-1.2 z - 0.3 z^2), and the queue clears at the rate of the spare places.
-        """
-        half, limits = half_busy_batch[:, None, None], np.stack(self)[:, :, None, None]
-        linear = 1.2 + 0.8 * np.sqrt(limits) * patience[:, :, None]
-        z = 2 * log_rarity / (linear + np.sqrt(linear**2 + 4 * 0.3 * log_rarity))
-        z[1] *= tuning.kv_spread_factor
-        # A mean batch of n has the variance n * (1 + n / half). This solves (limit - n)^2 = z^2 * that variance.
-        batch = 2 * limits**2 / (2 * limits + z**2 + z * np.sqrt(4 * limits + z**2 + 4 * limits**2 / half))
-        return np.asarray((batch / (batch + half)).min(axis=0))
+    def reached(self, traffic: TokenTraffic, tuning: LimitTuning) -> Flags:
+        """Whether an engine may have been full during the window."""
+        largest = np.maximum(traffic.most_running, traffic.running / traffic.engines)
+        return largest >= np.minimum(tuning.near_limit_share * self.in_batch, tuning.kv_full_share * self.in_kv_cache)
 
 
 @dataclass
@@ -92,7 +73,7 @@ class BatchLimits:
         self, traffic: TokenTraffic, largest: Floats, telling: Flags, timing: Timing, tuning: LimitTuning
     ) -> None:
         """Requests also wait while earlier prompts are read, but briefly, and at batches of any size."""
-        standing = has_standing_queue(traffic.waiting, traffic, tuning)
+        standing = has_standing_queue(traffic, tuning)
         waited = telling & (standing | (traffic.running_while_queued >= _SAME_BATCH_SHARE * largest))
         passed, smaller = _SAME_BATCH_SHARE * largest > self.suspected, largest < _SAME_BATCH_SHARE * self.suspected
         replaced = passed | (waited & smaller & (standing | (self.sightings < tuning.sightings)))

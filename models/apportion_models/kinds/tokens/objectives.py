@@ -1,13 +1,14 @@
 """The objectives of a list of model servers, as arrays."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.domain.sla import Sla
-from apportion_models.kinds.tokens.step_costs import Costs
+from apportion_models.kinds.tokens.step_costs import EngineCosts
 from apportion_models.specs.app import MAX_OBJECTIVES
 
 
@@ -48,13 +49,13 @@ class TokenObjectives(NamedTuple):
                 table.step_ranges_per_hour[app, place, own_steps] = sla.range_per_hour / len(sla.step_seconds)
         return table
 
-    def idle_seconds(self, costs: Costs, prompt_tokens: Floats, reply_tokens: Floats) -> Floats:
+    def idle_seconds(self, costs: EngineCosts, prompt_tokens: Floats, reply_tokens: Floats) -> Floats:
         """[app, objective]: the mean of each signal in an engine that has nothing else to do."""
         steps = np.where(self.whole_reply, reply_tokens[:, None], 1)
         return np.asarray(
             steps * costs.step_seconds[:, None] + self.waits * (costs.prompt_token_seconds * prompt_tokens)[:, None]
         )
 
-    def by_step(self, by_objective: Floats) -> Floats:
+    def by_step(self, by_objective: NDArray[Any]) -> NDArray[Any]:
         """Turn [app, objective] into [app, step]."""
         return np.asarray(by_objective[np.arange(len(by_objective))[:, None], self.step_objective])

@@ -8,11 +8,12 @@ import numpy as np
 
 from apportion_models.arrays import LOGISTIC_VARIANCE, Flags, Floats
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.tokens.batch_limits import BatchLimits, Places, has_standing_queue
+from apportion_models.kinds.tokens.batch_limits import BatchLimits, Places
 from apportion_models.kinds.tokens.objectives import TokenObjectives
+from apportion_models.kinds.tokens.place_waits import BatchShape, PlaceWaits
 from apportion_models.kinds.tokens.request_mix import RequestMix
 from apportion_models.kinds.tokens.response import Response, Window
-from apportion_models.kinds.tokens.step_costs import Costs, StepCosts
+from apportion_models.kinds.tokens.step_costs import EngineCosts, StepCosts
 from apportion_models.kinds.tokens.traffic import TokenTraffic
 from apportion_models.kinds.tokens.tuning import TokenTuning
 
@@ -40,7 +41,7 @@ class Replica(NamedTuple):
     """What is believed of each app's replica in one tick. Loads are busy shares of one engine."""
 
     known: Flags
-    costs: Costs
+    costs: EngineCosts
     places: Places
     work_seconds: Floats
     """The engine's time that one request takes, with the present lengths of prompts and replies."""
@@ -76,6 +77,7 @@ class ReplicaModel(NamedTuple):
     steps: StepCosts
     mix: RequestMix
     limits: BatchLimits
+    waits: PlaceWaits
     response: Response
     proof: Proof
 
@@ -94,29 +96,25 @@ class ReplicaModel(NamedTuple):
         measured = known & traffic.complete & (traffic.started_per_second > 0)
         self.proof.learn(busy, measured, timing, tuning)
 
-        places = self.limits.learn(traffic, busy, timing, tuning.limits)
+        places, chances = self.limits.learn(traffic, busy, timing, tuning.limits), chances_of(tuning)
         half_busy_batch = reply * costs.step_seconds / work_seconds
-        capacity = np.minimum(places.full_busy_share(half_busy_batch), tuning.most_busy_share)
-        duration_seconds = (reply * costs.step_seconds + prompt * costs.prompt_token_seconds) / (1 - capacity)
-        patience, chances = _patience(objectives, duration_seconds), chances_of(tuning)
-        log_rarity = (
-            objectives.by_step(objectives.log_rarity)[:, :, None] + tuning.limits.rarity_deviation * chances.deviations
-        )
-        waiting_share = places.waiting_busy_share(half_busy_batch, patience, log_rarity, tuning.limits)
+        capacity = np.minimum(places.fewest / (places.fewest + half_busy_batch), tuning.most_busy_share)
+        idle_seconds = reply * costs.step_seconds + prompt * costs.prompt_token_seconds
+        shape = BatchShape(half_busy_batch, idle_seconds / (1 - capacity))
+        waiting_knees = self.waits.knees(places, shape, objectives, chances.deviations, tuning.limits)
+        full = places.reached(traffic, tuning.limits)
+        late = ((traffic.judged_seconds > objectives.middle_seconds) & objectives.waits).any(axis=1)
+        expected = (busy[:, None] > waiting_knees.min(axis=1)) @ chances.weights
+        self.waits.learn(traffic, (full & late) - expected * objectives.waits.any(axis=1), timing, tuning.limits)
 
         log_idle = np.log(objectives.idle_seconds(costs, prompt, reply))
-        requests = np.maximum(traffic.started_per_second * timing.window_seconds, _LEAST_REQUESTS)[:, None]
-        # A wait for a place is the limits' to explain, and a queue that drains tells of an earlier load.
-        waited_before = traffic.waiting - traffic.waiting_growth_per_second * timing.window_seconds
-        queued = has_standing_queue(waited_before, traffic, tuning.limits) | (
-            busy > waiting_share[:, :, -2].min(axis=1)
-        )
         window = Window(
             log_latency=np.log(np.maximum(traffic.judged_seconds, 1e-9)) - log_idle,
             log_objective=np.log(objectives.middle_seconds) - log_idle,
             log_slowdown=-np.log1p(-busy)[:, None],
-            requests=requests,
-            telling=measured[:, None] & (traffic.judged_seconds > 0) & ~(queued[:, None] & objectives.waits),
+            requests=np.maximum(traffic.started_per_second * timing.window_seconds, _LEAST_REQUESTS)[:, None],
+            telling=measured[:, None] & (traffic.judged_seconds > 0),
+            may_have_waited=(full | self.waits.draining(tuning.limits))[:, None] & objectives.waits,
         )
         self.response.learn(window, timing, tuning.response)
 
@@ -125,7 +123,7 @@ class ReplicaModel(NamedTuple):
         np.copyto(knees, (tuning.out_of_reach_share * capacity)[:, None, None], where=knees < tuning.least_busy_share)
         proven = np.maximum(tuning.unproven_factor * self.proof.highest, 2 * tuning.least_busy_share)
         most = np.minimum(proven, capacity)[:, None, None] * np.exp(-_LIMIT_DEVIATION * chances.deviations)
-        np.minimum(knees, np.minimum(waiting_share, most), out=knees)
+        np.minimum(knees, np.minimum(waiting_knees, most), out=knees)
         return Replica(known, costs, places, work_seconds, busy, knees, capacity, out_of_reach & known[:, None])
 
     def _knees(
@@ -144,15 +142,3 @@ class ReplicaModel(NamedTuple):
         at_steps /= objectives.by_step(slope)
         slowdowns = at_steps[:, :, None] - deviation[:, :, None] * chances_of(tuning).deviations
         return -np.expm1(-np.maximum(slowdowns, 0)), objectives.present & (middle < least)
-
-
-def _patience(objectives: TokenObjectives, duration_seconds: Floats) -> Floats:
-    """[app, step]: how long a request may wait for a place, in durations of a request in a full engine.
-
-    The time between tokens says nothing of a wait, but no user wants one that is longer than the reply.
-    """
-    allowed = objectives.step_seconds / duration_seconds[:, None]
-    share_for_waiting = np.where(objectives.whole_reply, 0.2, 0.85)
-    return np.where(
-        objectives.by_step(objectives.waits * 1.0) > 0, allowed * objectives.by_step(share_for_waiting), 1.0
-    )

@@ -26,6 +26,7 @@ from apportion_models.specs.curve import Signal
 _LEAST_DEVIATION = 0.005
 # The first guess of the mean time between tokens is this many times as good as that of any other measure.
 _THEORY_FACTOR = 4
+_WAITED_DEVIATIONS = 2
 
 
 def _measure_of(sla: Sla) -> tuple[float, float]:
@@ -49,6 +50,8 @@ class Window(NamedTuple):
     log_slowdown: Floats
     requests: Floats
     telling: Flags
+    may_have_waited: Flags
+    """For a place in a full engine. If the latency is then far above the line, that is not the line's to explain."""
 
 
 @dataclass
@@ -93,10 +96,10 @@ class Response:
         from_knee = window.log_slowdown - np.maximum(self.log_slowdown_at(window.log_objective), 0)
         # A window that is late tells of the knee, however far off the line puts that.
         from_knee *= (from_knee > 0) | (window.log_latency < window.log_objective)
-        windows = window.telling / timing.ticks_per_window
+        variance = self.variance * (1 + tuning.steady_requests / window.requests)
+        waited = window.may_have_waited & (error > _WAITED_DEVIATIONS * np.sqrt(variance))
+        windows = (window.telling & ~waited) / timing.ticks_per_window
         near = windows / (1 + (from_knee / tuning.nearness) ** 2)
-        counting = 1 + tuning.steady_requests / window.requests
-        variance = self.variance * counting
         deviations = correct(self.lines, self.covariance, gradient, error, variance, near)
         drift = tuning.drift_per_window**2 * np.eye(2)
         loosen(self.covariance, self.bias, deviations, windows, drift, self.first_covariance)

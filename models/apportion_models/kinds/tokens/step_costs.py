@@ -23,11 +23,12 @@ from apportion_models.kinds.tokens.tuning import DEFAULT_TOKEN_TUNING, StepTunin
 
 # The first reading sets the time of a step, to within this standard deviation of its log.
 _FIRST_STEP_DEVIATION = 1.0
-# No real engine is further from the first guess than this, in logs.
-_MAX_LOG_SURPRISE = 5.0
+# A cost stays between these times its first guess. One that hardly shows, as that of a request does while replies are
+# short, would otherwise fade to nothing, and could not be learned once replies grow.
+_LOG_SURPRISE_RANGE = np.log([1 / 6, 200])
 
 
-class Costs(NamedTuple):
+class EngineCosts(NamedTuple):
     """a, b and c of each app."""
 
     step_seconds: Floats
@@ -67,7 +68,9 @@ class StepCosts:
     def unknown(cls, apps: int) -> Self:
         return cls(np.zeros((apps, 3)), np.zeros((apps, 3, 3)), np.zeros(apps), np.zeros(apps))
 
-    def learn(self, traffic: TokenTraffic, timing: Timing, tuning: StepTuning = DEFAULT_TOKEN_TUNING.steps) -> Costs:
+    def learn(
+        self, traffic: TokenTraffic, timing: Timing, tuning: StepTuning = DEFAULT_TOKEN_TUNING.steps
+    ) -> EngineCosts:
         prior, measured = _prior(tuning), traffic.usable & (traffic.between_tokens_seconds > 0)
         terms = np.empty_like(self.logs)
         terms[:, 0] = 1 / np.where(measured, traffic.between_tokens_seconds, 1.0)
@@ -87,11 +90,11 @@ class StepCosts:
         windows = (measured & traffic.complete) / timing.ticks_per_window
         deviations = correct(self.logs, self.covariance, gradient, np.log(total) - self.logs[:, 0], variance, windows)
         loosen(self.covariance, self.bias, deviations, windows, prior.drift, prior.covariance)
-        self.logs[:, 1:] = self.logs[:, 1:].clip(*(prior.log_shares + side * _MAX_LOG_SURPRISE for side in (-1, 1)))
+        self.logs[:, 1:] = self.logs[:, 1:].clip(*(prior.log_shares + _LOG_SURPRISE_RANGE[:, None]))
         self.windows_seen += windows
 
         step_seconds = np.exp(-self.logs[:, 0])
-        return Costs(step_seconds, *(np.exp(self.logs[:, 1:]) * step_seconds[:, None]).T)
+        return EngineCosts(step_seconds, *(np.exp(self.logs[:, 1:]) * step_seconds[:, None]).T)
 
     def work_variance(self, generating_share: Floats) -> Floats:
         """The doubt about the log of the time that a request takes, if this share of it is for its reply."""

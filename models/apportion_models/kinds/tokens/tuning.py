@@ -67,6 +67,12 @@ class LimitTuning:
     """The use of the cache swings this many times as far as the batch does, since requests differ in size."""
     kv_full_share: float = 0.6
     """For the same reason, the cache may be full with this share of the requests that it holds on average."""
+    near_limit_share: float = 0.85
+    """An engine whose batch a scrape finds at this share of the limit may have been full between scrapes."""
+    swing_per_window: float = 0.02
+    """Each window that waits make late against expectation adds this to the log of the batch's swing."""
+    drain_windows: float = 5
+    """After a standing queue, waits say nothing of the present load for this many windows."""
     rarity_deviation: float = 0.8
     """Long waits come in clumps, so the log of their share of an interval strays by this standard deviation."""
 
