@@ -170,7 +170,7 @@ def test_each_objective_has_a_penalty_of_its_own():
     rows[..., [SERVED, PLACED]] = 10, 2
     rows[:2, 1, FIRST], rows[1:, 1, BETWEEN] = 4, 0.07
     score = score_rows(scenario.apps, build_conditions(scenario, 0), rows)
-    assert score.costs.T * 240 == pytest.approx(np.array([[16] * 4, [316, 416, 116, 116]]))
+    assert pytest.approx(np.array([[16] * 4, [316, 416, 116, 116]])) == score.costs.T * 240
     assert score.summary(slice(1, 2))["violationShare"] == (300 * 0.5 + 100 * 0.75) / 400
     assert score.summary()["gpuHours"] == pytest.approx(16 / 60, abs=1e-6)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from apportion_loadgen.simulator.policies import server_rules as setting
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
-from apportion_loadgen.simulator.policies.server_rules import RuleMemory, ServerRules, decide
+from apportion_loadgen.simulator.policies.server_rules import AutoscalerMemory, ServerRules, decide
 from apportion_loadgen.simulator.row_scores import score_rows
 from apportion_loadgen.simulator.scenario import SimulatedApp
 from apportion_loadgen.simulator.world import record
@@ -62,7 +62,7 @@ def _run(
     fleet: Fleet,
     servers: Servers,
     settings: Floats,
-    memory: RuleMemory,
+    memory: AutoscalerMemory,
     start: int,
     end: int,
     rows: Floats,
@@ -74,9 +74,11 @@ def _run(
         resize(conditions, fleet, counts, (tick + 1) * conditions.interval_seconds)
 
 
-def _new_memory(apps: Sequence[SimulatedApp], ticks: int) -> RuleMemory:
+def _new_memory(apps: Sequence[SimulatedApp], ticks: int) -> AutoscalerMemory:
     seconds = [np.resize([sla.middle_seconds for sla in app.objectives], columns.MOST_OBJECTIVES) for app in apps]
-    return RuleMemory(np.array(seconds), np.zeros((len(apps), ticks + 1), np.int64), np.zeros((len(apps), ticks + 1)))
+    return AutoscalerMemory(
+        np.array(seconds), np.zeros((len(apps), ticks + 1), np.int64), np.zeros((len(apps), ticks + 1))
+    )
 
 
 def _described(rules: ServerRules, interval_seconds: float) -> dict[str, Floats | Ints]:

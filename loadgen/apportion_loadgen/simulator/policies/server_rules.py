@@ -49,7 +49,7 @@ class ServerRules(NamedTuple):
     priority: Ints
 
 
-class RuleMemory(NamedTuple):
+class AutoscalerMemory(NamedTuple):
     """What the autoscalers know besides the record."""
 
     objective_seconds: Floats
@@ -68,7 +68,7 @@ def decide(
     rows: Floats,
     ticks_done: int,
     settings: Floats,
-    memory: RuleMemory,
+    memory: AutoscalerMemory,
     counts: Ints,
 ) -> None:
     """Fills `counts`."""
@@ -119,7 +119,7 @@ def _by_latency(settings: Floats, saturation: float, replicas: int, ready: int) 
 
 
 @compiled_in_place
-def _saturation(servers: Servers, memory: RuleMemory, index: int, window: Floats) -> float:
+def _saturation(servers: Servers, memory: AutoscalerMemory, index: int, window: Floats) -> float:
     highest = 0.0
     for place in range(servers.engines[index]["objectives"]):
         seconds = prometheus_latency(window, servers.signals[index, place], servers.quantiles[index, place])
