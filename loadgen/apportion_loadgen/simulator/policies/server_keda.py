@@ -48,7 +48,7 @@ def trial(
     stages = min(max(ticks // LEAST_STAGE_TICKS, 1), MOST_STAGES)
     ends, costs, cost = np.linspace(0, ticks, stages + 1).round().astype(int).tolist(), np.full(stages, np.inf), 0.0
     for stage in range(stages):
-        _run(conditions, fleet, servers, rules.settings, memory, ends[stage], ends[stage + 1], rows)
+        _run(conditions, fleet, servers, False, rules.settings, memory, ends[stage], ends[stage + 1], rows)
         cost += score_rows(apps, conditions, rows[ends[stage] : ends[stage + 1]]).costs.sum()
         if best is not None and cost - best[stage] > HOPELESS_SHARE * (best[-1] - best[stage]):
             break
@@ -61,15 +61,17 @@ def _run(
     conditions: Conditions,
     fleet: Fleet,
     servers: Servers,
+    step_by_step: bool,
     settings: Floats,
     memory: AutoscalerMemory,
     start: int,
     end: int,
     rows: Floats,
 ) -> None:
+    """With a constant in place of `step_by_step`, numba would compile the engines a second time."""
     counts = fleet.replicas.copy()
     for tick in range(start, end):
-        serving.advance(conditions, fleet, servers, np.bool_(False), tick, rows)
+        serving.advance(conditions, fleet, servers, step_by_step, tick, rows)
         decide(conditions, fleet, servers, rows, tick + 1, settings, memory, counts)
         resize(conditions, fleet, counts, (tick + 1) * conditions.interval_seconds)
 

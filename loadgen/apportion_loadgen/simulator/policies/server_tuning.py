@@ -96,7 +96,7 @@ def tuned_rules(apps: Sequence[SimulatedApp], conditions: Conditions, ticks: int
     searches = [Search(apps, conditions, ticks, first).among(others).descended(coarse, 1) for first, *others in ways]
     switches = [partial(_replaced, index, other.rules.settings[0]) for index in indices for other in by_app[index][1:]]
     windows = [partial(_stepped, index, setting.DOWN_WINDOW_TICKS, -1, 1.0) for index in indices]
-    moves = [
+    moves: list[ServerMove] = [
         *switches,
         *sharing_moves(conditions),
         *coarse,
