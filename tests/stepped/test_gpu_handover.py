@@ -6,7 +6,7 @@ from apportion_loadgen.workloads import GPU
 from support.custom_kinds import LeaderAndWorker
 from support.history import faults_of
 
-pytestmark = [pytest.mark.local_only, pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.local_only, pytest.mark.timeout(900)]
 
 POOLS = pytest.mark.parametrize("selects_nodes", [False, True], ids=["capacity", "nodeSelector"])
 
@@ -30,6 +30,7 @@ def moves(team, name):
     return [event["reason"] for event in team.scalings(name)]
 
 
+@pytest.mark.slow
 def test_replicas_that_start_on_cold_nodes_are_not_taken_for_stuck(team, gpu_nodes):
     nodes = gpu_nodes
     nodes.add(8, 8, 8, 8)
@@ -43,6 +44,7 @@ def test_replicas_that_start_on_cold_nodes_are_not_taken_for_stuck(team, gpu_nod
         assert (faults_of(history, "chat"), moves(team, "chat")) == (set(), ["ScaledUp"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("waiting", "minutes"), [("ImagePullBackOff", 5), ("ContainerCreating", 29)])
 def test_a_replica_that_fails_is_called_stuck_sooner_than_one_that_may_be_loading(team, gpu_nodes, waiting, minutes):
     nodes = gpu_nodes
@@ -61,6 +63,7 @@ def test_a_replica_that_fails_is_called_stuck_sooner_than_one_that_may_be_loadin
     nodes.within(3, lambda: team.condition("chat", "PodsHealthy").get("reason") == "NeverReady")
 
 
+@pytest.mark.slow
 def test_a_donor_that_takes_long_to_drain_gives_up_no_second_replica(team, gpu_nodes):
     nodes = gpu_nodes
     nodes.add(8, 8, 8, 8)
@@ -73,6 +76,7 @@ def test_a_donor_that_takes_long_to_drain_gives_up_no_second_replica(team, gpu_n
     assert (team.replicas("internal"), moves(team, "internal")) == (2, ["ScaledDown"])
 
 
+@pytest.mark.slow
 @POOLS
 def test_a_group_that_gives_way_holds_its_gpus_until_its_last_pod_has_ended(team, gpu_nodes, selects_nodes):
     nodes = gpu_nodes
@@ -89,6 +93,7 @@ def test_a_group_that_gives_way_holds_its_gpus_until_its_last_pod_has_ended(team
     assert (model.replicas, moves(team, "model")) == (2, ["ScaledDown"])
 
 
+@pytest.mark.slow
 @POOLS
 @pytest.mark.parametrize("before", [0, 1])
 def test_a_group_keeps_the_gpus_of_a_worker_that_is_yet_to_be_made(team, gpu_nodes, selects_nodes, before):
@@ -129,6 +134,7 @@ def test_a_donor_clears_nodes_for_all_pods_of_a_group_or_for_none(team, gpu_node
         assert (moves(team, "internal"), team.condition("model", "Limited")["reason"]) == ([], "NoNodeFits")
 
 
+@pytest.mark.slow
 def test_a_group_that_has_half_of_its_nodes_gets_the_other_half(team, gpu_nodes):
     nodes = gpu_nodes
     nodes.add(8, 8, 8)
@@ -141,12 +147,14 @@ def test_a_group_that_has_half_of_its_nodes_gets_the_other_half(team, gpu_nodes)
     assert (model.replicas, team.replicas("internal"), moves(team, "internal")) == (2, 2, ["ScaledDown"])
 
 
+@pytest.mark.slow
+@POOLS
 @pytest.mark.parametrize(("fewest", "after"), [(1, (2, 2)), (3, (1, 4))], ids=["enough", "none"])
-def test_a_donor_gives_up_claimed_gpus_for_a_whole_replica_or_not_at_all(team, gpu_nodes, fewest, after):
+def test_a_donor_gives_up_claimed_gpus_for_a_whole_replica_or_for_none(team, gpu_nodes, selects_nodes, fewest, after):
     nodes = gpu_nodes
     nodes.claimed, nodes.ending_seconds = True, 90
     nodes.add(24)
-    nodes.pool(24)
+    nodes.pool(None if selects_nodes else 24)
     app(team, nodes, "chat", 1, 8, worth=100)
     app(team, nodes, "internal", 4, 4, worth=10, minReplicas=fewest)
     nodes.worth("chat", 100, 2)
@@ -154,5 +162,24 @@ def test_a_donor_gives_up_claimed_gpus_for_a_whole_replica_or_not_at_all(team, g
         nodes.minutes(5)
         assert faults_of(history, "chat") == set()
     assert (team.replicas("chat"), team.replicas("internal")) == after
-    assert team.status(team.name, "capacitypool")["allocated"] == {GPU: "24"}
+    assert team.status(team.name, "capacitypool")["allocated"][GPU] == "24"
     team.until(lambda: nodes.ready("chat") == after[0])
+
+
+def test_claimed_gpus_count_by_their_newest_slices_and_go_on_serving_without_them(team, gpu_nodes):
+    nodes = gpu_nodes
+    nodes.claimed = True
+    first = nodes.add(8)
+    nodes.add(8)
+    nodes.pool()
+    app(team, nodes, "chat", 2, 8, worth=100)
+    nodes.worth("chat", 100, 3)
+    newer = team.cluster.api.get(f"resourceslices/{first}")
+    newer["metadata"], newer["spec"]["pool"]["generation"] = {"name": f"{first}-newer"}, 2
+    team.cluster.apply([newer])
+    nodes.minutes(2)
+    assert team.status(team.name, "capacitypool")["capacity"][GPU] == "16"
+    for name in (first, f"{first}-newer"):
+        team.cluster.api.delete(f"resourceslices/{name}")
+    nodes.minutes(2)
+    assert moves(team, "chat") == []

@@ -30,6 +30,7 @@ CLUSTER_WIDE = {
     "namespace": ("v1", "namespaces"),
     "nodes": ("v1", "nodes"),
     "priorityclass": ("scheduling.k8s.io/v1", "priorityclasses"),
+    "resourceslices": ("resource.k8s.io/v1", "resourceslices"),
     "routingmodel": (API_VERSION, "routingmodels"),
     "site": (API_VERSION, "placementsites"),
 }

@@ -65,12 +65,12 @@ rules:
 - apiGroups: [apps]
   resources: [deployments, replicasets, statefulsets]
   verbs: [list, watch]
-# To know what a new pod may preempt, and which devices it takes.
+# To know what a new pod may preempt, which devices it takes, and which the nodes have.
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]
   verbs: [list, watch]
 - apiGroups: [resource.k8s.io]
-  resources: [deviceclasses, resourceclaims, resourceclaimtemplates]
+  resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
   verbs: [list, watch]
 # The only way in which the operator can change an app.
 - apiGroups: [apps]

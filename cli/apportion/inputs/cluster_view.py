@@ -68,6 +68,7 @@ class ClusterView:
             cache.namespace_labels,
             cache.priority_classes,
             cache.device_classes,
+            cache.device_slices,
             cache.sites,
             cache.jobs,
         ):

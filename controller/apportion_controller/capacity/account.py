@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from apportion_controller.capacity.departures import in_order_of_removal
+from apportion_controller.capacity.devices import nodes_with_devices
 from apportion_controller.capacity.groups import least_size, main_pods, staying
 from apportion_controller.capacity.nodes import SelectedNodes
 from apportion_controller.capacity.ownership import WorkloadPods
@@ -140,7 +141,8 @@ class Accountant:
         if spec.node_selector is not None:
             members = {(app.key.partition("/")[0], pod.name) for app in apps for pod in app.pods.every}
             routed = {key for key, pod in pods.items() if pod.routed_in == pool.name}
-            selected = SelectedNodes(selected_nodes(spec, self._cache.nodes.snapshot()), pods, members, routed)
+            nodes = nodes_with_devices(self._cache, selected_nodes(spec, self._cache.nodes.snapshot()), pods)
+            selected = SelectedNodes(nodes, pods, members, routed)
             # A tier may bring a resource that no node has yet.
             left = {name: 0 for tier in spec.burst or () for name in tier.capacity}
             left.update(selected.capacity(top_priority))

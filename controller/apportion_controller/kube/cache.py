@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
-from apportion_controller.kube.claims import parse_claim, parse_claim_template, parse_device_class
+from apportion_controller.kube.claims import DeviceSlice, parse_claim, parse_claim_template, parse_device_class
 from apportion_controller.kube.client import ApiError, Json, Kube, unreadable
 from apportion_controller.kube.jobs import BatchJob
 from apportion_controller.kube.nodes import Node, PriorityClass
@@ -168,11 +168,13 @@ class Cache:
         self.claims = Table(_DRA, "resourceclaims", parse_claim)
         self.claim_templates = Table(_DRA, "resourceclaimtemplates", parse_claim_template)
         self.device_classes = Table(_DRA, "deviceclasses", parse_device_class)
+        self.device_slices = Table(_DRA, "resourceslices", DeviceSlice.parse)
         self.add_on_tables: list[Table[Any]] = [
             self.scaled_objects,
             self.claims,
             self.claim_templates,
             self.device_classes,
+            self.device_slices,
         ]
         """Many clusters do not have these kinds."""
         self._optional: dict[str, list[Table[Any]]] = {
@@ -184,6 +186,7 @@ class Cache:
             "A pod that does not exist yet is taken to preempt nothing": [self.priority_classes],
             "A paused ScaledObject is not noticed": [self.scaled_objects],
             "Devices in ResourceClaims are not counted": [self.claims, self.claim_templates, self.device_classes],
+            "A pool with a nodeSelector does not share claimed GPUs": [self.device_slices],
         }
         """The tables that the operator can do without, by what is then lost."""
 

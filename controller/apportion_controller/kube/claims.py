@@ -1,6 +1,7 @@
 """What the operator keeps about devices that pods claim through dynamic resource allocation."""
 
 from collections import Counter
+from typing import NamedTuple, Self
 
 from apportion_controller.kube.client import Json
 from apportion_models.units import MAX_REQUESTED_AMOUNT, Resources
@@ -23,6 +24,25 @@ def parse_device_class(body: Json) -> str | None:
     """The extended resource, such as nvidia.com/gpu, that stands for the class's devices."""
     name: str | None = body["spec"].get("extendedResourceName")
     return name
+
+
+class DeviceSlice(NamedTuple):
+    """A ResourceSlice: some of the devices that a driver offers."""
+
+    driver: str
+    node: str | None
+    """None if its devices cannot be counted by node, since several nodes or several claims may share one."""
+    pool: str
+    generation: int
+    """Only the newest slices of a pool are valid."""
+    devices: int
+
+    @classmethod
+    def parse(cls, body: Json) -> Self:
+        spec, devices = body["spec"], body["spec"].get("devices") or ()
+        shared = any(device.get("allowMultipleAllocations") for device in devices)
+        node = None if shared else spec.get("nodeName")
+        return cls(spec["driver"], node, spec["pool"]["name"], spec["pool"].get("generation", 0), len(devices))
 
 
 def _requests(spec: Json) -> list[dict[str, Json]]:
