@@ -132,6 +132,8 @@ class ForecastTuning:
     """A smaller error, as a share of the envelope, weighs as this one does, so that no example weighs without limit."""
     ridge: float = 5
     """This penalty on the squares of the regression's slopes keeps them near 0 while there are few examples."""
+    trust_horizons: float = 0
+    """The regression counts in full once it has seen this many horizons. Before that, one surge would be its rule."""
     refit_windows: float = 8
     """The regression is solved once in this many windows."""
     movement_windows: tuple[float, float] = (5, 288)

@@ -131,7 +131,10 @@ class LoadForecast:
         profile.learn(traffic.load, traffic.valid, traffic.now, tuning.memory_days)
         inputs = self._inputs(traffic, tracked, profile, traffic.now + horizon * timing.interval_seconds)
         least = np.maximum(tracked * np.maximum(1 / reach, tuning.least_envelope_share), traffic.floor)
-        envelope = np.maximum(tracked + (self.slopes * inputs).sum(axis=1), least)
+        rise = (self.slopes * inputs).sum(axis=1)
+        if tuning.trust_horizons:
+            rise *= np.minimum(self.counts[:, _OVERALL, 0] / (tuning.trust_horizons * horizon), 1) ** 2
+        envelope = np.maximum(tracked + rise, least)
         level = np.minimum(np.log(envelope / traffic.floor) / tuning.level_width_log_load, LEVELS - 1).astype(np.int64)
         slot = self.past[:, tick % HISTORY_TICKS]
         slot[:, _ENVELOPE], slot[:, _LEVEL], slot[:, _INPUTS] = np.where(traffic.valid, envelope, np.nan), level, inputs

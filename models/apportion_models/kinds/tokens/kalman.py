@@ -12,11 +12,6 @@ BIAS_WINDOWS = 4.0
 RELEARN_SHARE_PER_WINDOW = 0.01
 
 
-def variance_along(covariance: Floats, direction: Floats) -> Floats:
-    """[..., parameter, parameter] and [..., parameter] give [...]."""
-    return np.asarray(((covariance @ direction[..., None])[..., 0] * direction).sum(axis=-1))
-
-
 def correct(
     estimate: Floats, covariance: Floats, gradient: Floats, error: Floats, variance: Floats, windows: Floats
 ) -> Floats:

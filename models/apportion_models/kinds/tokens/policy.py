@@ -1,12 +1,11 @@
 """Value a model server's replicas by the chance that its tokens will be more than they can carry.
 
-Load is the time that tokens take on an engine, so a long prompt weighs more than a short one. It is counted in
-*standard requests* per second. The forecast, the hysteresis and the trained models of request apps then serve as they
-are, with one row for all of an app's objectives.
+Load is counted in standard requests per second. The forecast, the hysteresis and the trained models of request apps
+then serve as they are, with one row for all of an app's objectives.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
 
@@ -28,15 +27,19 @@ from apportion_models.curves.queueing.forecast import LoadForecast, Traffic
 from apportion_models.curves.queueing.outlook import Outlook
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
+from apportion_models.kinds.tokens.batch_limits import has_standing_queue
+from apportion_models.kinds.tokens.load import STANDARD_REQUEST_SECONDS, LoadAverage, TokenLoad
 from apportion_models.kinds.tokens.objectives import TokenObjectives
 from apportion_models.kinds.tokens.replica_model import Replica, ReplicaModel, chances_of
 from apportion_models.kinds.tokens.traffic import TokenTraffic
 from apportion_models.kinds.tokens.tuning import DEFAULT_TOKEN_TUNING, TokenTuning
 
-# A standard request takes this much of an engine's time, as a turn of a chat does on a large model.
-STANDARD_REQUEST_SECONDS = 0.2
 # Trained models take a curve as a staircase of equal steps. An app's objectives together are given as this many.
 BASIS_STEPS = 4
+# A replica that is held is worth this many times its price, which is enough for every rule of hysteresis.
+_HELD_PRICES = 2
+
+_Learned = TypeVar("_Learned", ReplicaModel, "_DemandModel")
 
 
 class TokenAppraisal(NamedTuple):
@@ -53,15 +56,12 @@ class TokenAppraisal(NamedTuple):
     replicas_do_not_help: Flags
 
 
-class _Load(NamedTuple):
-    """In standard requests per second."""
+class _DemandModel(NamedTuple):
+    """What is learned of load. Each part is a dataclass of arrays, and is stored under its name here."""
 
-    served: Floats
-    arriving: Floats
-    latest: Floats
-    present: Floats
-    """The best guess of what arrives now."""
-    with_backlog: Floats
+    load: LoadAverage
+    forecast: LoadForecast
+    profile: DailyProfile
 
 
 class TokenPolicy:
@@ -72,20 +72,12 @@ class TokenPolicy:
 
     def __init__(self, timing: Timing, tuning: TokenTuning = DEFAULT_TOKEN_TUNING) -> None:
         self._timing, self._tuning, self._tick = timing, tuning, 0
-        self._model, self._forecast, self._profile = (
-            ReplicaModel.unknown(0),
-            LoadForecast.unknown(0),
-            DailyProfile.unknown(0),
-        )
+        self._model, self._demand = _unknown(ReplicaModel, 0), _unknown(_DemandModel, 0)
         self.set_rows([], np.zeros(0, np.int64))
 
     def set_rows(self, objectives: Sequence[Sequence[Sla]], old_rows: Ints) -> None:
         """Take a new list of apps. `old_rows` says where each was in the last list, and is -1 for a new one."""
-        apps = len(objectives)
-        parts = zip(self._model, ReplicaModel.unknown(apps), strict=True)
-        self._model = ReplicaModel._make(carry_over(old, fresh, old_rows) for old, fresh in parts)
-        self._forecast = carry_over(self._forecast, LoadForecast.unknown(apps), old_rows)
-        self._profile = carry_over(self._profile, DailyProfile.unknown(apps), old_rows)
+        self._model, self._demand = _carried_over(self._model, old_rows), _carried_over(self._demand, old_rows)
         self._slas, self._objectives = objectives, TokenObjectives.of(objectives)
         self._model.response.follow(objectives, self._tuning.response)
         by_step = self._objectives.step_ranges_per_hour.sum(axis=1)
@@ -101,11 +93,11 @@ class TokenPolicy:
         for row, arrays in saved.items():
             for prefix, part in self._parts():
                 set_row(part, row, prefix, arrays)
-            self._forecast.renumber_ticks(row, self._tick - int(arrays["tick"]))
+            self._demand.forecast.renumber_ticks(row, self._tick - int(arrays["tick"]))
         self._model.response.follow(self._slas, self._tuning.response)
 
     def _parts(self) -> list[tuple[str, Any]]:
-        parts = {**self._model._asdict(), "forecast": self._forecast, "profile": self._profile}
+        parts = {**self._model._asdict(), **self._demand._asdict()}
         return [(f"{name}.", part) for name, part in parts.items()]
 
     def appraise(self, traffic: TokenTraffic, width: int) -> TokenAppraisal:
@@ -113,7 +105,7 @@ class TokenPolicy:
         self._tick += 1
         objectives, chances = self._objectives, chances_of(self._tuning)
         replica = self._model.learn(traffic, objectives, self._timing, self._tuning)
-        load = self._load(traffic, replica)
+        load = self._demand.load.learn(traffic, replica, self._timing, self._tuning)
         signals = self._signals(traffic, load)
 
         log_full_replica = np.log(traffic.engines / traffic.serving_pods / STANDARD_REQUEST_SECONDS)
@@ -123,7 +115,7 @@ class TokenPolicy:
         log_knee = log_middles.min(axis=1)
         outlook, blur = self._look_ahead(traffic, load, replica, np.exp(log_knee))
         lost_by_step = self._lost_by_step(outlook, log_knees, log_capacity, width)
-        self._hold_unmeasured(lost_by_step, traffic, signals)
+        self._hold(lost_by_step, traffic, load.present / np.exp(log_full_replica))
 
         log_load = np.log(np.maximum(load.present, 1e-9))
         strain = Strain(
@@ -148,21 +140,7 @@ class TokenPolicy:
             replicas_do_not_help=(replica.out_of_reach & late).any(axis=1),
         )
 
-    def _load(self, traffic: TokenTraffic, replica: Replica) -> _Load:
-        costs, scale = replica.costs, replica.known * traffic.unseen_factor / STANDARD_REQUEST_SECONDS
-        served = costs.work_seconds(traffic.prompt_tokens_per_second, traffic.generated_tokens_per_second)
-        latest = costs.work_seconds(traffic.latest_prompt_tokens_per_second, traffic.latest_generated_tokens_per_second)
-        # Requests that fail while none waits were not turned away for want of replicas.
-        turned_away = traffic.failures_per_second * (traffic.waiting >= 1)
-        unserved = (traffic.waiting_growth_per_second + turned_away) * replica.work_seconds
-        arriving, latest = np.maximum(served + unserved, 0), np.maximum(latest + unserved, 0)
-        # Requests differ in size, which about doubles the variance of counting them.
-        chance = np.sqrt(2 * (arriving + replica.work_seconds) * replica.work_seconds / self._timing.interval_seconds)
-        present = np.where(latest > arriving + self._tuning.news_deviations * chance, latest, arriving)
-        backlog = traffic.waiting * replica.work_seconds / (traffic.startup_seconds + self._timing.window_seconds)
-        return _Load(*(scale * np.array([served, arriving, latest, present, present + backlog])))
-
-    def _signals(self, traffic: TokenTraffic, load: _Load) -> Signals:
+    def _signals(self, traffic: TokenTraffic, load: TokenLoad) -> Signals:
         middle_seconds, attempts = (
             self._objectives.middle_seconds,
             traffic.started_per_second + traffic.failures_per_second,
@@ -189,7 +167,9 @@ class TokenPolicy:
             price_per_hour=traffic.price_per_hour,
         )
 
-    def _look_ahead(self, traffic: TokenTraffic, load: _Load, replica: Replica, knee: Floats) -> tuple[Outlook, Floats]:
+    def _look_ahead(
+        self, traffic: TokenTraffic, load: TokenLoad, replica: Replica, knee: Floats
+    ) -> tuple[Outlook, Floats]:
         """The load one start-up time ahead, and the spread that counting adds to it, as `Traffic.blur`."""
         timing, tuning = self._timing, self._tuning.forecast
         present, floor = np.maximum(load.present, 1e-9), self._tuning.negligible_share * knee
@@ -200,9 +180,7 @@ class TokenPolicy:
         # Until the costs have settled, a change of load is mostly a change of what is believed of them.
         valid = traffic.complete & (self._model.steps.windows_seen >= self._tuning.first_look_windows)
         told = Traffic(present, floor, blur, valid, traffic.startup_seconds, traffic.now)
-        outlook = self._forecast.learn(self._tick, told, self._profile, timing, tuning)
-        log_backlog = np.log(np.maximum(load.with_backlog, floor) / tracked)
-        return Outlook(outlook.log_load + log_backlog, outlook.exceeds), blur
+        return self._demand.forecast.learn(self._tick, told, self._demand.profile, timing, tuning), blur
 
     def _lost_by_step(self, outlook: Outlook, log_knees: Floats, log_capacity: Floats, width: int) -> Floats:
         """Give lost(n) of the class's docstring, as [app, step, count]."""
@@ -219,17 +197,22 @@ class TokenPolicy:
 
         return in_row_chunks(lost, apps, log_limits.shape[1] * width).reshape(apps, steps, width)
 
-    def _hold_unmeasured(self, lost_by_step: Floats, traffic: TokenTraffic, signals: Signals) -> None:
-        """Change `lost_by_step`, so that an app of which too little is known does not shrink while it has work."""
-        windows_seen, holds_requests = self._model.steps.windows_seen, traffic.running + traffic.waiting > 0
-        stalled = holds_requests & (traffic.generated_tokens_per_second == 0)
-        if (unsure := stalled | (windows_seen < self._tuning.first_look_windows)).any():
-            has_work = holds_requests | (traffic.started_per_second + traffic.failures_per_second > 0)
-            held = unsure[:, None] * signals.lost_if_unmeasured(lost_by_step.shape[2], has_work)
-            lost_by_step[windows_seen == 0] = 0
-            # Each replica must be worth its price, however many there are.
-            worth = 2 * traffic.price_per_hour * traffic.baseline_replicas / np.maximum(self.ranges_per_hour, 1e-12)
-            lost_by_step += (np.maximum(worth, 1)[:, None] * held)[:, None]
+    def _hold(self, lost_by_step: Floats, traffic: TokenTraffic, busy_replicas: Floats) -> None:
+        """Change `lost_by_step`, so that an app shrinks only as far as what it has shown allows. None grows by this."""
+        tuning, windows_seen, baseline = self._tuning, self._model.steps.windows_seen, traffic.baseline_replicas
+        holds_requests = traffic.running + traffic.waiting > 0
+        has_work = holds_requests | (traffic.started_per_second + traffic.failures_per_second > 0)
+        unmeasured = has_work & ((windows_seen == 0) | (traffic.generated_tokens_per_second == 0))
+        stays = unmeasured | has_standing_queue(traffic, tuning.limits)
+        stays |= has_work & (windows_seen < tuning.first_look_windows)
+        # The limit of a batch shows only once it is reached, so a surplus goes in steps.
+        proven = np.maximum(tuning.unproven_factor * self._model.proof.highest, tuning.least_busy_share)
+        fewest = np.where(stays, baseline, np.minimum(np.ceil(busy_replicas / proven), baseline))
+        # Each of those replicas is worth its price. Where nothing is measured, the whole app may hang on them.
+        each = _HELD_PRICES * traffic.price_per_hour / np.maximum(self.ranges_per_hour, 1e-12)
+        each = np.maximum(each, unmeasured / np.maximum(baseline, 1))
+        lost_by_step[windows_seen == 0] = 0
+        lost_by_step += (each[:, None] * np.maximum(fewest[:, None] - np.arange(lost_by_step.shape[2]), 0))[:, None]
 
     def _equal_steps(self, log_knees: Floats) -> Floats:
         """[app, BASIS_STEPS]: the knees past each of which an equal part of the app's whole range is lost."""
@@ -237,3 +220,12 @@ class TokenPolicy:
         lost = self._step_shares[apps, order].cumsum(axis=1)
         places = (lost[:, None, :-1] < ((np.arange(BASIS_STEPS) + 0.5) / BASIS_STEPS)[:, None]).sum(axis=2)
         return np.asarray(log_knees[apps, order[apps, places]])
+
+
+def _unknown(parts: type[_Learned], apps: int) -> _Learned:
+    return parts._make(part.unknown(apps) for part in get_type_hints(parts).values())
+
+
+def _carried_over(old: _Learned, old_rows: Ints) -> _Learned:
+    fresh = _unknown(type(old), len(old_rows))
+    return fresh._make(carry_over(before, now, old_rows) for before, now in zip(old, fresh, strict=True))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Self, get_type_hints
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -81,10 +81,6 @@ class ReplicaModel(NamedTuple):
     response: Response
     proof: Proof
 
-    @classmethod
-    def unknown(cls, apps: int) -> "ReplicaModel":
-        return cls._make(part.unknown(apps) for part in get_type_hints(cls).values())
-
     def learn(self, traffic: TokenTraffic, objectives: TokenObjectives, timing: Timing, tuning: TokenTuning) -> Replica:
         """Take in one tick."""
         costs = self.steps.learn(traffic, timing, tuning.steps)
@@ -118,27 +114,23 @@ class ReplicaModel(NamedTuple):
         )
         self.response.learn(window, timing, tuning.response)
 
-        work_variance = self.steps.work_variance(costs.request_seconds * reply / work_seconds)
-        knees, out_of_reach = self._knees(objectives, window, log_idle, work_variance, tuning)
+        knees, out_of_reach = self._knees(objectives, window, log_idle, tuning)
         np.copyto(knees, (tuning.out_of_reach_share * capacity)[:, None, None], where=knees < tuning.least_busy_share)
-        proven = np.maximum(tuning.unproven_factor * self.proof.highest, 2 * tuning.least_busy_share)
-        most = np.minimum(proven, capacity)[:, None, None] * np.exp(-_LIMIT_DEVIATION * chances.deviations)
+        most = capacity[:, None, None] * np.exp(-_LIMIT_DEVIATION * chances.deviations)
         np.minimum(knees, np.minimum(waiting_knees, most), out=knees)
         return Replica(known, costs, places, work_seconds, busy, knees, capacity, out_of_reach & known[:, None])
 
     def _knees(
-        self, objectives: TokenObjectives, window: Window, log_idle: Floats, work_variance: Floats, tuning: TokenTuning
+        self, objectives: TokenObjectives, window: Window, log_idle: Floats, tuning: TokenTuning
     ) -> tuple[Floats, Flags]:
-        """The busy shares at which each step is lost, whatever the batch may hold, and `Replica.out_of_reach`."""
-        response, least = self.response, -np.log1p(-tuning.least_busy_share)
-        middle = response.log_slowdown_at(window.log_objective)
-        log_slowdown = np.minimum(np.maximum(middle, least), -np.log1p(-tuning.most_busy_share))
-        busy, slope = -np.expm1(-log_slowdown), response.lines[..., 1]
-        # Doubt about the costs matters only as far as the knee is from the load at which they were measured.
-        beyond = np.maximum(busy - self.proof.highest[:, None], 0) / (1 - busy)
-        variance = response.spread_at(log_slowdown, window.requests, tuning.response) / slope**2
-        deviation = objectives.by_step(np.sqrt(variance + work_variance[:, None] * beyond**2))
-        at_steps = np.log(objectives.step_seconds) - objectives.by_step(log_idle + response.lines[..., 0])
-        at_steps /= objectives.by_step(slope)
-        slowdowns = at_steps[:, :, None] - deviation[:, :, None] * chances_of(tuning).deviations
-        return -np.expm1(-np.maximum(slowdowns, 0)), objectives.present & (middle < least)
+        """The busy shares at which each step is lost, whatever the batch may hold, and `Replica.out_of_reach`.
+
+        Chance spreads the knees, and doubt about the model does not. Doubt is no reason to buy a replica, since only
+        a higher load resolves it. The policy heeds it by shrinking in steps.
+        """
+        level, slope = np.moveaxis(self.response.lines, 2, 0)
+        at_steps = (np.log(objectives.step_seconds) - objectives.by_step(log_idle + level)) / objectives.by_step(slope)
+        deviation = objectives.by_step(self.response.chance_deviation(window.requests, tuning.response))
+        log_slowdowns = at_steps[:, :, None] - deviation[:, :, None] * chances_of(tuning).deviations
+        out_of_reach = self.response.log_slowdown_at(window.log_objective) < -np.log1p(-tuning.least_busy_share)
+        return -np.expm1(-np.maximum(log_slowdowns, 0)), objectives.present & out_of_reach

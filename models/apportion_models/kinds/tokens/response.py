@@ -17,7 +17,7 @@ import numpy as np
 from apportion_models.arrays import Flags, Floats
 from apportion_models.domain.sla import Sla
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.tokens.kalman import correct, loosen, variance_along
+from apportion_models.kinds.tokens.kalman import correct, loosen
 from apportion_models.kinds.tokens.tuning import ResponseTuning
 from apportion_models.specs.app import MAX_OBJECTIVES
 from apportion_models.specs.curve import Signal
@@ -25,7 +25,7 @@ from apportion_models.specs.curve import Signal
 # A window's log latency never strays from the model by less than this.
 _LEAST_DEVIATION = 0.005
 # The first guess of the mean time between tokens is this many times as good as that of any other measure.
-_THEORY_FACTOR = 4
+_THEORY_FACTOR = 5
 _WAITED_DEVIATIONS = 2
 
 
@@ -114,9 +114,7 @@ class Response:
     def log_slowdown_at(self, log_latency: Floats) -> Floats:
         return np.asarray((log_latency - self.lines[..., 0]) / self.lines[..., 1])
 
-    def spread_at(self, log_slowdown: Floats, requests: Floats, tuning: ResponseTuning) -> Floats:
-        """The variance of an interval's log latency there, by chance and by doubt. `requests` are those of a window."""
-        gradient = np.ones_like(self.lines)
-        gradient[..., 1] = log_slowdown
-        chance = self.variance * (1 + tuning.steady_requests / requests) * tuning.interval_factor**2
-        return np.asarray(chance + variance_along(self.covariance, gradient))
+    def chance_deviation(self, requests: Floats, tuning: ResponseTuning) -> Floats:
+        """How far chance moves an interval's latency, in log slowdown. `requests` are those of a window."""
+        deviation = np.sqrt(self.variance * (1 + tuning.steady_requests / requests)) * tuning.interval_factor
+        return np.asarray(deviation / self.lines[..., 1])

@@ -17,7 +17,7 @@ import numpy as np
 
 from apportion_models.arrays import Floats
 from apportion_models.domain.timing import Timing
-from apportion_models.kinds.tokens.kalman import correct, loosen, variance_along
+from apportion_models.kinds.tokens.kalman import correct, loosen
 from apportion_models.kinds.tokens.traffic import TokenTraffic
 from apportion_models.kinds.tokens.tuning import DEFAULT_TOKEN_TUNING, StepTuning
 
@@ -95,8 +95,3 @@ class StepCosts:
 
         step_seconds = np.exp(-self.logs[:, 0])
         return EngineCosts(step_seconds, *(np.exp(self.logs[:, 1:]) * step_seconds[:, None]).T)
-
-    def work_variance(self, generating_share: Floats) -> Floats:
-        """The doubt about the log of the time that a request takes, if this share of it is for its reply."""
-        gradient = np.stack([np.full(len(self.logs), -1.0), generating_share, 1 - generating_share], axis=1)
-        return variance_along(self.covariance, gradient)

@@ -2,10 +2,32 @@
 
 from dataclasses import dataclass
 
-from apportion_models.curves.queueing.adaptive_tuning import ForecastTuning, HysteresisTuning
+from apportion_models.curves.queueing.adaptive_tuning import ForecastTuning, HysteresisTuning, ScalingRule
 
-_FORECAST = ForecastTuning()
-_HYSTERESIS = HysteresisTuning()
+# The knees carry most of what chance does to an interval, so the forecast adds less of it than for request apps. A
+# start-up of minutes also lets one surge take many forecasts by surprise, so more surges are forgiven.
+_FORECAST = ForecastTuning(
+    knee_blur=0.008,
+    counting_blur=0.2,
+    unseen_share=0.001,
+    forgiven_surges=3,
+    level_forgiven_surges=0.5,
+    ridge=1,
+    trust_horizons=20,
+)
+# A new replica of a model server is not slow, so no rule grows in few and large steps.
+_HYSTERESIS = HysteresisTuning(
+    rules=(
+        ScalingRule(2.2, 1.1, 0.8, 0.7),
+        ScalingRule(2.2, 1.8, 1.3, 0.8),
+        ScalingRule(3.2, 2.6, 1.3, 0.8),
+        ScalingRule(3.2, 2.6, 1.9, 0.3),
+        ScalingRule(3.2, 1.6, 0.8, 0.3),
+        ScalingRule(1.5, 0.8, 0.8, 0.3),
+        ScalingRule(1.5, 0.8, 0.4, 0.3),
+        ScalingRule(2.2, 0.8, 0.3, 1.5),
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +59,7 @@ class ResponseTuning:
     slope_deviation: float = 0.4
     least_slope: float = 0.5
     drift_per_window: float = 0.003
-    first_deviation: float = 0.15
+    first_deviation: float = 0.1
     """Until it is measured, a window's log latency is taken to stray from the model by this much."""
     deviation_windows: float = 120
     """That deviation is averaged over this many windows."""
@@ -89,8 +111,8 @@ class TokenTuning:
     """However few requests come, they are averaged over at most this many windows."""
     first_look_windows: float = 5
     """An app does not shrink until this many windows with traffic have been seen."""
-    unproven_factor: float = 1.8
-    """No knee is believed above this many times the busy share that engines were seen to carry."""
+    unproven_factor: float = 1.5
+    """An app shrinks no further than to this many times the busy share that its engines were seen to carry."""
     proof_windows: float = 3
     """A busy share counts as carried after about this many windows."""
     proof_memory_windows: float = 4000
@@ -100,12 +122,19 @@ class TokenTuning:
     """What cannot be kept even then is lost at this share of capacity, so that replies do not get slower still."""
     most_busy_share: float = 0.95
     """No engine serves more than this, since some of its time goes to the steps themselves."""
+    load_requests: float = 400
+    """Load is averaged over about this many requests."""
+    most_load_windows: float = 5
+    chance_deviations: float = 2
+    """That average stays within this many standard deviations of counting from the window's load."""
     news_deviations: float = 3
     """The newest scrape replaces the window if its load is higher by this many standard deviations of counting."""
     negligible_share: float = 0.3
     """Load under this share of one replica's knee is not tracked."""
-    handover_startups: float = 1.0
-    """In a full pool a running replica defends what it was worth over this many start-up times."""
+    handover_factor: float = 3.5
+    """In a full pool, a running replica is worth this many times one that must first start."""
+    handover_startups: float = 0.5
+    """Its worth is then averaged over this many start-up times."""
 
     steps: StepTuning = StepTuning()
     response: ResponseTuning = ResponseTuning()

@@ -12,6 +12,7 @@ from apportion_models.domain.observation import App, DataQuality, LearnedReplica
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
 from apportion_models.kinds.tokens.batch_limits import NO_LIMIT
+from apportion_models.kinds.tokens.handover import Handover
 from apportion_models.kinds.tokens.policy import TokenAppraisal, TokenPolicy
 from apportion_models.kinds.tokens.reading import token_reading
 from apportion_models.kinds.tokens.traffic import gather_traffic, token_row, token_table
@@ -25,11 +26,8 @@ class TokenValuer(Valuer):
 
     def __init__(self, timing: Timing, learned: Learned, tuning: TokenTuning = DEFAULT_TOKEN_TUNING) -> None:
         self._timing, self._tuning = timing, tuning
-        self._policy, self._hysteresis, self._hybrid = (
-            TokenPolicy(timing, tuning),
-            Hysteresis.unknown(0),
-            Hybrid(timing),
-        )
+        self._policy, self._hybrid = TokenPolicy(timing, tuning), Hybrid(timing)
+        self._hysteresis, self._handover = Hysteresis.unknown(0), Handover(timing, tuning)
         # What was learned at another pace must not be restored.
         self._prefix = f"Tokens/{timing.interval_seconds:g}s/{timing.window_seconds:g}s/"
         self._declared: list[object] = []
@@ -62,16 +60,18 @@ class TokenValuer(Valuer):
         # One past the largest maximum shows whether that maximum binds.
         appraisal = self._policy.appraise(traffic, min(width, max(each.app.spec.max_replicas for each in apps) + 2))
         loss_per_hour = appraisal.basis.strain.loss_per_hour(self._policy.ranges_per_hour)
-        values = self._hysteresis.adjust(
-            appraisal.by_objective.sum(axis=1), appraisal.signals, self._timing, loss_per_hour, self._tuning.hysteresis
-        )
+        values, signals = appraisal.by_objective.sum(axis=1), appraisal.signals
+        self._handover.learn(values, signals)
+        values = self._hysteresis.adjust(values, signals, self._timing, loss_per_hour, self._tuning.hysteresis)
         learned_rows, learned = self._ask_trained_models(apps, appraisal, values)
         return ValueCurves(
-            values_per_hour=values,
+            values_per_hour=self._handover.defended(values, signals, np.arange(len(apps))),
             knee_requests_per_second=appraisal.knee_requests_per_second,
             replicas_do_not_help=appraisal.replicas_do_not_help,
             learned_rows=learned_rows,
-            learned_values_per_hour=learned,
+            learned_values_per_hour=self._handover.defended(learned, signals, learned_rows)
+            if len(learned)
+            else learned,
             readings=_with_replicas(apps, appraisal),
             by_objective={
                 row: widened(appraisal.by_objective[row, : len(each.app.objectives)], width)
@@ -112,6 +112,7 @@ class TokenValuer(Valuer):
         self._declared, self._rows = declared, {identity: row for row, identity in enumerate(valued)}
         self._policy.set_rows(list(valued.values()), old_rows)
         self._hysteresis = carry_over(self._hysteresis, Hysteresis.unknown(len(valued)), old_rows)
+        self._handover.set_rows(old_rows)
         self._policy.restore({self._rows[identity]: arrays for identity, arrays in saved.items()})
         for identity, arrays in saved.items():
             set_row(self._hysteresis, self._rows[identity], _HYSTERESIS, arrays)
