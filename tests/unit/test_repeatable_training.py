@@ -14,6 +14,7 @@ from apportion_models.curves.queueing.adaptive import Adaptive
 from apportion_models.kinds.requests.signals import gather_signals
 from apportion_models.training import forecast_fit
 from apportion_models.training.fitting import Examples, fit_ensembles
+from apportion_models.training.habits import PODS
 from apportion_models.training.logs import read_log
 from apportion_models.training.trainer import Options, train_pool
 from support.learning import rows, subject
@@ -31,7 +32,7 @@ print(encode(train_pool(*pickle.load(sys.stdin.buffer))[0].model.weights)[1])
 
 
 def test_a_network_is_the_same_whichever_others_are_fitted_beside_it():
-    random, recipe = np.random.default_rng(0), replace(forecast_fit.RECIPE, steps=20)
+    random, recipe = np.random.default_rng(0), replace(forecast_fit.recipe_of(PODS), steps=20)
     sets = [
         Examples(random.normal(size=(count, 29)), random.normal(size=(count, 3)), random.random((3, count)) > 0.3)
         for count in (301, 500, 97)

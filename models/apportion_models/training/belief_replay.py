@@ -96,7 +96,7 @@ def replay_beliefs(logs: Sequence[AppLog]) -> list[BeliefReplay]:
     ranges_per_hour = np.array([log.subject.range_per_hour for log in logs])
     for tick in range(ticks):
         signals, basis, values, replicas_do_not_help = believe(traffic[tick], replicas[tick], prices[tick])
-        if not kind.traffic_is_signals:
+        if kind.batches:
             tables[:, tick] = np.array([getattr(signals, name) for name in TrafficRow._fields]).T
         at_splits |= {app: copy_row(hysteresis, app, "") for app in np.flatnonzero(splits == tick).tolist()}
         if tick < splits.max():
@@ -106,7 +106,7 @@ def replay_beliefs(logs: Sequence[AppLog]) -> list[BeliefReplay]:
         bases = bases or map_arrays(lambda like: np.zeros((len(logs), ticks, *like.shape[1:]), like.dtype), basis)
         map_arrays(lambda series, own, at=tick: np.copyto(series[:, at], own), bases, basis)
     assert bases is not None
-    if not kind.traffic_is_signals:
+    if kind.batches:
         logs = [replace(log, table=table[: len(log)]) for log, table in zip(logs, tables, strict=True)]
     own_bases = [map_arrays(itemgetter((app, slice(len(log)))), bases) for app, log in enumerate(logs)]
     return [

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.curves.learned.network import MEMBERS, Ensemble
+from apportion_models.training.habits import IGNORED_INPUT_SCALE
 
 LEAST_INPUT_SCALE = 0.01
-# Nothing can be learned of an input that never varied, such as yesterday's load in the first day of a log. It will vary
-# while the model serves, so it is scaled down to nothing.
-IGNORED_INPUT_SCALE = 1e9
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,8 @@ class Recipe:
     input_noise: float
     error: Callable[[Tensor, Tensor], Tensor]
     """From outputs and targets to each example's error."""
+    muted_inputs: tuple[tuple[range, float], ...] = ()
+    """As in `Habits`."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def forward(weights: Sequence[Tensor], scaled: Tensor) -> Tensor:
 def fit_ensembles(sets: Sequence[Examples], recipe: Recipe, seed: int) -> list[Ensemble]:
     """Every app gets the random numbers that it would get alone, so it ends with the same weights in any company."""
     generator, features = torch.Generator().manual_seed(seed), sets[0].inputs.shape[-1]
-    blanks = [_standardised(Ensemble.blank(features, recipe.outputs), examples) for examples in sets]
+    blanks = [_standardised(Ensemble.blank(features, recipe.outputs), examples, recipe) for examples in sets]
     inputs = _joined([blank.scaled(own.inputs.reshape(1, -1, features)).reshape(own.inputs.shape)
                       for blank, own in zip(blanks, sets, strict=True)])  # fmt: skip
     targets = _joined([examples.targets for examples in sets])
@@ -116,10 +116,14 @@ class _WeightStore:
         return [next(parts[shape[0] == 1]).view(-1, *shape) for shape in self._shapes]
 
 
-def _standardised(blank: Ensemble, examples: Examples) -> Ensemble:
+def _standardised(blank: Ensemble, examples: Examples, recipe: Recipe) -> Ensemble:
     rows = examples.inputs[examples.shown.any(axis=0)].reshape(1, -1, examples.inputs.shape[-1])
     spread = rows.std(axis=1, keepdims=True)
+    # Nothing can be learned of an input that never varied, such as yesterday's load in the first day of a log. It will
+    # vary while the model serves, so it is scaled down to nothing.
     spread = np.where(spread > 1e-9, np.maximum(spread, LEAST_INPUT_SCALE), IGNORED_INPUT_SCALE)
+    for inputs, factor in recipe.muted_inputs:
+        spread[..., inputs] *= factor
     return blank._replace(input_mean=rows.mean(axis=1, keepdims=True), input_scale=spread)
 
 

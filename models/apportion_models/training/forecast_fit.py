@@ -14,6 +14,7 @@ from apportion_models.curves.learned.network import MEMBERS, Ensemble
 from apportion_models.curves.learned.twin import CostTwin
 from apportion_models.training.belief_replay import BeliefReplay, Inputs
 from apportion_models.training.fitting import Examples, Recipe, fit_ensembles
+from apportion_models.training.habits import Habits
 
 # The log is cut into this many stretches, and each member is kept from every third.
 STRETCHES = 39
@@ -33,7 +34,17 @@ def _surprise(outputs: Tensor, growth: Tensor) -> Tensor:
     return logits.logsumexp(dim=0) - (logits + log_density).logsumexp(dim=0)
 
 
-RECIPE = Recipe(HORIZONS * COMPONENTS * 3, 1200, 64, rate=0.006, weight_decay=0.5, input_noise=0.1, error=_surprise)
+def recipe_of(habits: Habits) -> Recipe:
+    return Recipe(
+        outputs=HORIZONS * COMPONENTS * 3,
+        steps=habits.forecast_steps,
+        batch_rows=64,
+        rate=0.006,
+        weight_decay=habits.forecast_weight_decay,
+        input_noise=0.1,
+        error=_surprise,
+        muted_inputs=habits.muted_inputs,
+    )
 
 
 def _unseen_by(ticks: int) -> Ints:
@@ -45,7 +56,7 @@ def fit_forecasts(
     all_beliefs: Sequence[BeliefReplay], twins: Sequence[CostTwin], inputs: Sequence[Inputs], seed: int
 ) -> list[Ensemble]:
     sets = [_examples(*own, np.random.default_rng(seed)) for own in zip(all_beliefs, twins, inputs, strict=True)]
-    return fit_ensembles(sets, RECIPE, seed)
+    return fit_ensembles(sets, recipe_of(all_beliefs[0].log.subject.kind.habits), seed)
 
 
 def _examples(beliefs: BeliefReplay, twin: CostTwin, inputs: Inputs, random: np.random.Generator) -> Examples:

@@ -23,6 +23,7 @@ from apportion_models.kinds.tokens.reading import TokenReading
 from apportion_models.kinds.tokens.traffic import gather_traffic, token_row, token_table
 from apportion_models.kinds.tokens.tuning import DEFAULT_TOKEN_TUNING
 from apportion_models.scaling.transitions import Transition
+from apportion_models.training.habits import ENGINES, PODS, Habits
 
 
 class Belief(NamedTuple):
@@ -43,11 +44,10 @@ class LoggedKind(ABC):
 
     work: WorkKind
     hysteresis: HysteresisTuning
-    traffic_is_signals: bool
-    """Otherwise only the policy can say what the load was."""
+    habits: Habits
     load_unit: str
     batches: bool
-    """Its replicas slow down smoothly with the work that they do, and have next to no warm-up."""
+    """Its load is the time that its tokens take, which only the policy can work out."""
 
     @abstractmethod
     def reading(self, row: Transition, objectives: Sequence[Sla]) -> tuple[Reading | None, bool]:
@@ -67,8 +67,8 @@ class LoggedKind(ABC):
 class LoggedRequests(LoggedKind):
     """Apps that serve requests under one objective."""
 
-    work, hysteresis, traffic_is_signals, load_unit = RequestKind(), DEFAULT_HYSTERESIS_TUNING, True, "requests/s"
-    batches = False
+    work, hysteresis, habits = RequestKind(), DEFAULT_HYSTERESIS_TUNING, PODS
+    load_unit, batches = "requests/s", False
 
     def reading(self, row: Transition, objectives: Sequence[Sla]) -> tuple[Reading | None, bool]:
         if row.requests_per_second is None or row.kind not in (None, self.work.name):
@@ -110,8 +110,8 @@ class LoggedRequests(LoggedKind):
 class LoggedTokens(LoggedKind):
     """Model servers. A row keeps the histogram of every signal, so any curves can judge it."""
 
-    work, hysteresis = TokenKind(), DEFAULT_TOKEN_TUNING.hysteresis
-    traffic_is_signals, load_unit, batches = False, "standard requests/s", True
+    work, hysteresis, habits = TokenKind(), DEFAULT_TOKEN_TUNING.hysteresis, ENGINES
+    load_unit, batches = "standard requests/s", True
 
     def reading(self, row: Transition, objectives: Sequence[Sla]) -> tuple[Reading | None, bool]:
         if row.figures is None or row.kind != self.work.name:

@@ -175,7 +175,7 @@ def read_log(subject: Subject, transitions: Iterable[Transition]) -> AppLog:
         revision=revision,
         time=time,
         traffic=columns[:, 8:],
-        table=columns[:, 8:] if kind.traffic_is_signals else None,
+        table=None if kind.batches else columns[:, 8:],
         valid=complete > 0,
         replicas=replicas,
         actions=actions,

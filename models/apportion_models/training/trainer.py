@@ -45,8 +45,6 @@ from apportion_models.training.sufficiency import (
 from apportion_models.training.tuning import tune
 from apportion_models.training.twin_fit import TwinFit, fit_twin
 
-# The queueing model's forecast keeps this weight, as a guard against load that the network has never seen.
-QUEUEING_SHARE = 0.25
 # Apps are trained together, which shares the cost of each step, until their ticks times counts reach this.
 CELLS_AT_ONCE = 12_000_000
 APPS_AT_ONCE = 12
@@ -212,7 +210,8 @@ def _delay_aware(
     for beliefs, twin, floor, own, forecast in zip(all_beliefs, twins, floors, inputs, forecasts, strict=True):
         losses = _unseen_losses(beliefs, twin, own, forecast)
         demand = LoggedDemand.of(beliefs, twin)
-        base = tune(beliefs, twin, demand, losses, QUEUEING_SHARE if options.forecast else 1.0)
+        shares = beliefs.log.subject.kind.habits.queueing_shares if options.forecast else (1.0,)
+        base = tune(beliefs, twin, demand, losses, shares)
         models.append(
             DelayAware(twin, np.array([floor]), own.at_end, forecast, base.tuning, DelayAware.blank().advantage)
         )

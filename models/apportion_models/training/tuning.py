@@ -1,6 +1,7 @@
 """Search, in the twin, for the rule by which the base policy starts and stops replicas."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +10,11 @@ from apportion_models.arrays import Floats, map_arrays, rows_of
 from apportion_models.curves.learned import marginal_value
 from apportion_models.curves.learned.model import Tuning
 from apportion_models.curves.learned.twin import CostTwin
-from apportion_models.curves.scaling_rule import CHANGE_TICKS, Candidates, RuleMemory
+from apportion_models.curves.scaling_rule import Candidates, RuleMemory
 from apportion_models.curves.worth import best_count
 from apportion_models.domain.growth import most_by_default
 from apportion_models.training.belief_replay import BeliefReplay
 from apportion_models.training.replay import LoggedDemand, loss_shares
-
-TRIGGER_PRICE_SHARES = np.array([1.05, 1.6, 2.5, 4.5, 9.0])
-# Of the trigger's share.
-FILL_SHARES = np.array([1.0, 0.45, 0.15, 0.03])
-KEEP_PRICE_SHARES = np.array([1.0, 0.5, 0.2, 0.05])
-# In times that a replica takes to become Ready and warm.
-MEMORIES = np.array([0.15, 0.5, 2.0, 10.0])
 
 
 class BasePolicy(NamedTuple):
@@ -34,9 +28,17 @@ class BasePolicy(NamedTuple):
 
 
 def tune(
-    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_share: float
+    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_shares: Sequence[float]
 ) -> BasePolicy:
-    """Give the cheapest rule. `losses` are the forecast's for the training ticks."""
+    """Give the cheapest share and rule. `losses` are the forecast's for the training ticks."""
+    return min((_best_rule(beliefs, twin, demand, losses, share) for share in queueing_shares), key=itemgetter(0))[1]
+
+
+def _best_rule(
+    beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_share: float
+) -> tuple[float, BasePolicy]:
+    """It follows its cost."""
+    habits = beliefs.log.subject.kind.habits
     basis, ticks = rows_of(beliefs.basis, slice(len(losses))), np.arange(len(losses))
     costs = marginal_value.blended_costs(losses, basis, np.array([beliefs.range_in_prices]), np.array([queueing_share]))
     start, hold = marginal_value.worth_to_start_and_hold(costs)
@@ -48,7 +50,7 @@ def tune(
         return np.asarray(best.clip(*beliefs.log.subject.usual_limits).astype(np.float32)[:, places])
 
     trigger, fill, keep, memory = np.meshgrid(
-        TRIGGER_PRICE_SHARES, FILL_SHARES, KEEP_PRICE_SHARES, MEMORIES, indexing="ij"
+        habits.trigger_price_shares, habits.fill_shares, habits.keep_price_shares, habits.memories, indexing="ij"
     )
     fill = fill * trigger
     keep, memory = np.minimum(keep, fill), np.maximum(memory * twin.memory_ticks(), 1)
@@ -57,16 +59,17 @@ def tune(
 
     def total(own: Floats) -> Floats:
         own = np.ascontiguousarray(own)
-        paid = own * (1 + CHANGE_TICKS * (np.diff(own, prepend=own[:, :1]) != 0))
+        paid = own * (1 + habits.change_ticks * (np.diff(own, prepend=own[:, :1]) != 0))
         return np.asarray((paid + beliefs.range_in_prices * loss_shares(twin, demand, own, ticks)).sum(axis=-1))
 
-    totals = np.concatenate([total(own) for own in np.array_split(schedules, len(TRIGGER_PRICE_SHARES))])
-    rule = _with_neighbours(totals.reshape(trigger.shape)).argmin()
+    totals = np.concatenate([total(own) for own in np.array_split(schedules, len(trigger))])
+    totals = _with_neighbours(totals.reshape(trigger.shape))
+    rule = totals.argmin()
     chosen = np.array(
         [queueing_share, *(shares.flat[rule] for shares in (trigger, keep, memory, fill)), marginal_value.STRIDES.max()]
     )
     own = map_arrays(lambda each: each[:, rule].copy(), best)
-    return BasePolicy(Tuning(*chosen[:, None]), costs, start, hold, own)
+    return totals.min(), BasePolicy(Tuning(*chosen[:, None]), costs, start, hold, own)
 
 
 def follow(

@@ -17,6 +17,7 @@ from torch import Tensor
 from apportion_models.arrays import Floats
 from apportion_models.curves.learned.twin import CostTwin, noticed, trailing_minima
 from apportion_models.training.belief_replay import BeliefReplay
+from apportion_models.training.habits import Habits
 from apportion_models.training.logs import AppLog
 
 
@@ -30,18 +31,6 @@ class _Parameters(NamedTuple):
     cold_late_log_odds: Tensor
 
 
-class _Habits(NamedTuple):
-    """What is expected of an app's replicas before its log is seen."""
-
-    priors: tuple[tuple[float, float], ...]
-    """For each parameter, its mean and its standard deviation."""
-    steepness: float
-    """Slow replies pile up in a window's worst interval. This is how steeply their share grows with log load."""
-
-
-PODS = _Habits(((0.0, 0.1), (-3.7, 0.4), (0.4, 0.3), (0.3, 0.4), (-4.0, 2.0)), 12.0)
-# A model server's knee is fitted to every window's latency and not only to the late ones, so it needs less correction.
-ENGINES = _Habits(((0.0, 0.05), (-3.7, 0.3), (0.1, 0.2), (0.05, 0.15), (-6.0, 2.0)), 3.0)
 # A model with a higher knee loads pods harder, and Adaptive then raises its own knee too. So that the two do not add up
 # to too much, only this share of a rise is kept.
 RAISED_KNEE_SHARE = 0.4
@@ -60,6 +49,8 @@ WARMUP_WINDOWS = (0.75, 0.25, 1.25, 2.0, 3.0)
 FAR_BELOW = 0.8
 NEAR = 0.2
 COVERED_PERCENTILE = 99
+# After an overload, a model server's queue makes it late for this many windows, whatever its load and its pods.
+BACKLOG_WINDOWS = 4
 
 
 class TwinFit(NamedTuple):
@@ -89,9 +80,7 @@ def fit_twin(beliefs: BeliefReplay) -> TwinFit:
 
     lag = _lag_ticks(beliefs.log)
     windows = {ticks: _windows(beliefs, lag, ticks, startup_ticks) for ticks in warmups}
-    fits = [
-        (*_fit(own, ENGINES if beliefs.log.subject.kind.batches else PODS), ticks) for ticks, own in windows.items()
-    ]
+    fits = [(*_fit(own, beliefs.log.subject.kind.habits), ticks) for ticks, own in windows.items()]
     _, fitted, warmup = min(fits, key=itemgetter(0))
     fields = {
         "knee_offset": fitted.knee_offset.minimum(RAISED_KNEE_SHARE * fitted.knee_offset),
@@ -173,6 +162,9 @@ def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float)
     per_pod = signals.requests_per_second[ends] / signals.serving_pods[ends]
     telling = (np.log(per_pod) - log_knees[ends - reach, 0] > -FAR_BELOW) | (late > 0.5)
     telling |= sliding_window_view(cold_share, span)[ends - lag - span].any(axis=1)
+    if log.subject.kind.batches:
+        spare = basis.log_capacity + np.log(signals.serving_pods) - basis.log_load
+        telling &= (trailing_minima(spare, [BACKLOG_WINDOWS * span])[0] > 0)[ends]
     ends, late = ends[telling], late[telling]
 
     def covered(series: Floats) -> Floats:
@@ -183,11 +175,11 @@ def _windows(beliefs: BeliefReplay, lag: int, warmup: int, startup_ticks: float)
     return _Windows(over_knee, covered(cold_share), log_knees[ends - reach] - lowest, late)
 
 
-def _fit(windows: _Windows, habits: _Habits) -> tuple[float, _Parameters]:
+def _fit(windows: _Windows, habits: Habits) -> tuple[float, _Parameters]:
     """The most probable parameters, after their error."""
     over_knee, cold, steps, late = (torch.from_numpy(np.ascontiguousarray(array)) for array in windows)
     decisive = torch.from_numpy(noticed(windows.cold_share))
-    means, deviations = torch.tensor(habits.priors, dtype=torch.float64).T
+    means, deviations = torch.tensor(habits.twin_priors, dtype=torch.float64).T
     scores = torch.zeros(len(means), dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([scores], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")
 

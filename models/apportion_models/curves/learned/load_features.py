@@ -27,6 +27,8 @@ _DAY_MEMORY = 2.5
 _HORIZON_SHARES = np.array([0.0, 0.25, 0.5, 0.75, 1.0, 1.33, 1.67, 2.0])
 _NOW, _AT_HORIZON = 0, 4
 FEATURES = 29
+# Among the features: the load itself and the time of day, then what load did in earlier hours, and in earlier days.
+SETTING_INPUTS, HOURLY_INPUTS, DAILY_INPUTS = range(16, 19), range(19, 26), range(26, FEATURES)
 
 
 class LoadHistory(NamedTuple):
