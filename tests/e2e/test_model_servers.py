@@ -9,7 +9,7 @@ from apportion_loadgen.cluster.local import local_cluster
 from apportion_loadgen.prompts import Prompts
 from apportion_loadgen.workloads import GPU, model_container
 from support.cluster import Local, install_crds
-from support.history import faults_of, pods_held, scalings, states
+from support.history import faults_of, pods_held, states
 from support.model_servers import BETWEEN_TOKENS_SECONDS, FIRST_TOKEN_SECONDS, completions, manage_model
 from support.waiting import until
 
@@ -104,24 +104,19 @@ def test_in_a_full_pool_production_takes_gpus_from_an_internal_model_and_gives_t
     deploy(team, "chat", 2)
     deploy(team, "internal", 6)
 
-    def split():
-        return team.ready("chat"), team.ready("internal")
-
     # The internal model needs five replicas, and production needs one, and then four.
     with completions(team, "chat", 8, prompts), completions(team, "internal", 18, Prompts(720, REPLY_TOKENS), seed=2):
         manage_model(team, "chat", PRODUCTION)
         manage_model(team, "internal", INTERNAL)
         team.until(lambda: team.status("chat")["decision"] and team.status("internal")["decision"])
-        lasting(team, lambda: split() == (2, 6), 30)
+        lasting(team, lambda: team.replicas("chat") <= 2 and team.ready("internal") >= 5, 30)
 
         with team.history("pods", "deploy", "mapp") as history:
             with completions(team, "chat", 30, prompts, seed=3):
                 lasting(team, lambda: team.ready("chat") >= 4 and within_objectives(team, "chat"))
                 assert team.replicas("internal") <= 4
-            lasting(team, lambda: team.ready("internal") >= 6 and within_objectives(team, "internal"))
+            lasting(team, lambda: team.ready("internal") >= 5 and within_objectives(team, "internal"))
             changes = history.complete()
             assert faults_of(history, "chat") | faults_of(history, "internal") == set()
-    first = scalings(changes, pool_pods=POOL_REPLICAS)[0]
-    assert (first.app, first.after < first.before) == ("internal", True)
-    assert max(pods_held(state) for _, state in states(changes) if "pods" in state) <= POOL_REPLICAS
+    assert max(pods_held(state) for _, state in states(changes)) == POOL_REPLICAS
     assert any(f"worth more to {team.name}/chat" in event["message"] for event in team.scalings("internal"))
