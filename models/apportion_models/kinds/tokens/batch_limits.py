@@ -75,7 +75,7 @@ class BatchLimits:
         """Requests also wait while earlier prompts are read, but briefly, and at batches of any size."""
         standing = has_standing_queue(traffic, tuning)
         waited = telling & (standing | (traffic.running_while_queued >= _SAME_BATCH_SHARE * largest))
-        passed, smaller = _SAME_BATCH_SHARE * largest > self.suspected, largest < _SAME_BATCH_SHARE * self.suspected
+        passed, smaller = largest > np.ceil(self.suspected), largest < _SAME_BATCH_SHARE * self.suspected
         replaced = passed | (waited & smaller & (standing | (self.sightings < tuning.sightings)))
         self.sightings *= ~replaced * (1 - 1 / (tuning.memory_windows * timing.ticks_per_window))
         np.copyto(self.suspected, largest, where=replaced)

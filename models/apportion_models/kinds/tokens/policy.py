@@ -198,7 +198,7 @@ class TokenPolicy:
         return in_row_chunks(lost, apps, log_limits.shape[1] * width).reshape(apps, steps, width)
 
     def _hold(self, lost_by_step: Floats, traffic: TokenTraffic, busy_replicas: Floats) -> None:
-        """Change `lost_by_step`, so that an app shrinks only as far as what it has shown allows. None grows by this."""
+        """Change `lost_by_step`, so that an app moves only as far as what it has shown allows. None grows by this."""
         tuning, windows_seen, baseline = self._tuning, self._model.steps.windows_seen, traffic.baseline_replicas
         holds_requests = traffic.running + traffic.waiting > 0
         has_work = holds_requests | (traffic.started_per_second + traffic.failures_per_second > 0)
@@ -212,6 +212,10 @@ class TokenPolicy:
         each = _HELD_PRICES * traffic.price_per_hour / np.maximum(self.ranges_per_hour, 1e-12)
         each = np.maximum(each, unmeasured / np.maximum(baseline, 1))
         lost_by_step[windows_seen == 0] = 0
+        # The first readings are of part of a window, and of replies that have only begun.
+        on_time = (traffic.judged_seconds <= self._objectives.middle_seconds).all(axis=1) & (traffic.waiting < 1)
+        for row in np.flatnonzero(on_time & (windows_seen < tuning.first_look_windows)):
+            lost_by_step[row, :, baseline[row] :] = lost_by_step[row, :, baseline[row] : baseline[row] + 1]
         lost_by_step += (each[:, None] * np.maximum(fewest[:, None] - np.arange(lost_by_step.shape[2]), 0))[:, None]
 
     def _equal_steps(self, log_knees: Floats) -> Floats:

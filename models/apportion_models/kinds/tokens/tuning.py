@@ -75,7 +75,7 @@ class ResponseTuning:
 class LimitTuning:
     """These say how `BatchLimits` finds the most requests that an engine holds, and how far to stay from that."""
 
-    sightings: float = 3
+    sightings: float = 6
     """A batch size is the limit once requests have been seen to wait this often at it, and it was never passed."""
     memory_windows: float = 720
     """Sightings fade over this many windows."""
@@ -110,7 +110,7 @@ class TokenTuning:
     most_mix_windows: float = 20
     """However few requests come, they are averaged over at most this many windows."""
     first_look_windows: float = 5
-    """An app does not shrink until this many windows with traffic have been seen."""
+    """Until this many windows with traffic are seen, an app does not shrink, and grows only if it is late."""
     unproven_factor: float = 1.5
     """An app shrinks no further than to this many times the busy share that its engines were seen to carry."""
     proof_windows: float = 3
@@ -133,7 +133,7 @@ class TokenTuning:
     """Load under this share of one replica's knee is not tracked."""
     handover_factor: float = 3.5
     """In a full pool, a running replica is worth this many times one that must first start."""
-    handover_startups: float = 0.5
+    handover_startups: float = 2
     """Its worth is then averaged over this many start-up times."""
 
     steps: StepTuning = StepTuning()
