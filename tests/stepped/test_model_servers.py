@@ -96,7 +96,7 @@ def test_production_takes_whole_replicas_of_another_size_and_gives_them_back(tea
         nodes.settle()
         manage_model(team, "chat", PRODUCTION, scaleTargetRef=groups.reference, minReplicas=2)
         chat = SimulatedTokens(team, nodes, "chat", 2.5)
-    model(team, nodes, "internal", 4, 6, INTERNAL, maxReplicas=4)
+    model(team, nodes, "internal", 4, 7, INTERNAL, maxReplicas=4)
     pods_per_replica = 1 if nodes.claimed else 2
     nodes.minutes(10)
     with team.history("mapp", "deploy") as history:

@@ -14,7 +14,7 @@ from apportion_loadgen.prompts import Prompts
 from apportion_loadgen.traces.trace import Trace
 from apportion_loadgen.workloads import PORT, condition_holds
 from apportion_testing.backfill import Series, write
-from support.stepped import INTERVAL_SECONDS
+from support.stepped import INTERVAL_SECONDS, WINDOW_TICKS
 
 FIRST_TOKEN_SECONDS, BETWEEN_TOKENS_SECONDS = 2.5, 0.05
 
@@ -43,6 +43,8 @@ class SimulatedTokens:
         self._random, self._engines = np.random.default_rng(seed), {}
         self._gaps = []
         team.operator.before_step.append(self._advance)
+        for ticks_ago in range(WINDOW_TICKS, -1, -1):  # It was serving before the operator came.
+            self._advance(team.operator.now - ticks_ago * INTERVAL_SECONDS)
 
     def between_tokens_seconds(self, minutes):
         """The mean over the last minutes, as the engines know it."""

@@ -126,7 +126,8 @@ class AssessedApp(NamedTuple):
     recent_ready: Sequence[int]
     """The number of Ready pods in each recent tick, oldest first."""
     baseline_replicas: int
-    """The count that stays unless this tick changes it. In Shadow mode, that is our own last advice."""
+    """The count that stays unless this tick changes it. In Shadow mode, that is our own last advice.
+    See also `WorkKind.defends_awaited_replicas`."""
     startup_seconds: float
     model: ServedModel | None
     demotion: str | None
@@ -210,6 +211,9 @@ class WorkKind(ABC):
     name: str
     grows_in_steps = True
     """Whether the default limit on growth applies. It guards against a need that is inferred from one wild reading."""
+    defends_awaited_replicas = False
+    """Whether a replica counts as running once a neighbour has given way to it. If the room went back while the
+    neighbour's pods were ending, a whole start would have been paid for nothing."""
 
     @abstractmethod
     def claims(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> bool:

@@ -27,12 +27,14 @@ _NOT_THE_MODELS_DOING = (
 class AppMemory:
     """One app's recent past. None of it is saved, so after a restart the app is not shrunk until it has refilled."""
 
-    __slots__ = ("_demotion", "_quality", "_recommended", "_timing", "collapse", "paid", "scale_history")
+    __slots__ = ("_awaited", "_demotion", "_quality", "_recommended", "_timing", "collapse", "paid", "scale_history")
 
     def __init__(self, timing: Timing) -> None:
         self._timing = timing
         self._quality = DataQualityWatch(timing)
         self._recommended: int | None = None
+        self._awaited = 0
+        """The count that it is to have once a neighbour's pods have ended, or 0."""
         self._demotion: DemotionWatch | None = None
         self.scale_history, self.collapse = ScaleHistory(), CollapseWatch()
         self.paid: tuple[Share, ...] = ()
@@ -43,7 +45,7 @@ class AppMemory:
         kind, watch = kind_of_app(app), self._demotion
         quality = self._quality.assess(app, kind, now)
         advised = None if app.spec.mode == "Active" else self._recommended
-        baseline = app.workload.replicas if advised is None else advised
+        baseline = max(app.workload.replicas, self._awaited) if advised is None else advised
         if app.workload.stuck:  # Curves are drawn for replicas that serve, and hysteresis defends only those.
             baseline = int(serving_replicas(app.workload, np.array(app.workload.holding(baseline))))
         return AssessedApp(
@@ -59,6 +61,8 @@ class AppMemory:
 
     def remember(self, decision: Decision, model: ServedModel | None, now: float) -> None:
         self._recommended, self.paid = decision.recommended, decision.paid
+        waits = decision.kind.defends_awaited_replicas and decision.paid and decision.granted < decision.desired
+        self._awaited = decision.desired if waits else 0
         if model and model.bounded:
             self._judge_model(decision, model, now)
 
