@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from apportion_models.curves.learned.load_features import DAILY_INPUTS, HOURLY_INPUTS, SETTING_INPUTS
+from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING
 from apportion_models.curves.scaling_rule import CHANGE_TICKS
 
 # An input that is divided by this has no say.
@@ -17,12 +18,14 @@ class Habits:
     """The mean and the standard deviation of each parameter of the twin's fit."""
     steepness: float
     """Slow replies pile up in a window's worst interval. This is how steeply their share grows with log load."""
+    negligible_load_share: float
+    """The forecast takes load to be at least this share of one replica's knee."""
     forecast_steps: int
     forecast_weight_decay: float
     muted_inputs: tuple[tuple[range, float], ...]
     """Inputs of the forecast that are divided by a factor, so that only a strong pattern in them is learned."""
     queueing_shares: tuple[float, ...]
-    """The weights that queueing's forecast may keep, as a guard against load that the network has never seen."""
+    """The weights that queueing's forecast may keep, as a guard against load that is new. The first is the safest."""
     trigger_price_shares: tuple[float, ...]
     fill_shares: tuple[float, ...]
     """Of the trigger's share."""
@@ -36,6 +39,7 @@ class Habits:
 PODS = Habits(
     twin_priors=((0.0, 0.1), (-3.7, 0.4), (0.4, 0.3), (0.3, 0.4), (-4.0, 2.0)),
     steepness=12.0,
+    negligible_load_share=DEFAULT_TUNING.negligible_load_share,
     forecast_steps=1200,
     forecast_weight_decay=0.5,
     muted_inputs=(),
@@ -52,13 +56,14 @@ PODS = Habits(
 ENGINES = Habits(
     twin_priors=((0.0, 0.05), (-3.7, 0.3), (0.1, 0.1), (0.05, 0.1), (-6.0, 1.0)),
     steepness=3.0,
+    negligible_load_share=0.1,
     forecast_steps=800,
     forecast_weight_decay=3.0,
-    muted_inputs=((SETTING_INPUTS, IGNORED_INPUT_SCALE), (HOURLY_INPUTS, 2.0), (DAILY_INPUTS, 8.0)),
-    queueing_shares=(0.2, 0.5, 0.8),
-    trigger_price_shares=(1.3, 1.8, 2.5),
-    fill_shares=(1.0, 0.65),
-    keep_price_shares=(1.25, 1.0, 0.7),
-    memories=(0.1, 0.4),
+    muted_inputs=((SETTING_INPUTS, IGNORED_INPUT_SCALE), (HOURLY_INPUTS, 2.0), (DAILY_INPUTS, IGNORED_INPUT_SCALE)),
+    queueing_shares=(0.55, 0.2),
+    trigger_price_shares=(1.8, 2.4),
+    fill_shares=(1.0, 0.75),
+    keep_price_shares=(1.0, 0.75),
+    memories=(0.1, 0.3),
     change_ticks=0.5,
 )

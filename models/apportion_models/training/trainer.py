@@ -14,7 +14,6 @@ from apportion_models.curves.learned import marginal_value
 from apportion_models.curves.learned.model import HORIZONS, DelayAware, ServedModel, Weights
 from apportion_models.curves.learned.network import Ensemble
 from apportion_models.curves.learned.twin import CostTwin
-from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING
 from apportion_models.training import gate
 from apportion_models.training.belief_replay import (
     BeliefReplay,
@@ -174,7 +173,7 @@ def _train_batch(
         return []
 
     twins = [fit.twin for fit in fits]
-    log_negligible_share = math.log(DEFAULT_TUNING.negligible_load_share)
+    log_negligible_share = math.log(logs[0].subject.kind.habits.negligible_load_share)
     floors = [beliefs.usual_log_knee + log_negligible_share for beliefs in all_beliefs]
     inputs = replay_forecast_inputs(all_beliefs, twins, floors)
     trained: Sequence[Weights]

@@ -1,7 +1,6 @@
 """Search, in the twin, for the rule by which the base policy starts and stops replicas."""
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,9 @@ from apportion_models.curves.worth import best_count
 from apportion_models.domain.growth import most_by_default
 from apportion_models.training.belief_replay import BeliefReplay
 from apportion_models.training.replay import LoggedDemand, loss_shares
+
+# To trust the network more than the first of the queueing shares does, it must save this share of the cost.
+SHARE_HANDICAP = 0.015
 
 
 class BasePolicy(NamedTuple):
@@ -31,13 +33,14 @@ def tune(
     beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_shares: Sequence[float]
 ) -> BasePolicy:
     """Give the cheapest share and rule. `losses` are the forecast's for the training ticks."""
-    return min((_best_rule(beliefs, twin, demand, losses, share) for share in queueing_shares), key=itemgetter(0))[1]
+    costs, policies = zip(*(_best_rule(beliefs, twin, demand, losses, share) for share in queueing_shares), strict=True)
+    return policies[np.argmin(np.array(costs) * (1 + SHARE_HANDICAP * np.arange(len(costs))))]
 
 
 def _best_rule(
     beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_share: float
 ) -> tuple[float, BasePolicy]:
-    """It follows its cost."""
+    """Give the cost of the cheapest rule, and that rule."""
     habits = beliefs.log.subject.kind.habits
     basis, ticks = rows_of(beliefs.basis, slice(len(losses))), np.arange(len(losses))
     costs = marginal_value.blended_costs(losses, basis, np.array([beliefs.range_in_prices]), np.array([queueing_share]))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion_models.arrays import LOGISTIC_VARIANCE, Floats, Ints, interpolate_rows, sigmoid
+from apportion_models.arrays import LOGISTIC_VARIANCE, Floats, Ints, interpolate_rows, rows_of, sigmoid
 from apportion_models.curves.interface import Basis
 from apportion_models.curves.learned.model import AHEAD, COMPONENTS, HORIZONS, LATER, MEANWHILE, Tuning
 from apportion_models.curves.learned.twin import CostTwin
@@ -25,6 +25,8 @@ STRIDE_SHARE = 0.1
 PESSIMISM = 2.0
 # The network's outputs are in strides for this many intervals, which makes them of the order of 1.
 ADVANTAGE_TICKS = 5.0
+# A curve of this many equal steps, or fewer, is no smooth one.
+FEW_STEPS = 4
 # Counting adds to the blur a variance of this over an interval's requests, of which there are at least so many.
 _COUNTING_VARIANCE, _MIN_COUNTED_REQUESTS = 1.2, 10
 
@@ -66,7 +68,7 @@ def expected_losses(outputs: Floats, log_load: Floats, basis: Basis, twin: CostT
     counts = np.maximum(np.arange(basis.lost.shape[1]), 1e-9)
     missed = _chance_beyond(mixture, counts)
     unserved = _stretched(_share_beyond(missed, counts), np.maximum(basis.log_capacity - log_knee, 0))
-    return np.asarray(_mean_over_steps(missed, basis) + unserved)
+    return np.asarray(_mean_over_steps(missed, mixture, counts, basis) + unserved)
 
 
 def _load_mixture(outputs: Floats, log_load_in_knees: Floats, blur: Floats) -> _LoadMixture:
@@ -103,12 +105,25 @@ def _share_beyond(chance_beyond: Floats, counts: Floats) -> Floats:
     return share
 
 
-def _mean_over_steps(missed: Floats, basis: Basis) -> Floats:
-    """Turn the chance of passing the middle knee into the mean chance of passing the knee of each step."""
+def _mean_over_steps(missed: Floats, mixture: _LoadMixture, counts: Floats, basis: Basis) -> Floats:
+    """Turn the chance of passing the middle knee into the mean chance of passing the knee of each step.
+
+    A smooth curve has many steps, which are read between the counts of `missed`. That would badly overstate the risk of
+    a few replicas before a few large steps, such as a model server's objectives, so those are worked out one by one.
+    """
     log_offsets = basis.log_knees - basis.log_knee[:, None]
     if not log_offsets.any():
         return missed
-    return np.asarray(sum(_stretched(missed, log_offset) for log_offset in log_offsets.T) / log_offsets.shape[1])
+    # Beside an app with a smooth curve, each of the few steps is repeated.
+    parts = np.array_split(log_offsets, min(FEW_STEPS, log_offsets.shape[1]), axis=1)
+    few, mean = np.all([(part == part[:, :1]).all(axis=1) for part in parts], axis=0), np.empty_like(missed)
+    if few.any():
+        own = rows_of(mixture, np.flatnonzero(few))
+        moved = (own._replace(centres=own.centres - part[few, 0, None, None, None]) for part in parts)
+        mean[few] = sum(_chance_beyond(each, counts) for each in moved) / len(parts)
+    if not few.all():
+        mean[~few] = sum(_stretched(missed[~few], each) for each in log_offsets[~few].T) / log_offsets.shape[1]
+    return mean
 
 
 def _stretched(table: Floats, log_factor: Floats) -> Floats:
