@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from apportion_models.arrays import Flags, Floats, Ints
 from apportion_models.domain.sla import Sla
-from apportion_models.kinds.tokens.step_costs import EngineCosts
+from apportion_models.kinds.tokens.step_costs import StepTimes
 from apportion_models.specs.app import MAX_OBJECTIVES
 
 
@@ -49,7 +49,7 @@ class TokenObjectives(NamedTuple):
                 table.step_ranges_per_hour[app, place, own_steps] = sla.range_per_hour / len(sla.step_seconds)
         return table
 
-    def idle_seconds(self, costs: EngineCosts, prompt_tokens: Floats, reply_tokens: Floats) -> Floats:
+    def idle_seconds(self, costs: StepTimes, prompt_tokens: Floats, reply_tokens: Floats) -> Floats:
         """[app, objective]: the mean of each signal in an engine that has nothing else to do."""
         steps = np.where(self.whole_reply, reply_tokens[:, None], 1)
         return np.asarray(

@@ -13,7 +13,7 @@ from apportion_models.kinds.tokens.objectives import TokenObjectives
 from apportion_models.kinds.tokens.place_waits import BatchShape, PlaceWaits
 from apportion_models.kinds.tokens.request_mix import RequestMix
 from apportion_models.kinds.tokens.response import Response, Window
-from apportion_models.kinds.tokens.step_costs import EngineCosts, StepCosts
+from apportion_models.kinds.tokens.step_costs import StepCosts, StepTimes
 from apportion_models.kinds.tokens.traffic import TokenTraffic
 from apportion_models.kinds.tokens.tuning import TokenTuning
 
@@ -41,7 +41,7 @@ class Replica(NamedTuple):
     """What is believed of each app's replica in one tick. Loads are busy shares of one engine."""
 
     known: Flags
-    costs: EngineCosts
+    costs: StepTimes
     places: Places
     work_seconds: Floats
     """The engine's time that one request takes, with the present lengths of prompts and replies."""

@@ -28,7 +28,7 @@ _FIRST_STEP_DEVIATION = 1.0
 _LOG_SURPRISE_RANGE = np.log([1 / 6, 200])
 
 
-class EngineCosts(NamedTuple):
+class StepTimes(NamedTuple):
     """a, b and c of each app."""
 
     step_seconds: Floats
@@ -70,7 +70,7 @@ class StepCosts:
 
     def learn(
         self, traffic: TokenTraffic, timing: Timing, tuning: StepTuning = DEFAULT_TOKEN_TUNING.steps
-    ) -> EngineCosts:
+    ) -> StepTimes:
         prior, measured = _prior(tuning), traffic.usable & (traffic.between_tokens_seconds > 0)
         terms = np.empty_like(self.logs)
         terms[:, 0] = 1 / np.where(measured, traffic.between_tokens_seconds, 1.0)
@@ -94,4 +94,4 @@ class StepCosts:
         self.windows_seen += windows
 
         step_seconds = np.exp(-self.logs[:, 0])
-        return EngineCosts(step_seconds, *(np.exp(self.logs[:, 1:]) * step_seconds[:, None]).T)
+        return StepTimes(step_seconds, *(np.exp(self.logs[:, 1:]) * step_seconds[:, None]).T)
