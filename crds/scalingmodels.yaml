@@ -109,7 +109,7 @@ spec:
                     maxLength: 64
                     type: string
                   curve:
-                    description: A digest of the SLACurve. The model is not served under another.
+                    description: A digest of each SLACurve. The model is not served under others.
                     maxLength: 64
                     type: string
                   intervalSeconds:

@@ -16,9 +16,11 @@ from apportion_controller.scaling.model_selection import ModelSelector
 from apportion_controller.status.writer import StatusWriter
 from apportion_controller.store.log import Store
 from apportion_models.domain.digest import digest
+from apportion_models.domain.observation import App, Workload
 from apportion_models.domain.revision import revision_of
 from apportion_models.errors import InputError
-from support import learning
+from apportion_models.specs.pool import UNCAPPED
+from support import learning, token_learning
 from support.cluster import ROOT, restricted_namespace
 from support.command import apportion
 from support.specs import resource
@@ -104,6 +106,27 @@ def test_a_killed_trainer_leaves_the_active_model_and_the_log_intact(shop):
         os.kill(trainer.pid, signal.SIGKILL)
     assert trainer.returncode == -signal.SIGKILL
     assert (shop.store.read_bytes(), shop.kubectl("get", "scalingmodels", "-o", "json")) == before
+
+
+@pytest.mark.slow
+def test_a_model_server_is_trained_from_the_store_and_served_until_one_of_its_curves_changes(shop):
+    shop.api.apply(token_learning.resources("learning", "gpus"))
+    with closing(Store(shop.url, create=True)) as store:
+        store.append([replace(row, namespace="learning") for row in token_learning.rows()])
+    chat = shop.train("--app=chat")["chat"]
+    assert chat["outcome"] == "Promoted"
+
+    kube, cache, subject = Kube(shop.api.kubeconfig), Cache(), token_learning.subject()
+    cache.models.relist(kube)
+    workload = Workload(1, 1, 1, 0, {}, {}, revision=token_learning.rows()[-1].revision)
+    app = App("learning/chat", "uid", subject.spec, UNCAPPED, workload, subject.objectives)
+    selector, pool = ModelSelector(kube, cache), World().pool
+    assert selector.select(pool, [app])[app.key].name == chat["model"]
+    looser = sla(signal="InterTokenLatency", objective={"latency": "80ms", "penaltyPerHour": 300})
+    assert not selector.select(pool, [replace(app, objectives=(app.sla, looser))])
+
+    shop.kubectl("delete", "slacurve", "between")
+    assert "SLACurve between does not exist" in shop.run("train", f"--store={shop.url}", "--app=chat", code=2)
 
 
 def test_promote_pin_and_roll_back(shop):

@@ -45,7 +45,7 @@ class TrainedOn(Lenient):
     revision: Digest
     """Digests of the pods' images and the app's metrics. Other metrics make it stale, and other images if Sarsa."""
     curve: Digest
-    """A digest of the SLACurve. The model is not served under another."""
+    """A digest of each SLACurve. The model is not served under others."""
     interval_seconds: float
     """The pool's interval."""
     window_seconds: float
