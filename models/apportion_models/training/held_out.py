@@ -214,14 +214,14 @@ class _Curves:
         for tuning in dict.fromkeys(tunings):
             rows = np.flatnonzero([own == tuning for own in tunings])
             hysteresis = Hysteresis.unknown(len(rows))
-            for place, row in enumerate(rows):
+            for place, row in enumerate(rows.tolist()):
                 set_row(hysteresis, place, "", apps[row].hysteresis)
             self._held_still.append((ALL_ROWS if len(rows) == len(apps) else rows, hysteresis, tuning))
         self._learned = np.flatnonzero([model is not None for model in models])
         self._hybrid.set_models([model for model in models if model])
 
     def values(self, signals: Signals, basis: Basis) -> Floats:
-        values = -self._ranges[:, None] * basis.lost
+        values: Floats = -self._ranges[:, None] * basis.lost
         for alike, hysteresis, tuning in self._held_still:
             loss_per_hour = rows_of(basis.strain, alike).loss_per_hour(self._ranges[alike])
             values[alike] = hysteresis.adjust(values[alike], signals.rows(alike), self._timing, loss_per_hour, tuning)

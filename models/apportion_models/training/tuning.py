@@ -33,8 +33,9 @@ def tune(
     beliefs: BeliefReplay, twin: CostTwin, demand: LoggedDemand, losses: Floats, queueing_shares: Sequence[float]
 ) -> BasePolicy:
     """Give the cheapest share and rule. `losses` are the forecast's for the training ticks."""
-    costs, policies = zip(*(_best_rule(beliefs, twin, demand, losses, share) for share in queueing_shares), strict=True)
-    return policies[np.argmin(np.array(costs) * (1 + SHARE_HANDICAP * np.arange(len(costs))))]
+    found = [_best_rule(beliefs, twin, demand, losses, share) for share in queueing_shares]
+    handicapped = [cost * (1 + SHARE_HANDICAP * place) for place, (cost, _) in enumerate(found)]
+    return found[int(np.argmin(handicapped))][1]
 
 
 def _best_rule(
