@@ -46,10 +46,10 @@ def test_every_block_of_the_page_does_what_it_says(shell):
     shell.run(PAGE, "Watch in Shadow mode")
     models.until(lambda: models.status("chat")["decision"] and models.status("internal")["decision"])
     models.ticks(20, "gpus")
+    until(lambda: models.status("chat")["decision"]["learnedReplica"], 300)
     text = shell.run(PAGE, "Watch in Shadow mode", number=1).stdout
-    print(text)
     assert "0 errors" in text
-    assert re.search("Learned", text)
+    assert "Learned" in text
     assert re.search("chat-between-tokens .* binds", text)
     assert models.scalings("chat") == models.scalings("internal") == []
 
@@ -58,7 +58,6 @@ def test_every_block_of_the_page_does_what_it_says(shell):
     shell.run(PAGE, "Hand them over", number=1)
     until(lambda: models.ready("chat") >= 4, 300, models.describe)
     text = shell.run(PAGE, "Hand them over", number=2).stdout
-    print(text)
     assert "worth more to models/chat" in text
     assert re.search(r"\+1 .*models/internal \+", text)
 

@@ -22,8 +22,8 @@ def token_counts(body: object, kv_tokens: int) -> tuple[int, int]:
     if body.get("stream"):
         raise ValueError("This server does not stream. Leave out stream.")
     prompt, reply_tokens = body.get("prompt"), body.get("max_tokens", _DEFAULT_REPLY_TOKENS)
-    tokens = prompt.split() if isinstance(prompt, str) else prompt
-    if not (tokens and isinstance(tokens, list) and (tokens is not prompt or all(type(t) is int for t in tokens))):
+    tokens = prompt.split() if isinstance(prompt, str) else prompt if isinstance(prompt, list) else []
+    if not (tokens and (isinstance(prompt, str) or all(type(t) is int for t in tokens))):
         raise ValueError("prompt must be a text or a list of token ids, and not empty.")
     if type(reply_tokens) is not int or reply_tokens < 1:
         raise ValueError("max_tokens must be a whole number of 1 or more.")
