@@ -59,7 +59,7 @@ def test_every_block_of_the_page_does_what_it_says(shell):
     until(lambda: models.ready("chat") >= 4, 300, models.describe)
     text = shell.run(PAGE, "Hand them over", number=2).stdout
     assert "worth more to models/chat" in text
-    assert re.search(r"\+1 .*models/internal \+", text)
+    assert re.search(r"\+1 +nvidia.com/gpu 40 .* models/\w+ \+", text), text
 
     models.kubectl("set", "env", "deploy/chat-traffic", "PROMPT_TOKENS=240")
     until(lambda: models.ready("internal") >= 5, 420, models.describe)
