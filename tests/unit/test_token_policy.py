@@ -246,6 +246,13 @@ def test_production_takes_gpus_from_an_internal_model_and_gives_them_back(seed):
     assert internal.replicas >= before
 
 
+def test_a_cheap_model_that_is_late_takes_replicas_that_are_worth_little_more_than_their_price():
+    """It needs two more at 8 an hour, and they save it 30."""
+    cheap = (between_tokens(penalty=30),)
+    _, chat = settled(objectives=cheap, rate=16, replicas=4, minutes=15)
+    assert late_share(chat, after_minutes=8) <= 0.1
+
+
 class TestSavedLearning:
     """What is learned outlasts a restart, and damage to it costs only that."""
 

@@ -53,6 +53,8 @@ class TokenAppraisal(NamedTuple):
     replica: Replica
     knee_requests_per_second: Floats
     """In real requests of the present lengths, for the objective that is lost first. NaN until it is known."""
+    late: Flags
+    """The window missed an objective."""
     replicas_do_not_help: Flags
 
 
@@ -137,6 +139,7 @@ class TokenPolicy:
             basis=basis,
             replica=replica,
             knee_requests_per_second=np.where(replica.known, knee, np.nan),
+            late=late.any(axis=1),
             replicas_do_not_help=(replica.out_of_reach & late).any(axis=1),
         )
 

@@ -21,7 +21,7 @@ _HYSTERESIS = HysteresisTuning(
         ScalingRule(2.2, 1.1, 0.8, 0.7),
         ScalingRule(2.2, 1.8, 1.3, 0.8),
         ScalingRule(3.2, 2.6, 1.3, 0.8),
-        ScalingRule(3.2, 2.6, 1.9, 0.3),
+        ScalingRule(3.2, 2.6, 1.3, 0.3),
         ScalingRule(3.2, 1.6, 0.8, 0.3),
         ScalingRule(1.5, 0.8, 0.8, 0.3),
         ScalingRule(1.5, 0.8, 0.4, 0.3),
@@ -131,6 +131,8 @@ class TokenTuning:
     """The newest scrape replaces the window if its load is higher by this many standard deviations of counting."""
     negligible_share: float = 0.3
     """Load under this share of one replica's knee is not tracked."""
+    late_price_share: float = 1.35
+    """A late app takes the replicas that are worth this share of their price. Every rule then keeps them."""
     handover_factor: float = 3.5
     """In a full pool, a running replica is worth this many times one that must first start."""
     handover_startups: float = 2

@@ -8,6 +8,7 @@ import numpy as np
 from apportion_models.arrays import Floats, Ints, NamedArrays, carry_over, copy_row, rows_of, set_row, widened
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.queueing.hysteresis import Hysteresis
+from apportion_models.curves.worth import best_count, curves_through, steered
 from apportion_models.domain.observation import App, DataQuality, LearnedReplica, Reading
 from apportion_models.domain.timing import Timing
 from apportion_models.kinds.interface import AssessedApp, Learned, ValueCurves, Valuer
@@ -60,18 +61,16 @@ class TokenValuer(Valuer):
         # One past the largest maximum shows whether that maximum binds.
         appraisal = self._policy.appraise(traffic, min(width, max(each.app.spec.max_replicas for each in apps) + 2))
         loss_per_hour = appraisal.basis.strain.loss_per_hour(self._policy.ranges_per_hour)
-        values, signals = appraisal.by_objective.sum(axis=1), appraisal.signals
-        self._handover.learn(values, signals)
-        values = self._hysteresis.adjust(values, signals, self._timing, loss_per_hour, self._tuning.hysteresis)
+        plain, signals = appraisal.by_objective.sum(axis=1), appraisal.signals
+        self._handover.learn(plain, signals)
+        values = self._hysteresis.adjust(plain, signals, self._timing, loss_per_hour, self._tuning.hysteresis)
         learned_rows, learned = self._ask_trained_models(apps, appraisal, values)
         return ValueCurves(
-            values_per_hour=self._handover.defended(values, signals, np.arange(len(apps))),
+            values_per_hour=self._bid(values, plain, appraisal, np.arange(len(apps))),
             knee_requests_per_second=appraisal.knee_requests_per_second,
             replicas_do_not_help=appraisal.replicas_do_not_help,
             learned_rows=learned_rows,
-            learned_values_per_hour=self._handover.defended(learned, signals, learned_rows)
-            if len(learned)
-            else learned,
+            learned_values_per_hour=self._bid(learned, plain, appraisal, learned_rows) if len(learned) else learned,
             readings=_with_replicas(apps, appraisal),
             by_objective={
                 row: widened(appraisal.by_objective[row, : len(each.app.objectives)], width)
@@ -79,6 +78,22 @@ class TokenValuer(Valuer):
                 if len(each.app.objectives) > 1
             },
         )
+
+    def _bid(self, values: Floats, plain: Floats, appraisal: TokenAppraisal, rows: Ints) -> Floats:
+        """`values` are these rows' curves after hysteresis, and `plain` are those of all rows before it.
+
+        A rule grows only for a replica that is worth two or three times its price. A cheap model that had given way
+        would then stay late for ever, beside free GPUs.
+        """
+        signals = appraisal.signals
+        if appraisal.late[rows].any():
+            price = np.maximum(signals.price_per_hour[rows, None], 1e-12)
+            needed = best_count(np.diff(plain[rows], axis=1) / (self._tuning.late_price_share * price))
+            worth = steered(
+                np.diff(values, axis=1) / price, appraisal.late[rows] * needed, np.full(len(rows), plain.shape[1])
+            )
+            values = curves_through(values, signals.baseline_replicas[rows], worth * price)
+        return self._handover.defended(values, signals, rows)
 
     def _ask_trained_models(
         self, apps: Sequence[AssessedApp], appraisal: TokenAppraisal, values: Floats
