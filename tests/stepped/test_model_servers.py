@@ -83,23 +83,20 @@ def test_gpus_do_not_pass_back_and_forth_between_apps_of_about_equal_need(team, 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", ["LeaderWorkerSet", "claims"])
 def test_production_takes_whole_replicas_of_another_size_and_gives_them_back(team, nodes, shape):
-    """Each of production's replicas has 16 GPUs, and each of the other's 8.
-
-    The penalties are higher here, since a model grows only for a gain of two or three times the price.
-    """
+    """Each of production's replicas has 16 GPUs, and each of the other's 8."""
     if shape == "claims":
         nodes.claimed = True
         nodes.add(64)
         nodes.pool(64)
-        chat = model(team, nodes, "chat", 2, 2.5, 3 * PRODUCTION, gpus=16, minReplicas=2)
+        chat = model(team, nodes, "chat", 2, 2.5, PRODUCTION, gpus=16, minReplicas=2)
     else:
         nodes.add(*[8] * 8)
         nodes.pool()
         groups = LeaderAndWorker(team, nodes, "chat", 2, 8)
         nodes.settle()
-        manage_model(team, "chat", 3 * PRODUCTION, scaleTargetRef=groups.reference, minReplicas=2)
+        manage_model(team, "chat", PRODUCTION, scaleTargetRef=groups.reference, minReplicas=2)
         chat = SimulatedTokens(team, nodes, "chat", 2.5)
-    model(team, nodes, "internal", 4, 7, 3 * INTERNAL, maxReplicas=4)
+    model(team, nodes, "internal", 4, 7, INTERNAL, maxReplicas=4)
     pods_per_replica = 1 if nodes.claimed else 2
     nodes.minutes(10)
     with team.history("mapp", "deploy") as history:
