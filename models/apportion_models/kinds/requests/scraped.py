@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from apportion_models.domain.observation import PodStatus
 from apportion_models.domain.reasons import Reason
@@ -34,7 +34,7 @@ class ScrapedSource(MetricSource):
     metrics: Metrics
     prometheus: PrometheusSpec
     facts: SeriesFacts
-    with_facts: Callable[[SeriesFacts], Self] = field(compare=False, repr=False)
+    with_facts: Callable[[SeriesFacts], "ScrapedSource"] = field(compare=False, repr=False)
     counters: str
     """A selector for the series that the request rate comes from, or "" if they are not known."""
     range_seconds: float

@@ -99,8 +99,10 @@ class TokenFamily:
         family, growth = self.first_token, f"increase(SERIES{window})"
         asked = {figure: (metric, growth) for figure, metric in self.server.counters.items()}
         timed, suffix = family.part("count", growth), "" if family.native else "_count"
-        for figure, signal in ((Measure.STARTED, "TimeToFirstToken"), (Measure.GAPS, "InterTokenLatency")):
-            asked[figure] = Metric(tuple(name + suffix for name in self.server.histograms[signal])), timed
+        histograms = self.server.histograms
+        counted = {Measure.STARTED: histograms["TimeToFirstToken"], Measure.GAPS: histograms["InterTokenLatency"]}
+        for figure, names in counted.items():
+            asked[figure] = Metric(tuple(name + suffix for name in names)), timed
         if family.failure_counter:  # The user's own `failures` replace the preset's.
             own = Metric((family.failure_counter.name,), (family.failure_counter.failed,)), growth
         else:

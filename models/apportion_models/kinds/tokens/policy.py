@@ -139,8 +139,8 @@ class TokenPolicy:
             basis=basis,
             replica=replica,
             knee_requests_per_second=np.where(replica.known, knee, np.nan),
-            late=late.any(axis=1),
-            replicas_do_not_help=(replica.out_of_reach & late).any(axis=1),
+            late=np.asarray(late.any(axis=1)),
+            replicas_do_not_help=np.asarray((replica.out_of_reach & late).any(axis=1)),
         )
 
     def _signals(self, traffic: TokenTraffic, load: TokenLoad) -> Signals:
@@ -230,9 +230,11 @@ class TokenPolicy:
 
 
 def _unknown(parts: type[_Learned], apps: int) -> _Learned:
-    return parts._make(part.unknown(apps) for part in get_type_hints(parts).values())
+    return parts(*(part.unknown(apps) for part in get_type_hints(parts).values()))
 
 
 def _carried_over(old: _Learned, old_rows: Ints) -> _Learned:
     fresh = _unknown(type(old), len(old_rows))
-    return fresh._make(carry_over(before, now, old_rows) for before, now in zip(old, fresh, strict=True))
+    for before, now in zip(old, fresh, strict=True):
+        carry_over(before, now, old_rows)
+    return fresh

@@ -88,7 +88,7 @@ class ReplicaModel(NamedTuple):
         known, (prompt, reply) = self.steps.windows_seen > 0, self.mix.lengths()
         work_seconds = costs.work_seconds(prompt, reply)
         busy = costs.work_seconds(traffic.prompt_tokens_per_second, traffic.generated_tokens_per_second)
-        busy = known * np.minimum(busy / traffic.engines, tuning.most_busy_share)
+        busy = np.where(known, np.minimum(busy / traffic.engines, tuning.most_busy_share), 0.0)
         measured = known & traffic.complete & (traffic.started_per_second > 0)
         self.proof.learn(busy, measured, timing, tuning)
 
