@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from apportion_models.arrays import Floats, Ints, NamedArrays, carry_over, copy_row, rows_of, set_row, widened
+from apportion_models.curves.interface import Signals
 from apportion_models.curves.learned.hybrid import Hybrid
 from apportion_models.curves.queueing.hysteresis import Hysteresis
 from apportion_models.curves.worth import best_count, curves_through, steered
@@ -65,12 +66,13 @@ class TokenValuer(Valuer):
         self._handover.learn(plain, signals)
         values = self._hysteresis.adjust(plain, signals, self._timing, loss_per_hour, self._tuning.hysteresis)
         learned_rows, learned = self._ask_trained_models(apps, appraisal, values)
+        fewest = self._needed_if_late(apps, plain, appraisal)
         return ValueCurves(
-            values_per_hour=self._bid(values, plain, appraisal, np.arange(len(apps))),
+            values_per_hour=self._bid(values, fewest, signals, np.arange(len(apps))),
             knee_requests_per_second=appraisal.knee_requests_per_second,
             replicas_do_not_help=appraisal.replicas_do_not_help,
             learned_rows=learned_rows,
-            learned_values_per_hour=self._bid(learned, plain, appraisal, learned_rows) if len(learned) else learned,
+            learned_values_per_hour=self._bid(learned, fewest, signals, learned_rows) if len(learned) else learned,
             readings=_with_replicas(apps, appraisal),
             by_objective={
                 row: widened(appraisal.by_objective[row, : len(each.app.objectives)], width)
@@ -79,19 +81,22 @@ class TokenValuer(Valuer):
             },
         )
 
-    def _bid(self, values: Floats, plain: Floats, appraisal: TokenAppraisal, rows: Ints) -> Floats:
-        """`values` are these rows' curves after hysteresis, and `plain` are those of all rows before it.
+    def _needed_if_late(self, apps: Sequence[AssessedApp], plain: Floats, appraisal: TokenAppraisal) -> Ints:
+        """The fewest replicas that each app asks for, whatever its rule. `plain` are the curves before hysteresis.
 
         A rule grows only for a replica that is worth two or three times its price. A cheap model that had given way
         would then stay late for ever, beside free GPUs.
         """
-        signals = appraisal.signals
-        if appraisal.late[rows].any():
+        price = np.maximum(appraisal.signals.price_per_hour[:, None], 1e-12)
+        needed = best_count(np.diff(plain, axis=1) / (self._tuning.late_price_share * price))
+        # Beyond the maximum, each late window would only switch the condition Limited on, and the next one off.
+        return np.asarray(appraisal.late * np.minimum(needed, [each.app.spec.max_replicas for each in apps]))
+
+    def _bid(self, values: Floats, fewest: Ints, signals: Signals, rows: Ints) -> Floats:
+        """`values` are the curves of these rows after hysteresis, and the other arrays have every row."""
+        if fewest[rows].any():
             price = np.maximum(signals.price_per_hour[rows, None], 1e-12)
-            needed = best_count(np.diff(plain[rows], axis=1) / (self._tuning.late_price_share * price))
-            worth = steered(
-                np.diff(values, axis=1) / price, appraisal.late[rows] * needed, np.full(len(rows), plain.shape[1])
-            )
+            worth = steered(np.diff(values, axis=1) / price, fewest[rows], np.full(len(rows), values.shape[1]))
             values = curves_through(values, signals.baseline_replicas[rows], worth * price)
         return self._handover.defended(values, signals, rows)
 
