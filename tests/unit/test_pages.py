@@ -31,7 +31,7 @@ def simulation(policies=("hpa",), name="shop", latency_seconds=(0.1,) * 20):
     latency = np.array(latency_seconds)[:, None]
     ones, never = np.ones_like(latency), np.zeros(latency.shape, bool)
     scores = {
-        policy: Score(latency, pods * ones, never, 100 * ones, never, np.ones(1), 0.25)
+        policy: Score(latency, pods * ones, never, 100 * ones, never, np.ones(1), np.zeros(1, int), 0.25)
         for pods, policy in enumerate(policies, start=1)
     }
     frontiers = {policy: [score] * 3 for policy, score in scores.items()}

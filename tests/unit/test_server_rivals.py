@@ -1,6 +1,8 @@
 """KEDA's rules and the oracle on model servers, and the benchmark that compares them."""
 
+from importlib import import_module
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,9 +17,14 @@ from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.simulator.world.record import REPLICAS
 from apportion_loadgen.simulator.world.tokens import columns
 from apportion_loadgen.simulator.world.tokens.steady import knee_requests_per_second
-from llm_parts.measures import gpu_hours_at, handovers
-from llm_parts.worlds import non_linear
 from support.simulated_servers import CHAT, server_scenario
+
+
+@pytest.fixture
+def benchmark_part(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return lambda name: import_module(f"llm_parts.{name}")
+
 
 DEFAULTS = {
     setting.WAITING_THRESHOLD: 1,
@@ -119,7 +126,8 @@ def test_tuning_beats_the_published_settings_and_the_oracle_beats_it():
 
 
 @pytest.mark.slow
-def test_the_non_linear_world_takes_a_little_less_load_and_longer_prompts_cost_it_more():
+def test_the_non_linear_world_takes_a_little_less_load_and_longer_prompts_cost_it_more(benchmark_part):
+    non_linear = benchmark_part("worlds").non_linear
     linear = server_scenario([1])
     knees = [
         [
@@ -133,13 +141,15 @@ def test_the_non_linear_world_takes_a_little_less_load_and_longer_prompts_cost_i
     assert knees[1][1] / knees[1][0] < 0.85
 
 
-def test_a_handover_needs_a_full_pool_and_is_reversed_only_if_soon():
+def test_a_handover_needs_a_full_pool_and_is_reversed_only_if_soon(benchmark_part):
+    handovers = benchmark_part("measures").handovers
     gpus = np.repeat([[8, 4], [8, 8], [12, 4], [8, 8], [12, 4], [4, 4], [4, 8]], [5, 5, 5, 200, 5, 5, 5], axis=0)
     assert handovers(gpus, 16, 15) == {"handovers": 3, "handoversReversed": 1}
     assert handovers(gpus, 20, 15) == {"handovers": 0, "handoversReversed": 0}
 
 
-def test_gpu_hours_at_equal_attainment_come_from_the_best_runs_and_are_never_extrapolated():
+def test_gpu_hours_at_equal_attainment_come_from_the_best_runs_and_are_never_extrapolated(benchmark_part):
+    gpu_hours_at = benchmark_part("measures").gpu_hours_at
     pairs = (0.1, 100), (0.02, 400), (0.001, 200)
     runs = [{"violationShare": share, "gpuHours": hours} for share, hours in pairs]
     assert [gpu_hours_at(share, runs) for share in (0.5, 0.01, 0.0001)] == [100, 150, None]

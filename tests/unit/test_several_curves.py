@@ -152,6 +152,8 @@ def test_status_follows_a_model_server_whose_count_stands_with_one_write_in_ten_
         if "managedapps" in path:
             written.append(cluster.now)
 
+    # At this price it never wants a second replica, which would change its limit and so cause a write of its own.
+    cluster.edit("capacitypools", "", POOL, {"spec": {"capacity": {GPU: 16}, "pricePerHour": {GPU: 1000}}})
     server, written = VirtualModelServer(cluster, "web", 1, gpus=8, maxReplicas=1, mode="Shadow"), []
     cluster.run(60)
     assert (met(), "learnedReplica" in status(cluster)["decision"]) == ([True, True], True)
