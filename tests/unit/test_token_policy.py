@@ -53,18 +53,31 @@ def test_longer_replies_are_load_too(seed):
     assert late_share(chat, after_minutes=10) <= 0.03
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("request_seconds", "prompt_token_seconds"), [(0.002, 0.0002), (0.004, 0.00005), (0.0005, 0.0004)]
-)
-def test_it_learns_the_three_costs_from_readings_alone(request_seconds, prompt_token_seconds):
+def learned_under_changing_load(request_seconds, prompt_token_seconds):
+    """The count is fixed, since engines that are always equally busy do not show what an empty step takes."""
     engine = {"per_request_seconds": request_seconds, "per_prompt_token_seconds": prompt_token_seconds}
-    world, chat = settled(engine=engine, minutes=10, reply_tokens=60, prompt_tokens=300)
-    for chat.prompt_tokens, chat.reply_tokens in [(600, 40), (150, 100)] * 2:
-        world.run(10)
-    assert learned(chat).step_seconds == pytest.approx(0.1, rel=0.15)
-    assert learned(chat).request_seconds == pytest.approx(request_seconds, rel=0.2, abs=0.0002)
-    assert learned(chat).prompt_token_seconds == pytest.approx(prompt_token_seconds, rel=0.25)
+    fixed = {"replicas": 8, "spec": {"minReplicas": 8, "maxReplicas": 8}}
+    world, chat = settled(engine=engine, minutes=10, reply_tokens=60, prompt_tokens=300, **fixed)
+    for chat.rate, chat.prompt_tokens, chat.reply_tokens in [(10, 600, 40), (3, 300, 60), (10, 150, 100)] * 2:
+        world.run(8)
+    return learned(chat)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("request_seconds", "prompt_token_seconds"), [(2e-3, 2e-4), (5e-4, 4e-4)])
+def test_it_learns_the_three_costs_from_readings_alone(request_seconds, prompt_token_seconds):
+    replica = learned_under_changing_load(request_seconds, prompt_token_seconds)
+    assert replica.step_seconds == pytest.approx(0.1, rel=0.05)
+    assert replica.request_seconds == pytest.approx(request_seconds, rel=0.1)
+    assert replica.prompt_token_seconds == pytest.approx(prompt_token_seconds, rel=0.15)
+
+
+@pytest.mark.slow
+def test_a_cost_that_hardly_shows_is_learned_slowly_but_a_whole_request_is_right():
+    """Prompts are a twentieth of this engine's work, and the first guess of their cost is eight times too high."""
+    replica = learned_under_changing_load(4e-3, 5e-5)
+    assert 5e-5 < replica.prompt_token_seconds < 1.5e-4
+    assert 300 * replica.prompt_token_seconds + 60 * replica.request_seconds == pytest.approx(0.255, rel=0.1)
 
 
 @seeds(2, quick=1)
