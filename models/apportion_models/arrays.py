@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +48,19 @@ def carry_over(old: State, fresh: State, old_rows: Ints) -> State:
     """Copy surviving apps' rows into `fresh`, a dataclass of arrays. `old_rows` is -1 for a new app."""
     for field in fields(fresh):
         copy_surviving_rows(getattr(old, field.name), getattr(fresh, field.name), old_rows)
+    return fresh
+
+
+def unknown_parts(parts: type[State], apps: int) -> State:
+    """A named tuple of dataclasses of arrays, each made by its own `unknown`."""
+    return cast(State, parts(*(part.unknown(apps) for part in get_type_hints(parts).values())))
+
+
+def carry_over_parts(old: State, old_rows: Ints) -> State:
+    """As `carry_over`, for such a tuple."""
+    fresh = unknown_parts(type(old), len(old_rows))
+    for before, now in zip(old, fresh, strict=True):
+        carry_over(before, now, old_rows)
     return fresh
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple, get_type_hints
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from apportion_models.arrays import (
     Floats,
     Ints,
     NamedArrays,
-    carry_over,
+    carry_over_parts,
     copy_row,
     in_row_chunks,
     map_arrays,
     rows_of,
     rows_of_state,
     set_row,
+    unknown_parts,
 )
 from apportion_models.curves.interface import Appraisal, Basis, CurvePolicy, Signals, Strain
 from apportion_models.curves.queueing.adaptive_tuning import DEFAULT_TUNING, AdaptiveTuning
@@ -66,10 +67,6 @@ class _Parts(NamedTuple):
     forecast: LoadForecast
     profile: DailyProfile
 
-    @classmethod
-    def unknown(cls, apps: int) -> "_Parts":
-        return cls._make(part.unknown(apps) for part in get_type_hints(cls).values())
-
 
 class Adaptive(CurvePolicy):
     """This policy values replicas by the chance that load will pass what they can carry. It is told nothing of pods.
@@ -88,15 +85,14 @@ class Adaptive(CurvePolicy):
         self._tuning, self._tick = tuning, 0
         self._knee_shares = np.array(tuning.knee_weights)
         self._log_negligible_share = np.log(tuning.negligible_load_share)
-        self._learned = _Parts.unknown(0)
+        self._learned = unknown_parts(_Parts, 0)
         self._believed: PodLimits | None = None
         self._basis: Basis | None = None
 
     def set_rows(self, slas: Sequence[Sla], old_rows: Ints) -> None:
         super().set_rows(slas, old_rows)
         apps, self._believed, self._basis = len(slas), None, None
-        parts = zip(self._learned, _Parts.unknown(apps), strict=True)
-        self._learned = _Parts._make(carry_over(old, fresh, old_rows) for old, fresh in parts)
+        self._learned = carry_over_parts(self._learned, old_rows)
 
         steps = max((len(sla.step_seconds) for sla in slas), default=1)
         self._step_seconds = np.array([np.resize(sla.step_seconds, steps) for sla in slas]).reshape(apps, steps)

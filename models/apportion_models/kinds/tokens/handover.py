@@ -16,7 +16,7 @@ from apportion_models.kinds.tokens.tuning import TokenTuning
 
 
 class Handover:
-    """It is not saved, since it forgets within a start-up time."""
+    """It is not saved, since it forgets within a few start-up times."""
 
     def __init__(self, timing: Timing, tuning: TokenTuning) -> None:
         self._timing, self._tuning = timing, tuning

@@ -5,7 +5,7 @@ then serve as they are, with one row for all of an app's objectives.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from apportion_models.arrays import (
     Floats,
     Ints,
     NamedArrays,
-    carry_over,
+    carry_over_parts,
     copy_row,
     in_row_chunks,
     rows_of,
     set_row,
+    unknown_parts,
 )
 from apportion_models.curves.interface import Basis, Signals, Strain
 from apportion_models.curves.queueing.daily_profile import DailyProfile
@@ -38,8 +39,6 @@ from apportion_models.kinds.tokens.tuning import DEFAULT_TOKEN_TUNING, TokenTuni
 BASIS_STEPS = 4
 # A replica that is held is worth this many times its price, which is enough for every rule of hysteresis.
 _HELD_PRICES = 2
-
-_Learned = TypeVar("_Learned", ReplicaModel, "_DemandModel")
 
 
 class TokenAppraisal(NamedTuple):
@@ -74,12 +73,12 @@ class TokenPolicy:
 
     def __init__(self, timing: Timing, tuning: TokenTuning = DEFAULT_TOKEN_TUNING) -> None:
         self._timing, self._tuning, self._tick = timing, tuning, 0
-        self._model, self._demand = _unknown(ReplicaModel, 0), _unknown(_DemandModel, 0)
+        self._model, self._demand = unknown_parts(ReplicaModel, 0), unknown_parts(_DemandModel, 0)
         self.set_rows([], np.zeros(0, np.int64))
 
     def set_rows(self, objectives: Sequence[Sequence[Sla]], old_rows: Ints) -> None:
         """Take a new list of apps. `old_rows` says where each was in the last list, and is -1 for a new one."""
-        self._model, self._demand = _carried_over(self._model, old_rows), _carried_over(self._demand, old_rows)
+        self._model, self._demand = carry_over_parts(self._model, old_rows), carry_over_parts(self._demand, old_rows)
         self._slas, self._objectives = objectives, TokenObjectives.of(objectives)
         self._model.response.follow(objectives, self._tuning.response)
         by_step = self._objectives.step_ranges_per_hour.sum(axis=1)
@@ -227,14 +226,3 @@ class TokenPolicy:
         lost = self._step_shares[apps, order].cumsum(axis=1)
         places = (lost[:, None, :-1] < ((np.arange(BASIS_STEPS) + 0.5) / BASIS_STEPS)[:, None]).sum(axis=2)
         return np.asarray(log_knees[apps, order[apps, places]])
-
-
-def _unknown(parts: type[_Learned], apps: int) -> _Learned:
-    return parts(*(part.unknown(apps) for part in get_type_hints(parts).values()))
-
-
-def _carried_over(old: _Learned, old_rows: Ints) -> _Learned:
-    fresh = _unknown(type(old), len(old_rows))
-    for before, now in zip(old, fresh, strict=True):
-        carry_over(before, now, old_rows)
-    return fresh
