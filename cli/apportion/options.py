@@ -10,6 +10,8 @@ from apportion_models.errors import InputError
 from apportion_models.units import parse_duration
 
 DEFAULT_STORE = "sqlite:///apportion.db"
+DEFAULT_CURRENCY = "USD"
+DEFAULT_TIME_ZONE = "UTC"
 
 Kubeconfig = Annotated[
     Path | None,
@@ -30,6 +32,16 @@ PrometheusUrl = Annotated[
 ]
 AppName = Annotated[str | None, typer.Argument(metavar="[APP]", help="A ManagedApp, as NAME or NAMESPACE/NAME.")]
 OnlyApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Only NAME or NAMESPACE/NAME.")]
+# `Notation.of` checks these two.
+Currency = Annotated[
+    str,
+    typer.Option(
+        metavar="CODE",
+        envvar="APPORTION_CURRENCY",
+        help="The currency that prices and penalties are in, such as EUR. It is a label, and converts nothing.",
+    ),
+]
+TimeZone = Annotated[str, typer.Option(metavar="ZONE", help="Show clock times in this zone, such as Europe/London.")]
 
 
 def seconds_in(option: str, text: str) -> float:
