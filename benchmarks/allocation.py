@@ -16,7 +16,8 @@ import numpy as np
 from apportion.terminal import show, table
 from apportion_loadgen.simulator.policies.registry import build_policy, check_policy, simulator_entries
 from apportion_loadgen.simulator.run import Run, simulate
-from apportion_loadgen.simulator.scenario import Scenario, read_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.training.trainer import Options
 from scenario_runs import (

@@ -12,7 +12,8 @@ import numpy as np
 import yaml
 
 from apportion_loadgen.simulator.policies.registry import build_policy
-from apportion_loadgen.simulator.scenario import Scenario, build_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.traces.load import read_load

@@ -13,7 +13,8 @@ from apportion.terminal import show, table
 from apportion_loadgen.simulator.policies.hpa import Hpa
 from apportion_loadgen.simulator.policies.learning import SimulatedHybrid
 from apportion_loadgen.simulator.run import Run
-from apportion_loadgen.simulator.scenario import Scenario, read_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world.conditions import Conditions
 from apportion_loadgen.simulator.world.fleet import Fleet
 from apportion_models.arrays import Floats, Ints

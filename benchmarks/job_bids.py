@@ -12,7 +12,7 @@ from pathlib import Path
 
 from apportion_loadgen.simulator.policies.operator import SimulatedOperator
 from apportion_loadgen.simulator.run import Run
-from apportion_loadgen.simulator.scenario import read_scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.errors import InputError
 from job_bids_parts.recorded import Stretch, read_stretch

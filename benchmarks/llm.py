@@ -23,7 +23,8 @@ from apportion_loadgen.simulator.policies.server_keda import ServerKeda
 from apportion_loadgen.simulator.policies.server_rules import ServerRules
 from apportion_loadgen.simulator.policies.server_tuning import scaled_threshold, tuned_rules
 from apportion_loadgen.simulator.run import simulate
-from apportion_loadgen.simulator.scenario import Scenario, read_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.errors import InputError
 from llm_parts.measures import gpu_hours_at, handovers

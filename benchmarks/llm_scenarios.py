@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
-from apportion_loadgen.simulator.scenario import GPU, read_scenario
+from apportion_loadgen.simulator.scenario import GPU
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world.conditions import alone, build_conditions
 from apportion_loadgen.simulator.world.tokens.steady import knee_requests_per_second
 from apportion_loadgen.traces.bursty import bursty_trace

@@ -24,7 +24,7 @@ from apportion_models.training.logs import Subject, read_log
 def write_store(url: str, path: Path, copies: int) -> list[list[Subject]]:
     """The subjects of each copy."""
     # Imported here, so that the measured process does not load the simulator.
-    from apportion_loadgen.simulator.scenario import read_scenario
+    from apportion_loadgen.simulator.scenario_reader import read_scenario
     from scenario_runs import logged
 
     scenario = read_scenario(path)

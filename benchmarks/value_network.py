@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from apportion.terminal import show, table
-from apportion_loadgen.simulator.scenario import Scenario, build_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.traces.trace import Trace
 from scenario_runs import branch, logged, network_count, train, without_networks
 from tuning_scenarios import PENALTY_FACTOR, PRICE_PER_HOUR, STANDARD_EDGES, random_pod

@@ -18,7 +18,8 @@ from typing import Any
 from apportion.terminal import show, table
 from apportion_loadgen.simulator.policies.registry import build_policy, check_policy
 from apportion_loadgen.simulator.run import simulate
-from apportion_loadgen.simulator.scenario import Scenario, read_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from scenario_runs import for_each_scenario, scenario_parser
 

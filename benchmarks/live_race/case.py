@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from apportion_loadgen.simulator.scenario import Scenario, build_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.traces.trace import Trace
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from apportion_loadgen.simulator.details import DetailsSpec
-from apportion_loadgen.simulator.scenario import PodSpec, Scenario, build_scenario
+from apportion_loadgen.simulator.scenario import PodSpec, Scenario
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.simulator.world.detailed.app import busy_millicores, pod_of
 from apportion_loadgen.simulator.world.detailed.draws import request_sizes
 from apportion_loadgen.simulator.world.detailed.pod import steady_run, unit_requests

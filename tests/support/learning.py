@@ -7,7 +7,7 @@ import numpy as np
 
 from apportion_loadgen.simulator.policies.learning import SimulatedHybrid
 from apportion_loadgen.simulator.run import Run
-from apportion_loadgen.simulator.scenario import build_scenario
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.traces.trace import Trace
 from apportion_models.curves.learned.codec import decode

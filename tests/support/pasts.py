@@ -1,7 +1,7 @@
 """Small simulated pools with bursty traffic, whose true future under any policy can be had."""
 
 from apportion_loadgen.simulator.policies.registry import build_policy
-from apportion_loadgen.simulator.scenario import build_scenario
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.traces.bursty import bursty_trace
 from apportion_loadgen.traces.trace import Trace

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from apportion_loadgen.simulator.scenario import GPU, build_scenario
+from apportion_loadgen.simulator.scenario import GPU
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.traces.trace import Trace
 from support.specs import APP, POOL, curves, resource
 

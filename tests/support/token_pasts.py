@@ -6,7 +6,8 @@ import numpy as np
 
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.policies.registry import build_policy
-from apportion_loadgen.simulator.scenario import GPU, build_scenario
+from apportion_loadgen.simulator.scenario import GPU
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.simulator.world.tokens import columns
 from apportion_loadgen.traces.trace import Trace

@@ -8,7 +8,7 @@ import pytest
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.policies.registry import check_policy, default_policies
 from apportion_loadgen.simulator.run import Run
-from apportion_loadgen.simulator.scenario import build_scenario
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.simulator.world.detailed import app as detailed

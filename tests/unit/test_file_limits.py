@@ -13,7 +13,7 @@ from apportion.inputs.manifests import read_documents
 from apportion_controller.kube.client import load_configuration
 from apportion_loadgen.endpoints import job_creator
 from apportion_loadgen.jobs.stream import read_stream
-from apportion_loadgen.simulator.scenario import read_scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.traces.files import read_trace
 from apportion_models.errors import InputError
 from apportion_models.file_limits import MAX_DEPTH

@@ -14,7 +14,7 @@ from apportion_loadgen.simulator.policies.operator import SimulatedOperator
 from apportion_loadgen.simulator.policies.pending_pods import with_pending_pods
 from apportion_loadgen.simulator.policies.registry import build_policy, check_policy, default_policies
 from apportion_loadgen.simulator.run import Run, simulate
-from apportion_loadgen.simulator.scenario import read_scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.domain.observation import Workload
 from apportion_models.errors import InputError

@@ -10,7 +10,7 @@ from apportion_loadgen.simulator.policies import hpa
 from apportion_loadgen.simulator.policies.base import SimulatedPolicy
 from apportion_loadgen.simulator.policies.registry import build_policy
 from apportion_loadgen.simulator.run import simulate
-from apportion_loadgen.simulator.scenario import read_scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world import record
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_loadgen.simulator.world.fleet import new_fleet, resize

@@ -9,7 +9,7 @@ import pytest
 
 from apportion_loadgen.simulator.policies.registry import build_policy
 from apportion_loadgen.simulator.run import simulate
-from apportion_loadgen.simulator.scenario import read_scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.world.conditions import build_conditions
 
 ZOO = Path(__file__).parents[2] / "benchmarks" / "zoo.py"

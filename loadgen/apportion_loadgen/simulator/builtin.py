@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from apportion_loadgen.simulator.scenario import Scenario, build_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import build_scenario
 from apportion_loadgen.traces.bursty import bursty_trace
 from apportion_loadgen.traces.trace import Trace
 

@@ -9,7 +9,8 @@ from apportion.terminal import console, print_json, show, table
 from apportion_loadgen.simulator.builtin import builtin_scenario
 from apportion_loadgen.simulator.policies.registry import build_policy, check_policy, default_policies
 from apportion_loadgen.simulator.run import check_engine, simulate
-from apportion_loadgen.simulator.scenario import Scenario, read_scenario
+from apportion_loadgen.simulator.scenario import Scenario
+from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.scoring import Score
 from apportion_loadgen.simulator.world.conditions import build_conditions
 from apportion_models.errors import InputError
