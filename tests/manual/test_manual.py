@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 import yaml
@@ -18,7 +19,7 @@ from support.cluster import ROOT, SYSTEM, Local
 from support.cpu_metrics import busy_workers, cpu_metrics
 from support.history import versions_of
 from support.installed import InstalledOperator
-from support.manual import BLOCKS, PAGES, Shell, blocks_of
+from support.manual import BLOCKS, PAGES, Shell, blocks_of, covered_by
 from support.nodes import node_page
 from support.scraped import scraped
 from support.simulated_servers import server_documents
@@ -39,7 +40,6 @@ HPA_FLAGS = {
 ELSEWHERE = {
     ("README.md", "Apportion", "sh", 0),  # tests/demo, and the tests themselves.
     *blocks_of("recipes.md", "runbook.md"),  # The two test_recipes.py.
-    *blocks_of("model-servers.md"),  # test_model_servers.py, beside this file.
     ("operations.md", "A damaged store", "sh", 0),  # Below, without the container that it needs.
 }
 
@@ -85,7 +85,9 @@ def test_every_block_of_the_manual_does_what_it_says(shell, postgresql, tmp_path
     simulate_and_read_traces(shell)
     simulate_a_model_server(shell)
     uninstall_and_install_the_package(shell, shop)
-    assert blocks_of(*(page.name for page in PAGES)) - ELSEWHERE == shell.ran
+    here = Path(__file__)
+    beside = covered_by(set(here.parent.glob("test_*.py")) - {here})
+    assert blocks_of(*(page.name for page in PAGES)) - ELSEWHERE - beside == shell.ran
 
 
 def go_from_hpas_to_active_and_back_while_ready_pods_never_drop(shell, shop):

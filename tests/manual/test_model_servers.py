@@ -15,6 +15,7 @@ from support.waiting import until
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
 PAGE = "model-servers.md"
+COVERS = blocks_of(PAGE)
 NODES = {f"gpu-{number}": {"nvidia.com/gpu.present": "true"} for number in range(4)}
 
 
@@ -63,4 +64,4 @@ def test_every_block_of_the_page_does_what_it_says(shell):
 
     models.kubectl("set", "env", "deploy/chat-traffic", "PROMPT_TOKENS=240")
     until(lambda: models.ready("internal") >= 5, 420, models.describe)
-    assert shell.ran == blocks_of(PAGE)
+    assert shell.ran == COVERS

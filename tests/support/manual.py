@@ -1,8 +1,13 @@
-"""The code blocks of the README and the docs, and a shell that runs them as a reader would."""
+"""The code blocks of the README and the docs, and a shell that runs them as a reader would.
+
+Every `sh` and `yaml` block must be run. A file in tests/manual names the blocks that it runs as `COVERS`, and ends
+by asserting `shell.ran == COVERS`. test_manual.py must run all that no other file names.
+"""
 
 import json
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -15,6 +20,7 @@ from support.cluster import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Lines that need what the local cluster lacks: a container engine, a package index, or a kubelet's API.
 NOT_RUN = re.compile(r"^(docker |pip install |kubectl .* port-forward ).*", re.MULTILINE)
+TRANSCRIPT = "transcript.txt"
 _EXEC = re.compile(r"kubectl -n (\S+) exec deploy/apportion(?: -c (\S+))? -- ([^>#\n]*)")
 
 
@@ -38,8 +44,19 @@ def blocks_of(*pages):
     return {(*key, number) for key, texts in BLOCKS.items() for number in range(len(texts)) if key[0] in pages}
 
 
+def blocks_under(page, *headings):
+    return {block for block in blocks_of(page) if block[1] in headings}
+
+
+def covered_by(files):
+    return {block for file in files for block in runpy.run_path(str(file)).get("COVERS", ())}
+
+
 class Shell:
-    """In a folder that looks like a checkout, with this cluster's programs first on the path."""
+    """In a folder that looks like a checkout, with this cluster's programs first on the path.
+
+    What it ran and what that printed is kept in the folder's TRANSCRIPT, from which the docs' sample output is copied.
+    """
 
     def __init__(self, folder, local=None):
         self.folder, self.local, self.ran = folder, local, set()
@@ -55,10 +72,12 @@ class Shell:
         return self.script(self.text(page, heading, "sh", swaps, number), **options)
 
     def script(self, script, code=0, operator_pod=None):
-        script = _EXEC.sub(lambda match: self._exec(operator_pod, *match.groups()), NOT_RUN.sub("", script))
+        local = _EXEC.sub(lambda match: self._exec(operator_pod, *match.groups()), NOT_RUN.sub("", script))
         done = subprocess.run(
-            ["bash", "-euo", "pipefail", "-c", script], cwd=self.folder, env=self.env, capture_output=True, text=True
+            ["bash", "-euo", "pipefail", "-c", local], cwd=self.folder, env=self.env, capture_output=True, text=True
         )
+        with (self.folder / TRANSCRIPT).open("a") as transcript:
+            transcript.write(f"$ {script.strip()}\n{done.stdout}{done.stderr}\n")
         assert code is None or done.returncode == code, f"{script}\n{done.stdout}\n{done.stderr}"
         assert "Traceback" not in done.stderr
         return done
