@@ -26,8 +26,6 @@ def test_a_missing_pool_curve_or_target_is_named_until_it_appears(team):
     assert team.scalings("app") == []
 
     team.workload("app", 2)
-    # A tick during the rollout would count the old pods at their old size, and so find room for more than four.
-    team.kubectl("rollout", "status", "deployment/app", "--timeout=60s")
     team.until(lambda: team.ready("app") == 4)
     assert team.condition("app", "Stalled") == {}
     team.kubectl("delete", "capacitypool", team.name)

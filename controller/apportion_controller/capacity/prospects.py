@@ -122,5 +122,10 @@ class PodJudge:
     def surge_lasts(self) -> bool:
         return self._waits.seconds((self._app, "surges")) > LONG_WINDOWS * self._patience.window_seconds
 
+    def rollout_stands_still(self, growth_to_come: Resources) -> bool:
+        """As when it is paused. Each pod that it replaces starts the wait again."""
+        state = (self._app, frozenset(growth_to_come.items()), "to be replaced")
+        return self._waits.seconds(state) > LONG_WINDOWS * self._patience.window_seconds
+
     def _waited(self, pod: Pod, purpose: str, stamped: float) -> float:
         return self._waits.seconds((self._app, pod.name, purpose), stamped)

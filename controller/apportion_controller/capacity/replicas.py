@@ -70,7 +70,7 @@ class Holding:
     forming: bool = False
     """Some of its replicas may have more pods to come."""
     at_rest: bool = False
-    """It has just its count of pods, all Ready, so nothing about it changes with time."""
+    """It has just its count of pods, all Ready and none about to grow, so nothing about it changes with time."""
     problem: Problem | None = None
 
 
@@ -143,6 +143,7 @@ def sum_up(
         revision=revision_of(newest.images, app.spec.metrics) if newest else last_revision,
         refusal=target.refusal,
         extra={name: amount for name, amount in extra.items() if amount},
+        rollout_growth=_rollout_growth(target, replicas, extra, judge),
         stuck=stuck,
         preempts_below=priority,
         grace_seconds=newest.grace_seconds if newest else 0.0,
@@ -161,7 +162,7 @@ def sum_up(
         leaving=replicas.leaving,
         rolling=replicas.rolling,
         forming=bool(incomplete),
-        at_rest=all_ready and len(replicas.leads) == target.replicas,
+        at_rest=all_ready and len(replicas.leads) == target.replicas and not workload.rollout_growth,
         problem=_OVERSTATED if overstated else None,
     )
 
@@ -169,6 +170,15 @@ def sum_up(
 def too_large(size: Resources, app: Applicant, terms: PoolTerms) -> bool:
     """Not even one of this size could ever be given room."""
     return any(size.get(name, 0) > limit for limits in (terms.most, app.cap) for name, limit in limits.items())
+
+
+def _rollout_growth(target: Target, replicas: SortedReplicas, extra: Counter[str], judge: PodJudge) -> Resources:
+    """Pods that are smaller than a new one stay so if they were resized, but not if a rollout is replacing them."""
+    if not (growth := -extra) or replicas.having(Prospect.NEVER_READY):
+        return {}
+    template = Counter(target.template.size if target.template else {})
+    outdated = [pod for pod in replicas.leads if not pod.altered and template - Counter(pod.size)]
+    return dict(growth) if (outdated or replicas.rolling) and not judge.rollout_stands_still(growth) else {}
 
 
 def _new_replica(

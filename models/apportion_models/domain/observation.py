@@ -161,6 +161,8 @@ class Workload:
     """Why the API server will not create its pods, if it will not."""
     extra: Resources = field(default_factory=dict)
     """What it holds beyond `size` for each replica, whatever its count. A pod that was made smaller counts below 0."""
+    rollout_growth: Resources = field(default_factory=dict)
+    """How much more it will hold once a rollout has replaced its old pods with larger ones."""
     stuck: StuckPods | None = None
     preempts_below: float = -math.inf
     """Its new pods may preempt those of a priority below this."""

@@ -52,6 +52,8 @@ class Budget:
     """[app, column]: everything that its pods hold now."""
     extra: Floats
     """[column]: what apps hold beyond the size of their replicas, whatever their counts."""
+    rollout_growth: Floats
+    """[app, column]: how much more it will hold once a rollout has replaced its old pods with larger ones."""
     surging: Ints
     """[app]: replicas beyond its count, during a rollout."""
     pool_columns: int
@@ -80,7 +82,7 @@ class Budget:
             left, by_priority = _with_preemption(left, apps, nodes)
         caps, quotas = _namespace_columns(apps, jobs, reach, bidding)
         columns = [*by_priority, *caps, *quotas]
-        sizes, occupied = np.zeros((2, len(apps), len(left) + len(columns)))
+        sizes, occupied, rollout_growth = np.zeros((3, len(apps), len(left) + len(columns)))
         uneven = [workload.extra for workload in workloads if workload.extra]
         extra = [sum(amounts.get(name, 0) for amounts in uneven) for name in left]
         for place, name in enumerate(left):
@@ -90,13 +92,18 @@ class Budget:
             extra.append(sum(use.extra for use in column.users))
             for use in column.users:
                 sizes[use.row, place], occupied[use.row, place] = use.size, use.occupied
+        names = [*left, *(column.name for column in columns)]
+        for row, workload in enumerate(workloads):
+            if workload.rollout_growth:
+                rollout_growth[row] = [workload.rollout_growth.get(name, 0) for name in names]
         pool_columns = len(left) + len(by_priority)
         return cls(
-            names=[*left, *(column.name for column in columns)],
+            names=names,
             capacity=np.array([*left.values(), *(column.limit for column in columns)], float),
             sizes=sizes,
             occupied=occupied,
             extra=np.array(extra, float),
+            rollout_growth=rollout_growth * (sizes > 0),
             surging=np.array([max(workload.live - workload.replicas, 0) for workload in workloads]),
             pool_columns=pool_columns,
             tenant_columns=range(pool_columns, pool_columns + len(caps)),
@@ -174,10 +181,15 @@ class Budget:
         return np.asarray(blame.argmax(axis=1))
 
     def grant(self, current: Ints, desired: Ints, floors: Ints, values: Floats, rented: Floats) -> Ints:
-        """The counts to write now. Growth takes only what is free at this moment: release first, then grant."""
+        """The counts to write now. Growth takes only what is free at this moment: release first, then grant.
+
+        An app also leaves the room that its own rollout is about to take. Its neighbours need not, since they would
+        otherwise wait for a rollout that is only paused.
+        """
         granted = np.minimum(current, desired)
         free = self.within_caps(self.capacity + rented - self.occupied.sum(axis=0))
-        if ((desired - granted) @ self.sizes <= np.maximum(free, 0)).all():
+        needed = (desired - granted) @ self.sizes + (desired > current) @ self.rollout_growth
+        if (needed <= np.maximum(free, 0)).all():
             return desired
         growing = np.flatnonzero(desired > current)
         gain_per_replica = (values[growing, desired[growing]] - values[growing, current[growing]]) / (
@@ -186,7 +198,7 @@ class Budget:
         growing = growing[np.argsort(-gain_per_replica, kind="stable")]
         for goal in (np.minimum(floors, desired), desired):
             for app in growing:
-                fit = replicas_within(free, self.sizes[app], goal[app] - granted[app])
+                fit = replicas_within(free - self.rollout_growth[app], self.sizes[app], goal[app] - granted[app])
                 granted[app] += fit
                 free = free - fit * self.sizes[app]
         return np.asarray(granted)
