@@ -14,6 +14,7 @@ from apportion.commands.check.cli import check
 from apportion.commands.importing.cli import IMPORT_EXAMPLE, import_autoscalers
 from apportion.commands.models.cli import model_commands
 from apportion.commands.plan.cli import plan
+from apportion.commands.report.cli import report
 from apportion.commands.simulate.cli import simulate
 from apportion.commands.train.cli import train
 from apportion.escapes import escape_all_output
@@ -225,6 +226,7 @@ app.command(epilog="Example: apportion check apps.yaml --prometheus http://127.0
 app.command(epilog="Example: apportion backtest apps.yaml --prometheus http://127.0.0.1:9090 --report week.html")(
     backtest
 )
+app.command(epilog="Example: apportion report --since 7d --by namespace --report week.html")(report)
 app.command(epilog="Example: apportion plan --node cpu=8,memory=32Gi")(plan)
 app.add_typer(model_commands, name="models", epilog="Example: apportion models --app shop/checkout")
 

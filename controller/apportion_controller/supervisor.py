@@ -11,6 +11,7 @@ from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.runtime.loop import STUCK_SECONDS, Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.store.engines import StoreError
+from apportion_controller.store.totals import KEPT_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +120,10 @@ class Supervisor(threading.Thread):
 
     def _delete_old_rows(self) -> None:
         store, cache, now = self._services.store, self._services.cache, self._clock.now()
+        store.totals.add_older_transitions()
         store.prune(before=now - self._retention_seconds)
+        # Totals must outlive their transitions, or those would be added up again.
+        store.totals.prune(before=now - max(KEPT_SECONDS, 2 * self._retention_seconds))
         if cache.current:  # It has the apps of every shard.
             apps = {app.key for app in cache.apps.snapshot().values()}
             store.learning.prune(before=now - DELETED_APP_SECONDS, keep=apps)

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from pydantic.alias_generators import to_camel
 
+from apportion_controller.usage_metrics import usage_metrics
+from apportion_models.accounting.ledger import RunningTotals
 from apportion_models.domain.observation import PublishedReading
 from apportion_models.scaling.decision import Decision, Limit, PoolDecision
 from apportion_models.scaling.objectives import objective_standings
@@ -107,6 +109,7 @@ class Telemetry(Collector):
         registry = self.registry = CollectorRegistry()
         # Gauges are drawn from each pool's last decision, so that a deleted app's series end with it.
         self.latest: dict[str, PoolDecision] = {}
+        self.usage: dict[str, RunningTotals] = {}
         self.waiting_jobs: dict[str, int] = {}
         self.sites: dict[str, dict[str, tuple[float, int]]] = {}
         """By pool and site: its index and its running Jobs."""
@@ -130,7 +133,7 @@ class Telemetry(Collector):
         self.routed_jobs = counter("jobs_routed", "Jobs released.", "site")
         self.lost_jobs = counter("job_decisions_lost", "Routing decisions that were dropped while the store was away.")
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("apportion_leader", "1 while this operator holds its Lease, else 0.", self.leading())
         if not self.leading():  # An autoscaler may follow these, and must see only one set.
             return
@@ -147,6 +150,7 @@ class Telemetry(Collector):
         yield from gauges.values()
         yield from _objective_gauges(latest)
         yield _held_devices(latest)
+        yield from usage_metrics(dict(self.usage))
         meaning = "Pods that get no node, do not turn Ready or do not end, by the reason of the condition PodsHealthy."
         gauge = GaugeMetricFamily("apportion_stuck_pods", meaning, labels=[*_APP_LABELS, "reason"])
         for pool, outcome in latest.items():

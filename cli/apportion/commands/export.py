@@ -1,6 +1,5 @@
 """`apportion export`: the logs, streamed so that their size does not matter."""
 
-import csv
 import json
 import sys
 import time
@@ -11,6 +10,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from apportion.spreadsheets import print_csv
 from apportion_controller.store.log import Store, plain_figures
 from apportion_models.routing.records import JobRecord
 from apportion_models.scaling.transitions import Transition
@@ -24,8 +24,6 @@ _JOB_ORDER = (
     *(key for key in JOB_COLUMNS.values() if key not in _BID_COLUMNS),
     *("completionSeconds", *_BID_COLUMNS, "lateSeconds"),
 )
-# A spreadsheet would run a cell that starts with one of these.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def export_transitions(url: str, form: str, pool: str | None, app: str | None, since_seconds: float | None) -> None:
@@ -47,21 +45,13 @@ def _since(seconds: float | None) -> float:
 
 def _write(title: str, columns: Iterable[str], records: Iterable[dict[str, Any]], form: str) -> None:
     if form == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(map(_cell, record.values()) for record in records)
+        print_csv(columns, (record.values() for record in records))
     elif form == "jsonl":
         sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
     else:
         sys.stdout.write(f'{{"{title}": [')
         sys.stdout.writelines(f"{',' * bool(n)}\n{json.dumps(record)}" for n, record in enumerate(records))
         sys.stdout.write("\n]}\n")
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
-        return f"'{value}"
-    return json.dumps(value) if isinstance(value, bool | list | dict) else value
 
 
 def transition_record(transition: Transition) -> dict[str, Any]:

@@ -10,12 +10,15 @@ from apportion_controller.prometheus.connection import PrometheusConnection
 from apportion_controller.runtime.loop import Loop
 from apportion_controller.runtime.services import Services
 from apportion_controller.scaling.actuator import Actuator, Writes
+from apportion_controller.scaling.job_states import job_states
 from apportion_controller.scaling.learning_keeper import LearningKeeper
 from apportion_controller.scaling.model_selection import ModelSelector
 from apportion_controller.scaling.observe import Observer, PoolView
 from apportion_controller.scaling.readings import MetricsReader
 from apportion_controller.scaling.report import TickReporter
 from apportion_controller.status.routing import RoutingReport
+from apportion_models.accounting.ledger import UsageLedger
+from apportion_models.accounting.usage import usages_of
 from apportion_models.allocation.job_bids import JobOffers
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App
@@ -60,7 +63,7 @@ class TickLoop(Loop):
         self._decider = Decider(timing_of(spec))
         self.learning = LearningKeeper(pool, services)
         self._actuator = Actuator(pool, services, targets, self.stopping.is_set)
-        self._tracker = TransitionTracker(pool)
+        self._tracker, self._ledger = TransitionTracker(pool), UsageLedger(pool)
         self._reporter = TickReporter(services, self._models, self._actuator, routing)
 
     def step(self, pool: Custom[CapacityPoolSpec], spec: CapacityPoolSpec, now: float) -> None:
@@ -73,6 +76,7 @@ class TickLoop(Loop):
 
     def close(self) -> None:
         self._services.telemetry.latest.pop(self._pool, None)
+        self._services.telemetry.usage.pop(self._pool, None)
         self._connection.close()
         self.learning.close(self._decider)
 
@@ -121,10 +125,13 @@ class TickLoop(Loop):
         writes: Writes,
         now: float,
     ) -> None:
-        """Write status, log the transitions that this tick closes, and save some of what has been learned."""
+        """Write status, log this tick's transitions and the hour's totals, and save some of what has been learned."""
         written = {d.app.key: d.granted for d in outcome.decisions if writes.get(d.app.key) is True}
         transitions = self._tracker.advance(outcome.decisions, written, now, self._decider.timing)
+        usages = usages_of(spec, outcome, job_states(self._services.cache, self._pool, spec, seen.jobs), now)
+        totals = self._ledger.advance(usages, outcome.own_capacity, now, self._decider.timing)
+        self._services.telemetry.usage[self._pool] = self._ledger.running
         if self._services.leading:
             self._reporter.report(pool, spec, seen.view, seen.jobs, outcome, writes, now)
-            self._services.transition_writer.submit(transitions)
+            self._services.transition_writer.submit(transitions, totals)
             self.learning.save(self._decider, seen.apps, now)

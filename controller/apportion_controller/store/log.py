@@ -1,4 +1,4 @@
-"""The store: append, read and prune transitions, routed Jobs and what has been learned."""
+"""The store: append, read and prune transitions, hourly totals, routed Jobs and what has been learned."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,8 @@ from apportion_controller.store import schema
 from apportion_controller.store.database import Database
 from apportion_controller.store.jobs import JobLog
 from apportion_controller.store.learning import LearningTable
+from apportion_controller.store.totals import TotalsTable, write_totals
+from apportion_models.accounting.totals import Totals
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import Figures
 from apportion_models.scaling.transitions import Transition
@@ -25,6 +27,7 @@ class Store:
         self._database = Database(url, create=create, copy=copy, patient=patient, max_bytes=max_bytes)
         self.shared = self._database.shared
         self.jobs = JobLog(self._database)
+        self.totals = TotalsTable(self._database)
         self.learning = LearningTable(self._database)
 
     @property
@@ -35,9 +38,13 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    def append(self, rows: Sequence[Transition]) -> None:
+    def append(self, rows: Sequence[Transition], totals: Sequence[Totals] = ()) -> None:
+        """In one transaction, since a transition that came before its totals would be added up once more."""
         with self._database.transaction() as connection:
-            connection.execute(schema.transitions.insert(), [_to_row(row) for row in rows])
+            if rows:
+                connection.execute(schema.transitions.insert(), [_to_row(row) for row in rows])
+            if totals:
+                write_totals(connection, totals)
 
     def read(
         self, *, pool: str | None = None, namespace: str | None = None, app: str | None = None, since: float = 0

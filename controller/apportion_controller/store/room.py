@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import sqlalchemy as sa
 
 from apportion_controller.store.engines import StoreUnavailable
-from apportion_controller.store.schema import LARGE_ROWS_AT_ONCE, learning, metadata
+from apportion_controller.store.schema import LARGE_ROWS_AT_ONCE, hourly_totals, learning, metadata
 from apportion_controller.store.sqlite_file import SqliteFile, bytes_in
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,8 @@ MIN_SPARE_BYTES = 32 * 2**20
 ROWS_IN_A_STEP = 500
 # A store that is far too large comes down over many writes, so that none of them waits long.
 STEPS_FOR_A_WRITE = 40
+# Hourly totals are kept this many times as long as other rows. At the default interval they then take about a fifth.
+TOTALS_OUTLIVE = 100
 
 
 class Room:
@@ -78,8 +80,9 @@ def _bytes_in_use(connection: sa.Connection) -> int:
 
 def _delete_oldest(connection: sa.Connection) -> bool:
     """Of all tables together. False if they are empty."""
+    newest = connection.scalar(sa.select(sa.func.max(hourly_totals.c.time))) or 0
     oldest = [
-        (time, table.name, key)
+        (newest - (newest - time) / TOTALS_OUTLIVE if table is hourly_totals else time, table.name, key)
         for table in metadata.tables.values()
         for time, key in connection.execute(
             sa.select(table.c.time, table.c.id)

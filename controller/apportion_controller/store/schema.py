@@ -96,3 +96,26 @@ learning = sa.Table(
     sa.Index("learning_by_time", "time"),
     sa.Index("learning_by_app", "app_key", unique=True),
 )
+
+hourly_totals = sa.Table(
+    "hourly_totals",
+    metadata,
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("end", sa.Double, nullable=False),
+    sa.Column("pool", sa.Text, nullable=False),
+    sa.Column("namespace", sa.Text, nullable=False),
+    sa.Column("app", sa.Text, nullable=False),
+    sa.Column("active", sa.Boolean, nullable=False),
+    sa.Column("seconds", sa.Double, nullable=False),
+    sa.Column("replica_seconds", sa.Double, nullable=False),
+    sa.Column("cost", sa.Double, nullable=False),
+    sa.Column("short_seconds", sa.Double, nullable=False),
+    sa.Column("measured_seconds", sa.Double, nullable=False),
+    sa.Column("value_lost", sa.Double, nullable=False),
+    sa.Column("over_slo_seconds", sa.Double, nullable=False),
+    sa.Column("arrivals", sa.Double, nullable=False),
+    sa.Column("held", sa.Text, nullable=False),
+    sa.Column("lost_to", sa.Text, nullable=False),
+    sa.Index("hourly_totals_by_time", "time", "pool", "namespace", "app", unique=True),
+)

@@ -1,0 +1,1 @@
+"""`apportion report`: what each team used, paid and lost."""
