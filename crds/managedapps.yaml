@@ -671,7 +671,7 @@ spec:
               message: no schedule's minReplicas may be above the app's maxReplicas
               rule: '!has(self.schedules) || self.schedules.all(s, !has(s.minReplicas) || s.minReplicas <= self.maxReplicas)'
           status:
-            description: The last decision that changed anything. Live values are in the operator's metrics.
+            description: The decision as of writtenAt. Live values are in the operator's metrics.
             properties:
               observedGeneration:
                 type: integer
@@ -713,6 +713,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              writtenAt:
+                format: date-time
+                type: string
+                description: When the operator wrote this status. It does so when a count or a condition changes,
+                  and otherwise seldom.
+              refreshSeconds:
+                type: number
+                description: A working operator writes this status again within this time, even if nothing has changed.
               currentReplicas:
                 type: integer
                 description: The count in the workload's spec.

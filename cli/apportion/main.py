@@ -175,8 +175,8 @@ def explain(
     """Show why an app has the replicas that it has, or a Job its site."""
     subject = one_of(name, "--job", job)
 
-    from apportion.commands.explain import show_explanation
-    from apportion.commands.explain_job import show_job
+    from apportion.commands.explain.app import show_explanation
+    from apportion.commands.explain.job import show_job
 
     (show_job if job else show_explanation)(kubeconfig, subject, namespace, as_json)
 

@@ -60,7 +60,7 @@ def test_each_command_speaks_of_tokens_objectives_and_gpus(team, gpu_nodes, clai
         assert words in explained
 
     listed = text("status", "-n", team.name)
-    assert all(words in listed for words in (f"{GPU} 20 of 24 allocated", "SLACurve between-tokens binds"))
+    assert all(words in listed for words in (f"{GPU} 20 of 24 allocated", "SLACurve between-tokens needed the most"))
     assert " Tokens between-tokens Keeping 1" in " ".join(team.kubectl("get", "mapp/model", "-o", "wide").split())
     assert "mean time between tokens within 50ms" in team.kubectl("get", "sla")
     assert team.operator.metric("apportion_held_devices", app_name="model", resource=GPU) == 16

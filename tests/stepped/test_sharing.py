@@ -30,7 +30,7 @@ def test_a_spike_takes_capacity_from_batch_work_and_gives_it_back(team):
     assert story["decision"]["model"] == "Adaptive"
     assert_released_keys("explain", story)
     text = cluster.apportion("explain", "reports").stdout
-    assert all(words in text for words in ("Who gained", "PoolCapacity", "current, desired"))
+    assert all(words in text for words in ("Who gained", "PoolCapacity", "current, granted"))
     overview = json.loads(cluster.apportion("status", f"--pool={team.name}", "--json").stdout)
     assert overview["pools"][0]["allocated"] == overview["pools"][0]["capacity"] == {"cpu": "90m"}
     assert [app["name"] for app in overview["apps"]] == ["checkout", "reports"]

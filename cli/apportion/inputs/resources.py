@@ -132,9 +132,10 @@ def app_summary(app: Json) -> Json:
     }
 
 
-def scheduled_in_words(limits: Json) -> str:
+def scheduled_in_words(limits: Json, *, past: bool) -> str:
     """What a schedule does to an app, from its `status.scheduled`."""
     fewest, most = limits["minReplicas"], limits["maxReplicas"]
+    keeps, closes = ("kept", "closed") if past else ("keeps", "closes")
     if fewest < most:
-        return f"keeps it between {fewest} and {most}"
-    return f"keeps it at {most}" if most else "closes it"
+        return f"{keeps} it between {fewest} and {most}"
+    return f"{keeps} it at {most}" if most else f"{closes} it"

@@ -123,6 +123,8 @@ class Kube:
         """`seconds_to_write` says for how long writing is still safe, so that no write can outlast the Lease."""
         self.kubeconfig, self._seconds_to_write = kubeconfig, seconds_to_write
         self._client, self._logged_in = api_client(load_configuration(kubeconfig)), time.monotonic()
+        self.last_reply_date = ""
+        """The Date header, which tells the API server's time."""
 
     def get(
         self, path: str, query: Mapping[str, object] | None = None, timeout_seconds: float = TIMEOUT_SECONDS
@@ -195,6 +197,7 @@ class Kube:
         except (urllib3.exceptions.HTTPError, client.ApiException) as error:
             host = self._client.configuration.host
             raise ApiError(0, f"the API server at {host} cannot be reached: {root_cause(error)}") from error
+        self.last_reply_date = reply.response.headers.get("Date", "")
         if reply.status == 401:
             self._log_in_again()
         # Without the header, it is an admission webhook's answer to this one request.

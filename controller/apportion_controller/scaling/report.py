@@ -19,7 +19,7 @@ from apportion_controller.status.build import (
     refused_status,
     scheduled_replicas,
 )
-from apportion_controller.status.outdated import is_outdated
+from apportion_controller.status.outdated import PROMISED_WINDOWS, is_due, is_outdated
 from apportion_controller.status.routing import RoutingReport
 from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import SERVER_REASONS, Reason
@@ -90,8 +90,8 @@ class TickReporter:
         for decision in scaled_first:
             if clock.monotonic() < deadline:
                 member = members[decision.app.key]
-                outdated = is_outdated(member.resource, decision, spec.prometheus.window_seconds, now)
-                self._report_app(member, decision, writes.get(decision.app.key, False), outdated, now)
+                write = writes.get(decision.app.key, False)
+                self._report_app(member, decision, write, spec.prometheus.window_seconds, now)
             for model, model_status in self._models.statuses(decision, now):
                 # A demotion does not wait, or a restart would forget it.
                 if model_status.demotion or clock.monotonic() < deadline:
@@ -101,9 +101,10 @@ class TickReporter:
                 status_writer.report(resource, refused_status(problem), now)
 
     def _report_app(
-        self, member: Member, decision: Decision, write: bool | Problem, outdated: bool, now: float
+        self, member: Member, decision: Decision, write: bool | Problem, window_seconds: float, now: float
     ) -> None:
-        resource, summary = member.resource, self._summary(member, decision, write)
+        resource, summary = member.resource, self._summary(member, decision, write, window_seconds)
+        outdated = is_due(resource, window_seconds, now) or is_outdated(resource, decision, window_seconds, now)
         # Most apps have nothing new to say, and drawing up their evidence would be most of a tick's work.
         if not outdated and self._shown.get(resource.uid) == (resource.resource_version, summary):
             return
@@ -112,7 +113,7 @@ class TickReporter:
             self._shown[resource.uid] = resource.resource_version, summary
             self._actuator.unreported.pop(resource.uid, None)
 
-    def _summary(self, member: Member, decision: Decision, write: bool | Problem) -> AppSummary:
+    def _summary(self, member: Member, decision: Decision, write: bool | Problem, window_seconds: float) -> AppSummary:
         conditions = app_conditions(decision, write if isinstance(write, Problem) else None)
         if model := self._models.condition(decision):
             conditions.append(model)
@@ -130,6 +131,7 @@ class TickReporter:
             replica_size=format_resources(decision.app.workload.size) or None,
             work_kind=decision.kind.name,
             scheduled=scheduled_replicas(decision.app),
+            refresh_seconds=PROMISED_WINDOWS * window_seconds,
         )
 
 

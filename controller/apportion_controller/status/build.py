@@ -70,6 +70,7 @@ class AppSummary(NamedTuple):
     replica_size: dict[str, str] | None
     work_kind: str
     scheduled: ScheduledReplicas | None
+    refresh_seconds: float
 
 
 def app_status(summary: AppSummary, decision: Decision, write: bool | Problem, now: float) -> ManagedAppStatus:
@@ -78,7 +79,9 @@ def app_status(summary: AppSummary, decision: Decision, write: bool | Problem, n
     evidence, readings = None, None
     if decision.quality.problem is None:
         evidence, readings = _decision_status(decision, now), _readings(decision.app, now)
-    return ManagedAppStatus(**summary._asdict(), reason=reason, decision=evidence, readings=readings)
+    return ManagedAppStatus(
+        **summary._asdict(), written_at=timestamp(now), reason=reason, decision=evidence, readings=readings
+    )
 
 
 def _readings(app: App, now: float) -> Readings | None:
@@ -160,7 +163,9 @@ def _decision_status(decision: Decision, now: float) -> DecisionStatus:
     marked = {decision.current, decision.desired, decision.recommended, decision.wanted}
     top = min(max(marked) + max(3, max(marked) // 4), len(values) - 1)
     spread = np.linspace(min(decision.app.spec.min_replicas, *marked, top), top, CURVE_POINTS).round()
-    counts = sorted({*map(int, spread), *(count for count in marked if count <= top)})
+    # The counts beside the wanted one show why it was wanted, however far apart the other samples are.
+    beside = {decision.wanted - 1, decision.wanted + 1, decision.granted}
+    counts = sorted({*map(int, spread), *(count for count in marked | beside if spread[0] <= count <= top)})
     other, knee = decision.alternative, _rounded(decision.knee_requests_per_second)
     seen = decision.app.published_reading
     queue = seen.backlog_messages is not None

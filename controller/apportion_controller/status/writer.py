@@ -18,7 +18,7 @@ from apportion_models.units import timestamp
 log = logging.getLogger(__name__)
 
 # The evidence moves on every tick. It is written along with a change, and is never the cause of one.
-_EVIDENCE = ("reason", "readings", "decision")
+_EVIDENCE = ("reason", "readings", "decision", "writtenAt", "refreshSeconds")
 MAX_EVENT_CHARACTERS = 1024
 # An install that may not annotate models is asked again this seldom.
 FORBIDDEN_RETRY_SECONDS = 600

@@ -181,8 +181,12 @@ class ScaleChange(StatusPart):
 
 
 class ManagedAppStatus(Status):
-    """The last decision that changed anything. Live values are in the operator's metrics."""
+    """The decision as of writtenAt. Live values are in the operator's metrics."""
 
+    written_at: Time | None = None
+    """When the operator wrote this status. It does so when a count or a condition changes, and otherwise seldom."""
+    refresh_seconds: float | None = None
+    """A working operator writes this status again within this time, even if nothing has changed."""
     current_replicas: int | None = None
     """The count in the workload's spec."""
     desired_replicas: int | None = None

@@ -1,0 +1,1 @@
+"""`apportion explain`: why an app has its replicas, or a Job its site."""
