@@ -20,6 +20,7 @@ from apportion_models.specs.base import (
 )
 
 _HEADER_NAME = "^[A-Za-z0-9_-]+$"
+DEFAULT_PRICES_PER_HOUR: dict[str, float] = {"cpu": 0.04, "memory": 0.005, "nvidia.com/gpu": 2}
 
 
 class PrometheusSpec(Spec):
@@ -86,7 +87,7 @@ class CapacityPoolSpec(Spec):
     """The resources to share, such as cpu, memory or nvidia.com/gpu."""
     node_selector: LabelSelector | None = None
     """Instead of capacity: share what these nodes have left after other pods."""
-    price_per_hour: dict[str, Price] = Field({"cpu": 0.04, "memory": 0.005, "nvidia.com/gpu": 2}, max_length=16)
+    price_per_hour: dict[str, Price] = Field(DEFAULT_PRICES_PER_HOUR, max_length=16)
     """Prices per core, per GiB and per device. A resource that is not listed is free."""
     burst: list[BurstTier] | None = Field(None, max_length=8)
     """What a node autoscaler may add beyond capacity or today's nodes, cheapest first."""

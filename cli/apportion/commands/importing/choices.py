@@ -1,6 +1,6 @@
 """What an autoscaler does not say, and the user may: the pool, the objective and where latency is measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,6 +9,7 @@ from apportion.commands.importing.foreign import NamespaceName
 from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.presets import preset_for
 from apportion.options import seconds_in
+from apportion.penalties import TIER_MULTIPLES
 from apportion_models.errors import InputError
 from apportion_models.specs.app import TOKEN_PRESETS, Metrics, PresetName
 from apportion_models.specs.base import MAX_MONEY, ObjectName
@@ -43,12 +44,17 @@ class Choices:
     penalty_per_hour: float | None = None
     first_token: str | None = None
     between_tokens: str | None = None
+    tier: str | None = None
 
     def __post_init__(self) -> None:
         if self.preset is not None and self.histogram is not None:
             raise InputError("Give either --preset or --histogram, not both.")
         if self.histogram is None and (self.unit or self.workload_label):
             raise InputError("--unit and --workload-label describe a histogram, so they need --histogram.")
+        if self.tier is not None and self.penalty_per_hour is not None:
+            raise InputError("Give either --tier or --penalty-per-hour, not both.")
+        if self.tier is not None and self.tier not in TIER_MULTIPLES:
+            raise InputError(f"--tier: {self.tier!r} is not one of {', '.join(TIER_MULTIPLES)}.")
         name = "a name of lower-case letters, digits and -"
         _check("--pool", self.pool, ObjectName, name)
         _check("--namespace", self.namespace, NamespaceName, name)
@@ -71,6 +77,10 @@ class Choices:
             raise InputError(f"--percentile: {self.percentile:g} is not from 1 to below 100, such as 95 or 99.9.")
         if self.penalty_per_hour is not None and not 0 < self.penalty_per_hour <= MAX_MONEY:
             raise InputError(f"--penalty-per-hour: {self.penalty_per_hour:g} is not above 0 and at most {MAX_MONEY}.")
+
+    def with_penalty(self, penalty_per_hour: float | None) -> "Choices":
+        """For one app, once its tier has been priced."""
+        return self if penalty_per_hour is None else replace(self, tier=None, penalty_per_hour=penalty_per_hour)
 
     def pool_name(self, notes: Notes) -> str:
         if self.pool is None:

@@ -48,6 +48,13 @@ def import_autoscalers(
             metavar="NUMBER", help="What an hour above that latency costs. The default is 10, 1000 for a model server."
         ),
     ] = None,
+    tier: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="In place of a penalty: critical, high, normal or low. Sets it from the price of each app's replicas.",
+        ),
+    ] = None,
     first_token: Annotated[
         str | None,
         typer.Option(
@@ -77,6 +84,6 @@ def import_autoscalers(
     from apportion.commands.importing.choices import Choices
     from apportion.commands.importing.run import run_import
 
-    objectives = (latency, percentile, penalty_per_hour, first_token, between_tokens)
+    objectives = (latency, percentile, penalty_per_hour, first_token, between_tokens, tier)
     choices = Choices(pool, namespace, preset, histogram, unit, workload_label, *objectives)
     run_import(files or [], kubeconfig, choices, as_json)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from apportion.commands.importing.choices import Choices
 from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.workloads import part
 from apportion.inputs.manifests import Document, unwrap
@@ -12,6 +13,7 @@ from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION
 
 _HPAS = "horizontalpodautoscalers"
+_POOLS = "capacitypools"
 _VERSIONS = {
     _HPAS: "autoscaling/v2",
     "scaledobjects": "keda.sh/v1alpha1",
@@ -19,6 +21,7 @@ _VERSIONS = {
     "managedapps": API_VERSION,
     "slacurves": API_VERSION,
 }
+_WRITTEN = ("managedapps", "slacurves")
 _WORKLOAD_VERSIONS = {
     "Deployment": "apps/v1",
     "StatefulSet": "apps/v1",
@@ -28,8 +31,8 @@ _WORKLOAD_VERSIONS = {
 }
 
 
-def read_cluster(kubeconfig: Path | None, namespace: str | None, notes: Notes) -> list[Document]:
-    kube = Kube(kubeconfig)
+def read_cluster(kubeconfig: Path | None, choices: Choices, notes: Notes) -> list[Document]:
+    kube, namespace = Kube(kubeconfig), choices.namespace
     documents = [
         document
         for plural, version in _VERSIONS.items()
@@ -44,6 +47,8 @@ def read_cluster(kubeconfig: Path | None, namespace: str | None, notes: Notes) -
         for workload in _listed(kube, _WORKLOAD_VERSIONS[kind], f"{kind.lower()}s", namespace, notes):
             if (workload.body["metadata"]["namespace"], kind, workload.body["metadata"]["name"]) in targets:
                 documents.append(workload)
+    if choices.tier:
+        documents += _listed(kube, API_VERSION, _POOLS, None, notes)
     return documents
 
 
@@ -58,5 +63,5 @@ def _listed(kube: Kube, version: str, plural: str, namespace: str | None, notes:
                 f"Cannot list {plural}: {error}. Check the kubeconfig and its permissions, or give -n or a FILE."
             ) from error
         if error.status == 403:
-            risk = ", and applying this output may overwrite them" if version == API_VERSION else ""
+            risk = ", and applying this output may overwrite them" if plural in _WRITTEN else ""
             notes.add(Topic.SKIPPED, f"You may not list {plural}. If there are any, they were not seen{risk}.")

@@ -15,13 +15,14 @@ from apportion.commands.importing.hpa import is_owned_by_keda, read_hpa
 from apportion.commands.importing.keda import read_scaled_object, without_paused_replicas
 from apportion.commands.importing.model_servers import note_maker, server_in
 from apportion.commands.importing.notes import Notes, Topic
+from apportion.commands.importing.pricing import TierPricing
 from apportion.commands.importing.target import convert_target
 from apportion.commands.importing.work import ImportedWork, own_work, request_work, server_work
 from apportion.commands.importing.workloads import namespace_of, part, workloads_in
 from apportion.inputs.manifests import Document
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION
-from apportion_models.specs.app import ManagedAppSpec, ScaleTargetRef
+from apportion_models.specs.app import TOKEN_PRESETS, ManagedAppSpec, ScaleTargetRef
 from apportion_models.specs.base import MAX_REPLICAS
 from apportion_models.specs.curve import SLACurveSpec
 
@@ -82,6 +83,7 @@ class _Conversion:
         self.canaries = Canaries(choices.namespace)
         self._workloads = workloads_in(documents, choices.namespace)
         self._choices, self._notes = choices, general
+        self._pricing = TierPricing(documents, choices, general)
         self._owners: dict[tuple[str | None, ...], str] = {}
         self._names: set[str] = set()
         self._skipped: dict[str, list[str]] = {}
@@ -107,7 +109,7 @@ class _Conversion:
         body = document.body
         kind = str(body.get("kind") or "without a kind")
         if kind not in _READERS:
-            if kind not in _OURS and not is_canary(body):
+            if kind not in _OURS and not is_canary(body) and not (kind == "CapacityPool" and self._choices.tier):
                 self._other_kinds[kind] += 1
             return
         metadata = parse(Metadata, body.get("metadata"), "metadata")
@@ -143,8 +145,9 @@ class _Conversion:
             return
         self._owners[workload] = origin
         note_maker(metadata, notes)
-        work = self._work(namespace, autoscaler, target, canary, notes)
-        slas = self._slas(work, notes)
+        template = self._template(namespace, target, canary)
+        work = self._work(namespace, autoscaler, target, template, canary, notes)
+        slas = self._slas(work, autoscaler, template, notes)
         name = self._free_name(namespace, target, slas.keys(), notes)
         resources = self._resources(name, namespace, autoscaler, target, work, slas, notes)
         self.apps.append(Imported(_qualified(namespace, name), origin, resources, notes))
@@ -178,20 +181,23 @@ class _Conversion:
         self._names.update(_qualified(namespace, name + end) for end in endings)
         return name
 
-    def _work(
-        self,
-        namespace: str | None,
-        autoscaler: ForeignAutoscaler,
-        target: ScaleTargetRef,
-        canary: Canary | None,
-        notes: Notes,
-    ) -> ImportedWork:
+    def _template(self, namespace: str | None, target: ScaleTargetRef, canary: Canary | None) -> Any:
         workload = self._workloads.get(namespace, target.kind, target.name)
         if canary:
             workload = workload or self._workloads.get(namespace, target.kind, canary.deployment)
         if workload:
             self._used_workloads[id(workload)] = target.kind
-        template = part(workload, "spec", "template")
+        return part(workload, "spec", "template")
+
+    def _work(
+        self,
+        namespace: str | None,
+        autoscaler: ForeignAutoscaler,
+        target: ScaleTargetRef,
+        template: Any,
+        canary: Canary | None,
+        notes: Notes,
+    ) -> ImportedWork:
         server = self._choices.server_preset
         if not self._choices.names_latency_metric:
             server = server_in(autoscaler.triggers, target, template, notes)
@@ -208,21 +214,23 @@ class _Conversion:
             metrics = canary.adapt(metrics, notes)
         return replace(work, metrics=without_probes(metrics, template, notes) if work.serves_requests else metrics)
 
-    def _slas(self, work: ImportedWork, notes: Notes) -> dict[str, dict[str, Any]]:
+    def _slas(
+        self, work: ImportedWork, autoscaler: ForeignAutoscaler, template: Any, notes: Notes
+    ) -> dict[str, dict[str, Any]]:
         """By what follows the app's name in each curve's."""
-        if work.server_preset:
-            return self._choices.token_slas(work.server_preset, notes)
-        return {"": self._sla(work, notes)}
-
-    def _sla(self, work: ImportedWork, notes: Notes) -> dict[str, Any]:
-        if work.serves_requests:
-            return self._choices.request_sla(self._notes)
-        if not work.metrics:
+        if not (work.serves_requests or work.metrics):
             notes.add(Topic.ASSUMED, "Replicas beyond the schedules' are worth nothing, so the app needs no metrics.")
-            return {"batch": [dict(point) for point in _WORTH_NOTHING]}
-        if "queue" in work.metrics:
-            return self._choices.queue_sla(work.metrics["queue"].get("preset"), notes)
-        return self._choices.demand_sla(notes)
+            return {"": {"batch": [dict(point) for point in _WORTH_NOTHING]}}
+        most, metrics = min(autoscaler.max_replicas, MAX_REPLICAS), work.metrics or {}
+        on_gpus = metrics.get("preset") in TOKEN_PRESETS
+        choices = self._choices.with_penalty(self._pricing.penalty_per_hour(most, template, notes, on_gpus=on_gpus))
+        if work.server_preset:
+            return choices.token_slas(work.server_preset, notes)
+        if work.serves_requests:
+            return {"": choices.request_sla(self._notes)}
+        if "queue" in metrics:
+            return {"": choices.queue_sla(metrics["queue"].get("preset"), notes)}
+        return {"": choices.demand_sla(notes)}
 
     def _resources(
         self,

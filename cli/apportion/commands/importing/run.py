@@ -33,7 +33,7 @@ def run_import(files: Sequence[str], kubeconfig: Path | None, choices: Choices, 
     else:
         from apportion.commands.importing.cluster import read_cluster  # The Kubernetes client is slow to load.
 
-        documents = read_cluster(kubeconfig, choices.namespace, general)
+        documents = read_cluster(kubeconfig, choices, general)
     apps = convert(documents, choices, general)
     notes = grouped(general, [(app.name, app.notes) for app in apps])
     source = ", ".join("standard input" if file == "-" else file for file in files) or "the cluster"
