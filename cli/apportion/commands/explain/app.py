@@ -130,7 +130,7 @@ def _show_curve(story: Json) -> None:
     meaning = "Net value is what the app was expected to be worth per hour, less the price of its replicas."
     show(_indented(f"{meaning} Only the differences between counts matter."), "", *drawing(values, marks))
     show("", _indented(_facts(legend(marks))))
-    facts = [("Choice", why_this_count(values, marks, limit))]
+    facts = [("Choice", why_this_count(values, marks, limit, story["decision"]["pricePerReplicaHour"]))]
     facts.append(("Limit", f"{limit}. {LIMITS_IN_WORDS.get(limit, '')}" if limit else "None applied."))
     _section("Why this count", _facts(facts))
 

@@ -10,8 +10,8 @@ from apportion_controller.kube.client import Json
 COLUMNS = 80
 BAR_WIDTH = 30
 MIN_BAR_WIDTH = 10
-# Smaller differences are rounding, and would take up most of a logarithmic scale.
-FINEST_SHARE = 1e-7
+# A model holds a count still by making it just barely the best. A gap below this share of the price is only that.
+SLIGHT_SHARE = 0.05
 
 _MARKS = {
     "current": "the workload's replica count when this was written",
@@ -63,7 +63,7 @@ def _bar_lengths(gaps: Mapping[int, float], width: int) -> tuple[dict[int, int],
     look alike, so the scale is logarithmic whenever the smallest gap would not show.
     """
     widest = max(gaps.values())
-    finest = max(min((gap for gap in gaps.values() if gap), default=0), widest * FINEST_SHARE)
+    finest = min((gap for gap in gaps.values() if gap), default=0)
     logarithmic = finest * 2 * width < widest
 
     def length(gap: float) -> int:
@@ -79,14 +79,17 @@ def legend(marks: Mapping[str, int]) -> list[tuple[str, str]]:
     return [(f"{name} {count}", _MARKS[name]) for name, count in marks.items()]
 
 
-def why_this_count(values: Mapping[int, float], marks: Mapping[str, int], limit: str | None) -> str:
+def why_this_count(values: Mapping[int, float], marks: Mapping[str, int], limit: str | None, price_per_hour: float) -> str:
     wanted = marks["wanted"]
     sentences = [f"The app wanted {_replicas(wanted)}."]
     if wanted in values:
         fewer = max((count for count in values if count < wanted), default=None)
         more = min((count for count in values if count > wanted), default=None)
         if fewer is not None and (loss := values[wanted] - values[fewer]) > 0:
-            sentences.append(f"With {fewer}, it would have lost {amount(loss)} an hour more than it saved.")
+            if loss < SLIGHT_SHARE * price_per_hour:
+                sentences.append(f"With {fewer}, it would have done almost as well, so this was a close call.")
+            else:
+                sentences.append(f"With {fewer}, it would have lost {amount(loss)} an hour more than it saved.")
         if more is not None and (waste := values[wanted] - values[more]) > 0:
             sentences.append(f"With {more}, it would have paid {amount(waste)} an hour more than it gained.")
         if (best := max(values, key=values.__getitem__)) != wanted and values[best] > values[wanted]:
@@ -111,5 +114,5 @@ def amount(per_hour: float) -> str:
     """In at most ten characters."""
     size = abs(per_hour)
     if size >= 1e7 or 0 < size < 0.001:
-        return f"{per_hour:.1e}"
+        return f"{per_hour:.2g}"
     return f"{per_hour + 0.0:,.{0 if size >= 1000 else 3}f}"
