@@ -44,14 +44,14 @@ def test_an_hpa_follows_the_recommendation_and_holds_without_it(team):
         team.kubectl("delete", "hpa", "--all")
 
 
-def test_the_runbooks_upgrade_keeps_the_values(cluster, installed, monkeypatch):
+def test_the_manuals_upgrade_keeps_the_values(cluster, installed, monkeypatch):
     def release():
         return yaml.safe_load(cluster.helm("status", "apportion", "-n", SYSTEM, "-o", "yaml"))
 
     monkeypatch.chdir(ROOT)
     installed.install()
     before = release()
-    for program, *arguments in commands_in("runbook.md"):
+    for program, *arguments in commands_in("upgrading.md"):
         getattr(cluster, program)(*arguments)
     after = release()
     assert (after["version"], after["config"]) == (before["version"] + 1, before["config"])
