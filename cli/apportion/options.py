@@ -32,6 +32,10 @@ PrometheusUrl = Annotated[
 ]
 AppName = Annotated[str | None, typer.Argument(metavar="[APP]", help="A ManagedApp, as NAME or NAMESPACE/NAME.")]
 OnlyApp = Annotated[str | None, typer.Option("--app", metavar="APP", help="Only NAME or NAMESPACE/NAME.")]
+Page = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.html", help="Also write a page of charts, which follows --currency and --time-zone."),
+]
 # `Notation.of` checks these two.
 Currency = Annotated[
     str,

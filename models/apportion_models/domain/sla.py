@@ -1,7 +1,7 @@
 """What a latency, a share of failures or a replica count is worth under an SLACurve."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -145,21 +145,21 @@ class Sla:
         """Whether a window that was worth this much kept at least half of the range."""
         return value_per_hour >= sum(self.worst_and_best) / 2
 
-    def summary(self, measure: str = "") -> str:
+    def summary(self, measure: str = "", money: Callable[[float], str] = "{:g}".format) -> str:
         """`measure` names what the seconds are of. A curve alone does not say, since any kind of work may use it."""
         measure = measure or (self.measure if self.judges_tokens else "")
         measure = measure or ("mean latency or longest wait" if self.quantile is None else self.statistic)
         worst, best = self.worst_and_best
         if objective := self.spec.objective:
-            return f"{measure} within {format_duration(objective.latency_seconds)}, or {worst:g}/h"
+            return f"{measure} within {format_duration(objective.latency_seconds)}, or {money(worst)}/h"
         if sigmoid := self.spec.sigmoid:
             midpoint = format_duration(sigmoid.midpoint_seconds)
-            return f"{best:g}/h falling to {worst:g}/h around {measure} {midpoint}"
+            return f"{money(best)}/h falling to {money(worst)}/h around {measure} {midpoint}"
         along, values = self._points
         if self.is_batch:
-            return f"{values[0]:g}/h at {along[0]:g} replicas to {values[-1]:g}/h at {along[-1]:g}"
+            return f"{money(values[0])}/h at {along[0]:g} replicas to {money(values[-1])}/h at {along[-1]:g}"
         first, last = format_duration(along[0]), format_duration(along[-1])
-        return f"{best:g}/h at {measure} {first} to {worst:g}/h at {last}"
+        return f"{money(best)}/h at {measure} {first} to {money(worst)}/h at {last}"
 
 
 def curves_digest(objectives: Sequence[Sla]) -> str:

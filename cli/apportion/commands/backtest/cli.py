@@ -2,12 +2,24 @@
 
 import time
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from apportion.options import AsJson, Files, Kubeconfig, Namespace, Pool, PrometheusUrl, seconds_in
+from apportion.options import (
+    DEFAULT_CURRENCY,
+    DEFAULT_TIME_ZONE,
+    AsJson,
+    Currency,
+    Files,
+    Kubeconfig,
+    Namespace,
+    Page,
+    Pool,
+    PrometheusUrl,
+    TimeZone,
+    seconds_in,
+)
 from apportion_models.errors import InputError
 
 
@@ -18,7 +30,9 @@ def backtest(
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="When it ends, such as 2026-03-01T00:00:00Z. The default is now.")
     ] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")] = None,
+    report: Page = None,
+    currency: Currency = DEFAULT_CURRENCY,
+    time_zone: TimeZone = DEFAULT_TIME_ZONE,
     kubeconfig: Kubeconfig = None,
     pool: Pool = None,
     namespace: Namespace = None,
@@ -33,5 +47,7 @@ def backtest(
             raise InputError(f"--until: {until!r} is not a time such as 2026-03-01T00:00:00Z.") from None
 
     from apportion.commands.backtest.run import Scope, run_backtest
+    from apportion.notation import Notation
 
-    run_backtest(kubeconfig, Scope(files or [], pool, namespace, prometheus, seconds, end), report, as_json)
+    scope = Scope(files or [], pool, namespace, prometheus, seconds, end)
+    run_backtest(kubeconfig, scope, report, Notation.of(currency, time_zone), as_json)

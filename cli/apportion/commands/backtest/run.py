@@ -18,6 +18,8 @@ from apportion.inputs.cluster_view import ClusterView, PoolState, connected
 from apportion.inputs.manifests import read_documents
 from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion.inputs.validation import declared
+from apportion.notation import Notation
+from apportion.report.files import check_page_path, write_page
 from apportion.terminal import console, print_json
 from apportion_controller.kube.client import Kube, own_namespace
 from apportion_models.backtest.history import History, PodHistory
@@ -44,9 +46,8 @@ class Scope:
     end: float
 
 
-def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, as_json: bool) -> None:
-    if report and (report.is_dir() or not report.parent.is_dir()):
-        raise InputError(f"--report: cannot write {report}. Name a file in a folder that exists.")
+def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, notation: Notation, as_json: bool) -> None:
+    check_page_path(report)
     gc.set_threshold(200_000)  # Millions of samples come and go, and none is in a cycle.
     documents, kube = read_documents(scope.files), Kube(kubeconfig)
     manifests, faults = declared(documents, scope.namespace or own_namespace(kubeconfig))
@@ -64,15 +65,12 @@ def run_backtest(kubeconfig: Path | None, scope: Scope, report: Path | None, as_
         print_json(summary)
     else:
         show_summary(summary)
-    if not any(result.comparisons for result in results):
-        raise InputError("No app could be replayed. `apportion check` tests each app's metrics.")
     if report:
         from apportion.commands.backtest.page import backtest_page  # Only a page needs plotly and Jinja2.
 
-        try:
-            report.write_text(backtest_page(results, summary), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"--report: cannot write {report}: {error.strerror}.") from None
+        write_page(report, backtest_page(results, summary, notation))
+    if not any(result.comparisons for result in results):
+        raise InputError("No app could be replayed. `apportion check` tests each app's metrics.")
 
 
 def _backtest(cluster: ClusterView, pool: PoolState, scope: Scope) -> PoolResult:

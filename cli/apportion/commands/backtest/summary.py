@@ -1,12 +1,13 @@
 """A backtest's figures, as JSON and in the terminal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from rich.console import RenderableType
 
 from apportion.inputs.cluster_view import PoolState
+from apportion.report.wording import number
 from apportion.terminal import show, table
 from apportion_controller.kube.client import Json
 from apportion_models.backtest.queue_twin import QueueTwin
@@ -151,10 +152,6 @@ def _sides(actual: Totals, replayed: Totals) -> Json:
     }
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
 def _title(app: Json) -> str:
     return f"{app['namespace']}/{app['name']}"
 
@@ -168,11 +165,11 @@ def fit_rows(pool: Json) -> list[list[str]]:
     def cells(fit: Json | None) -> list[str]:
         if not fit:
             return ["-"] * 3
-        return [f"{fit['latencyError']:.1%}", _number(fit["actualMinutesOverSlo"]), _number(fit["twinMinutesOverSlo"])]
+        return [f"{fit['latencyError']:.1%}", number(fit["actualMinutesOverSlo"]), number(fit["twinMinutesOverSlo"])]
 
     rows = []
     for app in pool["apps"]:
-        hours = _number(app["fit"]["hours"]) if app["fit"] else "-"
+        hours = number(app["fit"]["hours"]) if app["fit"] else "-"
         rows.append([_title(app), hours, *cells(app["fit"]), "Declined" if app["declined"] else "Replayed"])
         rows += [[name, "", *cells(objective["fit"]), ""] for name, objective in _objectives(app)]
     return rows
@@ -201,21 +198,21 @@ def outcome_rows(pool: Json) -> list[list[str]]:
     units = sorted(set(map(_unit, apps)), reverse=True)
 
     def both(row: Json, key: str) -> list[str]:
-        return [_number(row[side][key]) for side in _SIDES]
+        return [number(row[side][key]) for side in _SIDES]
 
     def hours(row: Json, unit: str) -> list[str]:
         change = row[f"{unit}HoursChange"]
         return [*both(row, f"{unit}Hours"), "-" if change is None else f"{change:+.1%}"]
 
     rows = []
-    for name, row in [*((_title(app) + " *" * _extrapolated(app), app) for app in apps), ("All replayed", pool)]:
+    for name, row in [*((_title(app) + " *" * is_extrapolated(app), app) for app in apps), ("All replayed", pool)]:
         rows.append([name, *both(row, "minutesOverSlo"), *(cell for unit in units for cell in hours(row, unit))])
         blanks = [""] * 3 * len(units)
         rows += [[curve, *both(objective, "minutesOverSlo"), *blanks] for curve, objective in _objectives(row)]
     return rows
 
 
-def _extrapolated(app: Json) -> bool:
+def is_extrapolated(app: Json) -> bool:
     return bool((app["beyondHistoryShare"] or 0) > EXTRAPOLATED_SHARE)
 
 
@@ -246,15 +243,15 @@ def _replica_note(replica: Json) -> str:
     )
 
 
-def outcome_notes(pool: Json) -> list[str]:
-    before, after = (_number(pool[side]["cost"]) for side in _SIDES)
+def outcome_notes(pool: Json, money: Callable[[float], str] = number) -> list[str]:
+    before, after = (money(pool[side]["cost"]) for side in _SIDES)
     notes = [f"Replicas plus penalties cost {before}, and would have cost {after}."]
     if rent := pool.get("rentSurcharge"):
         notes.append(
-            f"The prices of burst tiers add {_number(rent['actual'])} to the first, and {_number(rent['apportion'])} "
+            f"The prices of burst tiers add {money(rent['actual'])} to the first, and {money(rent['apportion'])} "
             "to the second. Rented nodes come at once in the replay, so its minutes over the SLO may be too few."
         )
-    if any(map(_extrapolated, pool["apps"])):
+    if any(map(is_extrapolated, pool["apps"])):
         notes.append("* Its pods would often carry more, or more workers be busy, than history shows. It is less sure.")
     return notes
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from apportion.options import AsJson
+from apportion.options import DEFAULT_CURRENCY, DEFAULT_TIME_ZONE, AsJson, Currency, Page, TimeZone
 from apportion_loadgen.simulator.policies.registry import simulator_entries
 
 
@@ -38,10 +38,13 @@ def simulate(
         ),
     ] = Engine.FLUID,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")] = 0,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page of charts.")] = None,
+    report: Page = None,
+    currency: Currency = DEFAULT_CURRENCY,
+    time_zone: TimeZone = DEFAULT_TIME_ZONE,
     as_json: AsJson = False,
 ) -> None:
     """Compare policies on simulated pods, under recorded or synthetic traffic."""
     from apportion.commands.simulate.run import run_simulation
+    from apportion.notation import Notation
 
-    run_simulation(scenario, policy or [], engine.value, seed, report, as_json)
+    run_simulation(scenario, policy or [], engine.value, seed, report, Notation.of(currency, time_zone), as_json)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
+from apportion.notation import Notation
+from apportion.report.files import check_page_path, write_page
 from apportion.terminal import console, print_json, show, table
 from apportion_loadgen.simulator.builtin import builtin_scenario
 from apportion_loadgen.simulator.policies.registry import build_policy, check_policy, default_policies
@@ -13,7 +15,6 @@ from apportion_loadgen.simulator.scenario import Scenario
 from apportion_loadgen.simulator.scenario_reader import read_scenario
 from apportion_loadgen.simulator.scoring import Score
 from apportion_loadgen.simulator.world.conditions import build_conditions
-from apportion_models.errors import InputError
 
 # A frontier is traced by running again with replicas this much dearer, and this much cheaper.
 FRONTIER_PRICE_FACTOR = 4
@@ -23,15 +24,20 @@ RIVALS = ("keda-tuned", "hpa-tuned")
 
 
 def run_simulation(
-    path: Path | None, names: Sequence[str], engine: str, seed: int, report: Path | None, as_json: bool
+    path: Path | None,
+    names: Sequence[str],
+    engine: str,
+    seed: int,
+    report: Path | None,
+    notation: Notation,
+    as_json: bool,
 ) -> None:
     scenario = read_scenario(path) if path else builtin_scenario()
     check_engine(engine, scenario)
     names = list(dict.fromkeys(names or default_policies(scenario)))
     for name in names:
         check_policy(name, scenario)
-    if report and (report.is_dir() or not report.parent.is_dir()):
-        raise InputError(f"--report: cannot write {report}. Name a file in a folder that exists.")
+    check_page_path(report)
     errors = console(stderr=True)
     for app in scenario.apps:
         if app.load.gaps:
@@ -63,15 +69,12 @@ def run_simulation(
                         errors.print(f"{name}: {note}")
 
     if report:
-        from apportion.commands.simulate.page import SimulationResults, report_page  # plotly is slow to import.
+        from apportion.commands.simulate.page import SimulationResults, simulation_page  # plotly loads slowly.
 
         results = SimulationResults(
             scenario, conditions.rate[scenario.train_ticks :], outcomes, frontiers, engine, seed
         )
-        try:
-            report.write_text(report_page(results), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"--report: cannot write {report}: {error.strerror}.") from error
+        write_page(report, simulation_page(results, notation))
         errors.print(f"Wrote {report}.")
     if as_json:
         keys = [app.key for app in scenario.apps]

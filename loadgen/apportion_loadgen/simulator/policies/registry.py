@@ -34,6 +34,8 @@ class SimulatorEntry:
     only_for_pods: bool = False
     """Whether it has no rule for workloads that have workers or engines."""
     follows_schedules: bool = True
+    is_rival: bool = False
+    """Whether it is there to be compared with, and is not one of the operator's own."""
 
 
 def simulator_entries() -> dict[str, SimulatorEntry]:
@@ -42,7 +44,7 @@ def simulator_entries() -> dict[str, SimulatorEntry]:
         for name, policy in POLICIES.items()
         if policy.simulator_name
     }
-    rival = partial(SimulatorEntry, follows_schedules=False)
+    rival = partial(SimulatorEntry, follows_schedules=False, is_rival=True)
     tuned = partial(rival, needs_training=True, uses_fluid_engine=True)
     return {
         "static": tuned("rivals:static", rents=False, only_for_pods=True),
