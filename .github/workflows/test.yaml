@@ -23,6 +23,7 @@ jobs:
     timeout-minutes: 60
     steps:
     - uses: actions/checkout@v5
+      with: {fetch-depth: 0} # The upgrade test builds the last release.
     - uses: actions/setup-python@v6
       with: {python-version: "3.11"}
     - uses: helm/kind-action@v1

@@ -9,6 +9,7 @@ from apportion_models.specs import API_VERSION
 
 # By the names that kubectl takes.
 NAMESPACED = {
+    "cronjob": ("batch/v1", "cronjobs"),
     "deploy": ("apps/v1", "deployments"),
     "events": ("v1", "events"),
     "hpa": ("autoscaling/v2", "horizontalpodautoscalers"),

@@ -1,13 +1,14 @@
 """A cluster to test on. Only the two subclasses know which one it is."""
 
 import json
+import shutil
 import socket
 from contextlib import closing
 from pathlib import Path
 
 from apportion.commands.export import job_record, transition_record
 from apportion_controller.store.log import Store
-from apportion_loadgen.cluster.containers import ENVIRONMENT_FILE
+from apportion_loadgen.cluster.containers import ENVIRONMENT_FILE, image_code
 from apportion_loadgen.cluster.controlplane import direct_session
 from apportion_loadgen.cluster.kubectl import Kubectl
 from apportion_loadgen.cluster.local import NODES
@@ -79,6 +80,11 @@ class Local(Cluster):
 
         until(gone)
 
+    def provide_image(self, image, source):
+        """Pods of this image will run the code of the checkout `source`, with the libraries that are installed."""
+        for root in ("cli", "controller", "loadgen", "models"):
+            shutil.copytree(source / root, image_code(self._folder, image), dirs_exist_ok=True)
+
     def _address_of(self, pod):
         return self.api.get(f"pods/{pod}", SYSTEM)["status"]["podIP"]
 
@@ -114,6 +120,12 @@ class Given(Cluster):
             return any(self.api.items(kind) for kind in ("capacitypool", "mapp", "slacurve"))
         except NotFound:
             return False
+
+    def provide_image(self, image, source):
+        """Whoever made the cluster must have built it and loaded it."""
+        listed = [found for node in self.api.items("nodes") for found in node["status"].get("images", ())]
+        names = {name.rpartition("/")[2] for found in listed for name in found.get("names") or ()}
+        assert image in names, f"The nodes lack the image {image}. tests/kind/run shows how to build it."
 
     def install_prometheus(self):
         self.kubectl("apply", "-f", ROOT / "tests" / "kind" / "prometheus.yaml")

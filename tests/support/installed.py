@@ -17,13 +17,19 @@ class InstalledOperator:
         self._cluster, self._api = cluster, cluster.api
         self._logs = {}
 
-    def install(self, *values, wait=True):
+    def install(self, *values, wait=True, chart=CHART):
         """Install or upgrade the release."""
         self._keep_logs()
         self._cluster.apply([restricted_namespace(SYSTEM)])
         settings = [f"--set={value}" for value in ("image.tag=dev", "store.persistence.enabled=false", *values)]
         flags = ["-n", SYSTEM, "--timeout=3m", *["--wait"] * wait, *settings]
-        return self._cluster.helm("upgrade", "--install", "apportion", CHART, *flags)
+        return self._cluster.helm("upgrade", "--install", "apportion", chart, *flags)
+
+    def follow(self, commands):
+        """Run kubectl and Helm commands of the manual, which may replace the pod."""
+        self._keep_logs()
+        for program, *arguments in commands:
+            getattr(self._cluster, program)(*arguments)
 
     def uninstall(self):
         self._keep_logs()

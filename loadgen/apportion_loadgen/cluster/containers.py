@@ -11,6 +11,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 import aiohttp
 
@@ -19,7 +20,7 @@ from apportion_loadgen.cluster.processes import signal_group, tethered
 from apportion_loadgen.cluster.volumes import path_rewriter
 
 LOG_FILE, ENVIRONMENT_FILE = "log", "environment.json"
-# Every container runs as if from Apportion's image, whichever it names.
+# Every container runs as if from Apportion's image, whichever it names. Only the code may differ: see `image_code`.
 IMAGE_ENTRYPOINT = ["apportion"]
 
 
@@ -28,12 +29,18 @@ def container_folder(pod_folder: Path, name: str | None) -> Path:
     return pod_folder / "containers" / name if name else pod_folder
 
 
+def image_code(cluster_folder: Path, image: str) -> Path:
+    """If this folder exists, containers of that image import the packages in it before those that are installed."""
+    return cluster_folder / "images" / quote(image, safe="")
+
+
 class Container:
     """Starts, probes and restarts the process that stands for one container."""
 
-    def __init__(self, api: Api, pod: Json, spec: Json, address: str, pod_folder: Path) -> None:
+    def __init__(self, api: Api, pod: Json, spec: Json, address: str, pod_folder: Path, cluster_folder: Path) -> None:
         self._api, self._pod, self._spec, self._address, self._pod_folder = api, pod, spec, address, pod_folder
         self._folder = container_folder(pod_folder, None if spec is pod["spec"]["containers"][0] else spec["name"])
+        self._code = image_code(cluster_folder, spec["image"])
         self._process: asyncio.subprocess.Process | None = None
         self.status: Json = {key: spec[key] for key in ("name", "image")}
         self.status |= {"imageID": "", "ready": False, "restartCount": 0, "state": {"waiting": {}}}
@@ -101,6 +108,8 @@ class Container:
     async def _environment(self, rewrite: Callable[[str], str]) -> dict[str, str]:
         # Commands resolve in this interpreter's environment, which stands in for the image.
         env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "HOME": str(self._folder)}
+        if self._code.exists():
+            env["PYTHONPATH"] = str(self._code)
         if self._pod["spec"].get("automountServiceAccountToken", True):
             env["KUBECONFIG"] = str(await self._account_kubeconfig())
         fields = {

@@ -23,7 +23,9 @@ class PodProcess:
         namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
         self._path = f"/api/v1/namespaces/{namespace}/pods/{name}"
         own_folder = pod_folder(folder, namespace, name)
-        self._containers = [Container(api, pod, spec, address, own_folder) for spec in pod["spec"]["containers"]]
+        self._containers = [
+            Container(api, pod, spec, address, own_folder, folder) for spec in pod["spec"]["containers"]
+        ]
         self._deleted, self._reporting = asyncio.Event(), asyncio.Lock()
         self._grace_seconds = 0.0
 
