@@ -50,6 +50,7 @@ class Kubelets:
         write(self._team.prometheus_url, series, now - 12, INTERVAL_SECONDS, ended=False)
 
 
+@pytest.mark.local_only
 def test_it_wants_what_the_real_hpa_sets(team):
     team.pool(pods=1000)
     for app, uses in USES.items():
