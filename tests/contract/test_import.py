@@ -7,6 +7,7 @@ import yaml
 
 from support.cluster import restricted_namespace
 from support.command import apportion
+from support.slos import pyrra, sloth
 from support.waiting import until
 
 NAMESPACE = "imported"
@@ -193,3 +194,33 @@ def test_the_right_to_list_hpas_in_one_namespace_is_enough(shop, tmp_path):
     assert list(apps_accepted(shop, done.stdout)) == ["web"]
     assert "You may not list scaledobjects" in done.stderr
     assert "Cannot list horizontalpodautoscalers" in from_cluster(kubeconfig, code=2).stderr
+
+
+@pytest.mark.slow
+def test_the_clusters_slos_and_prices_give_the_objective_and_the_penalty(shop):
+    kinds = {
+        "servicelevelobjectives.pyrra.dev": ("ServiceLevelObjective", "v1alpha1"),
+        "prometheusservicelevels.sloth.slok.dev": ("PrometheusServiceLevel", "v1"),
+    }
+    for name, (kind, version) in kinds.items():
+        plural, _, group = name.partition(".")
+        crd = KEDA_CRD.replace("scaledobjects", plural).replace("keda.sh", group)
+        shop.apply([yaml.safe_load(crd.replace("ScaledObject", kind).replace("v1alpha1", version))])
+    prices = {"capacity": {"cpu": 9}, "pricePerHour": {"cpu": 1}, "prometheus": {"url": "http://127.0.0.1:9"}}
+    pool = {"apiVersion": "apportion.dev/v1alpha1", "kind": "CapacityPool", "metadata": {"name": "priced"}}
+    try:
+        shop.kubectl("wait", "--for=condition=Established", *(f"crd/{name}" for name in kinds))
+        elsewhere = pyrra(f'app="checkout",namespace="{NAMESPACE}"', le="1", target="99.9", namespace="default")
+        stray = pyrra('job="coredns"', name="dns", namespace=NAMESPACE)
+        shop.apply([pool | {"spec": prices}, hpa("checkout"), elsewhere, stray, sloth(namespace=NAMESPACE)])
+        done = from_cluster(shop.kubeconfig, "-n", NAMESPACE, "--pool=priced", "--tier=high")
+    finally:
+        shop.kubectl("delete", "--ignore-not-found", "capacitypool/priced", *(f"crd/{name}" for name in kinds))
+    shop.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=done.stdout)
+    curves = {
+        each["metadata"]["name"]: each["spec"] for each in yaml.safe_load_all(done.stdout) if each["kind"] == "SLACurve"
+    }
+    assert curves["checkout-p99"] == {"percentile": 99, "objective": {"latency": "250ms", "penaltyPerHour": 900}}
+    assert curves["checkout-p99-9"]["objective"]["latency"] == "1s"
+    assert "dns" not in curves
+    assert "imported/dns: No autoscaler matches it" in done.stderr

@@ -18,8 +18,10 @@ from apportion_loadgen.traces.decoding import decode
 from apportion_models.errors import InputError
 from apportion_models.file_limits import MAX_MANIFEST_BYTES, Allowance, LimitError, too_deep, yaml_tokens
 
+CLUSTER = "the cluster"
 _MOST_FILES_NAMED = 10
 _KEYS = [re.compile(rb"%s[\"']?\s*:" % key) for key in (b"apiVersion", b"kind")]
+_SLOTH_VERSION = "prometheus/v1"
 _TEMPLATE = re.compile(rb"\{[{%]")
 _TEMPLATES = "Templates were not read. Render them first, as with helm template"
 _PATCHES = "Kustomize's patches and settings were not applied. For that, pipe in the output of kubectl kustomize"
@@ -130,7 +132,7 @@ def _file_values(file: Path, allowance: Allowance, skipped: dict[str, list[Path]
     content = _content(str(file), file)
     letters = content.replace(b"\0", b"")  # UTF-16 has these between the letters of a key.
     has_keys = [bool(key.search(letters)) for key in _KEYS]
-    if not (any(has_keys) or is_kustomization(file)):
+    if not (any(has_keys) or is_kustomization(file) or _SLOTH_VERSION.encode() in letters):
         return []
     templated = bool(_TEMPLATE.search(letters))
     if not (templated and is_in_chart_templates(file)):
@@ -147,7 +149,13 @@ def _holds_manifests(value: object) -> bool:
     if isinstance(value, list):
         return all(isinstance(item, dict) and {"apiVersion", "kind"} <= item.keys() for item in value)
     # One that lacks a key is for the command to report. A chart's Chart.yaml has only the apiVersion.
-    return isinstance(value, dict) and len({"apiVersion", "kind", "metadata", "spec", "items"} & value.keys()) > 1
+    keys = {"apiVersion", "kind", "metadata", "spec", "items"}
+    return isinstance(value, dict) and (len(keys & value.keys()) > 1 or is_sloth_file(value))
+
+
+def is_sloth_file(body: dict[str, Any]) -> bool:
+    """Outside Kubernetes, Sloth's objectives have no kind."""
+    return body.get("version") == _SLOTH_VERSION and "kind" not in body
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """What a workload's manifest says of the size of its pods."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from apportion.inputs.manifests import Document
 from apportion_models.units import Resources
 
 
@@ -13,3 +15,13 @@ def template_size(pod_template: Any) -> Resources:
         return pod_size(pod_template["spec"])
     except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError):
         return {}
+
+
+def pod_sizes(documents: Sequence[Document], default_namespace: str) -> dict[str, Resources]:
+    """By NAMESPACE/KIND/NAME, for whatever has a pod template."""
+    sizes = {}
+    for body in (document.body for document in documents):
+        if isinstance(spec := body.get("spec"), dict) and isinstance(metadata := body.get("metadata"), dict):
+            key = f"{metadata.get('namespace') or default_namespace}/{body.get('kind')}/{metadata.get('name')}"
+            sizes[key] = template_size(spec.get("template"))
+    return sizes

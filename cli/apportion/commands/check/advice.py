@@ -1,7 +1,7 @@
 """What an app's recent past says about its curve."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,11 +11,9 @@ from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_models.backtest.history import History
 from apportion_models.domain.histogram import Histogram
 from apportion_models.domain.observation import App
-from apportion_models.domain.problems import Problem
 from apportion_models.domain.reasons import Reason
-from apportion_models.domain.samples import Unusable
 from apportion_models.domain.sla import Sla
-from apportion_models.units import format_duration, price_of
+from apportion_models.units import format_duration
 
 LOOK_BACK_SECONDS, LOOK_BACK_STEPS = 24 * 3600, 288
 # An objective this far above the usual latency leaves room for a queue, without which pods cannot be kept busy.
@@ -24,9 +22,6 @@ OBJECTIVE_FACTOR = 2
 MAX_EDGE_FACTOR = 2.5
 # Fewer requests do not show the usual percentile.
 MIN_OBJECTIVE_REQUESTS = 200
-# Below this many times the price of its peak, an app is better off late some of the time than provided for.
-MIN_PENALTY_FACTOR = 2
-SUGGESTED_PENALTY_FACTOR = 20
 
 
 def last_day(browser: Browser, app: App) -> History:
@@ -36,28 +31,6 @@ def last_day(browser: Browser, app: App) -> History:
 
 def grid_of_last_day(browser: Browser) -> Grid:
     return Grid.until(browser.now, LOOK_BACK_SECONDS, LOOK_BACK_SECONDS / LOOK_BACK_STEPS)
-
-
-def penalty_below_peak(browser: Browser, app: App, needed_replicas: int) -> Problem | None:
-    """For an app that needs this many at times, whatever it had in the last day."""
-    try:
-        return low_penalty(browser, app, [*last_day(browser, app).ready, needed_replicas])
-    except Unusable as error:
-        return error.problem
-
-
-def low_penalty(browser: Browser, app: App, replicas: Iterable[float]) -> Problem | None:
-    at_stake_per_hour = sum(sla.range_per_hour for sla in app.objectives)
-    peak = int(np.nanmax([*replicas, app.workload.replicas]))
-    price_per_hour = price_of(app.workload.size, browser.pool.price_per_hour)
-    if peak <= app.spec.min_replicas or at_stake_per_hour >= MIN_PENALTY_FACTOR * peak * price_per_hour:
-        return None
-    return Problem(
-        Reason.PENALTY_TOO_LOW,
-        f"Its peak of {peak} replica{'s' * (peak != 1)} costs {peak * price_per_hour:.3g}/h, and missing its "
-        f"objective{'s' * (len(app.objectives) > 1)} only {at_stake_per_hour:.3g}/h, so at the peak it would be left "
-        f"short. Raise the penalty to about {SUGGESTED_PENALTY_FACTOR * peak * price_per_hour:.3g}.",
-    )
 
 
 def suggested_objective(app: App, sla: Sla, latencies_seconds: Sequence[float], newest: Histogram | None) -> Finding:

@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from apportion.commands.check.advice import penalty_below_peak
 from apportion.commands.check.browser import Browser, label_with
 from apportion.commands.check.findings import CheckedResource
+from apportion.commands.check.penalties import check_penalty_for_need
 from apportion_models.domain.observation import App
 from apportion_models.domain.problems import Explanation, Problem
 from apportion_models.domain.reasons import Reason
@@ -38,7 +38,7 @@ def check_demand(subject: CheckedResource, browser: Browser, app: App, source: C
     if reading.replicas > most:
         message = f"Its demand is above its maxReplicas of {most}. Raise that, or check what one replica should carry."
         subject.add("warning", Problem(Reason.OBJECTIVE_MISSED, message))
-    subject.add("warning", penalty_below_peak(browser, app, min(math.ceil(reading.replicas), most)))
+    check_penalty_for_need(subject, browser, app, min(math.ceil(reading.replicas), most))
 
 
 def _other_labels(browser: Browser, source: CpuSource) -> str | None:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from apportion.penalties import PeakCost
 from apportion_models.domain.problems import Explanation
 from apportion_models.domain.reasons import Reason
 
 Level = Literal["error", "warning", "note"]
+ReplicaBasis = Literal["peak", "current", "maxReplicas"]
 
 
 class Finding(NamedTuple):
@@ -27,6 +29,14 @@ class RouteRow(NamedTuple):
     excluded: bool
 
 
+class PenaltyProposal(NamedTuple):
+    cost: PeakCost
+    basis: ReplicaBasis
+    """Which count of replicas it goes by."""
+    declared_per_hour: list[float]
+    """What each of the app's curves has at stake now."""
+
+
 @dataclass
 class CheckedResource:
     """A resource, or a place in a file."""
@@ -37,6 +47,7 @@ class CheckedResource:
     routes: list[RouteRow] = field(default_factory=list)
     suggested_metrics: dict[str, Any] | None = None
     """A better `spec.metrics`, which has been tried."""
+    penalties: PenaltyProposal | None = None
 
     @property
     def has_errors(self) -> bool:

@@ -7,6 +7,7 @@ from apportion.commands.check.browser import TIMEOUT_SECONDS, Browser
 from apportion.commands.check.demand import check_demand
 from apportion.commands.check.findings import CheckedResource, Finding
 from apportion.commands.check.metrics import check_metrics
+from apportion.commands.check.penalties import propose_penalties
 from apportion.commands.check.permissions import missing_permission
 from apportion.commands.check.queues import check_queue
 from apportion.commands.check.schedules import check_schedules, floor_beyond_capacity
@@ -64,6 +65,9 @@ def check_pool(cluster: ClusterView, pool: PoolState, now: float) -> Iterator[Ch
             asked = reader.source_of(app.key) or metric_source(app, spec.prometheus)
             checked = _check_app(cluster, browser, app, asked, now)
             checked.add("warning", floor_beyond_capacity(app, capacities))
+            if checked.penalties is None:  # Its past could not be read.
+                size, replicas = app.workload.size, app.workload.replicas
+                propose_penalties(checked, app.objectives, size, spec.price_per_hour, replicas, "current")
             yield checked
 
 

@@ -1,10 +1,11 @@
 """Check what an app's series give, and what would give a better reading."""
 
-from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, last_day, low_penalty, suggested_objective
+from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, last_day, suggested_objective
 from apportion.commands.check.browser import Browser, TriedBlock, block_of
 from apportion.commands.check.copies import one_copy, possible_copies
 from apportion.commands.check.discovery import Miss, nearest_miss
 from apportion.commands.check.findings import CheckedResource, RouteRow
+from apportion.commands.check.penalties import check_penalty
 from apportion.commands.check.proposal import propose
 from apportion.commands.check.routes import Routes
 from apportion_models.domain.observation import App
@@ -122,7 +123,7 @@ def _check_sla(subject: CheckedResource, browser: Browser, app: App, least_per_s
     except Unusable as error:
         subject.add("warning", error.problem)
         return
-    subject.add("warning", low_penalty(browser, app, history.ready))
+    check_penalty(subject, browser, app, history.ready)
     readings = [*history.readings, request_reading(app)]
     loaded = [
         each for each in readings if each and each.latency_seconds and each.requests_per_second > least_per_second

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from apportion.commands.check.advice import penalty_below_peak
 from apportion.commands.check.browser import EVIDENCE_SECONDS, Browser
 from apportion.commands.check.findings import CheckedResource
+from apportion.commands.check.penalties import check_penalty_for_need
 from apportion.commands.check.queue_discovery import told_apart, why_not_found
 from apportion.inputs.prometheus_history import Grid, HistoryReader
 from apportion_models.backtest.queue_history import QueueHistory
@@ -63,9 +63,9 @@ def check_queue(subject: CheckedResource, browser: Browser, app: App, source: Qu
         above_partitions(app.spec, reading.partitions),
         late_from_zero(app.spec, app.sla, noticed_seconds + startup_seconds(app, timing)),
         _late_readings(app.sla, reading),
-        penalty_below_peak(browser, app, 1),
     ):
         subject.add("warning", problem)
+    check_penalty_for_need(subject, browser, app, 1)
 
 
 def above_partitions(spec: ManagedAppSpec, partitions: int | None) -> Problem | None:

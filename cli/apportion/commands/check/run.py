@@ -11,6 +11,7 @@ from apportion.commands.check.offline import check_offline
 from apportion.commands.check.view import report
 from apportion.inputs.cluster_view import ClusterView
 from apportion.inputs.manifests import read_documents
+from apportion.inputs.templates import pod_sizes
 from apportion.inputs.validation import declared
 from apportion.terminal import console
 from apportion_controller.kube.client import Kube, own_namespace
@@ -41,7 +42,7 @@ def run_check(
     subjects = [CheckedResource(where, [Finding("error", Reason.INVALID_SPEC, fault)]) for where, fault in faults]
     # The cluster's copy of a faulty resource would be checked in its place, and might pass.
     if kube is None or faults or (files and not any(found.kind == "ManagedApp" for found in manifests)):
-        subjects += check_offline(manifests, time.time())
+        subjects += check_offline(manifests, time.time(), pod_sizes(documents, default_namespace))
     else:
         cluster, now = ClusterView(kube, manifests, namespace, url), time.time()
         for name, pool in cluster.pools():

@@ -4,11 +4,12 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, grid_of_last_day, low_penalty, suggested_objective
+from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, grid_of_last_day, suggested_objective
 from apportion.commands.check.browser import Browser, block_of, changed
 from apportion.commands.check.copies import one_copy
 from apportion.commands.check.findings import CheckedResource, Finding
 from apportion.commands.check.metrics import check_window
+from apportion.commands.check.penalties import check_penalty
 from apportion.commands.check.token_discovery import server_miss
 from apportion.inputs.prometheus_history import HistoryReader
 from apportion_models.backtest.token_history import TokenHistory
@@ -54,7 +55,7 @@ def check_tokens(subject: CheckedResource, browser: Browser, app: App, source: T
     else:
         assert isinstance(past, TokenHistory)
         readings, replicas = [*filter(None, past.readings), reading], list(past.ready)
-    subject.add("warning", low_penalty(browser, app, replicas))
+    check_penalty(subject, browser, app, replicas)
     loaded = [each for each in readings if each.started_per_second]
     for problem in bucket_problems(app, loaded[-1]) if loaded else ():
         subject.add("warning", problem)

@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 from pydantic.alias_generators import to_camel
 
-from apportion.commands.check.findings import CheckedResource
+from apportion.commands.check.findings import CheckedResource, PenaltyProposal
+from apportion.penalties import TIER_MULTIPLES, format_money
 from apportion.terminal import print_json
 from apportion_models.errors import InputError
 from apportion_models.units import format_duration
@@ -17,6 +18,7 @@ MAX_ROUTES = 10
 # The queries with these roles check a reading, and are of no use to paste. --json has them.
 _CHECKING_ROLES = ("ages", "checks", "spellings", "age", "sampled", "since", "until", "gauges", "rates")
 _KINDS = {"load": "", "probe": "probe or scrape", "slow": "always slow"}
+_BASES = {"peak": "its peak in the last day", "current": "its present count", "maxReplicas": "its maxReplicas"}
 
 
 def report(subjects: Sequence[CheckedResource], as_json: bool) -> None:
@@ -44,13 +46,36 @@ def _as_json(subject: CheckedResource) -> dict[str, Any]:
         "queries": subject.queries,
         "routes": [{to_camel(key): value for key, value in row._asdict().items()} for row in subject.routes],
         "suggestedMetrics": subject.suggested_metrics,
+        "penalties": _penalties_as_json(subject.penalties) if subject.penalties else None,
     }
+
+
+def _penalties_as_json(proposal: PenaltyProposal) -> dict[str, Any]:
+    return {
+        "replicas": proposal.cost.replicas,
+        "basis": proposal.basis,
+        "replicaPricePerHour": proposal.cost.replica_price_per_hour,
+        "declaredPerHour": proposal.declared_per_hour,
+        "proposedPerHour": {tier: proposal.cost.penalty_per_hour(tier) for tier in TIER_MULTIPLES},
+    }
+
+
+def _penalty_lines(proposal: PenaltyProposal) -> Iterator[str]:
+    cost, several = proposal.cost, len(proposal.declared_per_hour) > 1
+    replicas = f"{cost.replicas} replica{'s' * (cost.replicas != 1)} at {format_money(cost.replica_price_per_hour)}/h"
+    yield f"  Penalties{' for each curve' * several}, going by {_BASES[proposal.basis]}, {replicas} each:"
+    yield f"    {'TIER':<8}  PENALTY PER HOUR"
+    for tier in TIER_MULTIPLES:
+        yield f"    {tier:<8}  {format_money(cost.penalty_per_hour(tier)):>16}"
+    yield f"    {'(now)':<8}  {', '.join(map(format_money, proposal.declared_per_hour)):>16}"
 
 
 def _lines(subject: CheckedResource) -> Iterator[str]:
     yield subject.name + ": ok" * (not subject.findings)
     for finding in subject.findings:
         yield f"  {finding.level}: {finding.message}"
+    if subject.penalties:
+        yield from _penalty_lines(subject.penalties)
     if subject.routes:
         yield "  Routes in the last hour:"
         yield f"    {'SHARE':>6}  {'MEAN':>7}  {'PERCENTILE':>10}  ROUTE"

@@ -27,6 +27,13 @@ DEFAULT_FIRST_TOKEN = {"vllm": "2500ms", "sglang": "2s"}
 DEFAULT_BETWEEN_TOKENS = "100ms"
 # One replica on GPUs may cost more than the usual penalty, and would then never be worth running.
 DEFAULT_TOKEN_PENALTY_PER_HOUR = 1000
+# By signal, what follows a model server's name in that of its curve.
+TOKEN_ENDINGS = {
+    "TimeToFirstToken": "-first-token",
+    "InterTokenLatency": "-between-tokens",
+    "Latency": "-whole-request",
+}
+_TIER_ADVICE = " --tier sets the penalty from the price of the replicas."
 
 
 @dataclass(frozen=True)
@@ -96,20 +103,25 @@ class Choices:
         return self.first_token is not None or self.between_tokens is not None
 
     @property
+    def names_objective(self) -> bool:
+        return self.latency is not None or self.percentile is not None or self.names_token_objectives
+
+    @property
     def server_preset(self) -> str | None:
         """Set if every app is to be a model server. With --latency alone, they are judged by whole requests."""
         by_tokens = self.latency is None or self.names_token_objectives
         return self.preset if self.preset in TOKEN_PRESETS and by_tokens else None
 
-    def token_slas(self, preset: str, notes: Notes) -> dict[str, dict[str, Any]]:
-        """By the end of each curve's name."""
+    def token_slas(self, preset: str, notes: Notes, from_slos: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """By the end of each curve's name. Those `from_slos` replace the defaults."""
         first, between = self.first_token or DEFAULT_FIRST_TOKEN[preset], self.between_tokens or DEFAULT_BETWEEN_TOKENS
-        percentile = _plain(self.percentile or DEFAULT_PERCENTILE)
-        penalty = _plain(self.penalty_per_hour or DEFAULT_TOKEN_PENALTY_PER_HOUR)
+        percentile = plain_number(self.percentile or DEFAULT_PERCENTILE)
+        penalty = plain_number(self.penalty_per_hour or DEFAULT_TOKEN_PENALTY_PER_HOUR)
+        first_slo = from_slos.get(TOKEN_ENDINGS["TimeToFirstToken"])
         used = {
-            f"--first-token {first}": self.first_token,
-            f"--percentile {percentile}": self.percentile,
-            f"--between-tokens {between}": self.between_tokens,
+            f"--first-token {first}": self.first_token or first_slo,
+            f"--percentile {percentile}": self.percentile or first_slo,
+            f"--between-tokens {between}": self.between_tokens or from_slos.get(TOKEN_ENDINGS["InterTokenLatency"]),
             f"--penalty-per-hour {penalty}": self.penalty_per_hour,
         }
         if assumed := [option for option, given in used.items() if given is None]:
@@ -123,14 +135,24 @@ class Choices:
             return fields | {"objective": {"latency": latency, "penaltyPerHour": penalty}}
 
         curves = {
-            "-first-token": curve(first, signal="TimeToFirstToken", percentile=percentile),
-            "-between-tokens": curve(between, signal="InterTokenLatency"),
+            TOKEN_ENDINGS["TimeToFirstToken"]: curve(first, signal="TimeToFirstToken", percentile=percentile),
+            TOKEN_ENDINGS["InterTokenLatency"]: curve(between, signal="InterTokenLatency"),
         }
         if self.latency and self.server_preset:
-            curves["-whole-request"] = curve(self.latency, percentile=percentile)
+            curves[TOKEN_ENDINGS["Latency"]] = curve(self.latency, percentile=percentile)
         elif self.latency:
             notes.add(Topic.CHANGED, "--latency was not used for a model server, whose replies take far longer.")
-        return curves
+        return curves | from_slos
+
+    def slo_penalty(self, notes: Notes, *, on_gpus: bool) -> float:
+        default = DEFAULT_TOKEN_PENALTY_PER_HOUR if on_gpus else DEFAULT_PENALTY_PER_HOUR
+        if self.penalty_per_hour is None:
+            notes.add(
+                Topic.ASSUMED,
+                f"An SLO does not say what missing it costs, so the penalty is {default}. "
+                "Give --tier or --penalty-per-hour, or edit each curve.",
+            )
+        return plain_number(self.penalty_per_hour or default)
 
     def queue_sla(self, preset: str | None, notes: Notes) -> dict[str, Any]:
         deadline = self.latency or (DEFAULT_SQS_DEADLINE if preset == "sqs" else DEFAULT_DEADLINE)
@@ -148,7 +170,7 @@ class Choices:
                 Topic.ASSUMED,
                 f"{harm} costs a penalty of {DEFAULT_PENALTY_PER_HOUR}. Give --penalty-per-hour, or edit each curve.",
             )
-        penalty = _plain(self.penalty_per_hour or DEFAULT_PENALTY_PER_HOUR)
+        penalty = plain_number(self.penalty_per_hour or DEFAULT_PENALTY_PER_HOUR)
         return {"objective": {"latency": latency, "penaltyPerHour": penalty}}
 
     def request_sla(self, notes: Notes) -> dict[str, Any]:
@@ -161,11 +183,11 @@ class Choices:
             notes.add(
                 Topic.ASSUMED,
                 f"An autoscaler does not say what latency is worth, so the SLACurves use {' '.join(assumed)}. "
-                "Give your own, or edit each curve.",
+                f"Give your own, or edit each curve.{_TIER_ADVICE * (self.penalty_per_hour is None)}",
             )
-        penalty = _plain(self.penalty_per_hour or DEFAULT_PENALTY_PER_HOUR)
+        penalty = plain_number(self.penalty_per_hour or DEFAULT_PENALTY_PER_HOUR)
         return {
-            "percentile": _plain(self.percentile or DEFAULT_PERCENTILE),
+            "percentile": plain_number(self.percentile or DEFAULT_PERCENTILE),
             "objective": {"latency": self.latency or DEFAULT_LATENCY, "penaltyPerHour": penalty},
         }
 
@@ -199,6 +221,6 @@ def _check(option: str, value: str | None, kind: Any, wanted: str, within: objec
             raise InputError(f"{option}: {value!r} is not {wanted}.") from None
 
 
-def _plain(number: float) -> float:
+def plain_number(number: float) -> float:
     """95, not 95.0."""
     return int(number) if number == int(number) else number

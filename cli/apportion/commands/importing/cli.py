@@ -78,6 +78,7 @@ def import_autoscalers(
 
     Queue, cron, CPU and Prometheus triggers carry over, unless --preset or --histogram is given.
     An autoscaler on the metrics of vLLM or SGLang becomes a model server with two curves.
+    A latency SLO of Pyrra, Sloth or OpenSLO gives its app the objective and the histogram.
     Without a FILE, it reads them from the cluster. It changes nothing: the resources go to standard output, and what
     was assumed or could not carry over goes to standard error.
     """

@@ -1,4 +1,4 @@
-"""List a cluster's autoscalers, what tells of their workloads, and our own resources so that none is overwritten."""
+"""List a cluster's autoscalers, their workloads and SLOs, and our own resources so that none is overwritten."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from apportion.commands.importing.choices import Choices
 from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.workloads import part
-from apportion.inputs.manifests import Document, unwrap
+from apportion.inputs.manifests import CLUSTER, Document, unwrap
 from apportion_controller.kube.cache import api_path
 from apportion_controller.kube.client import ApiError, Kube
 from apportion_models.errors import InputError
@@ -21,6 +21,7 @@ _VERSIONS = {
     "managedapps": API_VERSION,
     "slacurves": API_VERSION,
 }
+_SLO_VERSIONS = {"servicelevelobjectives": "pyrra.dev/v1alpha1", "prometheusservicelevels": "sloth.slok.dev/v1"}
 _WRITTEN = ("managedapps", "slacurves")
 _WORKLOAD_VERSIONS = {
     "Deployment": "apps/v1",
@@ -47,17 +48,25 @@ def read_cluster(kubeconfig: Path | None, choices: Choices, notes: Notes) -> lis
         for workload in _listed(kube, _WORKLOAD_VERSIONS[kind], f"{kind.lower()}s", namespace, notes):
             if (workload.body["metadata"]["namespace"], kind, workload.body["metadata"]["name"]) in targets:
                 documents.append(workload)
+    for plural, version in _SLO_VERSIONS.items():
+        documents += _slos(kube, version, plural, namespace, notes)
     if choices.tier:
         documents += _listed(kube, API_VERSION, _POOLS, None, notes)
     return documents
 
 
+def _slos(kube: Kube, version: str, plural: str, namespace: str | None, notes: Notes) -> list[Document]:
+    """An app's SLO is often kept in another namespace, such as monitoring, which the user may not be able to see."""
+    everywhere = list(_listed(kube, version, plural, None, Notes())) if namespace else []
+    return everywhere or list(_listed(kube, version, plural, namespace, notes))
+
+
 def _listed(kube: Kube, version: str, plural: str, namespace: str | None, notes: Notes) -> Iterator[Document]:
     try:
         for page in kube.pages(api_path(version, plural, namespace or "")):
-            yield from (Document("the cluster", item.body) for item in unwrap(plural, page))
+            yield from (Document(CLUSTER, item.body) for item in unwrap(plural, page))
     except ApiError as error:
-        # KEDA, Flagger and Apportion may not be installed. To a user with few rights, that too looks like a refusal.
+        # Only HPAs are sure to be installed. To a user with few rights, a missing kind too looks like a refusal.
         if plural == _HPAS or error.status not in (403, 404):
             raise InputError(
                 f"Cannot list {plural}: {error}. Check the kubeconfig and its permissions, or give -n or a FILE."

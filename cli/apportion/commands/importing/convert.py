@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from apportion.commands.importing.behavior import convert_behavior
 from apportion.commands.importing.choices import Choices
@@ -16,9 +16,15 @@ from apportion.commands.importing.keda import read_scaled_object, without_paused
 from apportion.commands.importing.model_servers import note_maker, server_in
 from apportion.commands.importing.notes import Notes, Topic
 from apportion.commands.importing.pricing import TierPricing
+from apportion.commands.importing.slos.assignment import SloAssignment
+from apportion.commands.importing.slos.curves import curve_specs
+from apportion.commands.importing.slos.lone import LoneCurves
+from apportion.commands.importing.slos.matching import SloCandidate, aliases_in
+from apportion.commands.importing.slos.objective import LatencySlo
+from apportion.commands.importing.slos.reading import slo_format
 from apportion.commands.importing.target import convert_target
-from apportion.commands.importing.work import ImportedWork, own_work, request_work, server_work
-from apportion.commands.importing.workloads import namespace_of, part, workloads_in
+from apportion.commands.importing.work import ImportedWork, own_work, request_work, server_work, slo_work
+from apportion.commands.importing.workloads import namespace_of, part, qualified, workloads_in
 from apportion.inputs.manifests import Document
 from apportion_models.errors import InputError
 from apportion_models.specs import API_VERSION
@@ -38,7 +44,21 @@ class Imported:
     """NAME or NAMESPACE/NAME."""
     origin: str
     resources: tuple[dict[str, Any], ...]
-    """The SLACurves, and last the ManagedApp."""
+    """The SLACurves, and last the ManagedApp. An SLO without an autoscaler has only its curve."""
+    notes: Notes
+    slos: Sequence[LatencySlo]
+
+
+class _Accepted(NamedTuple):
+    """An autoscaler that is to become an app."""
+
+    document: Document
+    origin: str
+    autoscaler: ForeignAutoscaler
+    target: ScaleTargetRef
+    template: Any
+    canary: Canary | None
+    workload: SloCandidate
     notes: Notes
 
 
@@ -60,6 +80,8 @@ def convert(documents: Sequence[Document], choices: Choices, general: Notes) -> 
     for document in sorted(documents, key=conversion.is_flagger_pattern):
         with _blaming(document):
             conversion.add(document)
+    conversion.build()
+    conversion.add_lone_curves(documents)
     conversion.finish()
     return conversion.apps
 
@@ -71,7 +93,7 @@ def _blaming(document: Document) -> Iterator[None]:
     except InputError as error:
         metadata = document.body.get("metadata")
         metadata = metadata if isinstance(metadata, dict) else {}
-        name = _qualified(metadata.get("namespace"), metadata.get("name") or "without a name")
+        name = qualified(metadata.get("namespace"), metadata.get("name") or "without a name")
         raise InputError(f"{document.where} ({document.body.get('kind')} {name}): {error}") from None
 
 
@@ -84,6 +106,9 @@ class _Conversion:
         self._workloads = workloads_in(documents, choices.namespace)
         self._choices, self._notes = choices, general
         self._pricing = TierPricing(documents, choices, general)
+        self._slos = SloAssignment(documents, choices, general)
+        self._accepted: list[_Accepted] = []
+        self._managed: list[SloCandidate] = []
         self._owners: dict[tuple[str | None, ...], str] = {}
         self._names: set[str] = set()
         self._skipped: dict[str, list[str]] = {}
@@ -94,10 +119,11 @@ class _Conversion:
         """Applying the output must not put an Active app back in Shadow, nor overwrite a curve that was tuned."""
         metadata = parse(Metadata, body.get("metadata"), "metadata")
         namespace = metadata.namespace or self._choices.namespace
-        self._names.add(name := _qualified(namespace, metadata.name))
+        self._names.add(name := qualified(namespace, metadata.name))
         if body["kind"] == "ManagedApp":
             target = convert_target(parse(_ExistingApp, body.get("spec"), "spec").scale_target_ref, Notes())
             self._owners[_workload(namespace, target)] = f"ManagedApp {name}"
+            self._managed.append(SloCandidate(namespace, target.name))
 
     def is_flagger_pattern(self, document: Document) -> bool:
         target = part(document.body, "spec", "scaleTargetRef")
@@ -109,18 +135,19 @@ class _Conversion:
         body = document.body
         kind = str(body.get("kind") or "without a kind")
         if kind not in _READERS:
-            if kind not in _OURS and not is_canary(body) and not (kind == "CapacityPool" and self._choices.tier):
+            gives_prices = kind == "CapacityPool" and self._choices.tier
+            if not (kind in _OURS or is_canary(body) or slo_format(body) or gives_prices):
                 self._other_kinds[kind] += 1
             return
         metadata = parse(Metadata, body.get("metadata"), "metadata")
         namespace = metadata.namespace or self._choices.namespace
-        origin = f"{kind} {_qualified(namespace, metadata.name)}"
+        origin = f"{kind} {qualified(namespace, metadata.name)}"
         if self._choices.namespace not in (None, namespace):
             self._skip(f"Not in the namespace {self._choices.namespace}", origin)
             return
         if kind == "HorizontalPodAutoscaler" and is_owned_by_keda(metadata):
             self._skip(
-                "HPAs that KEDA made, whose ScaledObjects are what to import", _qualified(namespace, metadata.name)
+                "HPAs that KEDA made, whose ScaledObjects are what to import", qualified(namespace, metadata.name)
             )
             return
         is_pattern = self.is_flagger_pattern(document)
@@ -146,11 +173,38 @@ class _Conversion:
         self._owners[workload] = origin
         note_maker(metadata, notes)
         template = self._template(namespace, target, canary)
-        work = self._work(namespace, autoscaler, target, template, canary, notes)
-        slas = self._slas(work, autoscaler, template, notes)
-        name = self._free_name(namespace, target, slas.keys(), notes)
-        resources = self._resources(name, namespace, autoscaler, target, work, slas, notes)
-        self.apps.append(Imported(_qualified(namespace, name), origin, resources, notes))
+        aliases = aliases_in(template) | ({canary.deployment, canary.service} if canary else set())
+        candidate = SloCandidate(namespace, target.name, aliases)
+        self._accepted.append(_Accepted(document, origin, autoscaler, target, template, canary, candidate, notes))
+
+    def build(self) -> None:
+        """Only once all workloads are known can it be told which one an SLO is about."""
+        self._slos.match([each.workload for each in self._accepted], self._managed)
+        for each in self._accepted:
+            with _blaming(each.document):
+                work, slos = self._work(each)
+                slas = self._slas(each, work, slos)
+                name = self._free_name(each.workload.namespace, each.target, slas.keys(), each.notes)
+                resources = self._resources(name, each, work, slas)
+            self.apps.append(
+                Imported(qualified(each.workload.namespace, name), each.origin, resources, each.notes, slos)
+            )
+
+    def add_lone_curves(self, documents: Sequence[Document]) -> None:
+        curves = LoneCurves(documents, self._choices, self._pricing)
+        origins = Counter(slo.origin for slo in self._slos.unmatched)
+        for slo in self._slos.unmatched:
+            try:
+                if slo.from_cluster:  # Most are of the cluster's own parts, which nobody asked to import.
+                    raise InputError("No autoscaler matches it. To get its curve alone, import it from a file.")
+                curve = curves.resource(slo, notes := Notes(), shares_name=origins[slo.origin] > 1)
+                if (name := qualified(curve["metadata"].get("namespace"), curve["metadata"]["name"])) in self._names:
+                    raise InputError(f"No autoscaler matches it, and the name {name} is taken.")
+            except InputError as error:
+                self._slos.skip(slo, str(error))
+                continue
+            self._names.add(name)
+            self.apps.append(Imported(name, slo.origin, (curve,), notes, [slo]))
 
     def finish(self) -> None:
         for reason, origins in self._skipped.items():
@@ -158,7 +212,8 @@ class _Conversion:
         if unused := self._other_kinds - Counter(self._used_workloads.values()):
             counts = ", ".join(f"{count} {kind}" for kind, count in unused.items())
             self._notes.add(Topic.SKIPPED, f"Neither an HPA nor a ScaledObject: {counts}.")
-        if self.apps:
+        self._slos.note_skipped()
+        if self._accepted:
             pool = self._choices.pool_name(self._notes)
             self._notes.add(Topic.NEXT, f"The CapacityPool {pool} must exist. It is not part of this output.")
             self._notes.add(
@@ -173,12 +228,12 @@ class _Conversion:
         """The app's name. Those of its curves, which have these endings, are free too."""
         name, number, endings = target.name, 1, {"", *endings}
         room = MAX_NAME_CHARACTERS - max(map(len, endings))
-        while len(name) > room or any(_qualified(namespace, name + end) in self._names for end in endings):
+        while len(name) > room or any(qualified(namespace, name + end) in self._names for end in endings):
             number += 1
             name = f"{target.name[: room - 13].rstrip('.-')}-{number}"
         if name != target.name:
             notes.add(Topic.CHANGED, "The workload's name was taken or too long, so the app's name ends in a number.")
-        self._names.update(_qualified(namespace, name + end) for end in endings)
+        self._names.update(qualified(namespace, name + end) for end in endings)
         return name
 
     def _template(self, namespace: str | None, target: ScaleTargetRef, canary: Canary | None) -> Any:
@@ -189,43 +244,44 @@ class _Conversion:
             self._used_workloads[id(workload)] = target.kind
         return part(workload, "spec", "template")
 
-    def _work(
-        self,
-        namespace: str | None,
-        autoscaler: ForeignAutoscaler,
-        target: ScaleTargetRef,
-        template: Any,
-        canary: Canary | None,
-        notes: Notes,
-    ) -> ImportedWork:
-        server = self._choices.server_preset
-        if not self._choices.names_latency_metric:
-            server = server_in(autoscaler.triggers, target, template, notes)
-        if server:
-            work = server_work(autoscaler, server, notes)
-        elif self._choices.names_latency_metric:
-            work = request_work(autoscaler, notes)
+    def _work(self, app: _Accepted) -> tuple[ImportedWork, Sequence[LatencySlo]]:
+        autoscaler, target, notes, choices = app.autoscaler, app.target, app.notes, self._choices
+        server, own, own_notes = choices.server_preset, None, Notes()
+        if not choices.names_latency_metric:
+            server = server_in(autoscaler.triggers, target, app.template, notes)
+            own = None if server else own_work(autoscaler, app.workload.namespace, target, app.template, own_notes)
+        has_queue = own is not None and "queue" in (own.metrics or {})
+        followed = self._slos.take(app.workload, notes, has_queue=has_queue, server=server)
+        if followed.server_preset:
+            work = server_work(autoscaler, followed.server_preset, notes)
+        elif followed.metrics:
+            work = slo_work(autoscaler, followed.metrics, notes)
+        elif own:
+            work = own
+            notes.extend(own_notes)
         else:
-            work = own_work(autoscaler, namespace, target, template, notes)
+            work = request_work(autoscaler, notes)
         metrics = work.metrics or {}
-        if work.serves_requests and not server:
-            metrics = self._choices.metrics(target.name, [trigger.signal for trigger in autoscaler.triggers], notes)
-        if canary:
-            metrics = canary.adapt(metrics, notes)
-        return replace(work, metrics=without_probes(metrics, template, notes) if work.serves_requests else metrics)
+        if work.serves_requests and not metrics:
+            metrics = choices.metrics(target.name, [trigger.signal for trigger in autoscaler.triggers], notes)
+        if app.canary:
+            metrics = app.canary.adapt(metrics, notes)
+        metrics = without_probes(metrics, app.template, notes) if work.serves_requests else metrics
+        return replace(work, metrics=metrics), followed.slos
 
-    def _slas(
-        self, work: ImportedWork, autoscaler: ForeignAutoscaler, template: Any, notes: Notes
-    ) -> dict[str, dict[str, Any]]:
+    def _slas(self, app: _Accepted, work: ImportedWork, slos: Sequence[LatencySlo]) -> dict[str, dict[str, Any]]:
         """By what follows the app's name in each curve's."""
-        if not (work.serves_requests or work.metrics):
+        notes, metrics = app.notes, work.metrics or {}
+        if not metrics:
             notes.add(Topic.ASSUMED, "Replicas beyond the schedules' are worth nothing, so the app needs no metrics.")
             return {"": {"batch": [dict(point) for point in _WORTH_NOTHING]}}
-        most, metrics = min(autoscaler.max_replicas, MAX_REPLICAS), work.metrics or {}
-        on_gpus = metrics.get("preset") in TOKEN_PRESETS
-        choices = self._choices.with_penalty(self._pricing.penalty_per_hour(most, template, notes, on_gpus=on_gpus))
+        most, on_gpus = min(app.autoscaler.max_replicas, MAX_REPLICAS), metrics.get("preset") in TOKEN_PRESETS
+        choices = self._choices.with_penalty(self._pricing.penalty_per_hour(most, app.template, notes, on_gpus=on_gpus))
         if work.server_preset:
-            return choices.token_slas(work.server_preset, notes)
+            own = curve_specs(slos, choices.slo_penalty(Notes(), on_gpus=True), notes, of_a_server=True)
+            return choices.token_slas(work.server_preset, notes, own)
+        if slos:
+            return curve_specs(slos, choices.slo_penalty(notes, on_gpus=False), notes, of_a_server=False)
         if work.serves_requests:
             return {"": choices.request_sla(self._notes)}
         if "queue" in metrics:
@@ -233,15 +289,10 @@ class _Conversion:
         return {"": choices.demand_sla(notes)}
 
     def _resources(
-        self,
-        name: str,
-        namespace: str | None,
-        autoscaler: ForeignAutoscaler,
-        target: ScaleTargetRef,
-        work: ImportedWork,
-        slas: Mapping[str, dict[str, Any]],
-        notes: Notes,
+        self, name: str, accepted: _Accepted, work: ImportedWork, slas: Mapping[str, dict[str, Any]]
     ) -> tuple[dict[str, Any], ...]:
+        autoscaler, target, notes = accepted.autoscaler, accepted.target, accepted.notes
+        namespace = accepted.workload.namespace
         references = [{"name": name + ending} for ending in slas]
         app: dict[str, Any] = {
             "poolRef": {"name": self._choices.pool_name(self._notes)},
@@ -270,10 +321,6 @@ class _Conversion:
             ),
             {"apiVersion": API_VERSION, "kind": "ManagedApp", "metadata": metadata | annotations, "spec": app},
         )
-
-
-def _qualified(namespace: str | None, name: str) -> str:
-    return f"{namespace}/{name}" if namespace else name
 
 
 def _workload(namespace: str | None, target: ScaleTargetRef) -> tuple[str | None, ...]:

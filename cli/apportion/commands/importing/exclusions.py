@@ -31,10 +31,10 @@ def without_probes(metrics: dict[str, Any], pod_template: dict[str, Any] | None,
     regex = "|".join(_SPECIAL.sub(r"\\\g<0>", path) for path in paths)
     if label and len(regex) <= _MAX_REGEX_CHARACTERS:
         notes.add(Topic.ASSUMED, "Only probes and scrapes request the paths in metrics.exclude.", *paths)
-        return metrics | {"exclude": [{"label": label, "regex": regex}]}
+        return metrics | {"exclude": [*metrics.get("exclude", ()), {"label": label, "regex": regex}]}
     if label:
         notes.add(Topic.NEXT, "The paths of the probes are too long for one regex. Write metrics.exclude yourself.")
-    elif "histogram" in metrics:
+    elif "histogram" in metrics and "exclude" not in metrics:
         notes.add(
             Topic.NEXT,
             "Probes and scrapes count as traffic, as the histogram's label for the route is not known. "

@@ -47,7 +47,11 @@ def run_import(files: Sequence[str], kubeconfig: Path | None, choices: Choices, 
     else:
         print("---\n".join(map(_as_yaml, apps)), end="")
     sys.stdout.flush()  # So that the notes come last where both go to one place.
-    count = f"{len(apps)} autoscaler{'s' * (len(apps) > 1)}"
+    counts = {
+        "autoscaler": sum(app.resources[-1]["kind"] == "ManagedApp" for app in apps),
+        "SLO": len({slo for app in apps for slo in app.slos}),
+    }
+    count = " and ".join(f"{number} {noun}{'s' * (number > 1)}" for noun, number in counts.items() if number)
     print(f"Converted {count} from {source}.", *notes, sep="\n", file=sys.stderr)
 
 

@@ -29,7 +29,7 @@ class ImportedWork:
 
     min_replicas: int
     metrics: dict[str, Any] | None = None
-    """Those of a queue, of demand or of a model server."""
+    """Those of a queue, of demand, of a model server or from an SLO."""
     schedules: Sequence[dict[str, Any]] = ()
     serves_requests: bool = False
     """Nothing else carried over, or the user has said where its latency is measured."""
@@ -64,6 +64,16 @@ def server_work(autoscaler: ForeignAutoscaler, preset: str, notes: Notes) -> Imp
             "learned, so it needs no threshold.",
         )
     work = ImportedWork(autoscaler.min_replicas, {"preset": preset}, floors, serves_requests=True, server_preset=preset)
+    return _with_minimum(work, autoscaler, bool(lost_crons) or any(trigger.wakes for trigger in others), notes)
+
+
+def slo_work(autoscaler: ForeignAutoscaler, metrics: dict[str, Any], notes: Notes) -> ImportedWork:
+    """For an app whose SLO says where its latency is measured, of whose triggers only the schedules are needed."""
+    floors, lost_crons = _floors(autoscaler.triggers, autoscaler, notes)
+    others = [trigger for trigger in autoscaler.triggers if trigger.type != "cron"]
+    for trigger in others:
+        notes.add(Topic.CHANGED, f"{trigger.title} was left out: the app is scaled on the latency that its SLO judges.")
+    work = ImportedWork(autoscaler.min_replicas, metrics, floors, serves_requests=True)
     return _with_minimum(work, autoscaler, bool(lost_crons) or any(trigger.wakes for trigger in others), notes)
 
 

@@ -32,6 +32,10 @@ def part(value: object, *keys: str) -> Any:
     return value
 
 
+def qualified(namespace: str | None, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
 def namespace_of(body: dict[str, Any], default: str | None) -> str | None:
     return str(namespace) if (namespace := part(body, "metadata", "namespace")) else default
 
@@ -49,9 +53,9 @@ def workloads_in(documents: Sequence[Document], default_namespace: str | None) -
 def plain_environment(pod_template: object, container: str | None) -> dict[str, str]:
     """The variables of this container, or of the first, whose whole values are written in the manifest."""
     containers = [
-        each for each in _listed(part(pod_template, "spec", "containers")) if container in (None, part(each, "name"))
+        each for each in listed(part(pod_template, "spec", "containers")) if container in (None, part(each, "name"))
     ]
-    entries = _listed(part(containers[0], "env")) if containers else []
+    entries = listed(part(containers[0], "env")) if containers else []
     values = {str(part(entry, "name")): part(entry, "value") for entry in entries}
     return {name: value for name, value in values.items() if isinstance(value, str) and "$(" not in value}
 
@@ -60,11 +64,11 @@ def command_lines(pod_template: object) -> str:
     """The images, commands and arguments of all containers, as one text."""
     return " ".join(
         str(word)
-        for each in _listed(part(pod_template, "spec", "containers"))
-        for word in (part(each, "image"), *_listed(part(each, "command")), *_listed(part(each, "args")))
+        for each in listed(part(pod_template, "spec", "containers"))
+        for word in (part(each, "image"), *listed(part(each, "command")), *listed(part(each, "args")))
         if isinstance(word, str)
     )
 
 
-def _listed(value: object) -> list[Any]:
+def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
