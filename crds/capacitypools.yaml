@@ -104,7 +104,8 @@ spec:
                     type: array
                     description: Requirements that must all hold.
                 type: object
-                description: 'Instead of capacity: share what these nodes have left after other pods.'
+                description: Selects nodes, in place of a fixed capacity. The pool shares what other pods leave
+                  free on them.
               pricePerHour:
                 additionalProperties:
                   maximum: 1000000000
@@ -129,7 +130,7 @@ spec:
                         minimum: 0
                         pattern: ^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
-                      description: The most that this tier adds.
+                      description: The most resources that the node autoscaler may add at this price.
                       maxProperties: 16
                       minProperties: 1
                       type: object
@@ -138,13 +139,14 @@ spec:
                         maximum: 1000000000
                         minimum: 0
                         type: number
-                      description: Its full prices per core, per GiB and per device. A resource that is not listed
-                        has the pool's price.
+                      description: The full prices of these nodes per core, GiB and device. A resource that is not
+                        listed has the pool's price.
                       maxProperties: 16
                       type: object
                     startupTime:
                       default: 3m
-                      description: How long a pod waits for one of its nodes.
+                      description: How long a Pending pod waits until the node autoscaler has added one of these
+                        nodes.
                       maxLength: 20
                       type: string
                       x-kubernetes-validations:
@@ -155,26 +157,27 @@ spec:
                   type: object
                 maxItems: 8
                 type: array
-                description: What a node autoscaler may add beyond capacity or today's nodes, cheapest first.
+                description: The capacity that a node autoscaler may add beyond the pool's own, in tiers of one
+                  price each. List the cheapest tier first.
               policy:
                 default: Hybrid
-                description: Queueing always uses the queueing models and the hand index. Hybrid uses them until
-                  a model is promoted.
+                description: With Hybrid, a trained model decides once it has been promoted, that is, put in charge.
+                  With Queueing, only the built-in models ever scale apps and route Jobs.
                 enum:
                 - Hybrid
                 - Queueing
                 type: string
               promotion:
                 default: Automatic
-                description: Whether a model that proves better is promoted by the trainer, or waits for `apportion
-                  models promote`.
+                description: With Automatic, the trainer puts a model in charge once it has proved better. With
+                  Manual, the model waits for `apportion models promote`.
                 enum:
                 - Automatic
                 - Manual
                 type: string
               interval:
                 default: 15s
-                description: The time between decisions.
+                description: The time from one round of decisions to the next.
                 maxLength: 20
                 type: string
                 x-kubernetes-validations:
@@ -182,7 +185,8 @@ spec:
                   rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
               suspend:
                 default: false
-                description: True stops every write to workloads. Recommendations go on.
+                description: With true, the operator scales no workload and routes no Job in this pool. It still
+                  makes recommendations.
                 type: boolean
               prometheus:
                 properties:
@@ -193,7 +197,7 @@ spec:
                     type: string
                   window:
                     default: 60s
-                    description: The range of every rate. Make it at least four scrape intervals.
+                    description: The range over which every rate is computed. Make it at least four scrape intervals.
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:
@@ -205,18 +209,19 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a positive duration such as 250ms, 15s or 72h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
-                    description: How long a tick waits for its queries. The default is two thirds of the pool's
-                      interval.
+                    description: How long one round of decisions waits for its queries. The default is two thirds
+                      of the pool's interval.
                   queryDelay:
                     maxLength: 20
                     pattern: ^([0-9]+([.][0-9]+)?(ms|s|m|h))+$
                     type: string
-                    description: How late samples arrive. Without it, each app's delay is measured, up to one window.
-                      With it, any further one.
+                    description: Moves all queries this far back in time, for samples that arrive late. With or
+                      without it, the operator measures each app's remaining delay, and allows for up to one window
+                      of it.
                   namespaceLabel:
                     default: namespace
-                    description: The label that is matched against each app's namespace, so that namespaces never
-                      mix. "" is none.
+                    description: The label that holds a series' namespace. An app reads only series of its own namespace,
+                      unless this is "".
                     maxLength: 128
                     pattern: ^([a-zA-Z_][a-zA-Z0-9_]*)?$
                     type: string
@@ -230,8 +235,8 @@ spec:
                     required:
                     - name
                     type: object
-                    description: A Secret beside the operator, with token, username, password, ca.crt, tls.crt,
-                      tls.key or header.NAME.
+                    description: A Secret in the operator's namespace with which to log in. Its keys may be token,
+                      username, password, ca.crt, tls.crt, tls.key and header.NAME.
                   headers:
                     additionalProperties:
                       maxLength: 1024
@@ -239,7 +244,7 @@ spec:
                       type: string
                     maxProperties: 16
                     type: object
-                    description: Headers that are no secret, such as X-Scope-OrgID.
+                    description: HTTP headers to send that need not be kept secret, such as X-Scope-OrgID.
                 required:
                 - url
                 type: object
@@ -303,7 +308,9 @@ spec:
                       maximum: 1000000000
                       minimum: 0
                       type: number
-                      description: A cap, for each namespace, on the sum of its apps' value ranges (best less worst).
+                      description: Keeps a team from winning capacity by inflating its penalties. If the most that
+                        a namespace's apps can lose per hour adds up to more than this, their SLACurves are scaled
+                        down to fit.
                     maxResources:
                       additionalProperties:
                         anyOf:
@@ -316,12 +323,12 @@ spec:
                       maxProperties: 16
                       minProperties: 1
                       type: object
-                      description: A cap, for each namespace, on what its apps are given. It binds their minReplicas
-                        too.
+                      description: The most resources that the apps and routed Jobs of each namespace are given,
+                        even if their minReplicas ask for more.
                     allowRawQueries:
                       default: true
-                      description: False refuses apps with PromQL of their own, which could read any namespace's
-                        series.
+                      description: With false, an app may not have PromQL of its own, with which it could read other
+                        namespaces' series.
                       type: boolean
                   required:
                   - namespaceSelector
@@ -329,14 +336,14 @@ spec:
                 maxItems: 64
                 minItems: 1
                 type: array
-                description: Who may join; a namespace takes the first entry that matches. Without it all may join,
-                  uncapped.
+                description: The namespaces that may use the pool, and their caps. A namespace gets the first entry
+                  that matches it. Without this list, every namespace may use the pool, with no cap.
               pinnedRoutingModel:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
-                description: The RoutingModel that routes Jobs, whichever is promoted, or "hand-index" for none.
-                  A pin also stops trials.
+                description: The trained RoutingModel that routes Jobs, even if another is promoted. With "hand-index",
+                  the built-in formula routes them. While this is set, no new model is tried on live Jobs.
             required:
             - prometheus
             type: object

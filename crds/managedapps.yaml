@@ -77,7 +77,7 @@ spec:
                 required:
                 - name
                 type: object
-                description: The CapacityPool to share.
+                description: The CapacityPool from which the app gets its replicas.
               slaRef:
                 properties:
                   name:
@@ -88,7 +88,7 @@ spec:
                 required:
                 - name
                 type: object
-                description: The SLACurve, in this namespace, that says what the app is worth.
+                description: The SLACurve, in this namespace, that says what it costs when the app is too slow.
               slaRefs:
                 items:
                   properties:
@@ -103,10 +103,11 @@ spec:
                 maxItems: 4
                 minItems: 1
                 type: array
-                description: 'Instead of slaRef: several SLACurves, whose values add up.'
+                description: Several SLACurves, in place of slaRef. An app that misses two of them pays both penalties.
               mode:
                 default: Shadow
-                description: Shadow only recommends. Active scales the workload.
+                description: In Shadow mode, the operator only recommends a replica count. In Active mode, it scales
+                  the workload.
                 enum:
                 - Shadow
                 - Active
@@ -120,7 +121,7 @@ spec:
                     pattern: ^([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*$
                     type: string
                   kind:
-                    description: Deployment, StatefulSet, or another kind with a scale subresource.
+                    description: 'The workload''s kind: Deployment, StatefulSet, or another kind with a scale subresource.'
                     maxLength: 63
                     pattern: ^[A-Z][A-Za-z0-9]*$
                     type: string
@@ -136,13 +137,13 @@ spec:
                 description: The workload to scale.
               minReplicas:
                 default: 1
-                description: The fewest replicas. 0 needs a queue, a demand query, a batch curve, or a schedule
-                  that closes the app.
+                description: The fewest replicas to run. It may be 0 only with a queue, a demand query, a batch
+                  curve, or a schedule whose maxReplicas is 0.
                 maximum: 10000
                 minimum: 0
                 type: integer
               maxReplicas:
-                description: The most replicas.
+                description: The most replicas to run.
                 maximum: 10000
                 minimum: 1
                 type: integer
@@ -150,12 +151,12 @@ spec:
                 items:
                   properties:
                     start:
-                      description: When it begins, in cron's five fields, such as "45 8 * * 1-5".
+                      description: When the schedule begins, in cron's five fields, such as "45 8 * * 1-5".
                       maxLength: 256
                       pattern: ^\s*[-0-9A-Za-z*?,/#]+(\s+[-0-9A-Za-z*?,/#]+){4}\s*$
                       type: string
                     end:
-                      description: When it ends, in the same form.
+                      description: When the schedule ends, in the same form.
                       maxLength: 256
                       pattern: ^\s*[-0-9A-Za-z*?,/#]+(\s+[-0-9A-Za-z*?,/#]+){4}\s*$
                       type: string
@@ -169,14 +170,14 @@ spec:
                       maximum: 10000
                       minimum: 0
                       type: integer
-                      description: The fewest replicas meanwhile. They are started early enough to be Ready at the
-                        start.
+                      description: The fewest replicas while the schedule applies. They are started early enough
+                        to be Ready when it begins.
                     maxReplicas:
                       maximum: 10000
                       minimum: 0
                       type: integer
-                      description: The most replicas meanwhile, even if that is below the app's minReplicas. 0 closes
-                        the app.
+                      description: The most replicas while the schedule applies, even if that is below the app's
+                        minReplicas. 0 stops the app.
                   required:
                   - start
                   - end
@@ -192,7 +193,8 @@ spec:
                     rule: self.start != self.end
                 maxItems: 16
                 type: array
-                description: Other limits on the replicas for certain times, such as a sale or the night.
+                description: A different minimum or maximum of replicas for certain times, such as a sale or the
+                  night.
               replicaResources:
                 additionalProperties:
                   anyOf:
@@ -205,8 +207,8 @@ spec:
                 maxProperties: 16
                 minProperties: 1
                 type: object
-                description: What one replica takes, where its pods cannot show it. Resources that are not listed
-                  are read from its pods.
+                description: The resources that one replica takes, if its pods do not show them all. Resources that
+                  are not listed are read from its pods.
               metrics:
                 properties:
                   preset:
@@ -224,19 +226,19 @@ spec:
                     - grpc
                     - sglang
                     type: string
-                    description: 'Instead of a histogram: a known source, which brings its own metric, unit, labels
-                      and failures.'
+                    description: A source of metrics that Apportion knows. It supplies the histogram, its unit,
+                      its labels and its failures. Set exactly one of preset, histogram, queries, queue and demand.
                   reportedAs:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
-                    description: 'With a preset: the app''s name in the metrics, such as its Service''s or route''s.
-                      The default is the workload''s.'
+                    description: The name by which a preset's metrics know the app, such as the name of its Service
+                      or route. The default is the workload's name.
                   histogram:
                     maxLength: 256
                     pattern: ^[a-zA-Z_:][a-zA-Z0-9_:]*$
                     type: string
-                    description: The request latency histogram, without _bucket, _sum or _count.
+                    description: The name of the app's histogram of request latency, without _bucket, _sum or _count.
                   native:
                     default: false
                     description: True if Prometheus stores the histogram as a native one, without _bucket series.
@@ -260,8 +262,8 @@ spec:
                       type: string
                     maxProperties: 16
                     type: object
-                    description: Labels that pick this app's series from the histogram, or narrow those of a preset,
-                      a queue or CPU use.
+                    description: The labels that select this app's series of the histogram. With a preset, a queue
+                      or CPU use, they narrow what is selected anyway.
                   exclude:
                     items:
                       properties:
@@ -282,16 +284,15 @@ spec:
                       type: object
                     maxItems: 16
                     type: array
-                    description: Requests that are not load, or that the objective is not for, such as probes and
-                      a route that is always slow.
+                    description: Requests to leave out, such as health probes, or a route that is always slow.
                   failures:
                     properties:
                       counter:
                         maxLength: 256
                         pattern: ^[a-zA-Z_:][a-zA-Z0-9_:]*$
                         type: string
-                        description: A counter of the same requests, such as http_requests_total, for a histogram
-                          that has no such label.
+                        description: A counter of the same requests, such as http_requests_total. Set it if the
+                          histogram has no label for failures.
                       label:
                         description: The label of the histogram, or of the counter, that tells failures apart, such
                           as code.
@@ -307,7 +308,8 @@ spec:
                     - label
                     - regex
                     type: object
-                    description: How to tell failed requests. Without it a fast error looks like a fast reply.
+                    description: How to tell failed requests from others. Without it, a fast error looks like a
+                      fast reply.
                   queries:
                     properties:
                       requestsPerSecond:
@@ -324,7 +326,8 @@ spec:
                         maxLength: 4096
                         minLength: 1
                         type: string
-                        description: Their latency at the curve's percentile. Needed when the curve has one.
+                        description: The latency of requests that succeeded, at the SLACurve's percentile. It is
+                          needed if the curve has one.
                       failuresPerSecond:
                         maxLength: 4096
                         minLength: 1
@@ -334,7 +337,7 @@ spec:
                     - requestsPerSecond
                     - meanLatency
                     type: object
-                    description: 'Instead of a histogram: PromQL that returns one value each.'
+                    description: Your own PromQL, in place of a histogram. Each query must return one value.
                   queue:
                     properties:
                       preset:
@@ -346,7 +349,8 @@ spec:
                         - sqs
                         - nats
                         type: string
-                        description: A known broker, whose exporter's metrics are read.
+                        description: A broker that Apportion knows, whose exporter's metrics it reads. Set either
+                          this or backlog.
                       name:
                         maxLength: 1024
                         minLength: 1
@@ -370,7 +374,7 @@ spec:
                         maxLength: 4096
                         minLength: 1
                         type: string
-                        description: 'Instead of a preset: PromQL for the number of messages that wait.'
+                        description: PromQL for the number of messages that wait, for a broker that has no preset.
                       arrivalsPerSecond:
                         maxLength: 4096
                         minLength: 1
@@ -390,8 +394,8 @@ spec:
                         maximum: 10000
                         minimum: 1
                         type: integer
-                        description: The number of partitions, each of which only one worker reads. The Kafka preset
-                          finds it by itself.
+                        description: The most workers that can read at once, which is the number of partitions.
+                          The preset kafka finds it itself.
                     type: object
                     x-kubernetes-validations:
                     - message: set exactly one of preset, backlog
@@ -405,8 +409,8 @@ spec:
                     - fieldPath: .period
                       message: applies to the preset sqs
                       rule: '!has(self.period) || has(self.preset) && self.preset == ''sqs'''
-                    description: 'Instead of requests: the queue whose messages the app takes. The curve judges
-                      how long the oldest has waited.'
+                    description: 'For workers: the queue whose messages they take. The SLACurve judges how long
+                      the oldest message has waited.'
                   demand:
                     properties:
                       cpuUtilization:
@@ -418,12 +422,13 @@ spec:
                         maximum: 10000
                         minimum: 0.001
                         type: number
-                        description: 'Instead of a percentage: the cores that the average pod should use.'
+                        description: The cores that the average pod should use. Set it in place of cpuUtilization.
                       query:
                         maxLength: 4096
                         minLength: 1
                         type: string
-                        description: 'Instead of CPU: PromQL for the app''s total demand, in any unit.'
+                        description: PromQL for the app's total demand, in any unit. Set it, with perReplica, in
+                          place of a CPU target.
                       perReplica:
                         exclusiveMinimum: true
                         maximum: 1000000000000
@@ -438,11 +443,12 @@ spec:
                     - fieldPath: .perReplica
                       message: must be set with a query, and only then
                       rule: has(self.perReplica) == has(self.query)
-                    description: 'Instead of requests: CPU use or a query. The curve''s range is lost in proportion
-                      to the missing replicas.'
+                    description: Scales the app on CPU use or on a query, as an HPA would. If the app lacks a share
+                      of the replicas that it needs, it loses that share of its SLACurve's penalty.
                   whenEmpty:
                     default: Hold
-                    description: 'What no series at all means. Hold: the data is missing. Idle: there is no traffic.'
+                    description: What it means if Prometheus has no series for the app. With Hold, data is missing,
+                      and the app keeps its replicas. With Idle, the app has no traffic.
                     enum:
                     - Hold
                     - Idle
@@ -451,7 +457,8 @@ spec:
                     maxLength: 4096
                     minLength: 1
                     type: string
-                    description: PromQL that returns one value. While it is above 0, no series at all means no traffic.
+                    description: PromQL for one value that shows whether the app is scraped. While it is above 0,
+                      an app without series counts as idle.
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of histogram, queries, preset, queue, demand
@@ -483,14 +490,14 @@ spec:
                 - fieldPath: .exclude
                   message: cannot go by le, which names the histogram's buckets
                   rule: '!has(self.exclude) || self.exclude.all(entry, entry.label != ''le'')'
-                description: Where to read the app's requests, queue or demand. Needed unless the curve is a batch
-                  curve.
+                description: Where to read the app's requests, queue or demand. It is needed unless the SLACurve
+                  is a batch curve.
               queueing:
                 properties:
                   model:
                     default: Adaptive
-                    description: Adaptive learns each pod's limit from live data. MM1 and MVA assume one worker
-                      per pod.
+                    description: Adaptive learns from live data how much load a pod can carry. MM1 and MVA are textbook
+                      queueing models, which assume that a pod serves one request at a time.
                     enum:
                     - Adaptive
                     - MM1
@@ -500,13 +507,15 @@ spec:
                     maxLength: 4096
                     minLength: 1
                     type: string
-                    description: 'For MVA: PromQL that returns the number of customers, thinking or waiting.'
+                    description: 'For MVA: PromQL for the number of users, both those who wait for a reply and those
+                      between two requests.'
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .customersQuery
                   message: must be set with model MVA, and only then
                   rule: (self.model == 'MVA') == has(self.customersQuery)
-                description: The queueing model. The default is Adaptive.
+                description: The built-in model that predicts the app's latency at each replica count. The default
+                  is Adaptive.
               startupTime:
                 maxLength: 20
                 type: string
@@ -520,7 +529,8 @@ spec:
                     properties:
                       stabilizationWindowSeconds:
                         default: 0
-                        description: Move only as far as every decision in this many past seconds agrees.
+                        description: The count moves only as far as every decision in this many past seconds would
+                          have moved it.
                         maximum: 3600
                         minimum: 0
                         type: integer
@@ -564,13 +574,14 @@ spec:
                         type: array
                         description: Limits on the rate of change.
                     type: object
-                    description: 'Limits on growth. Without policies: the larger of 4 pods and 100 % in each interval,
-                      and none for a queue.'
+                    description: Limits on growth. Without policies, an app gains at most 4 pods or 100 % in each
+                      interval, whichever is more. Queue workers then have no limit.
                   scaleDown:
                     properties:
                       stabilizationWindowSeconds:
                         default: 0
-                        description: Move only as far as every decision in this many past seconds agrees.
+                        description: The count moves only as far as every decision in this many past seconds would
+                          have moved it.
                         maximum: 3600
                         minimum: 0
                         type: integer
@@ -614,20 +625,21 @@ spec:
                         type: array
                         description: Limits on the rate of change.
                     type: object
-                    description: Limits on shrinking. They bind even when another app needs the capacity.
+                    description: Limits on shrinking. They apply even when another app needs the capacity.
                 type: object
                 description: Limits on how fast the count changes, as in a HorizontalPodAutoscaler.
               collapseGuard:
                 properties:
                   dropPercent:
                     default: 80
-                    description: How far traffic must fall, within three windows, to count as a collapse.
+                    description: By how many percent traffic must fall, within three of the pool's windows, to count
+                      as a sudden loss.
                     maximum: 100
                     minimum: 10
                     type: integer
                   keepPercent:
                     default: 50
-                    description: The share of the earlier replicas to keep.
+                    description: The percentage of its earlier replicas that the app then keeps.
                     maximum: 100
                     minimum: 1
                     type: integer
@@ -640,13 +652,14 @@ spec:
                     - message: must be a positive duration such as 250ms, 15s or 72h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
                 type: object
-                description: Keep replicas through a sudden loss of traffic, such as a caller's outage. Off unless
-                  set.
+                description: Keeps replicas through a sudden loss of traffic, such as a caller's outage. It is off
+                  unless it is set.
               pinnedModel:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
-                description: The ScalingModel to use, whichever is promoted, or "queueing" for none.
+                description: The trained ScalingModel to use, even if another is promoted. With "queueing", no trained
+                  model is used.
             required:
             - poolRef
             - scaleTargetRef

@@ -121,12 +121,13 @@ spec:
                     rule: '!has(self.tolerationSeconds) || has(self.effect) && self.effect == ''NoExecute'''
                 maxItems: 16
                 type: array
-                description: Added to a routed Job's own, for the taints of the site's nodes.
+                description: Tolerations for the taints of the site's nodes. They are added to those of each Job
+                  that is routed here.
               maxJobs:
                 maximum: 1000000
                 minimum: 0
                 type: integer
-                description: The most Jobs that are routed here and unfinished at once. 0 drains the site.
+                description: The most unfinished Jobs that the site may have at once. With 0, it gets no new Jobs.
               capacity:
                 additionalProperties:
                   anyOf:
@@ -139,8 +140,8 @@ spec:
                 maxProperties: 16
                 minProperties: 1
                 type: object
-                description: 'For a node pool that autoscales: what Jobs may take of it. The default is what its
-                  nodes have left.'
+                description: The resources that Jobs may take here. Set it for a node pool that autoscales. The
+                  default is what the site's present nodes have free.
               slots:
                 maximum: 1000000
                 minimum: 1
@@ -153,7 +154,8 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a positive duration such as 250ms, 15s or 72h
                   rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
-                description: How long a Job needs to fetch its data when its origin is another site.
+                description: How long a Job needs here to fetch its data, if its annotation apportion.dev/origin
+                  names another site.
               pricePerHour:
                 additionalProperties:
                   maximum: 1000000000
@@ -190,7 +192,8 @@ spec:
                     type: string
                     description: The share of time that GPUs are busy. There is no default.
                 type: object
-                description: PromQL that returns one value each, where 1 is fully busy.
+                description: PromQL for how busy the site's nodes are. Each query returns one value, where 1 means
+                  fully busy.
             required:
             - poolRef
             type: object

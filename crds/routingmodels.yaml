@@ -57,25 +57,25 @@ spec:
                 required:
                 - name
                 type: object
-                description: The CapacityPool.
+                description: The CapacityPool whose Jobs the model routes.
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               learner:
-                description: Constrained, Network, Sign, SModel or Genetic.
+                description: 'The method by which the model was trained: Constrained, Network, Sign, SModel or Genetic.'
                 maxLength: 63
                 type: string
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               formatVersion:
-                description: The layout of the weights.
+                description: The version of the format of the weights.
                 type: integer
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               weights:
-                description: A safetensors file, in base64.
+                description: The model's weights, as a safetensors file in base64.
                 maxLength: 500000
                 type: string
                 x-kubernetes-validations:
@@ -91,21 +91,21 @@ spec:
               trainedOn:
                 properties:
                   start:
-                    description: When the first Job was released.
+                    description: When the first of the Jobs that the model learned from was routed.
                     format: date-time
                     maxLength: 40
                     type: string
                   end:
-                    description: When the last was.
+                    description: When the last of them was routed.
                     format: date-time
                     maxLength: 40
                     type: string
                   jobs:
-                    description: How many finished Jobs it learned from.
+                    description: How many finished Jobs the model learned from.
                     type: integer
                   windowSeconds:
-                    description: The pool's window, which sets the spans of the filters. The model is not served
-                      under another.
+                    description: The pool's prometheus.window, which sets how load is smoothed. The model is not
+                      used with another window.
                     type: number
                   sites:
                     description: The sites in the log, in the order of the weights.
@@ -115,7 +115,8 @@ spec:
                     maxItems: 1000
                     type: array
                   classes:
-                    description: The classes in the log, as namespace/name, in the order of the weights.
+                    description: The classes of Jobs (their label apportion.dev/class), as namespace/name, in the
+                      order of the weights.
                     items:
                       maxLength: 320
                       type: string
@@ -129,19 +130,20 @@ spec:
                 - sites
                 - classes
                 type: object
-                description: The log that it learned from.
+                description: The part of the log of Jobs that the model learned from.
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               trial:
                 properties:
                   start:
-                    description: When the first block begins.
+                    description: When the trial's first block of time begins.
                     format: date-time
                     maxLength: 40
                     type: string
                   blockSeconds:
-                    description: How long the model and the incumbent each route in turn.
+                    description: The length of each block. The new model and the router in charge take turns, one
+                      block each.
                     exclusiveMinimum: true
                     type: number
                     minimum: 0
@@ -149,30 +151,32 @@ spec:
                 - start
                 - blockSeconds
                 type: object
-                description: When it takes turns with the incumbent.
+                description: The model's test on live Jobs, in which it takes turns with the router in charge.
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               verdict:
                 properties:
                   passed:
-                    description: Whether Jobs finished confidently sooner in the model's blocks.
+                    description: Whether Jobs finished sooner in the model's blocks, with enough certainty for the
+                      model to be promoted.
                     type: boolean
                   incumbentName:
-                    description: What routed in the other blocks.
+                    description: The model or built-in formula that routed Jobs in the other blocks.
                     maxLength: 253
                     type: string
                   pairs:
-                    description: The pairs of blocks that were compared.
+                    description: The number of pairs of blocks that were compared.
                     type: integer
                   jobs:
-                    description: The Jobs in them.
+                    description: The number of Jobs in those blocks.
                     type: integer
                   gain:
-                    description: The mean fall in log completion time, class for class. 0.1 is about 10 % sooner.
+                    description: The mean fall in the logarithm of completion time, among Jobs of the same class.
+                      0.1 is about 10 % sooner.
                     type: number
                   leastGain:
-                    description: The one-sided lower bound on it.
+                    description: The one-sided lower confidence bound on that gain.
                     type: number
                 required:
                 - passed
@@ -187,7 +191,8 @@ spec:
                 format: date-time
                 maxLength: 40
                 type: string
-                description: Of a pool's models, the one promoted last is in charge.
+                description: When the model was promoted. Of a pool's models, the one that was promoted last is
+                  in charge.
               rolledBack:
                 default: false
                 description: True withdraws the promotion, or ends the trial.

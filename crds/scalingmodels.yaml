@@ -62,20 +62,20 @@ spec:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               learner:
-                description: DelayAware or Sarsa.
+                description: 'The method by which the model was trained: DelayAware or Sarsa.'
                 maxLength: 63
                 type: string
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               formatVersion:
-                description: The layout of the weights.
+                description: The version of the format of the weights.
                 type: integer
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               weights:
-                description: A safetensors file, in base64.
+                description: The model's weights, as a safetensors file in base64.
                 maxLength: 500000
                 type: string
                 x-kubernetes-validations:
@@ -91,43 +91,45 @@ spec:
               trainedOn:
                 properties:
                   start:
-                    description: The time of the first transition.
+                    description: The time of the first row of the operator's log that was used.
                     format: date-time
                     maxLength: 40
                     type: string
                   end:
-                    description: The time of the last.
+                    description: The time of the last such row.
                     format: date-time
                     maxLength: 40
                     type: string
                   transitions:
-                    description: How many there were, held-out ones included.
+                    description: The number of rows, including those that were kept back to test the model.
                     type: integer
                   revision:
-                    description: Digests of the pods' images and the app's metrics. Other metrics make it stale,
-                      and other images if Sarsa.
+                    description: Digests of the pods' images and of the app's spec.metrics. The model is no longer
+                      used once spec.metrics changes. A Sarsa model is also no longer used once the images change.
                     maxLength: 64
                     type: string
                   curve:
-                    description: A digest of each SLACurve. The model is not served under others.
+                    description: A digest of each of the app's SLACurves. The model is no longer used once one of
+                      them changes.
                     maxLength: 64
                     type: string
                   intervalSeconds:
-                    description: The pool's interval.
+                    description: The pool's interval during that time.
                     type: number
                   windowSeconds:
-                    description: The pool's window.
+                    description: The pool's prometheus.window during that time.
                     type: number
                   coveredRequestsPerSecond:
-                    description: The highest load at which a pod regularly met its objective. The model stays near
-                      or below it.
+                    description: The highest load at which one pod regularly met its objective. The model keeps
+                      pods near or below this load.
                     minimum: 0
                     type: number
                   kneeRequestsPerSecond:
-                    description: 'The twin''s usual knee: the load per pod at which half of the value is lost.'
+                    description: The load per pod at which half of the app's value is usually lost, in the simulation
+                      fitted to the app.
                     type: number
                   startupSeconds:
-                    description: The twin's start-up time.
+                    description: How long a pod takes to start in that simulation.
                     type: number
                 required:
                 - start
@@ -141,82 +143,89 @@ spec:
                 - kneeRequestsPerSecond
                 - startupSeconds
                 type: object
-                description: The log, and the conditions under which the model holds.
+                description: The part of the log that the model learned from, and the conditions under which it
+                  may be used.
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
               evidence:
                 properties:
                   passed:
-                    description: Whether the gain was confident enough for promotion.
+                    description: Whether the model's gain was certain enough for it to be promoted.
                     type: boolean
                   heldOutSeconds:
-                    description: The newest part of the log, which training did not see and the twin replayed.
+                    description: The length of the newest part of the log, which was kept back from training and
+                      replayed as the test.
                     type: number
                   incumbentName:
-                    description: 'What it had to beat: the model in charge or Queueing, whichever did better.'
+                    description: What the model had to beat. That is the model in charge or the built-in Queueing,
+                      whichever did better.
                     maxLength: 253
                     type: string
                   incumbent:
                     properties:
                       costPerHour:
-                        description: Price plus value lost.
+                        description: The price of the replicas plus the value that was lost, per hour.
                         type: number
                       meanReplicas:
-                        description: The mean count.
+                        description: The mean number of replicas.
                         type: number
                       lossShare:
-                        description: The mean share of the curve's range that was lost.
+                        description: The value that was lost on average, as a share of the most that the SLACurve
+                          can lose.
                         type: number
                     required:
                     - costPerHour
                     - meanReplicas
                     - lossShare
                     type: object
-                    description: That one's result in the replay.
+                    description: The result in the replay of what the model had to beat.
                   candidate:
                     properties:
                       costPerHour:
-                        description: Price plus value lost.
+                        description: The price of the replicas plus the value that was lost, per hour.
                         type: number
                       meanReplicas:
-                        description: The mean count.
+                        description: The mean number of replicas.
                         type: number
                       lossShare:
-                        description: The mean share of the curve's range that was lost.
+                        description: The value that was lost on average, as a share of the most that the SLACurve
+                          can lose.
                         type: number
                     required:
                     - costPerHour
                     - meanReplicas
                     - lossShare
                     type: object
-                    description: This model's result.
+                    description: This model's result in the replay.
                   leastGainPerHour:
-                    description: The one-sided 95 % lower bound on this app's gain.
+                    description: A lower bound on what the model saves this app per hour, with 95 % confidence (one-sided).
                     type: number
                   predictedLossShare:
-                    description: The share of the range that live readings should lose. Well above it, the model
-                      is demoted.
+                    description: The lossShare to expect on live traffic. If the app loses much more, the model
+                      is demoted, that is, taken out of charge.
                     minimum: 0
                     type: number
                   costToPoolPerHour:
                     type: number
-                    description: What the capacity that it took cost its neighbours, and in rent. This is taken
-                      off its gain.
+                    description: What the capacity that the model took cost other apps, and cost in rented nodes.
+                      This is taken off its gain.
                   valueNetwork:
                     properties:
                       kept:
-                        description: False means that the weights hold none.
+                        description: Whether the value network was kept. With false, the weights do not include
+                          one.
                         type: boolean
                       gainPerHour:
-                        description: What it saved in a replay with the pool to itself, against the same model without
-                          it.
+                        description: What the network saved per hour against the same model without it, in a replay
+                          with no other app in the pool.
                         type: number
                     required:
                     - kept
                     - gainPerHour
                     type: object
-                    description: 'For a DelayAware model: whether its value network helped.'
+                    description: 'For a DelayAware model: whether its value network, an optional neural network,
+                      helped.'
                 required:
                 - passed
                 - heldOutSeconds
@@ -226,7 +235,8 @@ spec:
                 - leastGainPerHour
                 - predictedLossShare
                 type: object
-                description: The gate's replay of held-out time in the twin.
+                description: The model's test, in which traffic that it was not trained on was replayed on a simulation
+                  fitted to the app.
                 x-kubernetes-validations:
                 - message: is immutable; train a new model instead
                   rule: self == oldSelf
@@ -234,8 +244,8 @@ spec:
                 format: date-time
                 maxLength: 40
                 type: string
-                description: Of an app's models, the one promoted last is in charge. Setting this anew also lifts
-                  a demotion.
+                description: When the model was promoted. Of an app's models, the one that was promoted last is
+                  in charge. Setting a new time also lifts a demotion.
               rolledBack:
                 default: false
                 description: True withdraws the promotion, so the model promoted before it is in charge again.

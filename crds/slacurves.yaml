@@ -30,17 +30,17 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: What a service level is worth per hour, in one of four shapes.
+        description: What an app's latency, or a batch app's replicas, are worth per hour.
         required:
         - spec
         properties:
           spec:
-            description: What a service level is worth per hour, in one of four shapes.
+            description: What an app's latency, or a batch app's replicas, are worth per hour.
             properties:
               signal:
                 default: Latency
-                description: What is timed. Latency is a whole request, a message's wait or a Job. The other two
-                  are for a model server.
+                description: What is timed. Latency is the time of a whole request, the wait of a queue's oldest
+                  message, or a Job's time from creation to completion. The other two are for a model server.
                 enum:
                 - Latency
                 - TimeToFirstToken
@@ -63,7 +63,8 @@ spec:
                     - message: must be a positive duration such as 250ms, 15s or 72h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
                   penaltyPerHour:
-                    description: What an hour above that latency costs.
+                    description: What it costs to be above that latency for an hour, in the currency of the pool's
+                      prices.
                     exclusiveMinimum: true
                     maximum: 1000000000
                     type: number
@@ -72,7 +73,8 @@ spec:
                 - latency
                 - penaltyPerHour
                 type: object
-                description: A penalty that accrues while the latency is missed.
+                description: A latency to stay within, and a penalty for the time above it. Set exactly one of objective,
+                  sigmoid, points and batch.
               sigmoid:
                 properties:
                   midpoint:
@@ -83,7 +85,8 @@ spec:
                     - message: must be a positive duration such as 250ms, 15s or 72h
                       rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) > duration('0s')
                   width:
-                    description: 'How gradual the loss is: about three quarters are lost one width past the midpoint.'
+                    description: How gradual the loss is. At the midpoint plus this width, about three quarters
+                      of the value are lost.
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:
@@ -132,7 +135,8 @@ spec:
                 maxItems: 64
                 minItems: 2
                 type: array
-                description: 'Value by latency: linear between the points and flat beyond the ends.'
+                description: The value at each of several latencies. It is linear between the points, and flat beyond
+                  the first and last.
               batch:
                 items:
                   properties:
@@ -153,8 +157,8 @@ spec:
                 maxItems: 64
                 minItems: 2
                 type: array
-                description: 'Value by replica count: linear between the points and flat beyond the ends. It needs
-                  no metrics.'
+                description: The value at each of several replica counts, for an app without metrics. It is linear
+                  between the points, and flat beyond the first and last.
             type: object
             x-kubernetes-validations:
             - message: set exactly one of objective, sigmoid, points, batch

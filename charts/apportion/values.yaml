@@ -1,85 +1,101 @@
+# docs/install.md explains these values. The chart refuses a value that it does not know.
+
 image:
-  # No image is published. Build the Dockerfile, push it, and name it here.
+  # No image is published. Build the Dockerfile, push the image to your registry, and name it here.
   repository: apportion
   # The default is the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# 0 stops the operator. More than 1 needs PostgreSQL; one then leads, and the rest stand by.
+# The number of operator pods. 0 stops the operator. More than 1 needs store.postgresql: one pod then scales the apps,
+# and the others stand by to take over.
 replicas: 1
-# Take only the CapacityPools with these labels, such as shard=a. Install all shards in one namespace.
+# A label selector, such as shard=a. The release then manages only the CapacityPools that match, so that several
+# releases can divide a large cluster among them. Install all such releases in one namespace.
 poolSelector: ""
 
+# The store is the operator's database. It holds a log of every decision, the hourly totals that `apportion report`
+# reads, and what the operator has learned about each app.
 store:
-  # How long transitions are kept.
+  # How long each row of the log of decisions is kept. The hourly totals are kept for at least 400 days.
   retention: 168h
-  # The room for a SQLite store, within which the oldest rows make way for new ones. The default is persistence.size,
-  # or with an existingClaim all that its file system has free.
+  # The most room that a SQLite store may take, such as 20Gi. To stay within it, the operator deletes the oldest rows
+  # early. The default is persistence.size, or with an existingClaim all that the claim's file system has free.
   maxSize: ""
   postgresql:
-    # A Secret with a postgresql:// URL. Without it, the store is a SQLite file.
+    # The name of a Secret that holds a postgresql:// URL. Without it, the store is a SQLite file.
     secretName: ""
+    # The key of that URL in the Secret.
     secretKey: uri
-  # For SQLite.
+  # The volume of a SQLite store. It is not used with PostgreSQL.
   persistence:
-    # With false, the log is lost whenever the pod is replaced.
+    # With false, the store is on an emptyDir, and is lost whenever the pod is replaced.
     enabled: true
-    # Use block storage: SQLite's locks are not reliable on NFS. The default is the cluster's default class.
+    # Use block storage, because SQLite's locks are not reliable on NFS. The default is the cluster's default class.
     storageClass: ""
-    # A week of about 250 apps. It also bounds the store when enabled is false.
+    # 5Gi holds a week's log of about 250 apps. This size also limits the store when enabled is false.
     size: 5Gi
-    # A claim of your own, instead of one made by the chart.
+    # The name of a PersistentVolumeClaim of your own, to use in place of the one that the chart makes.
     existingClaim: ""
 
 routing:
-  # With false, the operator gets no rights to Jobs, and routes none.
+  # Whether the operator may send Jobs to the node pool where they will finish soonest. It touches only Jobs that have
+  # the label apportion.dev/pool. With false, it gets no permissions on Jobs.
   enabled: true
 
-# Trains models from the log: a sidecar with SQLite, a CronJob with PostgreSQL. Without it, queueing decides.
+# The trainer is optional. It trains a model of each app from the log of decisions. Without it, the operator's built-in
+# models decide, which need no training. It runs as a sidecar with SQLite, and as a CronJob with PostgreSQL.
 trainer:
   enabled: false
   image:
-    # Build the Dockerfile with --target trainer.
+    # Build this image from the Dockerfile with --target trainer.
     repository: apportion-trainer
-    # The default is the operator's.
+    # The default is the operator's tag.
     tag: ""
-  # For the sidecar, and for the CronJob.
+  # How often the sidecar trains.
   every: 6h
+  # When the CronJob trains.
   schedule: "0 */6 * * *"
-  # delay-aware, or sarsa for the paper's network.
+  # The method of training: delay-aware, or sarsa for the network of Tesauro et al. (2006). See docs/training.md.
   learner: delay-aware
-  # The shortest log to train on. The default is 1200 windows.
+  # The shortest log to train on, such as 48h. The default is 1200 times the pool's prometheus.window, which is 20h
+  # with the default window.
   minHistory: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
 
-# Kinds to scale besides Deployments and StatefulSets. Each needs a scale subresource with a selector.
+# The kinds of workload that the operator may scale besides Deployments and StatefulSets. Each must have a scale
+# subresource with a selector.
 scaleTargets: []
 # - {apiGroup: argoproj.io, resource: rollouts}
 
 rbac:
-  # Whoever holds the built-in admin, edit or view role in a namespace gets the same rights to its
-  # SLACurves and ManagedApps, and may promote its models. With false,
-  # bind the chart's -edit and -view roles yourself.
+  # With true, whoever has the built-in admin or edit role in a namespace may edit its SLACurves and ManagedApps and put
+  # its trained models in charge, and the view role may read them. With false, bind the chart's ClusterRoles that end
+  # in -edit and -view yourself.
   aggregateToDefaultRoles: true
-  # For an install in Shadow mode only: no right to change any workload or Job.
+  # With true, the operator may change no workload and no Job, so it can only recommend replica counts (Shadow mode).
   readOnly: false
-  # The only Secrets that the operator may read. The default is any in its own namespace.
+  # The only Secrets that the operator may read, to log in to Prometheus. The default is any in its own namespace.
   secretNames: []
 
-# `labels` are those by which your Prometheus or Grafana selects each, such as {release: kube-prometheus-stack}.
+# Monitoring of the operator itself. In each entry, set `labels` to those by which your Prometheus or Grafana selects
+# the resource, such as {release: kube-prometheus-stack}.
 monitoring:
-  # This and the rules need the Prometheus Operator's CRDs.
+  # A ServiceMonitor that scrapes the operator. It needs the Prometheus Operator's CRDs.
   serviceMonitor: {enabled: false, labels: {}}
+  # A PrometheusRule with the alerts of docs/runbook.md. It needs those CRDs too.
   rules: {enabled: false, labels: {}}
-  # A ConfigMap for Grafana's sidecar, labelled grafana_dashboard: "1". One serves all shards.
+  # A ConfigMap with a dashboard for Grafana's sidecar, labelled grafana_dashboard: "1". With several releases, enable
+  # it in only one.
   dashboard: {enabled: false, labels: {}}
 
 serviceAccount:
   annotations: {}
 
+# The operator's requests and limits.
 resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 1Gi}

@@ -51,7 +51,7 @@ class ScaleTargetRef(Spec):
     api_version: str = Field("apps/v1", max_length=316, pattern=r"^([a-z0-9][-a-z0-9.]*/)?v[0-9][a-z0-9]*$")
     """The workload's API version."""
     kind: str = Field(max_length=63, pattern=r"^[A-Z][A-Za-z0-9]*$")
-    """Deployment, StatefulSet, or another kind with a scale subresource."""
+    """The workload's kind: Deployment, StatefulSet, or another kind with a scale subresource."""
     name: ObjectName
     """The workload's name, in this namespace."""
 
@@ -68,7 +68,8 @@ class Exclusion(Spec):
 
 class Failures(Spec):
     counter: str | None = Field(None, max_length=256, pattern=_METRIC_NAME)
-    """A counter of the same requests, such as http_requests_total, for a histogram that has no such label."""
+    """A counter of the same requests, such as http_requests_total. Set it if the histogram has no label for
+    failures."""
     label: str = Field(max_length=128, pattern=_LABEL_NAME)
     """The label of the histogram, or of the counter, that tells failures apart, such as code."""
     regex: str = Field(min_length=1, max_length=256)
@@ -81,18 +82,20 @@ class Queries(Spec):
     mean_latency: Query
     """The mean latency of requests that succeeded."""
     percentile_latency: Query | None = None
-    """Their latency at the curve's percentile. Needed when the curve has one."""
+    """The latency of requests that succeeded, at the SLACurve's percentile. It is needed if the curve has one."""
     failures_per_second: Query | None = None
     """Failed requests per second across all replicas."""
 
 
 class Metrics(Spec):
     preset: PresetName | None = None
-    """Instead of a histogram: a known source, which brings its own metric, unit, labels and failures."""
+    """A source of metrics that Apportion knows. It supplies the histogram, its unit, its labels and its failures. Set
+    exactly one of preset, histogram, queries, queue and demand."""
     reported_as: ObjectName | None = None
-    """With a preset: the app's name in the metrics, such as its Service's or route's. The default is the workload's."""
+    """The name by which a preset's metrics know the app, such as the name of its Service or route. The default is the
+    workload's name."""
     histogram: str | None = Field(None, max_length=256, pattern=_METRIC_NAME)
-    """The request latency histogram, without _bucket, _sum or _count."""
+    """The name of the app's histogram of request latency, without _bucket, _sum or _count."""
     native: bool = False
     """True if Prometheus stores the histogram as a native one, without _bucket series."""
     namespace_label: str | None = Field(None, max_length=128, pattern=_LABEL_NAME)
@@ -100,21 +103,25 @@ class Metrics(Spec):
     unit: Literal["seconds", "milliseconds"] = "seconds"
     """The unit of the histogram, or of the latency queries."""
     match_labels: dict[str, Annotated[str, Field(max_length=1024)]] | None = Field(None, max_length=16)
-    """Labels that pick this app's series from the histogram, or narrow those of a preset, a queue or CPU use."""
+    """The labels that select this app's series of the histogram. With a preset, a queue or CPU use, they narrow what is
+    selected anyway."""
     exclude: list[Exclusion] | None = Field(None, max_length=MAX_EXCLUSIONS)
-    """Requests that are not load, or that the objective is not for, such as probes and a route that is always slow."""
+    """Requests to leave out, such as health probes, or a route that is always slow."""
     failures: Failures | None = None
-    """How to tell failed requests. Without it a fast error looks like a fast reply."""
+    """How to tell failed requests from others. Without it, a fast error looks like a fast reply."""
     queries: Queries | None = None
-    """Instead of a histogram: PromQL that returns one value each."""
+    """Your own PromQL, in place of a histogram. Each query must return one value."""
     queue: Queue | None = None
-    """Instead of requests: the queue whose messages the app takes. The curve judges how long the oldest has waited."""
+    """For workers: the queue whose messages they take. The SLACurve judges how long the oldest message has waited."""
     demand: Demand | None = None
-    """Instead of requests: CPU use or a query. The curve's range is lost in proportion to the missing replicas."""
+    """Scales the app on CPU use or on a query, as an HPA would. If the app lacks a share of the replicas that it needs,
+    it loses that share of its SLACurve's penalty."""
     when_empty: Literal["Hold", "Idle"] = "Hold"
-    """What no series at all means. Hold: the data is missing. Idle: there is no traffic."""
+    """What it means if Prometheus has no series for the app. With Hold, data is missing, and the app keeps its
+    replicas. With Idle, the app has no traffic."""
     liveness_query: Query | None = None
-    """PromQL that returns one value. While it is above 0, no series at all means no traffic."""
+    """PromQL for one value that shows whether the app is scraped. While it is above 0, an app without
+    series counts as idle."""
 
     rules = (
         exactly_one_of("histogram", "queries", "preset", "queue", "demand"),
@@ -203,9 +210,10 @@ PolicyName = Annotated[
 
 class Queueing(Spec):
     model: PolicyName = DEFAULT_POLICY
-    """Adaptive learns each pod's limit from live data. MM1 and MVA assume one worker per pod."""
+    """Adaptive learns from live data how much load a pod can carry. MM1 and MVA are textbook queueing models, which
+    assume that a pod serves one request at a time."""
     customers_query: Query | None = None
-    """For MVA: PromQL that returns the number of customers, thinking or waiting."""
+    """For MVA: PromQL for the number of users, both those who wait for a reply and those between two requests."""
 
     rules = (
         Rule(
@@ -228,7 +236,7 @@ class ScalingPolicy(Spec):
 
 class ScalingRules(Spec):
     stabilization_window_seconds: int = Field(0, ge=0, le=3600)
-    """Move only as far as every decision in this many past seconds agrees."""
+    """The count moves only as far as every decision in this many past seconds would have moved it."""
     select_policy: Literal["Max", "Min", "Disabled"] = "Max"
     """Max takes the policy that allows the most change, Min the least. Disabled allows none."""
     policies: list[ScalingPolicy] | None = Field(None, min_length=1, max_length=8)
@@ -237,16 +245,17 @@ class ScalingRules(Spec):
 
 class Behavior(Spec):
     scale_up: ScalingRules | None = None
-    """Limits on growth. Without policies: the larger of 4 pods and 100 % in each interval, and none for a queue."""
+    """Limits on growth. Without policies, an app gains at most 4 pods or 100 % in each interval, whichever is more.
+    Queue workers then have no limit."""
     scale_down: ScalingRules | None = None
-    """Limits on shrinking. They bind even when another app needs the capacity."""
+    """Limits on shrinking. They apply even when another app needs the capacity."""
 
 
 class CollapseGuard(Spec):
     drop_percent: int = Field(80, ge=10, le=100)
-    """How far traffic must fall, within three windows, to count as a collapse."""
+    """By how many percent traffic must fall, within three of the pool's windows, to count as a sudden loss."""
     keep_percent: int = Field(50, ge=1, le=100)
-    """The share of the earlier replicas to keep."""
+    """The percentage of its earlier replicas that the app then keeps."""
     seconds: Seconds = Field("30m", alias="duration", validate_default=True)
     """How long to keep them, unless the traffic returns first."""
 
@@ -255,35 +264,37 @@ class ManagedAppSpec(Spec):
     """A workload whose replicas come from a CapacityPool, according to an SLACurve."""
 
     pool_ref: Reference
-    """The CapacityPool to share."""
+    """The CapacityPool from which the app gets its replicas."""
     sla_ref: Reference | None = None
-    """The SLACurve, in this namespace, that says what the app is worth."""
+    """The SLACurve, in this namespace, that says what it costs when the app is too slow."""
     sla_refs: list[Reference] | None = Field(None, min_length=1, max_length=MAX_OBJECTIVES)
-    """Instead of slaRef: several SLACurves, whose values add up."""
+    """Several SLACurves, in place of slaRef. An app that misses two of them pays both penalties."""
     mode: Literal["Shadow", "Active"] = "Shadow"
-    """Shadow only recommends. Active scales the workload."""
+    """In Shadow mode, the operator only recommends a replica count. In Active mode, it scales the workload."""
     scale_target_ref: ScaleTargetRef
     """The workload to scale."""
     min_replicas: Replicas = 1
-    """The fewest replicas. 0 needs a queue, a demand query, a batch curve, or a schedule that closes the app."""
+    """The fewest replicas to run. It may be 0 only with a queue, a demand query, a batch curve, or a schedule whose
+    maxReplicas is 0."""
     max_replicas: int = Field(ge=1, le=MAX_REPLICAS)
-    """The most replicas."""
+    """The most replicas to run."""
     schedules: list[AppSchedule] | None = Field(None, max_length=MAX_SCHEDULES)
-    """Other limits on the replicas for certain times, such as a sale or the night."""
+    """A different minimum or maximum of replicas for certain times, such as a sale or the night."""
     replica_resources: Quantities | None = None
-    """What one replica takes, where its pods cannot show it. Resources that are not listed are read from its pods."""
+    """The resources that one replica takes, if its pods do not show them all. Resources that are not listed are read
+    from its pods."""
     metrics: Metrics | None = None
-    """Where to read the app's requests, queue or demand. Needed unless the curve is a batch curve."""
+    """Where to read the app's requests, queue or demand. It is needed unless the SLACurve is a batch curve."""
     queueing: Queueing | None = None
-    """The queueing model. The default is Adaptive."""
+    """The built-in model that predicts the app's latency at each replica count. The default is Adaptive."""
     startup_seconds: Seconds | None = Field(None, alias="startupTime")
     """How long a new replica takes to become Ready. The default is measured from live pods."""
     behavior: Behavior | None = None
     """Limits on how fast the count changes, as in a HorizontalPodAutoscaler."""
     collapse_guard: CollapseGuard | None = None
-    """Keep replicas through a sudden loss of traffic, such as a caller's outage. Off unless set."""
+    """Keeps replicas through a sudden loss of traffic, such as a caller's outage. It is off unless it is set."""
     pinned_model: ObjectName | None = None
-    """The ScalingModel to use, whichever is promoted, or "queueing" for none."""
+    """The trained ScalingModel to use, even if another is promoted. With "queueing", no trained model is used."""
 
     rules = (
         exactly_one_of("sla_ref", "sla_refs"),

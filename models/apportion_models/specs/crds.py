@@ -183,6 +183,8 @@ def _structural(model: type[BaseModel]) -> Json:
         if "$ref" in node:
             node = definitions[node.pop("$ref").rpartition("/")[2]] | node
         node.pop("title", None)
+        if "description" in node:  # `kubectl explain` wraps text itself, and would keep a docstring's line breaks too.
+            node["description"] = " ".join(node["description"].split())
         if node.get("default") is None:
             node.pop("default", None)
         if node.get("additionalProperties") is False:  # The API server refuses or prunes unknown fields.

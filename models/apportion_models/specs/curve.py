@@ -14,14 +14,14 @@ class Objective(Spec):
     latency_seconds: Seconds = Field(alias="latency")
     """The latency to stay within."""
     penalty_per_hour: float = Field(gt=0, le=MAX_MONEY)
-    """What an hour above that latency costs."""
+    """What it costs to be above that latency for an hour, in the currency of the pool's prices."""
 
 
 class Sigmoid(Spec):
     midpoint_seconds: Seconds = Field(alias="midpoint")
     """The latency at which half of the value is lost."""
     width_seconds: Seconds = Field(alias="width")
-    """How gradual the loss is: about three quarters are lost one width past the midpoint."""
+    """How gradual the loss is. At the midpoint plus this width, about three quarters of the value are lost."""
     best_per_hour: Money
     """The value at very low latency."""
     worst_per_hour: Money
@@ -52,20 +52,23 @@ class BatchPoint(Spec):
 
 
 class SLACurveSpec(Spec):
-    """What a service level is worth per hour, in one of four shapes."""
+    """What an app's latency, or a batch app's replicas, are worth per hour."""
 
     signal: Signal = "Latency"
-    """What is timed. Latency is a whole request, a message's wait or a Job. The other two are for a model server."""
+    """What is timed. Latency is the time of a whole request, the wait of a queue's oldest message, or a Job's time from
+    creation to completion. The other two are for a model server."""
     percentile: float | None = Field(None, gt=0, lt=100)
     """The latency percentile that is judged, such as 95 or 99.9. Omit it for the mean."""
     objective: Objective | None = None
-    """A penalty that accrues while the latency is missed."""
+    """A latency to stay within, and a penalty for the time above it. Set exactly one of objective,
+    sigmoid, points and batch."""
     sigmoid: Sigmoid | None = None
     """A value that falls smoothly as latency rises."""
     points: list[LatencyPoint] | None = Field(None, min_length=2, max_length=64)
-    """Value by latency: linear between the points and flat beyond the ends."""
+    """The value at each of several latencies. It is linear between the points, and flat beyond the first and last."""
     batch: list[BatchPoint] | None = Field(None, min_length=2, max_length=64)
-    """Value by replica count: linear between the points and flat beyond the ends. It needs no metrics."""
+    """The value at each of several replica counts, for an app without metrics. It is linear between the points, and
+    flat beyond the first and last."""
 
     rules = (
         exactly_one_of("objective", "sigmoid", "points", "batch"),

@@ -9,9 +9,9 @@ class Demand(Spec):
     cpu_utilization: int | None = Field(None, ge=1, le=100_000)
     """The CPU that the average pod should use, as a percentage of its request."""
     cpu_per_replica: float | None = Field(None, ge=0.001, le=10_000)
-    """Instead of a percentage: the cores that the average pod should use."""
+    """The cores that the average pod should use. Set it in place of cpuUtilization."""
     query: Query | None = None
-    """Instead of CPU: PromQL for the app's total demand, in any unit."""
+    """PromQL for the app's total demand, in any unit. Set it, with perReplica, in place of a CPU target."""
     per_replica: float | None = Field(None, gt=0, le=1_000_000_000_000)
     """With a query: how much of that demand one replica should carry."""
 

@@ -37,62 +37,64 @@ class Lenient(Spec):
 
 class TrainedOn(Lenient):
     start: Moment
-    """The time of the first transition."""
+    """The time of the first row of the operator's log that was used."""
     end: Moment
-    """The time of the last."""
+    """The time of the last such row."""
     transitions: int
-    """How many there were, held-out ones included."""
+    """The number of rows, including those that were kept back to test the model."""
     revision: Digest
-    """Digests of the pods' images and the app's metrics. Other metrics make it stale, and other images if Sarsa."""
+    """Digests of the pods' images and of the app's spec.metrics. The model is no longer used once spec.metrics changes.
+    A Sarsa model is also no longer used once the images change."""
     curve: Digest
-    """A digest of each SLACurve. The model is not served under others."""
+    """A digest of each of the app's SLACurves. The model is no longer used once one of them changes."""
     interval_seconds: float
-    """The pool's interval."""
+    """The pool's interval during that time."""
     window_seconds: float
-    """The pool's window."""
+    """The pool's prometheus.window during that time."""
     covered_requests_per_second: float = Field(ge=0)
-    """The highest load at which a pod regularly met its objective. The model stays near or below it."""
+    """The highest load at which one pod regularly met its objective. The model keeps pods near or below this load."""
     knee_requests_per_second: float
-    """The twin's usual knee: the load per pod at which half of the value is lost."""
+    """The load per pod at which half of the app's value is usually lost, in the simulation fitted to the app."""
     startup_seconds: float
-    """The twin's start-up time."""
+    """How long a pod takes to start in that simulation."""
 
 
 class Result(Lenient):
     cost_per_hour: float
-    """Price plus value lost."""
+    """The price of the replicas plus the value that was lost, per hour."""
     mean_replicas: float
-    """The mean count."""
+    """The mean number of replicas."""
     loss_share: float
-    """The mean share of the curve's range that was lost."""
+    """The value that was lost on average, as a share of the most that the SLACurve can lose."""
 
 
 class ValueNetworkTrial(Lenient):
     kept: bool
-    """False means that the weights hold none."""
+    """Whether the value network was kept. With false, the weights do not include one."""
     gain_per_hour: float
-    """What it saved in a replay with the pool to itself, against the same model without it."""
+    """What the network saved per hour against the same model without it, in a replay with no other app in the pool."""
 
 
 class Evidence(Lenient):
     passed: bool
-    """Whether the gain was confident enough for promotion."""
+    """Whether the model's gain was certain enough for it to be promoted."""
     held_out_seconds: float
-    """The newest part of the log, which training did not see and the twin replayed."""
+    """The length of the newest part of the log, which was kept back from training and replayed as the test."""
     incumbent_name: str = Field(max_length=253)
-    """What it had to beat: the model in charge or Queueing, whichever did better."""
+    """What the model had to beat. That is the model in charge or the built-in Queueing, whichever did better."""
     incumbent: Result
-    """That one's result in the replay."""
+    """The result in the replay of what the model had to beat."""
     candidate: Result
-    """This model's result."""
+    """This model's result in the replay."""
     least_gain_per_hour: float
-    """The one-sided 95 % lower bound on this app's gain."""
+    """A lower bound on what the model saves this app per hour, with 95 % confidence (one-sided)."""
     predicted_loss_share: float = Field(ge=0)
-    """The share of the range that live readings should lose. Well above it, the model is demoted."""
+    """The lossShare to expect on live traffic. If the app loses much more, the model is demoted, that is, taken out of
+    charge."""
     cost_to_pool_per_hour: float | None = None
-    """What the capacity that it took cost its neighbours, and in rent. This is taken off its gain."""
+    """What the capacity that the model took cost other apps, and cost in rented nodes. This is taken off its gain."""
     value_network: ValueNetworkTrial | None = None
-    """For a DelayAware model: whether its value network helped."""
+    """For a DelayAware model: whether its value network, an optional neural network, helped."""
 
 
 class ScalingModelSpec(Lenient):
@@ -101,19 +103,20 @@ class ScalingModelSpec(Lenient):
     app_ref: Reference = immutable()
     """The ManagedApp, in this namespace."""
     learner: str = immutable(max_length=63)
-    """DelayAware or Sarsa."""
+    """The method by which the model was trained: DelayAware or Sarsa."""
     format_version: int = immutable()
-    """The layout of the weights."""
+    """The version of the format of the weights."""
     weights: str = immutable(max_length=MAX_WEIGHTS_CHARACTERS)
-    """A safetensors file, in base64."""
+    """The model's weights, as a safetensors file in base64."""
     checksum: Digest = immutable()
     """The SHA-256 of that file."""
     trained_on: TrainedOn = immutable()
-    """The log, and the conditions under which the model holds."""
+    """The part of the log that the model learned from, and the conditions under which it may be used."""
     evidence: Evidence = immutable()
-    """The gate's replay of held-out time in the twin."""
+    """The model's test, in which traffic that it was not trained on was replayed on a simulation fitted to the app."""
     promoted_at: Moment | None = None
-    """Of an app's models, the one promoted last is in charge. Setting this anew also lifts a demotion."""
+    """When the model was promoted. Of an app's models, the one that was promoted last is in charge. Setting a new time
+    also lifts a demotion."""
     rolled_back: bool = False
     """True withdraws the promotion, so the model promoted before it is in charge again."""
 

@@ -27,19 +27,21 @@ class PrometheusSpec(Spec):
     url: str = Field(max_length=2048, pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")
     """The server's address, with any path prefix and without credentials."""
     window_seconds: Seconds = Field("60s", alias="window", validate_default=True)
-    """The range of every rate. Make it at least four scrape intervals."""
+    """The range over which every rate is computed. Make it at least four scrape intervals."""
     timeout_seconds: Seconds | None = Field(None, alias="timeout")
-    """How long a tick waits for its queries. The default is two thirds of the pool's interval."""
+    """How long one round of decisions waits for its queries. The default is two thirds of the pool's interval."""
     query_delay_seconds: SecondsOrZero | None = Field(None, alias="queryDelay")
-    """How late samples arrive. Without it, each app's delay is measured, up to one window. With it, any further one."""
+    """Moves all queries this far back in time, for samples that arrive late. With or without it, the operator measures
+    each app's remaining delay, and allows for up to one window of it."""
     namespace_label: str = Field("namespace", max_length=128, pattern=r"^([a-zA-Z_][a-zA-Z0-9_]*)?$")
-    """The label that is matched against each app's namespace, so that namespaces never mix. "" is none."""
+    """The label that holds a series' namespace. An app reads only series of its own namespace, unless this is ""."""
     secret_ref: Reference | None = None
-    """A Secret beside the operator, with token, username, password, ca.crt, tls.crt, tls.key or header.NAME."""
+    """A Secret in the operator's namespace with which to log in. Its keys may be token, username, password, ca.crt,
+    tls.crt, tls.key and header.NAME."""
     headers: dict[str, Annotated[str, Field(max_length=1024, pattern=r"^[!-~]([ -~]*[!-~])?$")]] | None = Field(
         None, max_length=16
     )
-    """Headers that are no secret, such as X-Scope-OrgID."""
+    """HTTP headers to send that need not be kept secret, such as X-Scope-OrgID."""
 
     rules = (
         Rule(
@@ -64,20 +66,22 @@ class Tenant(Spec):
     namespace_selector: LabelSelector
     """The namespaces that this entry admits. An empty selector admits all."""
     max_value_per_hour: Price | None = None
-    """A cap, for each namespace, on the sum of its apps' value ranges (best less worst)."""
+    """Keeps a team from winning capacity by inflating its penalties. If the most that a namespace's apps can lose per
+    hour adds up to more than this, their SLACurves are scaled down to fit."""
     max_resources: Quantities | None = None
-    """A cap, for each namespace, on what its apps are given. It binds their minReplicas too."""
+    """The most resources that the apps and routed Jobs of each namespace are given, even if their
+    minReplicas ask for more."""
     allow_raw_queries: bool = True
-    """False refuses apps with PromQL of their own, which could read any namespace's series."""
+    """With false, an app may not have PromQL of its own, with which it could read other namespaces' series."""
 
 
 class BurstTier(Spec):
     capacity: Quantities
-    """The most that this tier adds."""
+    """The most resources that the node autoscaler may add at this price."""
     price_per_hour: dict[str, Price] = Field(default_factory=dict, max_length=16)
-    """Its full prices per core, per GiB and per device. A resource that is not listed has the pool's price."""
+    """The full prices of these nodes per core, GiB and device. A resource that is not listed has the pool's price."""
     startup_seconds: Seconds = Field("3m", alias="startupTime", validate_default=True)
-    """How long a pod waits for one of its nodes."""
+    """How long a Pending pod waits until the node autoscaler has added one of these nodes."""
 
 
 class CapacityPoolSpec(Spec):
@@ -86,25 +90,30 @@ class CapacityPoolSpec(Spec):
     capacity: Quantities | None = None
     """The resources to share, such as cpu, memory or nvidia.com/gpu."""
     node_selector: LabelSelector | None = None
-    """Instead of capacity: share what these nodes have left after other pods."""
+    """Selects nodes, in place of a fixed capacity. The pool shares what other pods leave free on them."""
     price_per_hour: dict[str, Price] = Field(DEFAULT_PRICES_PER_HOUR, max_length=16)
     """Prices per core, per GiB and per device. A resource that is not listed is free."""
     burst: list[BurstTier] | None = Field(None, max_length=8)
-    """What a node autoscaler may add beyond capacity or today's nodes, cheapest first."""
+    """The capacity that a node autoscaler may add beyond the pool's own, in tiers of one price each. List the cheapest
+    tier first."""
     policy: Literal["Hybrid", "Queueing"] = "Hybrid"
-    """Queueing always uses the queueing models and the hand index. Hybrid uses them until a model is promoted."""
+    """With Hybrid, a trained model decides once it has been promoted, that is, put in charge. With Queueing, only the
+    built-in models ever scale apps and route Jobs."""
     promotion: Literal["Automatic", "Manual"] = "Automatic"
-    """Whether a model that proves better is promoted by the trainer, or waits for `apportion models promote`."""
+    """With Automatic, the trainer puts a model in charge once it has proved better. With Manual, the model waits for
+    `apportion models promote`."""
     interval_seconds: Seconds = Field("15s", alias="interval", validate_default=True)
-    """The time between decisions."""
+    """The time from one round of decisions to the next."""
     suspend: bool = False
-    """True stops every write to workloads. Recommendations go on."""
+    """With true, the operator scales no workload and routes no Job in this pool. It still makes recommendations."""
     prometheus: PrometheusSpec
     """Where the apps' metrics are read."""
     tenants: list[Tenant] | None = Field(None, min_length=1, max_length=64)
-    """Who may join; a namespace takes the first entry that matches. Without it all may join, uncapped."""
+    """The namespaces that may use the pool, and their caps. A namespace gets the first entry that matches it. Without
+    this list, every namespace may use the pool, with no cap."""
     pinned_routing_model: ObjectName | None = None
-    """The RoutingModel that routes Jobs, whichever is promoted, or "hand-index" for none. A pin also stops trials."""
+    """The trained RoutingModel that routes Jobs, even if another is promoted. With "hand-index", the built-in formula
+    routes them. While this is set, no new model is tried on live Jobs."""
 
     rules = (
         exactly_one_of("capacity", "node_selector"),

@@ -11,7 +11,7 @@ QueuePresetName = Literal["rabbitmq", "kafka", "redis", "celery", "sqs", "nats"]
 
 class Queue(Spec):
     preset: QueuePresetName | None = None
-    """A known broker, whose exporter's metrics are read."""
+    """A broker that Apportion knows, whose exporter's metrics it reads. Set either this or backlog."""
     name: str | None = Field(None, min_length=1, max_length=1024)
     """With a preset: the name of the queue, topic, list or stream."""
     group: str | None = Field(None, min_length=1, max_length=1024)
@@ -19,7 +19,7 @@ class Queue(Spec):
     period_seconds: Seconds | None = Field(None, alias="period")
     """With sqs: the period over which the exporter sums CloudWatch's counts. The default is 5m, as in YACE."""
     backlog: Query | None = None
-    """Instead of a preset: PromQL for the number of messages that wait."""
+    """PromQL for the number of messages that wait, for a broker that has no preset."""
     arrivals_per_second: Query | None = None
     """PromQL for the messages that are published each second."""
     completions_per_second: Query | None = None
@@ -27,7 +27,7 @@ class Queue(Spec):
     in_flight: Query | None = None
     """PromQL for the messages that workers have taken and not yet finished."""
     max_consumers: int | None = Field(None, ge=1, le=MAX_REPLICAS)
-    """The number of partitions, each of which only one worker reads. The Kafka preset finds it by itself."""
+    """The most workers that can read at once, which is the number of partitions. The preset kafka finds it itself."""
 
     rules = (
         exactly_one_of("preset", "backlog"),

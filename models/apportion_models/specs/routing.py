@@ -77,43 +77,44 @@ class PlacementSiteSpec(Spec):
     node_labels: dict[str, LabelValue] | None = Field(None, min_length=1, max_length=16)
     """The labels of the site's nodes. They are added to a routed Job's nodeSelector."""
     tolerations: list[Toleration] | None = Field(None, max_length=16)
-    """Added to a routed Job's own, for the taints of the site's nodes."""
+    """Tolerations for the taints of the site's nodes. They are added to those of each Job that is routed here."""
     max_jobs: int | None = Field(None, ge=0, le=1_000_000)
-    """The most Jobs that are routed here and unfinished at once. 0 drains the site."""
+    """The most unfinished Jobs that the site may have at once. With 0, it gets no new Jobs."""
     capacity: Quantities | None = None
-    """For a node pool that autoscales: what Jobs may take of it. The default is what its nodes have left."""
+    """The resources that Jobs may take here. Set it for a node pool that autoscales. The default is what the site's
+    present nodes have free."""
     slots: int | None = Field(None, ge=1, le=1_000_000)
     """How many Jobs run here side by side without slowing each other. The default is one for each core."""
     transfer_seconds: Seconds | None = Field(None, alias="transferTime")
-    """How long a Job needs to fetch its data when its origin is another site."""
+    """How long a Job needs here to fetch its data, if its annotation apportion.dev/origin names another site."""
     price_per_hour: dict[str, Price] | None = Field(None, max_length=16)
     """Prices per core, per GiB and per device that differ from the pool's."""
     load: LoadQueries | None = None
-    """PromQL that returns one value each, where 1 is fully busy."""
+    """PromQL for how busy the site's nodes are. Each query returns one value, where 1 means fully busy."""
 
     rules = (Rule("must be set", "has(self.nodeLabels)", lambda spec: spec.node_labels is not None, "nodeLabels"),)
 
 
 class JobsTrainedOn(Lenient):
     start: Moment
-    """When the first Job was released."""
+    """When the first of the Jobs that the model learned from was routed."""
     end: Moment
-    """When the last was."""
+    """When the last of them was routed."""
     jobs: int
-    """How many finished Jobs it learned from."""
+    """How many finished Jobs the model learned from."""
     window_seconds: float
-    """The pool's window, which sets the spans of the filters. The model is not served under another."""
+    """The pool's prometheus.window, which sets how load is smoothed. The model is not used with another window."""
     sites: list[Annotated[str, Field(max_length=253)]] = Field(max_length=MAX_MODEL_SITES)
     """The sites in the log, in the order of the weights."""
     classes: list[Annotated[str, Field(max_length=320)]] = Field(max_length=MAX_MODEL_CLASSES)
-    """The classes in the log, as namespace/name, in the order of the weights."""
+    """The classes of Jobs (their label apportion.dev/class), as namespace/name, in the order of the weights."""
 
 
 class Trial(Lenient):
     start: Moment
-    """When the first block begins."""
+    """When the trial's first block of time begins."""
     block_seconds: float = Field(gt=0)
-    """How long the model and the incumbent each route in turn."""
+    """The length of each block. The new model and the router in charge take turns, one block each."""
 
     @property
     def start_seconds(self) -> float:
@@ -122,40 +123,40 @@ class Trial(Lenient):
 
 class Verdict(Lenient):
     passed: bool
-    """Whether Jobs finished confidently sooner in the model's blocks."""
+    """Whether Jobs finished sooner in the model's blocks, with enough certainty for the model to be promoted."""
     incumbent_name: str = Field(max_length=253)
-    """What routed in the other blocks."""
+    """The model or built-in formula that routed Jobs in the other blocks."""
     pairs: int
-    """The pairs of blocks that were compared."""
+    """The number of pairs of blocks that were compared."""
     jobs: int
-    """The Jobs in them."""
+    """The number of Jobs in those blocks."""
     gain: float
-    """The mean fall in log completion time, class for class. 0.1 is about 10 % sooner."""
+    """The mean fall in the logarithm of completion time, among Jobs of the same class. 0.1 is about 10 % sooner."""
     least_gain: float
-    """The one-sided lower bound on it."""
+    """The one-sided lower confidence bound on that gain."""
 
 
 class RoutingModelSpec(Lenient):
     """A trained router for one CapacityPool. Only verdict, promotedAt and rolledBack can be changed."""
 
     pool_ref: Reference = immutable()
-    """The CapacityPool."""
+    """The CapacityPool whose Jobs the model routes."""
     learner: str = immutable(max_length=63)
-    """Constrained, Network, Sign, SModel or Genetic."""
+    """The method by which the model was trained: Constrained, Network, Sign, SModel or Genetic."""
     format_version: int = immutable()
-    """The layout of the weights."""
+    """The version of the format of the weights."""
     weights: str = immutable(max_length=MAX_WEIGHTS_CHARACTERS)
-    """A safetensors file, in base64."""
+    """The model's weights, as a safetensors file in base64."""
     checksum: Digest = immutable()
     """The SHA-256 of that file."""
     trained_on: JobsTrainedOn = immutable()
-    """The log that it learned from."""
+    """The part of the log of Jobs that the model learned from."""
     trial: Trial = immutable()
-    """When it takes turns with the incumbent."""
+    """The model's test on live Jobs, in which it takes turns with the router in charge."""
     verdict: Verdict | None = None
     """The trial's result. Setting it ends the trial."""
     promoted_at: Moment | None = None
-    """Of a pool's models, the one promoted last is in charge."""
+    """When the model was promoted. Of a pool's models, the one that was promoted last is in charge."""
     rolled_back: bool = False
     """True withdraws the promotion, or ends the trial."""
 

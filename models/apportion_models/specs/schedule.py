@@ -11,15 +11,15 @@ _CRON = r"^\s*[-0-9A-Za-z*?,/#]+(\s+[-0-9A-Za-z*?,/#]+){4}\s*$"
 
 class AppSchedule(Spec):
     start: str = Field(max_length=256, pattern=_CRON)
-    """When it begins, in cron's five fields, such as "45 8 * * 1-5"."""
+    """When the schedule begins, in cron's five fields, such as "45 8 * * 1-5"."""
     end: str = Field(max_length=256, pattern=_CRON)
-    """When it ends, in the same form."""
+    """When the schedule ends, in the same form."""
     time_zone: str = Field("UTC", max_length=64, pattern=r"^[A-Za-z][-+_A-Za-z0-9]*(/[-+_A-Za-z0-9]+)*$")
     """The zone of both times, such as Europe/London."""
     min_replicas: Replicas | None = None
-    """The fewest replicas meanwhile. They are started early enough to be Ready at the start."""
+    """The fewest replicas while the schedule applies. They are started early enough to be Ready when it begins."""
     max_replicas: Replicas | None = None
-    """The most replicas meanwhile, even if that is below the app's minReplicas. 0 closes the app."""
+    """The most replicas while the schedule applies, even if that is below the app's minReplicas. 0 stops the app."""
 
     rules = (
         Rule(
