@@ -1,5 +1,6 @@
 """Pages of any number of apps, from results that are made up here."""
 
+from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,11 +8,16 @@ import numpy as np
 
 from apportion.commands.backtest.page import backtest_page
 from apportion.commands.backtest.summary import PoolResult, describe
+from apportion.commands.report.page import report_page
+from apportion.commands.report.summary import ReportScope, report_of
 from apportion.commands.simulate.page import SimulationResults, simulation_page
 from apportion.inputs.cluster_view import PoolState
 from apportion.notation import Notation
+from apportion_controller.store.log import Store
 from apportion_loadgen.simulator.builtin import builtin_scenario
 from apportion_loadgen.simulator.scoring import Score
+from apportion_models.accounting.totals import Totals
+from apportion_models.accounting.usage import Usage
 from apportion_models.backtest.demand import DemandHistory, DemandTwin
 from apportion_models.backtest.twin import Replayed
 from apportion_models.backtest.verdict import Comparison, Declined
@@ -79,3 +85,29 @@ def backtest(fits, name="shared", notation=DOLLARS_IN_UTC, assumed=False, **pool
     results = [PoolResult(state, comparisons, others, {})]
     ticks = len((comparisons[0].twin if comparisons else others[0]).history.ready)
     return backtest_page(results, describe(results, MONDAY, MONDAY + 15 * ticks), notation)
+
+
+def log_hours(url, keys, pods, cores=80, pool="shared"):
+    """`pods` is [hour, app] from Monday on, with NaN in the hours that were not logged.
+
+    Each pod has a core, and costs 1 an hour. The first day is in Shadow mode. After it, an app that has over 30 pods
+    is short because of the last app, and loses 2 an hour.
+    """
+    rows = []
+    for hour in np.flatnonzero(~np.isnan(pods).any(axis=1)).tolist():
+        start, active = MONDAY + 3600 * hour, hour >= 24
+        rows.append(Totals(start, start + 3600, pool, "", "", False, 3600, held={"cpu": 3600_000 * cores}))
+        for key, count in zip(keys, pods[hour].tolist(), strict=True):
+            short = active and count > 30
+            usage = Usage(
+                key, active, count, {"cpu": 1000 * count}, count, 2 * short, short, 1, short, keys[-1:] * short
+            )
+            rows.append(Totals(start, start + 3600, pool, *key.split("/", 1), active))
+            rows[-1].add(usage, 3600)
+    with closing(Store(url, create=True)) as store:
+        store.append([], rows)
+
+
+def report(url, hours, notation=DOLLARS_IN_UTC, **scope):
+    with closing(Store(url, create=False)) as store:
+        return report_page(report_of(store.totals, ReportScope(MONDAY, MONDAY + 3600 * hours, **scope)), notation)

@@ -30,6 +30,13 @@ class ParsedPage(HTMLParser):
     def texts(self, tag):
         return [text for found, text in self._texts if found == tag]
 
+    def titles(self):
+        return self.texts("figcaption")
+
+    def lines(self, figure):
+        """The heights of each of a figure's traces, by name."""
+        return {trace["name"]: np.asarray(trace["y"]).tolist() for trace in self.figures[figure]["data"]}
+
     def attributes(self, tag):
         return [attributes for found, attributes in self.elements if found == tag]
 

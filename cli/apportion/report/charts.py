@@ -1,5 +1,6 @@
 """What all charts share. Titles and names are given as plain text."""
 
+import base64
 import html
 import math
 from collections.abc import Iterable, Sequence
@@ -7,8 +8,11 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Any, Literal, NamedTuple
 
-from plotly.basedatatypes import BaseTraceType
-from plotly.graph_objects import Figure
+import numpy as np
+from numpy.typing import NDArray
+
+# A part of a figure in plotly's JSON form. Its Python classes would take most of the time for a page of many apps.
+PlotlyJson = dict[str, Any]
 
 NEUTRAL = "#333333"
 DASHED = {"color": NEUTRAL, "width": 1.3, "dash": "5px,4px"}
@@ -18,15 +22,14 @@ _PALETTE = (
     *("#8c8c8c", "#8a7a00", "#882255", "#332288"),
 )
 _LAYOUT = {
-    "template": "none",
     "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#555"},
-    "margin": {"l": 46, "r": 14, "t": 8, "b": 40, "pad": 4},
+    "margin": {"l": 46, "r": 14, "t": 8, "b": 44, "pad": 4},
     # Titles and keys are the page's own text, which wraps on a phone as plotly's does not.
     "showlegend": False,
     "hoverlabel": {"namelength": 30, "bgcolor": "#fff", "bordercolor": "#bbb", "font": {"color": "#222", "size": 12}},
-    "xaxis": {"showgrid": False, "zeroline": False, "ticks": "outside", "ticklen": 3, "tickcolor": "#bbb"},
-    "yaxis": {"gridcolor": "#e6e6e6", "zerolinecolor": "#e6e6e6", "fixedrange": True, "automargin": True},
 }
+_X_AXIS = {"showgrid": False, "zeroline": False, "ticks": "outside", "ticklen": 3, "tickcolor": "#bbb"}
+_Y_AXIS = {"gridcolor": "#e6e6e6", "zerolinecolor": "#e6e6e6", "fixedrange": True, "automargin": True}
 
 
 class KeyEntry(NamedTuple):
@@ -43,7 +46,7 @@ class Chart:
 
     title: str
     height: int
-    figure: dict[str, Any]
+    figure: PlotlyJson
     key: Sequence[KeyEntry] = ()
 
 
@@ -52,13 +55,17 @@ def colours_for(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(names, cycle(_PALETTE)))
 
 
-def figure_of(traces: Sequence[BaseTraceType], **layout: object) -> dict[str, Any]:
-    """`layout` must give the x axis a range. Charts with the same range zoom together."""
-    figure: dict[str, Any] = Figure(traces, _LAYOUT).update_layout(**layout).to_dict()
-    return figure
+def figure_of(traces: Sequence[PlotlyJson], x_axis: PlotlyJson, y_axis: PlotlyJson, **layout: object) -> PlotlyJson:
+    """The x axis must have a range. Charts with the same range zoom together."""
+    return {"data": traces, "layout": _LAYOUT | layout | {"xaxis": _X_AXIS | x_axis, "yaxis": _Y_AXIS | y_axis}}
 
 
-def logarithmic(low: float, high: float) -> dict[str, Any]:
+def packed(values: NDArray[Any]) -> PlotlyJson:
+    """In single precision and base 64, which is small and, unlike JSON's numbers, can be NaN."""
+    return {"dtype": "f4", "bdata": base64.b64encode(values.astype(np.dtype("<f4")).tobytes()).decode()}
+
+
+def logarithmic(low: float, high: float) -> PlotlyJson:
     # The margin keeps a line along an edge in sight. D2 is plotly's name for ticks at 1, 2 and 5.
     return {"type": "log", "range": [math.log10(low / 1.03), math.log10(high * 1.03)], "dtick": "D2"}
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from plotly.graph_objects import Scatter
 
 from apportion.report.charts import Chart, KeyEntry, figure_of, literal, logarithmic
 from apportion_models.arrays import Floats
@@ -28,17 +27,17 @@ def frontier_chart(frontiers: Sequence[Frontier]) -> Chart:
     for frontier in frontiers:
         count = len(frontier.replica_hours)
         sizes = [12 if index == count // 2 else 6 for index in range(count)]
-        trace = Scatter(
-            name=literal(frontier.name),
-            x=frontier.replica_hours,
-            y=np.maximum(frontier.violation_shares, low),
-            customdata=frontier.violation_shares,
-            hovertemplate="%{x:,.1f} replica-hours<br>%{customdata:.2%} violations",
-            mode="lines+markers",
-            line={"color": frontier.colour, "width": 1.3},
-            marker={"size": sizes, "opacity": 1, "line": {"width": 0}},
-            cliponaxis=False,
-        )
+        trace = {
+            "name": literal(frontier.name),
+            "x": frontier.replica_hours.tolist(),
+            "y": np.maximum(frontier.violation_shares, low).tolist(),
+            "customdata": frontier.violation_shares.tolist(),
+            "hovertemplate": "%{x:,.1f} replica-hours<br>%{customdata:.2%} violations",
+            "mode": "lines+markers",
+            "line": {"color": frontier.colour, "width": 1.3},
+            "marker": {"size": sizes, "opacity": 1, "line": {"width": 0}},
+            "cliponaxis": False,
+        }
         traces.append(trace)
     hours = np.concatenate([frontier.replica_hours for frontier in frontiers])
     margin = max(float(np.ptp(hours)) * 0.05, 0.5)
@@ -48,5 +47,5 @@ def frontier_chart(frontiers: Sequence[Frontier]) -> Chart:
         "tickformat": ",~r",
         "automargin": True,
     }
-    figure = figure_of(traces, xaxis=x_axis, yaxis=logarithmic(low, high) | {"tickformat": "~%"})
+    figure = figure_of(traces, x_axis, logarithmic(low, high) | {"tickformat": "~%"})
     return Chart("Violations", 340, figure, [KeyEntry(frontier.name, frontier.colour) for frontier in frontiers])

@@ -3,6 +3,14 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
+from apportion.escapes import escaped
+
+
+def _without_controls(value: object) -> object:
+    """A page may be printed to a terminal. Markup is left alone: it is ours, or its parts have been through here."""
+    return escaped(value) if type(value) is str else value
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader("apportion.report"),
     autoescape=True,
@@ -10,6 +18,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     keep_trailing_newline=True,
+    finalize=_without_controls,
 )
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 

@@ -3,20 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from plotly.graph_objects import Bar, Scatter
 
-from apportion.report.charts import DASHED, NEUTRAL, Chart, KeyEntry, literal
+from apportion.report.charts import DASHED, NEUTRAL, Chart, KeyEntry, PlotlyJson, literal, packed
 from apportion.report.timeline import POINTS_PER_LINE, Timeline
-from apportion.report.wording import counted, length_of_time
+from apportion.report.wording import counted, length_of_time, number
 from apportion_models.arrays import Flags, Floats
 from apportion_models.units import price_of
 
 # Paul Tol's muted colours, which are not those that stand for policies. More than these cannot be told apart.
 APP_COLOURS = ("#4f5fa8", "#88ccee", "#44aa99", "#ddcc77", "#cc6677", "#117733", "#aa4499", "#999933")
 _OTHERS_COLOUR, _GAP_COLOUR = "#c9ccd1", "#8a8a8a"
+_MISSING = "Data is missing"
 _ROUND_STEPS_SECONDS = tuple(60 * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 240, 360, 720, 1440))
 
 
@@ -71,10 +70,11 @@ def use_charts(time: Timeline, use: PoolUse) -> UseCharts:
         lacking = np.isnan(held).any(axis=1) | (False if use.missing is None else use.missing)
         stack = _Stack(groups, bars[title], _means(lacking.astype(float), stride) > 0, capacity, top)
         traces = [trace for part in time.stretches(len(stack.bars), bar_seconds) for trace in stack.traces(*part)]
-        y_axis = {"range": [0, top], "tickformat": ",~r", "hoverformat": ",.4~r"}
-        figure = time.figure(traces, y_axis, barmode="stack", bargap=0, legend={"traceorder": "reversed"})
+        y_axis = {"range": [0, top], "tickformat": ",~r"}
+        figure = time.figure(traces, y_axis)
         charts.append(Chart(f"{title}, in {unit}", 270, figure, stack.key()))
-    return UseCharts(unit, charts, f"Each bar is the mean over {length_of_time(bar_seconds)}.")
+    caption = f"Each step is the mean over {length_of_time(bar_seconds)}"
+    return UseCharts(unit, charts, caption + ", or over the part of it that is known" * bool(lacking.any()) + ".")
 
 
 @dataclass(frozen=True)
@@ -100,31 +100,29 @@ class _Stack:
         if self.capacity is not None:
             entries.append(KeyEntry("Capacity", NEUTRAL, "dashed"))
         if self.lacking.any():
-            entries.append(KeyEntry("Data is missing", _GAP_COLOUR, "hatched"))
+            entries.append(KeyEntry(_MISSING, _GAP_COLOUR, "hatched"))
         return entries
 
-    def traces(self, part: slice, place: Mapping[str, Any]) -> list[Bar | Scatter]:
-        """Bars and not areas, since plotly fills an area straight across a gap."""
-        bars, from_its_start = self.bars[part].astype(np.float32), {"offset": 0, "width": place["dx"], **place}
-        totals, traces = bars.sum(axis=1), []
+    def traces(self, part: slice, place: PlotlyJson) -> list[PlotlyJson]:
+        def steps(name: str, values: Floats, **style: object) -> PlotlyJson:
+            # One more point carries the last step to its end.
+            values = np.append(values[part], values[part][-1])
+            labels = ["no data" if math.isnan(value) else number(value) for value in values.tolist()]
+            # plotly would fill an area straight across a gap, so there it has no height, and the label says why.
+            heights = np.nan_to_num(values) if "fill" in style else values
+            trace = {"name": literal(name), "y": packed(heights), "text": labels, "hovertemplate": "%{text}"}
+            return trace | {"mode": "lines", "line": {"width": 0, "shape": "hv"}} | place | style
+
+        traces = []
         if self.lacking[part].any():
-            gaps = Bar(
-                name="Data is missing",
-                y=np.where(self.lacking[part], self.top, np.nan).astype(np.float32),
-                base=0,  # This keeps it out of the stack, and behind it.
-                marker={"color": "#fff", "pattern": {"shape": "/", "fgcolor": _GAP_COLOUR, "size": 6, "solidity": 0.2}},
-                hovertext=np.where(np.isnan(totals), "No data", "Some data is missing").tolist(),
-                hovertemplate="%{hovertext}<extra></extra>",
-                **from_its_start,
-            )
-            traces.append(gaps)
-        for group, heights in zip(self.groups, bars.T, strict=True):
-            traces.append(Bar(name=literal(group.name), y=heights, marker_color=group.colour, **from_its_start))
-        traces.append(Scatter(name="In use", y=totals, mode="lines", line={"color": "rgba(0,0,0,0)"}, **place))
+            hatching = {"shape": "/", "bgcolor": "#fff", "fgcolor": _GAP_COLOUR, "size": 6, "solidity": 0.2}
+            silent = {"text": None, "hovertemplate": None, "hoverinfo": "skip"}
+            traces.append(steps(_MISSING, self.lacking * self.top, fill="tozeroy", fillpattern=hatching, **silent))
+        for group, heights in zip(self.groups, self.bars.T, strict=True):
+            traces.append(steps(group.name, heights, stackgroup=place["x0"], fill="tonexty", fillcolor=group.colour))
+        traces.append(steps("In use", self.bars.sum(axis=1)))
         if self.capacity is not None:
-            # One more point carries the line to the end of the last bar.
-            limits = np.append(self.capacity[part], self.capacity[part][-1]).astype(np.float32)
-            traces.append(Scatter(name="Capacity", y=limits, mode="lines", line=DASHED | {"shape": "hv"}, **place))
+            traces.append(steps("Capacity", self.capacity, line=DASHED | {"shape": "hv"}))
         return traces
 
 

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import groupby
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from plotly.basedatatypes import BaseTraceType
-from plotly.graph_objects import Scatter
 
-from apportion.report.charts import DASHED, Chart, figure_of, literal, logarithmic
+from apportion.report.charts import DASHED, Chart, PlotlyJson, figure_of, literal, logarithmic, packed
 from apportion_models.arrays import Floats
 from apportion_models.domain.sla import Sla
 
@@ -58,11 +55,11 @@ class Timeline:
             peaks = _peaks(line.values)
             caveats = np.select([peaks > high, peaks < low], [" or more, or failing", " or less"], "").tolist()
             traces += self._traces(line, np.clip(peaks, low, high), caveats)
-        traces.append(Scatter(name="objective", x=self._range, y=[objective] * 2, mode="lines", line=DASHED))
+        traces.append({"name": "objective", "x": self._range, "y": [objective] * 2, "mode": "lines", "line": DASHED})
         y_axis = logarithmic(low, high) | {"tickformat": ".3~r", "hoverformat": ".3~r"}
         return Chart(f"{measure or f'{sla.statistic} latency'} in seconds{remark}", 190, self.figure(traces, y_axis))
 
-    def figure(self, traces: Sequence[BaseTraceType], y_axis: dict[str, Any], **layout: object) -> dict[str, Any]:
+    def figure(self, traces: Sequence[PlotlyJson], y_axis: PlotlyJson) -> PlotlyJson:
         x_axis = {
             "type": "date",
             "range": self._range,
@@ -72,9 +69,9 @@ class Timeline:
             "spikethickness": 1,
             "spikecolor": "#888",
         }
-        return figure_of(traces, xaxis=x_axis, yaxis=y_axis, hovermode="x unified", **layout)
+        return figure_of(traces, x_axis, y_axis, hovermode="x unified")
 
-    def stretches(self, points: int, step_seconds: float) -> list[tuple[slice, dict[str, Any]]]:
+    def stretches(self, points: int, step_seconds: float) -> list[tuple[slice, PlotlyJson]]:
         """The points between changes of the clocks, each with the `x0` and `dx` that place a trace of them.
 
         plotly knows no time zones, so it is given what the clock showed. A step in place of a time for each point
@@ -94,23 +91,26 @@ class Timeline:
     def _clock(self, seconds: float) -> str:
         return datetime.fromtimestamp(seconds, self.zone).replace(tzinfo=None).isoformat(" ", "milliseconds")
 
-    def _traces(self, line: Line, points: Floats, caveats: Sequence[str] = ()) -> list[Scatter]:
+    def _traces(self, line: Line, points: Floats, caveats: Sequence[str] = ()) -> list[PlotlyJson]:
         known = np.pad(np.isfinite(points), 1)
         # A line is not drawn across a gap, so a value between two gaps needs a dot.
-        dots = 3 * (known[1:-1] & ~known[:-2] & ~known[2:]).astype(np.uint8)
-        return [
-            Scatter(
-                name=literal(line.name),
-                meta=line.name,  # The page's switches find their lines by this, which is never displayed.
-                y=points[part].astype(np.float32),
-                mode="lines+markers" if dots.any() else "lines",
-                marker={"size": dots[part], "opacity": 1, "line": {"width": 0}} if dots.any() else None,
-                line={"color": line.colour, "width": 1.3},
-                **({"text": caveats[part], "hovertemplate": "%{y}%{text}"} if any(caveats) else {}),
-                **place,
-            )
-            for part, place in self.stretches(len(points), self.seconds / len(points))
-        ]
+        alone = known[1:-1] & ~known[:-2] & ~known[2:]
+        traces = []
+        for part, place in self.stretches(len(points), self.seconds / len(points)):
+            trace = {
+                "name": literal(line.name),
+                "meta": line.name,  # The page's switches find their lines by this, which is never displayed.
+                "y": packed(points[part]),
+                "mode": "lines",
+                "line": {"color": line.colour, "width": 1.3},
+            }
+            if alone.any():
+                dots = {"size": (3 * alone[part]).tolist(), "opacity": 1, "line": {"width": 0}}
+                trace |= {"mode": "lines+markers", "marker": dots}
+            if any(caveats):
+                trace |= {"text": caveats[part], "hovertemplate": "%{y}%{text}"}
+            traces.append(trace | place)
+        return traces
 
 
 @cache

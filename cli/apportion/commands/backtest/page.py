@@ -90,7 +90,7 @@ def _use_charts(result: words.PoolResult, notation: Notation) -> list[UseCharts]
     if result.comparisons:
         pods["With Apportion"] = replayed = actual.copy()
         for column, comparison in enumerate(result.comparisons):
-            replayed[:, column] = np.where(np.isnan(actual[:, column]), np.nan, comparison.replayed.replicas)
+            replayed[:, column] = _replayed_pods(comparison)
 
     sizes, capacity = [history.app.workload.size for history in histories], result.pool.view.capacity
     devices = sorted({name for size in sizes for name in size if is_device(name)})
@@ -101,6 +101,11 @@ def _use_charts(result: words.PoolResult, notation: Notation) -> list[UseCharts]
         held = {title: counts * amounts for title, counts in pods.items()}
         uses.append(PoolUse(resource, [history.app.key for history in histories], held, limit))
     return fullest_first(_timeline(histories[0], notation), uses)
+
+
+def _replayed_pods(comparison: Comparison) -> Floats:
+    """The replay runs on through a gap in the history, but its counts mean nothing there."""
+    return np.where(np.isnan(comparison.twin.history.paid_pods), np.nan, comparison.replayed.replicas)
 
 
 def _remark(result: words.PoolResult) -> str:
@@ -124,7 +129,7 @@ def _timeline(history: PodHistory, notation: Notation) -> Timeline:
 def _app_section(comparison: Comparison, notation: Notation) -> dict[str, object]:
     twin, history = comparison.twin, comparison.twin.history
     time = _timeline(history, notation)
-    counts = {"actual": history.paid_pods, "Apportion": comparison.replayed.replicas}
+    counts = {"actual": history.paid_pods, "Apportion": _replayed_pods(comparison)}
     lines = [_line(name, replicas * (history.gpus or 1)) for name, replicas in counts.items()]
     charts = [time.from_zero(title, [Line("load", NEUTRAL, values)]) for title, values in _loads(twin).items()]
     charts.append(time.from_zero(f"GPUs, at {history.gpus} for each replica" if history.gpus else "Replicas", lines))

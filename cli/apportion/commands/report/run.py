@@ -8,6 +8,7 @@ from typing import Any
 from apportion.commands.report import words
 from apportion.commands.report.summary import Report, ReportRow, ReportScope, report_of
 from apportion.notation import Notation
+from apportion.report.files import check_page_path, print_page, write_page
 from apportion.spreadsheets import print_csv
 from apportion.terminal import print_json, show, table
 from apportion_controller.store.log import Store
@@ -23,8 +24,17 @@ _COLUMNS = (
 
 
 def run_report(url: str, scope: ReportScope, by: str, form: str, page: Path | None, notation: Notation) -> None:
+    check_page_path(page)
     with closing(Store(url, create=False)) as store:
         report = report_of(store.totals, scope)
+    if page or form == "html":
+        from apportion.commands.report.page import report_page  # Only a page needs plotly and Jinja2.
+
+        markup = report_page(report, notation)
+        if page:
+            write_page(page, markup)
+        else:
+            print_page(markup)
     rows = report.apps if by == "app" else report.namespaces
     if form == "json":
         print_json(_document(report, rows, notation))
