@@ -18,9 +18,11 @@ from support.cluster import CHART, ROOT, restricted_namespace
 from support.command import apportion
 
 KIND = ROOT / "tests" / "kind"
-# Most recipes are for other programs, and have tests of their own.
+# Most recipes are for other programs, as KEDA's manifests are, and have tests of their own.
 EXAMPLES = sorted(
-    path for path in (ROOT / "examples").rglob("*.yaml") if ROOT / "examples" / "recipes" not in path.parents
+    path
+    for path in (ROOT / "examples").rglob("*.yaml")
+    if ROOT / "examples" / "recipes" not in path.parents and path.name != "keda.yaml"
 )
 
 

@@ -31,6 +31,12 @@ def definition(api_version, kind, **subresources):
     }
 
 
+def install_scaled_objects(cluster):
+    """KEDA's CRD, with no KEDA behind it."""
+    cluster.apply([definition("keda.sh/v1alpha1", "ScaledObject")])
+    cluster.kubectl("wait", "--for=condition=Established", "crd/scaledobjects.keda.sh")
+
+
 class CustomKind:
     """One resource of a kind with a scale subresource. Its `reconcile` runs while the nodes settle."""
 

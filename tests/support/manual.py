@@ -13,6 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import yaml
+
 from apportion_loadgen.cluster.containers import ENVIRONMENT_FILE, container_folder
 from apportion_loadgen.cluster.pods import pod_folder
 from support.cluster import ROOT
@@ -66,6 +68,8 @@ class Shell:
         path = [str(Path(sys.executable).parent), *([str(local.tools)] if local else []), os.environ["PATH"]]
         self.env = os.environ | {"PATH": os.pathsep.join(path), "HOME": str(folder), "REGISTRY": "team"}
         self.env["KUBECONFIG"] = str(local.kubeconfig) if local else os.devnull
+        if local:
+            self.env["PROMETHEUS"] = local.prometheus.url
 
     def run(self, page, heading, swaps=None, number=0, **options):
         """`swaps` replace what a reader would, and shorten what would take long."""
@@ -89,6 +93,12 @@ class Shell:
             assert old in text
             text = text.replace(old, new)
         return text
+
+    def save_pool(self, page, heading, file, interval, window):
+        """A page's CapacityPool, with this cluster's Prometheus and in compressed time."""
+        pool = yaml.safe_load(self.text(page, heading, "yaml"))
+        pool["spec"] |= {"interval": interval, "prometheus": {"url": self.local.prometheus.url, "window": window}}
+        (self.folder / file).write_text(yaml.safe_dump(pool))
 
     def _exec(self, operator_pod, namespace, container, command):
         """The local cluster's stand-in for `kubectl exec`, as a line of shell."""
