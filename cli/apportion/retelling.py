@@ -42,11 +42,16 @@ _PAST = {
 _VERB = re.compile(rf"\(.*\)|(?<!\S)(?<!SLACurve )(?<!Quota )(?:{'|'.join(_PAST)})(?=[\s;,.]|$)", re.DOTALL)
 
 
-def retold(reason: str, age_seconds: int | None, *, still_true: bool) -> str:
-    """A problem is rewritten as soon as it changes, so it is `still_true` while the operator runs."""
+def retold(reason: str, age_seconds: int | None, *, still_true: bool, replicas: int | None = None) -> str:
+    """A problem is rewritten as soon as it changes, so it is `still_true` while the operator runs.
+
+    `replicas` is the count that the workload was left with, which shows whether a write was put off or dropped.
+    """
     if match := _DECISION.fullmatch(reason):
         action, counts, why = match.groups()
-        return f"{_ACTIONS[action]} {counts} replica{'s' * (counts != '1')} {ago(age_seconds)}: {in_the_past(why)}"
+        put_off = action.startswith("Scaling") and replicas not in (None, int(counts.split()[-1]))
+        done = action.replace("Scaling", "Meant to scale") if put_off else _ACTIONS[action]
+        return f"{done} {counts} replica{'s' * (counts != '1')} {ago(age_seconds)}: {in_the_past(why)}"
     return reason if still_true else f'The operator said {ago(age_seconds)}: "{reason}"'
 
 

@@ -102,6 +102,11 @@ def test_a_reason_is_retold_in_the_past(reason, told):
     assert retold(reason, 3 * 3600, still_true=False) == told
 
 
+def test_a_write_that_was_put_off_is_not_told_as_done():
+    told = [retold("Scaling up from 2 to 7: why.", 0, still_true=True, replicas=count) for count in (2, 7)]
+    assert [text.partition(" from")[0] for text in told] == ["Meant to scale up", "Scaled up"]
+
+
 def test_a_job_is_retold_in_the_past_between_brackets_too():
     reason = "Routed to a: of 2 sites that fit, the hand index scores it lowest (1, against 2 at b); it holds the data."
     assert in_the_past(reason) == (

@@ -12,7 +12,7 @@ def dated_summary(app: Json, time: ClusterTime, operator: Liveness) -> Json:
     status, story, time = app.get("status", {}), app_summary(app), time.for_status(app)
     age, summary = time.status_age(app), story["reason"]
     if summary and ready_condition(app) is not UNSEEN:
-        summary = retold(summary, age, still_true=operator.state == "Running")
+        summary = retold(summary, age, still_true=operator.state == "Running", replicas=story["currentReplicas"])
     return story | {
         "summary": summary,
         "statusAgeSeconds": age,

@@ -1,4 +1,4 @@
-"""Write status and post events, only when something changed. A failure here never stops a tick."""
+"""Write status and post events, when something changed or is outdated. A failure here never stops a tick."""
 
 import json
 import logging

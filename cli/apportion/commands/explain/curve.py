@@ -79,7 +79,9 @@ def legend(marks: Mapping[str, int]) -> list[tuple[str, str]]:
     return [(f"{name} {count}", _MARKS[name]) for name, count in marks.items()]
 
 
-def why_this_count(values: Mapping[int, float], marks: Mapping[str, int], limit: str | None, price_per_hour: float) -> str:
+def why_this_count(
+    values: Mapping[int, float], marks: Mapping[str, int], limit: str | None, price_per_hour: float
+) -> str:
     wanted = marks["wanted"]
     sentences = [f"The app wanted {_replicas(wanted)}."]
     if wanted in values:
