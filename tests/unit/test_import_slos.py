@@ -219,6 +219,7 @@ def test_an_slo_of_no_use_is_skipped_with_its_reason_and_changes_nothing(slo, wo
         ([pyrra(), hpa("till"), deployment("till", "checkout")], ["shop/till"]),
         ([pyrra('job="metrics"', name="cart-http-latency"), hpa("cart")], ["shop/cart"]),
         ([pyrra('app="cart-api"', name="cart-api-latency"), hpa("cart")], []),
+        ([pyrra('job="traefik"', histogram="traefik_service_request_duration_seconds"), hpa("traefik")], []),
         ([sloth(), hpa("cashier")], ["shop/cashier"]),
         ([pyrra('app=~"checkout|cart"'), hpa(), hpa("cart"), hpa("mail")], ["shop/checkout", "shop/cart"]),
         ([pyrra('tier="web"', grouping=["app"]), hpa(), hpa("cart"), hpa("a", "b")], ["shop/checkout", "shop/cart"]),

@@ -12,6 +12,9 @@ from apportion.commands.importing.workloads import part, qualified
 from apportion_models.errors import InputError
 
 _POD_LABELS = ("app", "app.kubernetes.io/name")
+# A gateway reports the latency of the app behind it, which more replicas of the gateway would not mend.
+_GATEWAYS = ("nginx_ingress_", "traefik_", "envoy_cluster_")
+_OF_THE_REPORTER = ("app", "app_kubernetes_io_name", "pod", "job", "container")
 _ABOUT_THE_SLO = re.compile(r"^slo-|(-(latency|duration|slo|http|grpc|requests?|response|time|p\d+))+$")
 
 
@@ -75,8 +78,11 @@ class SloMatcher:
 
 
 def _signs(slo: LatencySlo) -> Iterator[tuple[str, Iterable[str]]]:
+    series = slo.goal.indicator.series
     for label in WORKLOAD_LABELS:
-        for matcher in sorted(each for each in slo.goal.indicator.series.matchers if each.label == label):
+        if label in _OF_THE_REPORTER and series.histogram.startswith(_GATEWAYS):
+            continue
+        for matcher in sorted(each for each in series.matchers if each.label == label):
             yield f"its label {label}", names_in(matcher)
     yield "its service", [slo.service]
     yield "its name", [_ABOUT_THE_SLO.sub("", slo.name)]
