@@ -51,7 +51,9 @@ def test_an_app_gives_way_to_a_valuable_job_and_not_to_a_cheap_one(team, nodes):
     assert (team.scalings("app"), team.placements()) == ([], {"cheap": None})
     story = json.loads(explained(team, "cheap", "--json"))
     assert (story["state"], story["sla"], story["bidPerHour"]) == ("Waiting", "cheap", 0.5)
-    assert "It bids 0.5 an hour" in " ".join(explained(team, "cheap").split())
+    assert (story["outlookAgeSeconds"] >= 0, story["releasedAgeSeconds"]) == (True, None)
+    text = " ".join(explained(team, "cheap").split())
+    assert all(words in text for words in ("It forecast ", "It bids 0.5 an hour"))
 
     submit(team, nodes, "dear", 1, penalty=20, pods=2)
     team.until(lambda: nodes.ready("dear") == 2)

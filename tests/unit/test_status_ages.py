@@ -8,7 +8,7 @@ import pytest
 
 from apportion.inputs.ages import ClusterTime
 from apportion.inputs.liveness import Operators
-from apportion.retelling import in_the_past, retold
+from apportion.inputs.retelling import in_the_past, retold
 from apportion_controller.runtime.lease import SELECTOR_ANNOTATION
 from apportion_controller.store.log import Store
 from apportion_models.scaling.decision import Limit

@@ -35,7 +35,7 @@ def show_status(kubeconfig: Path | None, pool: str | None, namespace: str | None
         for name in names
     }
     time = ClusterTime(operators.now)
-    pools = {
+    pools: dict[str, Json] = {
         name: _pool_summary(by_name[name], time) | {"operator": alive[name].as_json()}
         for name in names
         if name in by_name

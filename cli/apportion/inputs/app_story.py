@@ -3,7 +3,7 @@
 from apportion.inputs.ages import ClusterTime
 from apportion.inputs.liveness import Liveness
 from apportion.inputs.resources import UNSEEN, app_summary, ready_condition
-from apportion.retelling import retold
+from apportion.inputs.retelling import retold
 from apportion_controller.kube.client import Json
 
 

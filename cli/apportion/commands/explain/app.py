@@ -14,7 +14,7 @@ from apportion.inputs.ages import ago
 from apportion.inputs.app_story import dated_summary
 from apportion.inputs.liveness import Operators, pool_and_apps
 from apportion.inputs.resources import find_resource, scheduled_in_words
-from apportion.retelling import retold
+from apportion.inputs.retelling import retold
 from apportion.terminal import cell, print_json, show, table
 from apportion_controller.kube.client import Json, Kube
 from apportion_models.domain.sla import SIGNALS_IN_WORDS

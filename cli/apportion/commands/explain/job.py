@@ -8,7 +8,7 @@ from rich.text import Text
 from apportion.inputs.ages import ClusterTime, ago, span
 from apportion.inputs.liveness import Operators, pool_and_apps
 from apportion.inputs.resources import find_resource
-from apportion.retelling import in_the_past
+from apportion.inputs.retelling import in_the_past
 from apportion.terminal import print_json, show, table
 from apportion_controller.kube.cache import api_path
 from apportion_controller.kube.client import FIELD_MANAGER, ApiError, Json, Kube, unreadable
