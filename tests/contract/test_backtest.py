@@ -70,7 +70,8 @@ def test_a_week_is_replayed_close_to_the_truth_and_what_cannot_be_is_declined(ap
         assert apps[name]["actual"]["replicaHours"] == pytest.approx(before, rel=0.01)
         assert apps[name]["replicaHoursChange"] == pytest.approx(after / before - 1, abs=0.05)
     page = ParsedPage(report.read_text(encoding="utf-8"))
-    lines = [[trace["name"] for trace in figure["data"]] for figure in page.figures]
+    lines = [[trace["name"] for trace in figure["data"]] for figure in page.figures[2:]]
+    assert page.titles()[:2] == ["What happened, in cores", "With Apportion, in cores"]
     latencies = [["actual", other, "objective"] for other in ("Apportion", "twin")]
     assert lines == [["load"], ["actual", "Apportion"], *latencies] * 2
     assert all(np.isfinite(trace["y"]).any() for figure in page.figures for trace in figure["data"])

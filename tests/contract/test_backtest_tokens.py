@@ -56,8 +56,8 @@ def test_model_servers_are_replayed_close_to_the_truth_in_gpus_and_by_objective(
     assert "none for vllm:generation_tokens_total" in tokenless["declined"]["message"]
 
     page = ParsedPage(report.read_text(encoding="utf-8"))
-    titles = [figure["layout"]["title"]["text"] for figure in page.figures[:7]]
-    assert [title.partition(",")[0].partition(" (")[0] for title in titles] == [
+    assert page.titles()[:2] == ["What happened, in GPUs", "With Apportion, in GPUs"]
+    assert [title.partition(",")[0].removesuffix(" in seconds") for title in page.titles()[2:9]] == [
         *("Requests per second", "Prompt tokens per second", "GPUs"),
         *["p95 time to first token"] * 2,
         *["mean time between tokens"] * 2,

@@ -129,5 +129,5 @@ def test_each_command_speaks_of_a_queue_and_of_demand_in_their_own_terms(team, s
     assert thumbs["actual"]["minutesOverSlo"] == pytest.approx(120, abs=2)
     assert thumbs["apportion"]["replicaHours"] == pytest.approx(8, rel=0.1)
     page = ParsedPage((tmp_path / "page.html").read_text(encoding="utf-8"))
-    titles = [figure["layout"]["title"]["text"].partition(" ")[0] for figure in page.figures]
-    assert titles == ["Messages", "Replicas", "Longest", "Longest", "Demanded", "Replicas"]
+    titles = [title.partition(" ")[0] for title in page.titles()]
+    assert titles == ["What", "With", "Messages", "Replicas", "Longest", "Longest", "Demanded", "Replicas"]

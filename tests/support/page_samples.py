@@ -98,7 +98,7 @@ def log_hours(url, keys, pods, cores=80, pool="shared"):
         start, active = MONDAY + 3600 * hour, hour >= 24
         rows.append(Totals(start, start + 3600, pool, "", "", False, 3600, held={"cpu": 3600_000 * cores}))
         for key, count in zip(keys, pods[hour].tolist(), strict=True):
-            short = active and count > 30
+            short = active and count > 30 and key != keys[-1]
             usage = Usage(
                 key, active, count, {"cpu": 1000 * count}, count, 2 * short, short, 1, short, keys[-1:] * short
             )

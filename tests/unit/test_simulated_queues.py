@@ -283,7 +283,7 @@ def test_the_command_runs_queues_beside_web_apps_and_charts_their_wait(tmp_path)
     policies = json.loads(apportion("simulate", path, "--json", f"--report={page}").stdout)["policies"]
     assert list(policies) == ["keda-tuned", "queueing", "oracle"]
     text = page.read_text(encoding="utf-8")
-    assert len(ParsedPage(text).figures) == 1 + 2 * 3
+    assert len(ParsedPage(text).figures) == len(policies) + 1 + 2 * 3
     assert all(words in text for words in ("Messages per second", "Longest wait", "Requests per second", "p95 latency"))
 
     others = ("--policy=hybrid", "--policy=mm1", "--engine=request", "--json")

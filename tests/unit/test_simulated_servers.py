@@ -249,6 +249,6 @@ def test_the_command_runs_model_servers_and_charts_gpus_and_both_latencies(tmp_p
     for found in policies.values():
         assert found["gpuHours"] == pytest.approx(4 * found["replicaHours"], abs=1e-5)
     text = page.read_text(encoding="utf-8")
-    assert len(ParsedPage(text).figures) == 1 + 4
+    assert len(ParsedPage(text).figures) == len(policies) + 1 + 4
     assert all(words in text for words in ("160 GPUs", "GPU-hours", "p95 time to first token", "between tokens"))
     assert "GPU-HOURS" in apportion("simulate", path, "--policy=queueing", "--engine=request").stdout

@@ -242,7 +242,8 @@ def test_the_command_prints_json_and_writes_a_page_of_the_same_figures(write, tm
     assert policies["hpa"]["cost"] == pytest.approx(sum(app["cost"] for app in policies["hpa"]["apps"].values()))
 
     parsed = ParsedPage(page.read_text(encoding="utf-8"))
-    assert parsed.texts("h1") == ["Simulation of <script>x"]
-    assert len(parsed.figures) == 1 + 2 * 3
-    hours = {trace["name"]: trace["x"][1] for trace in parsed.figures[0]["data"]}
+    assert parsed.texts("title") == ["Apportion: <script>x"]
+    assert parsed.texts("h1")[0].startswith(f"Apportion (mm1) cost ${policies['mm1']['cost']:.2f}, ")
+    assert len(parsed.figures) == 2 + 1 + 2 * 3
+    hours = {trace["name"]: trace["x"][1] for trace in parsed.figures[2]["data"]}
     assert hours == {name: found["replicaHours"] for name, found in policies.items()}

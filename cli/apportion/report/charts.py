@@ -26,7 +26,7 @@ _LAYOUT = {
     "margin": {"l": 46, "r": 14, "t": 8, "b": 44, "pad": 4},
     # Titles and keys are the page's own text, which wraps on a phone as plotly's does not.
     "showlegend": False,
-    "hoverlabel": {"namelength": 30, "bgcolor": "#fff", "bordercolor": "#bbb", "font": {"color": "#222", "size": 12}},
+    "hoverlabel": {"namelength": -1, "bgcolor": "#fff", "bordercolor": "#bbb", "font": {"color": "#222", "size": 12}},
 }
 _X_AXIS = {"showgrid": False, "zeroline": False, "ticks": "outside", "ticklen": 3, "tickcolor": "#bbb"}
 _Y_AXIS = {"gridcolor": "#e6e6e6", "zerolinecolor": "#e6e6e6", "fixedrange": True, "automargin": True}

@@ -73,8 +73,7 @@ def use_charts(time: Timeline, use: PoolUse) -> UseCharts:
         y_axis = {"range": [0, top], "tickformat": ",~r"}
         figure = time.figure(traces, y_axis)
         charts.append(Chart(f"{title}, in {unit}", 270, figure, stack.key()))
-    caption = f"Each step is the mean over {length_of_time(bar_seconds)}"
-    return UseCharts(unit, charts, caption + ", or over the part of it that is known" * bool(lacking.any()) + ".")
+    return UseCharts(unit, charts, f"Each step is the mean over {length_of_time(bar_seconds)}.")
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,12 @@ class _Stack:
             labels = ["no data" if math.isnan(value) else number(value) for value in values.tolist()]
             # plotly would fill an area straight across a gap, so there it has no height, and the label says why.
             heights = np.nan_to_num(values) if "fill" in style else values
-            trace = {"name": literal(name), "y": packed(heights), "text": labels, "hovertemplate": "%{text}"}
+            trace = {
+                "name": literal(_shortened(name)),
+                "y": packed(heights),
+                "text": labels,
+                "hovertemplate": "%{text}",
+            }
             return trace | {"mode": "lines", "line": {"width": 0, "shape": "hv"}} | place | style
 
         traces = []
@@ -124,6 +128,11 @@ class _Stack:
         if self.capacity is not None:
             traces.append(steps("Capacity", self.capacity, line=DASHED | {"shape": "hv"}))
         return traces
+
+
+def _shortened(name: str) -> str:
+    """A longer name would push its value off a phone's screen. The key has the whole of it."""
+    return name if len(name) <= 28 else f"{name[:17]}…{name[-10:]}"
 
 
 def _groups(use: PoolUse) -> list[_Group]:
