@@ -113,7 +113,7 @@ class Release:
                 cluster.put(sample_job("shop", "huge", POOL, "test", 1, cpu="100"))
 
     @staticmethod
-    def _refuse(_):
+    def _refuse(*_):
         raise StoreError("The disk is full.")
 
     def tick(self):
@@ -209,7 +209,8 @@ def test_every_query_of_the_dashboard_draws_each_line_once(fleet, render):
     assert variables["datasource"]["type"] == "datasource"
 
     def lines(target):
-        query = target["expr"].replace("$pool", POOL).replace("$__rate_interval", RANGE)
+        query = target["expr"].replace("$pool", POOL).replace("$__range_s", RANGE.removesuffix("s"))
+        query = query.replace("$__rate_interval", RANGE).replace("$__range", RANGE)
         return [series for series in instant(url, query) if series["value"][1] != "NaN"]
 
     panels = {panel["title"]: panel for panel in dashboard["panels"] if panel["type"] != "row"}

@@ -125,7 +125,7 @@ def test_the_migrations_build_the_schema_that_the_code_uses(store, url):
         assert compare_metadata(context, schema.metadata) == []
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6])
 def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_path, version):
     def stored_version():
         with closing(sqlite3.connect(tmp_path / "log.db")) as connection:
@@ -146,10 +146,10 @@ def test_a_released_sqlite_store_opens_and_only_the_operator_migrates_it(tmp_pat
         kinds = [("Queue", 120), ("Demand", None)] * (version > 3) + [("Tokens", None)] * (version > 4)
         assert [(row.kind, row.backlog_messages) for row in newer] == kinds
         assert [TokenReading.of_figures(row.figures) for row in newer if row.figures] == [TOKENS] * (version > 4)
-        assert stored_version() == ("5" if create else str(version))
+        assert stored_version() == ("6" if create else str(version))
 
 
-@pytest.mark.parametrize("version", ["1", "2", "3", "4"])
+@pytest.mark.parametrize("version", ["1", "2", "3", "4", "5"])
 def test_an_older_store_is_read_and_then_migrated_while_its_old_leader_goes_on_writing(url, rows, version):
     config, old = Config(), replace(rows[0], kind=None)
     config.set_main_option("script_location", "apportion_controller.store:migrations")
@@ -182,18 +182,19 @@ def test_a_model_servers_reading_comes_back_whole_and_is_exported(store, url, ro
     assert "kvCacheShare" not in exported["figures"]
 
 
-@pytest.mark.parametrize("steps_back", [1, 2, 3])
-def test_the_runbooks_way_back_keeps_the_rows_of_requests_and_allows_another_upgrade(url, rows, steps_back):
+@pytest.mark.parametrize("steps_back", [1, 2, 3, 4])
+def test_the_documented_way_back_keeps_the_rows_of_requests_and_allows_another_upgrade(url, rows, steps_back):
     with closing(Store(url, create=True)) as store:
         store.append([rows[0], queued := replace(rows[0], kind="Queue", requests_per_second=3.0)])
-        store.append([of_a_model_server(rows[0])])
-    blocks = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "runbook.md").read_text(), re.DOTALL)
+        store.append([served := of_a_model_server(rows[0])])
+    kept = {1: [rows[0], queued, served], 2: [rows[0], queued]}.get(steps_back, [replace(rows[0], kind=None)])
+    blocks = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "upgrading.md").read_text(), re.DOTALL)
     with connected(url) as connection:
         for statement in "".join(blocks[:steps_back]).splitlines():
             connection.exec_driver_sql(statement)
     for create in (False, True):
         with closing(Store(url, create=create)) as store:
-            assert list(store.read()) == ([rows[0], queued] if steps_back == 1 else [replace(rows[0], kind=None)])
+            assert list(store.read()) == kept
 
 
 def test_new_columns_come_last_in_an_export(tmp_path):
@@ -352,7 +353,7 @@ def test_operators_that_start_together_migrate_once_beside_other_tables(postgres
     opening = f"from apportion_controller.store.log import Store; Store({postgresql.url(database)!r}, create=True)"
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda _: output_of([sys.executable, "-c", opening]), range(3)))
-    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("5",)]
+    assert postgresql.execute("SELECT * FROM apportion_version", database) == [("6",)]
 
 
 @pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter2"])

@@ -9,6 +9,7 @@ import pytest
 
 from apportion_controller.store.engines import StoreError
 from apportion_controller.store.log import Store
+from apportion_models.accounting.totals import Totals
 from apportion_models.routing.records import JobRecord
 from support.command import apportion
 from support.world import Service, World
@@ -65,6 +66,15 @@ def test_routed_jobs_and_transitions_go_in_one_order(tmp_path, tick):
         oldest_job, oldest_row = (min(record.time for record in log.read()) for log in (store.jobs, store))
     assert oldest_row > 0
     assert abs(oldest_job - oldest_row) <= 1
+
+
+def test_hourly_totals_outlive_the_transitions_in_a_full_store(tmp_path, tick):
+    with opened(tmp_path) as store:
+        for hour in range(60):
+            time = 3600.0 * hour
+            store.append(tick(time), [Totals(time, time + 15, "pool", "shop", "web", active=True)])
+        assert min(row.time for row in store.read()) > 0
+        assert len(list(store.totals.read(0, 60 * 3600))) == 60
 
 
 def test_a_reader_that_never_ends_cannot_make_the_wal_fill_the_volume(tmp_path, tick, monkeypatch):

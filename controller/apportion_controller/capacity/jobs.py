@@ -33,6 +33,8 @@ class JobHoldings:
     caps: dict[str, Resources] = field(default_factory=dict)
     by_job: dict[Key, Counter[str]] = field(default_factory=dict)
     """What each takes from the pool, whatever its namespace's cap."""
+    placed_pods: dict[Key, int] = field(default_factory=dict)
+    """By Job: its pods that have a node. Those of a Job that has been deleted are here until they end."""
     quotas_admit: Callable[[BatchJob], bool] = lambda _: True
     """Whether ResourceQuotas would let all of a further Job's pods be made."""
 
@@ -114,6 +116,7 @@ def job_holdings(
     held = {key: total_size(pod for pod in own if pod.placed) for key, own in pods.items()}
     quotas, outside = _QuotaRoom(cache, by_namespace), sites_outside(cache, pool, spec)
     holdings = JobHoldings(reservations_made, outside, asked=dict(held), by_job=held, quotas_admit=quotas.admit)
+    holdings.placed_pods.update({key: sum(pod.placed for pod in own) for key, own in pods.items()})
     for job in sorted({**reserved, **routed}.values(), key=lambda job: job.created):
         key, site = (job.namespace, job.name), cache.sites.get("", job.site or "")
         expected = _expected_pods(job, pods[key], autoscales=bool(site and site.spec and site.spec.capacity))

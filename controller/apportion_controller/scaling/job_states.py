@@ -1,5 +1,7 @@
 """Turn a pool's Jobs into the records that its usage is measured from."""
 
+from collections import Counter
+
 from apportion_controller.capacity.jobs import JobHoldings, job_size
 from apportion_controller.kube.cache import Cache
 from apportion_controller.kube.jobs import BatchJob
@@ -7,27 +9,31 @@ from apportion_models.accounting.usage import JobState
 from apportion_models.domain.sla import Sla
 from apportion_models.routing.job_value import unfit_curve
 from apportion_models.specs.pool import CapacityPoolSpec
+from apportion_models.units import Resources
 
 
 def job_states(cache: Cache, pool: str, spec: CapacityPoolSpec, holdings: JobHoldings) -> list[JobState]:
     """The pool's running and waiting Jobs, of the namespaces that may use it."""
-    running = {job.uid: pods for job, pods in holdings.promised}
-    jobs = [job for job, _ in holdings.promised]
-    jobs += [j for j in cache.jobs.snapshot().values() if j.pool == pool and j.awaits_routing and j.uid not in running]
-    namespaces = {job.namespace for job in jobs}
+    released = {job.uid for job, _ in holdings.promised}
+    waiting = [
+        j for j in cache.jobs.snapshot().values() if j.pool == pool and j.awaits_routing and j.uid not in released
+    ]
+    named = {(job.namespace, job.sla) for job in (*waiting, *(job for job, _ in holdings.promised))}
+    curves = {key: _curve(cache, *key) for key in named}
+
+    def state(job: BatchJob, waits: bool, pods: int, size: Resources) -> JobState:
+        return JobState(job.namespace, job.created, waits, pods, size, curves[job.namespace, job.sla])
+
+    states = [state(job, True, 0, job_size(cache, job, job.demand.pods)) for job in waiting]
+    held, placed = dict(holdings.by_job), holdings.placed_pods
+    for job, expected_pods in holdings.promised:
+        key = job.namespace, job.name
+        states.append(state(job, False, max(expected_pods, placed.get(key, 0)), held.pop(key, Counter())))
+    # What is left are the pods of Jobs that have ended, which hold their room until they have gone.
+    states += [JobState(key[0], 0.0, False, placed.get(key, 0), size, None) for key, size in held.items()]
+    namespaces = {each.namespace for each in states}
     admitted = {name for name in namespaces if spec.tenant_for(cache.namespace_labels.get("", name) or {})}
-    curves = {key: _curve(cache, *key) for key in {(job.namespace, job.sla) for job in jobs}}
-
-    def state(job: BatchJob) -> JobState:
-        if waiting := job.uid not in running:
-            size = job_size(cache, job, job.demand.pods)
-        else:
-            size = holdings.by_job.get((job.namespace, job.name), {})
-        return JobState(
-            job.namespace, job.created, waiting, running.get(job.uid, 0), size, curves[job.namespace, job.sla]
-        )
-
-    return [state(job) for job in jobs if job.namespace in admitted]
+    return [each for each in states if each.namespace in admitted]
 
 
 def _curve(cache: Cache, namespace: str, name: str | None) -> Sla | None:

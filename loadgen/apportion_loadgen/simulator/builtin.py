@@ -1,5 +1,7 @@
 """A synthetic scenario that needs no files: four unlike apps, for a day, in a pool that is short at the peaks."""
 
+import math
+
 import numpy as np
 
 from apportion_loadgen.simulator.scenario import Scenario
@@ -15,17 +17,19 @@ _APPS = {
     "reviews": (120, 40, 2, "60ms", 2.0, "30s", "500ms", 3),
 }
 _STEP_SECONDS = 60
+_TRAIN_HOURS = 12
 
 
-def _load(name: str) -> Trace:
+def _load(name: str, days: int) -> Trace:
     rate, bursts, *_ = _APPS[name]
     seed = list(_APPS).index(name)
-    shape = bursty_trace(86400, _STEP_SECONDS, seed, bursts=bursts).values
+    shape = bursty_trace(days * 86400, _STEP_SECONDS, seed, bursts=days * bursts).values
     shape = shape * np.random.default_rng(seed).lognormal(0, 0.04, len(shape))
     return Trace(_STEP_SECONDS, rate * shape / shape.mean())
 
 
-def builtin_scenario() -> Scenario:
+def builtin_scenario(test_hours: int = 12) -> Scenario:
+    days = math.ceil((_TRAIN_HOURS + test_hours) / 24)
     documents, workloads = [], []
     for name, (_, _, workers, service, cv, startup, latency, penalty) in _APPS.items():
         pod = {"workers": workers, "serviceTime": service, "serviceCV": cv, "startup": startup, "timeout": "2s"}
@@ -46,9 +50,9 @@ def builtin_scenario() -> Scenario:
             {"kind": "ManagedApp", "metadata": metadata, "spec": app},
         ]
     pool = {"capacity": {"cpu": 80}, "prometheus": {"url": "http://127.0.0.1:9090"}}
-    scenario = {"train": "12h", "test": "12h", "balancer": "SlowStart", "workloads": workloads}
+    scenario = {"train": f"{_TRAIN_HOURS}h", "test": f"{test_hours}h", "balancer": "SlowStart", "workloads": workloads}
     documents += [
         {"kind": "CapacityPool", "metadata": {"name": "shared"}, "spec": pool},
         {"kind": "Scenario", "metadata": {"name": "built-in"}, "spec": scenario},
     ]
-    return build_scenario(documents, lambda trace: _load(trace.file))
+    return build_scenario(documents, lambda trace: _load(trace.file, days))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from apportion_models.accounting.lingering import LingeringViolations
 from apportion_models.accounting.totals import HOUR_SECONDS, Totals, hour_of
 from apportion_models.accounting.usage import JOBS, Usage
 from apportion_models.domain.timing import Timing
@@ -28,6 +29,7 @@ class UsageLedger:
     def __init__(self, pool: str) -> None:
         self._pool, self._last_tick = pool, -math.inf
         self._open: dict[str, Totals] = {}
+        self._lingering = LingeringViolations()
         self.running = RunningTotals({}, {})
         """It is replaced whole in each tick, so another thread may read it."""
 
@@ -36,8 +38,9 @@ class UsageLedger:
         start, self._last_tick = self._last_tick, now
         # After a longer silence, or a step of the clock, nobody knows what the apps held meanwhile.
         if not 0 < now - start <= max(GAP_INTERVALS * timing.interval_seconds, timing.window_seconds):
-            self._open = {}
+            self._open, self._lingering = {}, LingeringViolations()
             return []
+        usages = self._lingering.corrected(usages, now - start, timing)
         of_pool = Usage(POOL_KEY, True, 0, capacity, 0.0, None, False, 0.0, False)
         changed: list[Totals] = []
         for begins, ends in _within_hours(start, now):

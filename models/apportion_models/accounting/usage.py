@@ -15,13 +15,15 @@ from apportion_models.units import Resources, prices_of
 JOBS = "(jobs)"
 # A full pool may have a thousand holders. The largest few are what a reader can act on.
 MOST_HOLDERS = 5
+# A window that takes this many times its objective does so because of a part that is far slower.
+LINGERING_FACTOR = 2
 # Under these limits an app is short because others have the room: in the pool, or in its own namespace.
 POOL_LIMITS = (Limit.POOL_CAPACITY, Limit.AWAITING_RELEASE, Limit.NO_NODE_FITS)
 NAMESPACE_LIMITS = (Limit.TENANT_CAP, Limit.RESOURCE_QUOTA)
 
 
 class JobState(NamedTuple):
-    """A Job of the pool that has not ended."""
+    """A Job of the pool that waits, runs, or still has pods."""
 
     namespace: str
     created: float
@@ -50,6 +52,8 @@ class Usage(NamedTuple):
     short: bool
     lost_to: tuple[str, ...] = ()
     """The keys of the largest holders of the resource that it lacks."""
+    lingers: bool = False
+    """It is so far over an objective that a single interval of this would keep a whole window over it."""
 
 
 def usages_of(pool: CapacityPoolSpec, outcome: PoolDecision, jobs: Sequence[JobState], now: float) -> list[Usage]:
@@ -105,6 +109,7 @@ def _of_app(decision: Decision, cost_per_hour: float, holders: "_Holders") -> Us
         app.reading.arrivals_per_second if app.reading and loss_per_hour is not None else 0.0,
         short,
         lost_to,
+        lingers=over_slo and _lingers(decision),
     )
 
 
@@ -121,6 +126,13 @@ def _loss(decision: Decision) -> tuple[float, bool]:
             loss_per_hour += sla.worst_and_best[1] - value
             over_slo = over_slo or not sla.is_met(value)
     return loss_per_hour, over_slo
+
+
+def _lingers(decision: Decision) -> bool:
+    app = decision.app
+    results = app.reading.results(app.objectives) if app.reading and decision.kind.times_whole_windows else ()
+    pairs = zip(results, app.objectives, strict=False)
+    return any((result.seconds or 0) > LINGERING_FACTOR * sla.target_seconds for result, sla in pairs)
 
 
 def _prices_with_rent(pool: CapacityPoolSpec, own_capacity: Resources, held: Resources) -> dict[str, float]:

@@ -211,6 +211,8 @@ class WorkKind(ABC):
     name: str
     grows_in_steps = True
     """Whether the default limit on growth applies. It guards against a need that is inferred from one wild reading."""
+    times_whole_windows = False
+    """Whether its objectives judge all that happened in the last window, and not the present moment."""
     defends_awaited_replicas = False
     """Whether a replica counts as running once a neighbour has given way to it. If the room went back while the
     neighbour's pods were ending, a whole start would have been paid for nothing."""

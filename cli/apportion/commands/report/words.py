@@ -27,15 +27,16 @@ def verdict(report: Report, notation: Notation) -> str:
     else:
         parts.append(f"{notation.money(total.value_lost)} of value was lost")
     short = sum(row.minutes_short > 0 for row in report.apps)
-    parts.append(f"and {short} of {len(report.apps)} went short" if short else "and nobody went short")
+    parts.append(f"and {short} of {len(report.apps)} apps went short" if short else "and nobody went short")
     sentence = ", ".join(parts)
     if saving := total.saving:
         direction = "less" if saving.cost >= 0 else "more"
         sentence += f"; Active mode cost {notation.money(abs(saving.cost))} {direction} than Shadow mode"
         if saving.value_lost is not None and saving.value_lost < 0:
             sentence += f", {'but' if saving.cost >= 0 else 'and'} lost {notation.money(-saving.value_lost)} more"
-    missing_share = total.minutes_missing / (total.minutes_missing + total.minutes_logged)
-    return sentence + (f" ({missing_share:.0%} of the time is not in the log)." if missing_share >= 0.01 else ".")
+    logged_share = total.minutes_logged / (total.minutes_missing + total.minutes_logged)
+    part = f"{logged_share:.0%}" if logged_share >= 0.01 else "under 1%"
+    return sentence + (f" (the log covers {part} of the period)." if logged_share < 0.99 else ".")
 
 
 def usage_cells(row: ReportRow, notation: Notation) -> list[str]:

@@ -26,6 +26,7 @@ class RequestKind(WorkKind):
     """Work that is judged by how long its requests take, and by how many of them fail."""
 
     name = "Requests"
+    times_whole_windows = True
 
     def claims(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> bool:
         return spec.metrics is not None

@@ -21,6 +21,7 @@ class TokenKind(WorkKind):
     """Work that is judged by the time to its first token, or between its tokens."""
 
     name = "Tokens"
+    times_whole_windows = True
     defends_awaited_replicas = True
 
     def claims(self, spec: ManagedAppSpec, objectives: Sequence[Sla]) -> bool:
