@@ -121,10 +121,13 @@ def test_coarse_buckets_a_short_window_and_a_penalty_below_the_peaks_price_are_w
     assert "peak of 30 replicas costs 1.2/h" in found["PenaltyTooLow"]["message"]
 
 
+@pytest.mark.slow
 def test_the_penalties_are_proposed_from_the_replicas_that_the_app_has_run(check):
     proposal = check("sound", own("sound"), whole=True)["subjects"][-1]["penalties"]
     assert (proposal["basis"], proposal["replicas"]) == ("peak", 30)
     assert proposal["proposedPerHour"] == {"critical": 600, "high": 120, "normal": 24, "low": 4.8}
+    unread = check("silent", {"preset": "istio"}, code=2, whole=True)["subjects"][-1]["penalties"]
+    assert (unread["basis"], unread["replicas"]) == ("current", 1)
 
 
 def test_a_missing_workload_is_an_error(check):

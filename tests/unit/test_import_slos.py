@@ -143,6 +143,7 @@ ISTIO = {"histogram": "istio_request_duration_milliseconds", "le": "250"}
         ),
         (pyrra(f'{APP},code!~"5.."'), OWN | FAILURES, "became metrics.failures"),
         (pyrra(success=fast(f'{APP},code!~"5.."')), OWN | FAILURES, "became metrics.failures"),
+        *((pyrra(f'{APP},code!~"{codes}"'), OWN | FAILURES, "failures") for codes in ("4..|5..", "[45]..", "(4|5)..")),
         (pyrra(f'{APP},code="200"'), OWN, "failed requests are load too"),
         (pyrra(f'{APP},verb=~"GET|LIST"'), OWN, 'verb=~"GET|LIST"'),
         (pyrra(grouping=["handler"]), OWN, "judged together"),

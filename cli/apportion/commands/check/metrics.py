@@ -123,7 +123,7 @@ def _check_sla(subject: CheckedResource, browser: Browser, app: App, least_per_s
     except Unusable as error:
         subject.add("warning", error.problem)
         return
-    check_penalty(subject, browser, app, history.ready)
+    check_penalty(subject, browser, app, list(history.ready))
     readings = [*history.readings, request_reading(app)]
     loaded = [
         each for each in readings if each and each.latency_seconds and each.requests_per_second > least_per_second

@@ -1,6 +1,6 @@
 """Propose an app's penalty from what its replicas cost, and say when the one that it has is too small."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,15 +20,18 @@ from apportion_models.units import Resources, price_of
 def check_penalty_for_need(subject: CheckedResource, browser: Browser, app: App, needed_replicas: int) -> None:
     """For an app that needs this many at times, whatever it had in the last day."""
     try:
-        check_penalty(subject, browser, app, [*last_day(browser, app).ready, needed_replicas])
+        check_penalty(subject, browser, app, list(last_day(browser, app).ready), needed_replicas)
     except Unusable as error:
         subject.add("warning", error.problem)
 
 
-def check_penalty(subject: CheckedResource, browser: Browser, app: App, replicas: Iterable[float]) -> None:
-    peak = int(np.nanmax([*replicas, app.workload.replicas]))
+def check_penalty(
+    subject: CheckedResource, browser: Browser, app: App, past_replicas: Sequence[float], needed_replicas: int = 0
+) -> None:
+    peak = int(np.nanmax([*past_replicas, needed_replicas, app.workload.replicas]))
+    basis: ReplicaBasis = "peak" if np.isfinite(past_replicas).any() else "current"
     prices = browser.pool.price_per_hour
-    if proposal := propose_penalties(subject, app.objectives, app.workload.size, prices, peak, "peak"):
+    if proposal := propose_penalties(subject, app.objectives, app.workload.size, prices, peak, basis):
         subject.add(
             "warning", _short_at_peak(app, peak, proposal) or buys_no_replica(app.spec, app.objectives, proposal)
         )

@@ -18,7 +18,7 @@ MAX_ROUTES = 10
 # The queries with these roles check a reading, and are of no use to paste. --json has them.
 _CHECKING_ROLES = ("ages", "checks", "spellings", "age", "sampled", "since", "until", "gauges", "rates")
 _KINDS = {"load": "", "probe": "probe or scrape", "slow": "always slow"}
-_BASES = {"peak": "its peak in the last day", "current": "its present count", "maxReplicas": "its maxReplicas"}
+_BASES = {"peak": "its peak in the last day", "current": "what it has or needs now", "maxReplicas": "its maxReplicas"}
 
 
 def report(subjects: Sequence[CheckedResource], as_json: bool) -> None:

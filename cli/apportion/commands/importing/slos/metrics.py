@@ -15,7 +15,7 @@ from apportion.commands.importing.slos.labels import (
 )
 from apportion.commands.importing.slos.matching import SloCandidate
 from apportion_models.kinds.promql import POD_LABEL, Matcher, alternatives
-from apportion_models.kinds.requests.presets import PRESETS
+from apportion_models.kinds.requests.presets import HTTP_FAILURES, PRESETS
 from apportion_models.specs.app import Metrics, PresetName
 from apportion_models.specs.curve import Signal
 
@@ -28,7 +28,8 @@ _SIGNALS: dict[str, Signal] = {
     "time_per_output_token": "InterTokenLatency",
     "e2e_request_latency": "Latency",
 }
-_SERVER_ERRORS = re.compile(r"(?<!\d)5(\d\d|[.x\\\[])|(?i:internal|unavailable|error)")
+_SERVER_ERRORS = re.compile(r"(?<!\d)5(\d\d|[.x\\\[\])])|(?i:internal|unavailable|error)|\[4-?5\]")
+_CLIENT_ERRORS = re.compile(r"(?<!\d)4(0\d|[.x\\\[|])|\[4-?5\]")
 
 
 def server_of(series: HistogramSeries) -> tuple[str | None, Signal]:
@@ -46,8 +47,12 @@ def metrics_block(
     exclusions, failures = [], []
     for matcher in sorted((series.matchers | series.good_only) - {namespace}):
         negative, is_status = matcher.operator.startswith("!"), STATUS_LABEL.fullmatch(matcher.label)
-        if negative and is_status and (matcher in series.good_only or _SERVER_ERRORS.search(matcher.value)):
+        if negative and is_status and matcher in series.good_only:
             failures.append(_rule(matcher))
+        elif negative and is_status and _SERVER_ERRORS.search(matcher.value):
+            # The SLO ignores these. Counting a caller's mistakes as failures would buy replicas that cannot help.
+            own_faults = {"regex": HTTP_FAILURES} if _CLIENT_ERRORS.search(matcher.value) else {}
+            failures.append(_rule(matcher) | own_faults)
         elif matcher in series.good_only or (is_status and not negative):
             notes.add(
                 Topic.CHANGED,
@@ -72,7 +77,7 @@ def metrics_block(
     if namespace and namespace.label != "namespace" and namespace.label != _preset_namespace_label(block):
         block["namespaceLabel"] = namespace.label
     if failures:
-        notes.add(Topic.CHANGED, "The statuses that the SLO leaves out became metrics.failures, and count as too slow.")
+        notes.add(Topic.CHANGED, "The errors that the SLO names became metrics.failures, and count as too slow.")
         same_label = [each["regex"] for each in failures if each["label"] == failures[0]["label"]]
         block["failures"] = failures[0] | {"regex": "|".join(same_label)}
         if others := [each["label"] for each in failures if each["label"] != failures[0]["label"]]:
