@@ -32,8 +32,9 @@ def verdict(report: Report, notation: Notation) -> str:
     if saving := total.saving:
         direction = "less" if saving.cost >= 0 else "more"
         sentence += f"; Active mode cost {notation.money(abs(saving.cost))} {direction} than Shadow mode"
-        if saving.value_lost is not None and saving.value_lost < 0:
-            sentence += f", {'but' if saving.cost >= 0 else 'and'} lost {notation.money(-saving.value_lost)} more"
+        if avoided := saving.value_lost:
+            joint = "and" if (avoided > 0) == (saving.cost >= 0) else "but"
+            sentence += f", {joint} lost {notation.money(abs(avoided))} {'less' if avoided > 0 else 'more'}"
     logged_share = total.minutes_logged / (total.minutes_missing + total.minutes_logged)
     part = f"{logged_share:.0%}" if logged_share >= 0.01 else "under 1%"
     return sentence + (f" (the log covers {part} of the period)." if logged_share < 0.99 else ".")
