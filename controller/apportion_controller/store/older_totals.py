@@ -7,6 +7,7 @@ time short, and nothing that is measured against an objective.
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -40,7 +41,8 @@ def totals_of_transitions(connection: sa.Connection, start: float, end: float) -
         seconds_under(POOL_LIMITS + _OTHER_SHORTAGES),
         seconds_under(POOL_LIMITS),
     )
-    found = connection.execute(query.where(row.time >= start, row.time < end).group_by(*groups)).all()
+    query = query.where(row.time >= start, row.time < end).group_by(*groups)
+    found: Sequence[Sequence[Any]] = connection.execute(query).all()
     totals = [Totals(*figures[:-1]) for figures in found]
     dearest = _dearest_by_pool(totals)
     for own, (*_, seconds_without_room) in zip(totals, found, strict=True):
