@@ -170,5 +170,6 @@ def test_a_gap_in_the_log_is_not_shown_as_zero(browser, tmp_path):
     with opened(browser, path, "laptop") as page:
         chart = page.locator(".chart")
         expect(chart.locator("pattern")).to_be_attached()
-        page.mouse.move(*spot(chart, 0.5))
-        expect(chart.locator(".hoverlayer")).to_contain_text("shop/web : no data")
+        for hour, value in ((3.8, "5"), (4.3, "no data"), (8.4, "5")):
+            page.mouse.move(*spot(chart, hour / 12))
+            expect(chart.locator(".hoverlayer")).to_contain_text(f"shop/web : {value}")

@@ -30,8 +30,8 @@ def simulation(policies=("hpa",), name="shop", latency_seconds=(0.1,) * 20, **op
 
 
 def labels(figure):
-    """What each trace of a pool's chart says on hover, without the point that only ends its last step."""
-    return {trace["name"]: trace["text"][:-1] for trace in figure["data"] if trace["text"]}
+    """What each trace of a pool's chart says on hover, late in each hour. It has a point for every five minutes."""
+    return {trace["name"]: trace["text"][10::12] for trace in figure["data"] if trace["text"]}
 
 
 def test_a_page_holds_plotly_once_and_may_fetch_nothing():
@@ -218,7 +218,7 @@ def test_a_reports_chart_shows_a_gap_as_a_gap(store):
     shown = labels(page.figures[0])
     assert shown["shop/web"][:5] == ["20", "20", "no data", "no data", "20"]
     assert (shown["In use"][-1], shown["Capacity"][-1]) == ("45", "80")
-    assert np.flatnonzero(page.lines(0)["Data is missing"]).tolist() == [2, 3]
+    assert np.flatnonzero(page.lines(0)["Data is missing"]).tolist() == list(range(2 * 12, 4 * 12))
 
 
 def test_a_report_has_each_namespace_and_app_who_went_short_and_the_saving_with_its_baseline(store):

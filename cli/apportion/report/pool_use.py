@@ -59,7 +59,7 @@ def use_charts(time: Timeline, use: PoolUse) -> UseCharts:
     steps = len(next(iter(use.held.values())))
     stride = _steps_per_bar(steps, time.seconds / steps)
     bar_seconds = stride * time.seconds / steps
-    groups = _groups(use)
+    groups, repeats = _groups(use), _points_per_bar(math.ceil(steps / stride), bar_seconds)
     capacity = None if use.capacity is None else _means(use.capacity, stride) * scale
     bars = {title: _bars(held, groups, stride) * scale for title, held in use.held.items()}
     heights = [each.sum(axis=1) for each in bars.values()] + ([] if capacity is None else [capacity])
@@ -69,11 +69,12 @@ def use_charts(time: Timeline, use: PoolUse) -> UseCharts:
     for title, held in use.held.items():
         lacking = np.isnan(held).any(axis=1) | (False if use.missing is None else use.missing)
         stack = _Stack(groups, bars[title], _means(lacking.astype(float), stride) > 0, capacity, top)
-        traces = [trace for part in time.stretches(len(stack.bars), bar_seconds) for trace in stack.traces(*part)]
+        stretches = time.stretches(len(stack.bars) * repeats, bar_seconds / repeats)
+        traces = [trace for part, place in stretches for trace in stack.traces(repeats, part, place)]
         y_axis = {"range": [0, top], "tickformat": ",~r"}
         figure = time.figure(traces, y_axis)
         charts.append(Chart(f"{title}, in {unit}", 270, figure, stack.key()))
-    return UseCharts(unit, charts, f"Each step is the mean over {length_of_time(bar_seconds)}.")
+    return UseCharts(unit, charts, f"Each bar is the mean over {length_of_time(bar_seconds)}.")
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class _Group:
 
 @dataclass(frozen=True)
 class _Stack:
+    """A stack is what one chart shows. Each of its bars is the mean of a few steps."""
+
     groups: Sequence[_Group]
     bars: Floats
     """[bar, group]"""
@@ -102,10 +105,10 @@ class _Stack:
             entries.append(KeyEntry(_MISSING, _GAP_COLOUR, "hatched"))
         return entries
 
-    def traces(self, part: slice, place: PlotlyJson) -> list[PlotlyJson]:
+    def traces(self, repeats: int, part: slice, place: PlotlyJson) -> list[PlotlyJson]:
         def steps(name: str, values: Floats, **style: object) -> PlotlyJson:
-            # One more point carries the last step to its end.
-            values = np.append(values[part], values[part][-1])
+            values = np.repeat(values, repeats)[part]
+            values = np.append(values, values[-1])  # This carries the last bar to its end.
             labels = ["no data" if math.isnan(value) else number(value) for value in values.tolist()]
             # plotly would fill an area straight across a gap, so there it has no height, and the label says why.
             heights = np.nan_to_num(values) if "fill" in style else values
@@ -121,7 +124,9 @@ class _Stack:
         if self.lacking[part].any():
             hatching = {"shape": "/", "bgcolor": "#fff", "fgcolor": _GAP_COLOUR, "size": 6, "solidity": 0.2}
             silent = {"text": None, "hovertemplate": None, "hoverinfo": "skip"}
-            traces.append(steps(_MISSING, self.lacking * self.top, fill="tozeroy", fillpattern=hatching, **silent))
+            traces.append(
+                steps(_MISSING, np.where(self.lacking, self.top, 0.0), fill="tozeroy", fillpattern=hatching, **silent)
+            )
         for group, heights in zip(self.groups, self.bars.T, strict=True):
             traces.append(steps(group.name, heights, stackgroup=place["x0"], fill="tonexty", fillcolor=group.colour))
         traces.append(steps("In use", self.bars.sum(axis=1)))
@@ -164,6 +169,11 @@ def _steps_per_bar(steps: int, step_seconds: float) -> int:
     least = math.ceil(steps / POINTS_PER_LINE)
     strides = (round(seconds / step_seconds, 6) for seconds in _ROUND_STEPS_SECONDS)
     return next((int(stride) for stride in strides if least <= stride <= 2 * least and stride % 1 == 0), least)
+
+
+def _points_per_bar(bars: int, bar_seconds: float) -> int:
+    """plotly shows the values of the nearest point. If a wide bar had only one, that could be its neighbour's."""
+    return next((n for n in (60, 30, 12, 6, 4, 2) if n * bars <= POINTS_PER_LINE and bar_seconds % (60 * n) == 0), 1)
 
 
 def _unit_of(resource: str) -> tuple[str, float]:

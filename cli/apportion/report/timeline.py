@@ -69,7 +69,7 @@ class Timeline:
             "spikethickness": 1,
             "spikecolor": "#888",
         }
-        return figure_of(traces, x_axis, y_axis, hovermode="x unified")
+        return figure_of(traces, x_axis, y_axis, hovermode="x unified", hoverdistance=-1)
 
     def stretches(self, points: int, step_seconds: float) -> list[tuple[slice, PlotlyJson]]:
         """The points between changes of the clocks, each with the `x0` and `dx` that place a trace of them.
