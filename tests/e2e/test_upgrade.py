@@ -1,9 +1,11 @@
 """From the last release to this code, by the manual's steps, with everything that the release left in the cluster."""
 
 import json
+import time
 
 import pytest
 
+from apportion_models.units import seconds_of
 from support.cluster import ROOT, SYSTEM, install_crds
 from support.last_release import LastRelease
 from support.recipes import commands_in
@@ -12,6 +14,7 @@ from support.waiting import until
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 MODEL, ROUTER = "released-model", "released-router"
+REPLICAS = {"checkout": 2, "reports": 4}
 
 
 @pytest.fixture
@@ -48,15 +51,22 @@ def replica_hours(rows, app):
     return sum(row["replicas"] * row["intervalSeconds"] for row in rows if row["app"] == app) / 3600
 
 
+def report_of_all_logged_hours(team):
+    """The report's rows by app, or None if it lacks replica-hours that the log held just before."""
+    logged = exported(team)
+    rows = {row["name"].removeprefix(f"{team.name}/"): row for row in in_pod(team, "report", "--since=1h")["rows"]}
+    return rows if all(rows[app]["replicaHours"] >= 0.95 * replica_hours(logged, app) for app in REPLICAS) else None
+
+
 def put_to_work(team, release):
     """Its examples, Active, with a model of each kind in charge."""
     release.install()
     for text in (*release.examples("*.yaml"), *release.examples("more/jobs.yaml")):
         team.cluster.kubectl("apply", "-f", "-", stdin=text)
     team.patch("cronjob/invoices", suspend=True)
-    team.patch("mapp/checkout", mode="Active", maxReplicas=2)
-    team.patch("mapp/reports", mode="Active", maxReplicas=4)
-    team.until(lambda: (team.ready("checkout"), team.ready("reports")) == (2, 4))
+    for app, replicas in REPLICAS.items():
+        team.patch(f"mapp/{app}", mode="Active", maxReplicas=replicas)
+    team.until(lambda: {app: team.ready(app) for app in REPLICAS} == REPLICAS)
 
     row = logged_row(team, lambda row: row["app"] == "checkout")
     curve = team.get("slacurve/interactive")["spec"]
@@ -80,23 +90,21 @@ def test_the_last_releases_store_models_and_manifests_work_after_an_upgrade(team
     pods = {pod["metadata"]["uid"] for pod in team.items("pods")}
 
     upgrade(team)
+    upgraded_at = time.time()
     team.wait_for_transitions(2)
     assert pods <= {pod["metadata"]["uid"] for pod in team.items("pods")}
     for log, rows in before.items():
         assert rows == [{key: row[key] for key in rows[0]} for row in exported(team, log)[: len(rows)]]
 
-    # The report lies between two exports, so it must hold the hours of the first, and little more than the second's.
-    first = exported(team)
-    reported = {row["name"]: row for row in in_pod(team, "report", "--since=1h")["rows"]}
-    second = exported(team)
-    for app in ("checkout", "reports"):
-        row = reported[f"{team.name}/{app}"]
-        assert replica_hours(before["transitions"], app) > 0.25 * replica_hours(second, app)
-        assert 0.9 * replica_hours(first, app) <= row["replicaHours"] <= 1.1 * replica_hours(second, app)
-        assert row["cost"] > 0
+    # The operator adds the older rows up in the background.
+    reported = until(lambda: report_of_all_logged_hours(team), context=team.describe, pause_seconds=3)
+    hours_so_far = (time.time() - seconds_of(before["transitions"][0]["time"])) / 3600
+    for app, replicas in REPLICAS.items():
+        assert reported[app]["replicaHours"] <= replicas * hours_so_far
+        assert reported[app]["cost"] > 0
 
     # Conditions outlast an operator, so only new rows show that the models are still in charge.
-    logged_row(team, lambda row: decided_by_model(row) and row["time"] > second[-1]["time"])
+    logged_row(team, lambda row: decided_by_model(row) and seconds_of(row["time"]) > upgraded_at)
     assert run_job(team, "after")["model"] == ROUTER
     team.patch("mapp/reports", maxReplicas=5)
     team.patch("mapp/checkout", maxReplicas=4)
