@@ -26,6 +26,10 @@ def test_a_missing_pool_curve_or_target_is_named_until_it_appears(team):
     assert team.scalings("app") == []
 
     team.workload("app", 2)
+    # The old pods request nothing, which must not look like room for more than four.
+    team.ticks(2)
+    # Virtual time outruns a real node, so further ticks would take the rollout for one that has stalled.
+    team.kubectl("rollout", "status", "deployment/app", "--timeout=120s")
     team.until(lambda: team.ready("app") == 4)
     assert team.condition("app", "Stalled") == {}
     team.kubectl("delete", "capacitypool", team.name)
