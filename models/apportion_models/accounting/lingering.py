@@ -9,8 +9,8 @@ from apportion_models.domain.timing import Timing
 class LingeringViolations:
     """One very slow interval spoils a percentile for a whole window, so such a violation reads too long.
 
-    The excess is the window less one interval, whatever the violation's length, and it is taken off once. A mild
-    violation is diluted by the rest of the window as much as it is prolonged, and is counted as it reads.
+    The excess is the window less one interval, whatever the violation's length, and it is taken off once. A milder
+    violation is also diluted by the rest of the window, and is counted as it reads.
     """
 
     def __init__(self) -> None:

@@ -15,8 +15,8 @@ from apportion_models.units import Resources, prices_of
 JOBS = "(jobs)"
 # A full pool may have a thousand holders. The largest few are what a reader can act on.
 MOST_HOLDERS = 5
-# A window that takes this many times its objective does so because of a part that is far slower.
-LINGERING_FACTOR = 2
+# From this many times its objective on, violations in the tuning scenarios read a whole window too long, less a tick.
+LINGERING_FACTOR = 5
 # Under these limits an app is short because others have the room: in the pool, or in its own namespace.
 POOL_LIMITS = (Limit.POOL_CAPACITY, Limit.AWAITING_RELEASE, Limit.NO_NODE_FITS)
 NAMESPACE_LIMITS = (Limit.TENANT_CAP, Limit.RESOURCE_QUOTA)

@@ -27,7 +27,8 @@ def verdict(report: Report, notation: Notation) -> str:
     else:
         parts.append(f"{notation.money(total.value_lost)} of value was lost")
     short = sum(row.minutes_short > 0 for row in report.apps)
-    parts.append(f"and {short} of {len(report.apps)} apps went short" if short else "and nobody went short")
+    who = f"{short:,} of {len(report.apps):,} apps" if len(report.apps) > 1 else report.apps[0].name
+    parts.append(f"and {who if short else 'nobody'} went short")
     sentence = ", ".join(parts)
     if saving := total.saving:
         direction = "less" if saving.cost >= 0 else "more"
