@@ -139,6 +139,8 @@ def go_from_shadow_to_active_and_back(shell, shop):
     assert "Active" in shell.run(TUTORIAL, "Hand the app over", number=1).stdout
     report = shell.run(TUTORIAL, "Read last hour's report", operator_pod=shop.operator.pods()[0]).stdout
     assert re.search(r"^shop/checkout +\d", report, re.MULTILINE), report
+    assert "shop/checkout" in shell.run("report.md", "Get a report", operator_pod=shop.operator.pods()[0]).stdout
+    assert (shell.folder / "report.html").read_text().startswith("<!doctype html>")
 
     # It is Apportion that scales now.
     shop.patch("mapp/checkout", minReplicas=MOST + 1, maxReplicas=MOST + 1)
