@@ -175,6 +175,13 @@ def test_the_fullest_resource_comes_first_and_an_undeclared_pool_has_no_capacity
     assert list(ParsedPage(samples.backtest(fits, assumed=True)).lines(0)) == ["shop/web", "In use"]
 
 
+@pytest.mark.parametrize(("pods", "top", "key"), [(30, 80, "Capacity"), (5, 5, "Capacity: 80, far above the chart")])
+def test_a_pool_that_is_nearly_empty_does_not_flatten_its_apps(pods, top, key):
+    page = ParsedPage(samples.backtest([declined(past("shop/web", pods * HOUR))]))
+    assert page.figures[0]["layout"]["yaxis"]["range"] == pytest.approx([0, top], rel=0.1)
+    assert key in page.texts("span")
+
+
 def test_of_many_apps_the_largest_are_named_and_the_rest_still_add_up():
     pods = np.arange(1.0, 21)[None, :]
     lines = ParsedPage(samples.simulation({"hpa": pods}, [f"a/{count}" for count in range(1, 21)])).lines(0)

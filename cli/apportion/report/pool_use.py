@@ -15,6 +15,8 @@ from apportion_models.units import price_of
 # Paul Tol's muted colours, which are not those that stand for policies. More than these cannot be told apart.
 APP_COLOURS = ("#4f5fa8", "#88ccee", "#44aa99", "#ddcc77", "#cc6677", "#117733", "#aa4499", "#999933")
 _OTHERS_COLOUR, _GAP_COLOUR = "#c9ccd1", "#8a8a8a"
+# A chart that reached up to a capacity any larger than this many times the use would show the apps as a thin line.
+_MOST_ROOM_FACTOR = 4
 _MISSING = "Data is missing"
 _ROUND_STEPS_SECONDS = tuple(60 * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 240, 360, 720, 1440))
 
@@ -62,8 +64,9 @@ def use_charts(time: Timeline, use: PoolUse) -> UseCharts:
     groups, repeats = _groups(use), _points_per_bar(math.ceil(steps / stride), bar_seconds)
     capacity = None if use.capacity is None else _means(use.capacity, stride) * scale
     bars = {title: _bars(held, groups, stride) * scale for title, held in use.held.items()}
-    heights = [each.sum(axis=1) for each in bars.values()] + ([] if capacity is None else [capacity])
-    top = 1.08 * (float(np.nan_to_num(heights).max()) or 1)
+    most_held = float(np.nan_to_num([each.sum(axis=1) for each in bars.values()]).max())
+    most_room = 0.0 if capacity is None else float(np.nan_to_num(capacity).max())
+    top = 1.08 * (max(most_held, most_room if most_room <= _MOST_ROOM_FACTOR * most_held else 0) or 1)
 
     charts = []
     for title, held in use.held.items():
@@ -74,7 +77,7 @@ def use_charts(time: Timeline, use: PoolUse) -> UseCharts:
         y_axis = {"range": [0, top], "tickformat": ",~r"}
         figure = time.figure(traces, y_axis)
         charts.append(Chart(f"{title}, in {unit}", 270, figure, stack.key()))
-    return UseCharts(unit, charts, f"Each bar is the mean over {length_of_time(bar_seconds)}.")
+    return UseCharts(unit, charts, f"Each bar is the mean over {length_of_time(bar_seconds)}, so a peak may be higher.")
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,9 @@ class _Stack:
     def key(self) -> list[KeyEntry]:
         entries = [KeyEntry(group.name, group.colour) for group in self.groups]
         if self.capacity is not None:
-            entries.append(KeyEntry("Capacity", NEUTRAL, "dashed"))
+            most = float(np.nan_to_num(self.capacity).max())
+            name = "Capacity" if most <= self.top else f"Capacity: {number(most)}, far above the chart"
+            entries.append(KeyEntry(name, NEUTRAL, "dashed"))
         if self.lacking.any():
             entries.append(KeyEntry(_MISSING, _GAP_COLOUR, "hatched"))
         return entries
