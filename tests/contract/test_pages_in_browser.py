@@ -151,7 +151,7 @@ def test_one_app_of_300_is_found_and_its_charts_follow_the_zoom_and_the_switches
         expect(apps.locator("summary")).to_have_text([f"b/{MARKUP}"])
 
         apps.locator("summary").click()
-        load, replicas, _ = apps.locator("figure").all()
+        load, replicas, latency = apps.locator("figure").all()
         expect(replicas.locator(".trace")).to_have_count(2)
         page.get_by_label("hpa", exact=True).uncheck()
         expect(replicas.locator(".trace")).to_have_count(1)
@@ -160,6 +160,8 @@ def test_one_app_of_300_is_found_and_its_charts_follow_the_zoom_and_the_switches
             assert shown_hours(replicas.locator(".chart")) == hours
         page.mouse.dblclick(*spot(load.locator(".chart"), 0.5))
         expect(replicas.get_by_role("button", name="Reset zoom")).to_be_hidden()
+        latency.locator(".chart").hover()
+        expect(latency.locator(".hoverlayer")).to_contain_text("queueing : 0.1")
 
 
 def test_a_gap_in_the_log_is_not_shown_as_zero(browser, tmp_path):
