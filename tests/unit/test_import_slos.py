@@ -183,6 +183,8 @@ def test_the_selector_becomes_the_metrics(slo, metrics, words):
         (threshold("queue_depth", 5), "not a latency objective"),
         (pyrra(success=f"{HISTOGRAM}_bucket{{{APP}}}"), "has no le="),
         (pyrra(success='job:request:rate5m{le="1"}'), "recording rule"),
+        (pyrra(success='rpc_microseconds_bucket{le="500"}'), "only seconds and milliseconds"),
+        (threshold("histogram_quantile(0.9, rate(rpc_ns_bucket[5m]))", 500), "only seconds and milliseconds"),
         (pyrra(le="fast"), "not one latency"),
         (pyrra(le="1e9"), "to a day"),
         (pyrra(target="0.99"), "target is 0.99 %"),

@@ -34,6 +34,10 @@ class HistogramSeries:
     good_only: frozenset[Matcher] = frozenset()
     """What a request must also match to count as good, such as a status."""
 
+    def __post_init__(self) -> None:
+        if re.search(r"_(micros|microseconds|nanos|nanoseconds)(_|$)|_[un]s$", self.histogram):
+            raise InputError("Its histogram is in too small a unit, as only seconds and milliseconds can be read.")
+
     @property
     def in_milliseconds(self) -> bool:
         return bool(re.search(r"_(ms|millis|milliseconds)(_|$)", self.histogram))
