@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from apportion.commands.report.summary import ReportScope, report_of
+from apportion_controller.kube.jobs import KUEUE_LABEL
 from apportion_controller.store import schema
 from apportion_controller.store.engines import StoreError, open_backend
 from apportion_controller.store.log import Store
@@ -101,6 +102,17 @@ def test_an_app_without_metrics_still_pays_and_its_losses_are_unknown_and_not_ze
     assert (web.replica_hours, web.minutes_unmeasured, web.value_lost, web.minutes_over_slo) == (0.25, 5, None, None)
 
 
+def test_an_app_that_is_refused_is_missing_and_does_not_pass_for_deleted(store):
+    cluster = cluster_with_fixed_apps(store)
+    cluster.run(21)
+    cluster.edit("managedapps", "shop", "web", {"spec": {"minReplicas": 9}})
+    cluster.run(20)
+    whole, refused = (rows_of(store, start, START + 300)["shop/web"] for start in (START - HOUR, START))
+    assert (whole.minutes_logged, whole.minutes_missing) == (5, 55 + 5)
+    assert (refused.minutes_logged, refused.minutes_missing, refused.cost, refused.value_lost) == (0, 5, 0, None)
+    assert "shop/web" not in str(report_of(store.totals, ReportScope(START, START + 300)).no_saving)
+
+
 def test_totals_wait_for_a_store_that_is_away(store, monkeypatch):
     def refuse(*_):
         raise StoreError("The disk is full.")
@@ -132,6 +144,13 @@ def test_jobs_are_billed_and_one_that_waits_names_who_had_the_room(store):
     assert jobs.cost == pytest.approx(jobs.replica_hours * CORE_HOUR)
     assert (jobs.minutes_over_slo, jobs.value_lost) == (8, pytest.approx(0.8))
     assert (jobs.minutes_short, jobs.lost_to) == (9.75, ["shop/crunch", "shop/web"])
+
+
+def test_a_job_that_kueue_keeps_waiting_is_no_shortage_of_the_pool(store):
+    cluster = cluster_with_fixed_apps(store)
+    cluster.put(merged(sample_job("shop", "queued", POOL, "small", 1), {"metadata": {"labels": {KUEUE_LABEL: "a"}}}))
+    cluster.run(5)
+    assert set(rows_of(store)) == {"shop/web", "shop/crunch"}
 
 
 def test_older_transitions_are_reported_at_once_and_their_totals_outlive_them(store, url):
@@ -201,6 +220,14 @@ def test_a_saving_compares_like_hours_with_shadow_time_from_before_the_period(st
     assert "load" in next(iter(report.no_saving))
 
 
+@pytest.mark.parametrize("unmeasured", [0, 1])
+def test_no_saving_is_given_unless_the_load_was_measured_in_both_modes(store, unmeasured):
+    hours = [hour_of_web(START, False, 50, load=500), hour_of_web(START + DAY, True, 1)]
+    hours[unmeasured].measured_seconds = hours[unmeasured].arrivals = 0
+    store.append([], hours)
+    assert rows_of(store, START, START + 2 * DAY)["shop/web"].saving is None
+
+
 def test_names_stay_text_and_a_damaged_row_is_named(store, url):
     row = hour_of_web(START, True, 1)
     row.namespace, row.app = "=cmd", "[red]\x1b[2J"
@@ -208,9 +235,10 @@ def test_names_stay_text_and_a_damaged_row_is_named(store, url):
     assert printed(url, "--csv").splitlines()[1].startswith("'=cmd/")
     assert "=cmd/[red]" in (text := printed(url))
     assert "\x1b" not in text
-    execute(url, sa.update(schema.hourly_totals).values(held="{"))
-    with pytest.raises(StoreError, match="damaged"):
-        rows_of(store)
+    for held in ("{", '{"cpu": "x"}'):
+        execute(url, sa.update(schema.hourly_totals).values(held=held))
+        with pytest.raises(StoreError, match="damaged"):
+            rows_of(store)
 
 
 @pytest.mark.slow

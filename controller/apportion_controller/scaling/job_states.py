@@ -15,9 +15,8 @@ from apportion_models.units import Resources
 def job_states(cache: Cache, pool: str, spec: CapacityPoolSpec, holdings: JobHoldings) -> list[JobState]:
     """The pool's running and waiting Jobs, of the namespaces that may use it."""
     released = {job.uid for job, _ in holdings.promised}
-    waiting = [
-        j for j in cache.jobs.snapshot().values() if j.pool == pool and j.awaits_routing and j.uid not in released
-    ]
+    ours = (job for job in cache.jobs.snapshot().values() if job.pool == pool and not job.manager)
+    waiting = [job for job in ours if job.awaits_routing and job.uid not in released]
     named = {(job.namespace, job.sla) for job in (*waiting, *(job for job, _ in holdings.promised))}
     curves = {key: _curve(cache, *key) for key in named}
 

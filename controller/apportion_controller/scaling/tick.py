@@ -22,12 +22,16 @@ from apportion_models.accounting.usage import usages_of
 from apportion_models.allocation.job_bids import JobOffers
 from apportion_models.curves.learned.model import ServedModel
 from apportion_models.domain.observation import App
+from apportion_models.domain.reasons import Reason
 from apportion_models.domain.timing import timing_of
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.decision import PoolDecision
 from apportion_models.scaling.guards.late_jobs import regrant
 from apportion_models.scaling.transitions import TransitionTracker
 from apportion_models.specs.pool import CapacityPoolSpec
+
+# Any other app that is left out has no workload, has one that another app pays for, or may not use the pool.
+_REFUSED_WITH_PODS = (Reason.INVALID_SPEC, Reason.POOL_TOO_LARGE, Reason.TARGET_UNREADABLE)
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,8 @@ class TickLoop(Loop):
         written = {d.app.key: d.granted for d in outcome.decisions if writes.get(d.app.key) is True}
         transitions = self._tracker.advance(outcome.decisions, written, now, self._decider.timing)
         usages = usages_of(spec, outcome, job_states(self._services.cache, self._pool, spec, seen.jobs), now)
-        totals = self._ledger.advance(usages, outcome.own_capacity, now, self._decider.timing)
+        refused = [app.key for app, problem in seen.view.excluded if problem.reason in _REFUSED_WITH_PODS]
+        totals = self._ledger.advance(usages, outcome.own_capacity, now, self._decider.timing, refused)
         self._services.telemetry.usage[self._pool] = self._ledger.running
         if self._services.leading:
             self._reporter.report(pool, spec, seen.view, seen.jobs, outcome, writes, now)

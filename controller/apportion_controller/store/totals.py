@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import FiniteFloat, TypeAdapter
 from sqlalchemy.dialects import postgresql, sqlite
 
 from apportion_controller.store.database import PRUNE_PAUSE_SECONDS, ROWS_AT_ONCE, Database
@@ -21,6 +22,7 @@ KEPT_SECONDS = 400 * 86_400
 _FIELDS = [field.name for field in fields(Totals)]
 _IDENTITY = ("time", "pool", "namespace", "app")
 _SUMMED = _FIELDS[_FIELDS.index("seconds") : _FIELDS.index("held")]
+_AMOUNTS = TypeAdapter(dict[str, FiniteFloat])
 
 
 class TotalsTable:
@@ -105,7 +107,7 @@ def _to_row(totals: Totals) -> dict[str, Any]:
 def _from_row(row: Sequence[Any]) -> Totals:
     totals = Totals(*row[:-2])
     try:
-        totals.held, totals.lost_to = dict(json.loads(row[-2])), dict(json.loads(row[-1]))
-    except (ValueError, TypeError):  # SQLite keeps no checksums of what is in a row.
+        totals.held, totals.lost_to = map(_AMOUNTS.validate_json, row[-2:])
+    except ValueError:  # SQLite keeps no checksums of what is in a row.
         raise StoreError(f"The store is damaged: the totals of {totals.key} cannot be read.") from None
     return totals

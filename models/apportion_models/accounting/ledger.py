@@ -33,8 +33,14 @@ class UsageLedger:
         self.running = RunningTotals({}, {})
         """It is replaced whole in each tick, so another thread may read it."""
 
-    def advance(self, usages: Sequence[Usage], capacity: Resources, now: float, timing: Timing) -> list[Totals]:
-        """Returns the totals that this tick changed. They are never changed again, so they can wait to be stored."""
+    def advance(
+        self, usages: Sequence[Usage], capacity: Resources, now: float, timing: Timing, refused: Sequence[str] = ()
+    ) -> list[Totals]:
+        """Returns the totals that this tick changed. They are never changed again, so they can wait to be stored.
+
+        `refused` has the keys of apps whose pods nobody counts. Their totals grow longer but account for no time, so
+        that a report does not take them for deleted.
+        """
         start, self._last_tick = self._last_tick, now
         # After a longer silence, or a step of the clock, nobody knows what the apps held meanwhile.
         if not 0 < now - start <= max(GAP_INTERVALS * timing.interval_seconds, timing.window_seconds):
@@ -44,16 +50,19 @@ class UsageLedger:
         of_pool = Usage(POOL_KEY, True, 0, capacity, 0.0, None, False, 0.0, False)
         changed: list[Totals] = []
         for begins, ends in _within_hours(start, now):
-            self._open = {usage.key: self._extended(usage, begins, ends) for usage in (of_pool, *usages)}
-            changed += self._open.values()
+            extended = {key: self._extended(key, False, begins, ends) for key in refused}
+            for usage in (of_pool, *usages):
+                extended[usage.key] = self._extended(usage.key, usage.active, begins, ends)
+                extended[usage.key].add(usage, ends - begins)
+            self._open = extended
+            changed += extended.values()
         self._count(usages, start, now)
         return changed
 
-    def _extended(self, usage: Usage, start: float, end: float) -> Totals:
-        before = self._open.get(usage.key)
-        goes_on = before and before.active == usage.active and hour_of(before.time) == hour_of(start)
-        totals = before.copy() if before and goes_on else self._new(usage, start)
-        totals.add(usage, end - start)
+    def _extended(self, key: str, active: bool, start: float, end: float) -> Totals:
+        before = self._open.get(key)
+        goes_on = before and before.active == active and hour_of(before.time) == hour_of(start)
+        totals = before.copy() if before and goes_on else self._new(key, active, start)
         totals.end = end
         return totals
 
@@ -62,14 +71,15 @@ class UsageLedger:
         # A namespace's Jobs come and go. Were its counters to go with them, a scrape could miss a whole Job.
         totals = {key: own for key, own in before.items() if own.app == JOBS and now - own.end < HOUR_SECONDS}
         for usage in usages:
-            own = totals[usage.key] = before[usage.key].copy() if usage.key in before else self._new(usage, start)
+            key = usage.key
+            own = totals[key] = before[key].copy() if key in before else self._new(key, usage.active, start)
             own.add(usage._replace(held={}, lost_to=()), now - start)
             own.end = now
         self.running = RunningTotals(totals, {usage.key: usage.lost_to for usage in usages if usage.lost_to})
 
-    def _new(self, usage: Usage, start: float) -> Totals:
-        namespace, _, app = usage.key.partition("/")
-        return Totals(start, start, self._pool, namespace, app, usage.active)
+    def _new(self, key: str, active: bool, start: float) -> Totals:
+        namespace, _, app = key.partition("/")
+        return Totals(start, start, self._pool, namespace, app, active)
 
 
 def _within_hours(start: float, end: float) -> Iterator[tuple[float, float]]:

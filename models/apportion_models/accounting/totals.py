@@ -27,7 +27,7 @@ class Totals:
     app: str
     active: bool
     seconds: float = 0.0
-    """The time that is accounted for. Only totals that were made from transitions can have less than their length."""
+    """The time that is accounted for. It is less than their length for a refused app, or if made from transitions."""
     replica_seconds: float = 0.0
     cost: float = 0.0
     short_seconds: float = 0.0

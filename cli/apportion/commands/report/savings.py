@@ -25,19 +25,17 @@ class Saving:
     """The app-hours in Active mode that had a baseline."""
     replica_hours: float
     cost: float
-    value_lost: float | None
-    """None if it was not measured in both modes."""
+    value_lost: float
 
     @classmethod
     def total(cls, savings: Iterable["Saving | None"]) -> "Saving | None":
         if not (known := [saving for saving in savings if saving]):
             return None
-        values = [saving.value_lost for saving in known if saving.value_lost is not None]
         return cls(
             sum(saving.hours for saving in known),
             sum(saving.replica_hours for saving in known),
             sum(saving.cost for saving in known),
-            sum(values) if len(values) == len(known) else None,
+            sum(saving.value_lost for saving in known),
         )
 
 
@@ -64,19 +62,21 @@ class ModeComparison:
         both = (shadow[:, _SECONDS] >= LEAST_BASELINE_SECONDS) & (active[:, _SECONDS] > 0)
         if not both.any():
             return "had no time in Shadow mode at the same hours of the day"
+        # Without the load, a quiet week would pass for a saving.
+        both &= (shadow[:, _MEASURED_SECONDS] >= LEAST_BASELINE_SECONDS) & (active[:, _MEASURED_SECONDS] > 0)
+        if not both.any():
+            return "did not have its load measured in both modes"
         shadow, active = shadow[both], active[both]
         paid = (shadow * (active[:, [_SECONDS]] / shadow[:, [_SECONDS]]) - active).sum(axis=0)
 
-        measured = (shadow[:, _MEASURED_SECONDS] > 0) & (active[:, _MEASURED_SECONDS] > 0)
-        shadow, active = shadow[measured], active[measured]
         expected = (shadow * (active[:, [_MEASURED_SECONDS]] / shadow[:, [_MEASURED_SECONDS]])).sum(axis=0)
         actual = active.sum(axis=0)
         loads = expected[_ARRIVALS], actual[_ARRIVALS]
         if max(loads) > MOST_LOAD_FACTOR * min(loads):
             return f"had a load that differs from that in Shadow mode by more than {MOST_LOAD_FACTOR - 1:.0%}"
         return Saving(
-            float(self._sums[1, both, _SECONDS].sum()) / HOUR_SECONDS,
+            float(actual[_SECONDS]) / HOUR_SECONDS,
             float(paid[_REPLICA_SECONDS]) / HOUR_SECONDS,
             float(paid[_COST]),
-            float(expected[_VALUE_LOST] - actual[_VALUE_LOST]) if measured.any() else None,
+            float(expected[_VALUE_LOST] - actual[_VALUE_LOST]),
         )

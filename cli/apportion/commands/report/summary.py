@@ -80,7 +80,7 @@ def report_of(table: TotalsTable, scope: ReportScope) -> Report:
         uses[totals.pool].add(totals)
         if totals.app:
             key = totals.key
-            if totals.app != JOBS:
+            if totals.app != JOBS and totals.seconds:
                 modes[key].add(totals)
             if (so_far := sums.setdefault((totals.pool, key), totals)) is not totals:
                 so_far.absorb(totals)

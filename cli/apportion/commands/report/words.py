@@ -60,7 +60,7 @@ def saving_cells(rows: Sequence[ReportRow], notation: Notation) -> list[list[str
             _amount(saving.hours),
             _amount(saving.replica_hours),
             notation.money(saving.cost),
-            UNKNOWN if saving.value_lost is None else notation.money(saving.value_lost),
+            notation.money(saving.value_lost),
         ]
         for row in rows
         if (saving := row.saving)
