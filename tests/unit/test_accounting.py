@@ -60,12 +60,13 @@ def test_a_severe_violation_is_not_counted_while_it_only_stays_in_the_window(lin
     assert (totals.over_slo_seconds, totals.value_lost) == (seconds, pytest.approx(24 * seconds / HOUR))
 
 
-def test_rent_is_shared_by_all_that_hold_the_resource():
+@pytest.mark.parametrize(("counted_cores", "whole"), [(44, 40 * 0.04 + 10 * 0.1 + 5 * 0.2), (2, 55 * 0.04)])
+def test_rent_is_shared_by_all_that_hold_the_resource_and_no_claim_beyond_a_cap_adds_to_it(counted_cores, whole):
     tiers = [{"capacity": {"cpu": "10"}, "pricePerHour": {"cpu": price}} for price in (0.1, 0.2)]
     spec = CapacityPoolSpec.model_validate(POOL | {"burst": tiers})
     jobs = [JobState(name, 0, False, 1, {"cpu": cores * 1000}, None) for name, cores in (("a", 11), ("b", 44))]
-    small, large = usages_of(spec, PoolDecision([], {"cpu": 40_000}, {}), jobs, now=60)
-    whole = 40 * 0.04 + 10 * 0.1 + 5 * 0.2
+    within_caps = {"a": {"cpu": 11_000}, "b": {"cpu": counted_cores * 1000}}
+    small, large = usages_of(spec, PoolDecision([], {"cpu": 40_000}, within_caps), jobs, now=60)
     assert (small.cost_per_hour, large.cost_per_hour) == pytest.approx((whole / 5, whole * 4 / 5))
 
 
@@ -143,5 +144,7 @@ def test_a_wrong_period_is_refused_by_name(since, until, words):
 
 def test_an_empty_log_says_so_and_a_missing_one_is_an_error(store, tmp_path):
     assert "The log has nothing for this period" in apportion("report", f"--store=sqlite:///{tmp_path}/log.db").stdout
-    assert "There is no store" in apportion("report", f"--store=sqlite:///{tmp_path}/none.db", code=2).stderr
+    refusal = apportion("report", f"--store=sqlite:///{tmp_path}/none.db", code=2).stderr
+    assert "There is no store" in refusal
+    assert "in the operator's pod with `kubectl exec`" in refusal
     assert "Only one of" in apportion("report", "--csv", "--json", code=2).stderr

@@ -64,7 +64,7 @@ def usages_of(pool: CapacityPoolSpec, outcome: PoolDecision, jobs: Sequence[JobS
     held = {decision.app.key: decision.app.workload.occupied for decision in outcome.decisions}
     held |= {key: _total([job.size for job in own if not job.waiting]) for key, own in jobs_by_key.items()}
     holders = _Holders(held, outcome.capacity)
-    prices = _prices_with_rent(pool, outcome.own_capacity, holders.total)
+    prices = _prices_with_rent(pool, outcome, holders.total)
     costs = dict(zip(held, prices_of(list(held.values()), prices), strict=True))
 
     usages = [_of_app(decision, costs[decision.app.key], holders) for decision in outcome.decisions]
@@ -135,11 +135,13 @@ def _lingers(decision: Decision) -> bool:
     return any((result.seconds or 0) > LINGERING_FACTOR * sla.target_seconds for result, sla in pairs)
 
 
-def _prices_with_rent(pool: CapacityPoolSpec, own_capacity: Resources, held: Resources) -> dict[str, float]:
+def _prices_with_rent(pool: CapacityPoolSpec, outcome: PoolDecision, held: Resources) -> dict[str, float]:
     """Everyone who holds a resource shares the rent for it, since nobody chooses the node that a pod lands on."""
     prices = dict(pool.price_per_hour)
-    for name, capacity in own_capacity.items():
-        beyond, own_price = held.get(name, 0) - capacity, pool.price_per_hour.get(name, 0.0)
+    for name, capacity in outcome.own_capacity.items() if pool.burst else ():
+        # A team can make its Jobs claim any amount. The pool rents nothing for what is beyond that team's cap.
+        counted = outcome.held_by_jobs[name] + sum(d.app.workload.occupied.get(name, 0) for d in outcome.decisions)
+        beyond, own_price = min(held[name], counted) - capacity, pool.price_per_hour.get(name, 0.0)
         for tier in pool.burst or ():
             if (rented := min(beyond, tier.capacity.get(name, 0))) > 0:
                 surcharge = tier.price_per_hour.get(name, own_price) - own_price
