@@ -135,6 +135,7 @@ def test_a_period_is_whole_hours_in_the_readers_zone_and_ends_by_now(since, unti
         ("7d", "yesterday", "--until"),
         ("2026-07-02", "2026-07-01", "not before the end"),
         ("9999d", None, "at most 800 days"),
+        ("7d", "0001-01-02", "before 1970"),
     ],
 )
 def test_a_wrong_period_is_refused_by_name(since, until, words):

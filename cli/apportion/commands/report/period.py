@@ -21,6 +21,8 @@ def period_of(since: str, until: str | None, zone: ZoneInfo, now: float) -> tupl
         raise InputError(f"--since: {since!r} is not before the end of the period, in whole hours.")
     if end - start > (MAX_DAYS + 1) * 86_400:
         raise InputError(f"--since: a report covers at most {MAX_DAYS} days.")
+    if start < 0:
+        raise InputError("--since and --until: a report cannot begin before 1970.")
     return start, end
 
 
