@@ -185,6 +185,16 @@ def test_with_the_pasted_block_nothing_more_is_suggested(pasted):
 @pytest.mark.parametrize("name", ["idle", "unrouted"])
 def test_no_objective_is_suggested_from_probes(first, name):
     assert first[name]["found"].keys() & {"TooLittleTraffic", "SuggestedObjective"} == {"TooLittleTraffic"}
+    assert "samples 60s of traffic for every 5 minutes" in first[name]["found"]["TooLittleTraffic"]
+
+
+def test_a_block_that_reads_a_neighbours_pods_too_is_warned_of(check):
+    unlabelled = {"histogram": "http_request_duration_seconds"}
+    alone = by_app(check({"mixed": unlabelled}, "--json"))
+    assert "AmbiguousData" not in alone["mixed"]["found"]
+    together = by_app(check({"mixed": unlabelled, "popular": own("popular")}, "--json"))
+    assert "such as those of 'popular-7d9f8b6c5d-x2x4z'" in together["mixed"]["found"]["AmbiguousData"]
+    assert "AmbiguousData" not in together["popular"]["found"]
 
 
 def test_latency_beyond_the_last_bucket_gives_no_figure_and_the_finer_histogram_is_proposed(first):

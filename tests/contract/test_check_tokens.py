@@ -121,7 +121,7 @@ def test_the_reading_and_each_objective_are_shown(subjects):
     assert all(
         f"Its p90 {words} is usually" in shown for words in ("time to first token", "time between tokens", "latency")
     )
-    assert "too few requests" in notes(subjects["unused"])
+    assert "It needs 200 requests in those samples, and found 0." in notes(subjects["unused"])
 
 
 def test_only_a_model_server_without_token_objectives_is_advised_to_add_them(subjects):

@@ -33,6 +33,16 @@ def grid_of_last_day(browser: Browser) -> Grid:
     return Grid.until(browser.now, LOOK_BACK_SECONDS, LOOK_BACK_SECONDS / LOOK_BACK_STEPS)
 
 
+def too_few_sampled(requests: float, window_seconds: float, which: str = "requests") -> Finding:
+    """A busy app whose metrics are new gets this too, so it must not say that the app has had few requests."""
+    message = (
+        f"No objective is suggested yet. The check samples {format_duration(window_seconds)} of traffic for every "
+        f"{LOOK_BACK_SECONDS / LOOK_BACK_STEPS / 60:g} minutes of the last day. It needs {MIN_OBJECTIVE_REQUESTS} "
+        f"{which} in those samples, and found {math.floor(requests)}."
+    )
+    return Finding("note", Reason.TOO_LITTLE_TRAFFIC, message)
+
+
 def suggested_objective(app: App, sla: Sla, latencies_seconds: Sequence[float], newest: Histogram | None) -> Finding:
     """From what the curve judged in each window. It names no figure that the histogram cannot vouch for."""
     usual = float(np.median(latencies_seconds))

@@ -57,5 +57,23 @@ def possible_copies(browser: Browser, trial: TriedBlock, route_label: str) -> It
             return
 
 
+def neighbours_counted(browser: Browser, trial: TriedBlock) -> Problem | None:
+    """A block with neither a preset nor labels reads every workload in the namespace that has its histogram."""
+    if trial.metrics.preset or trial.metrics.match_labels:
+        return None
+    family, prefix = trial.source.family, f"{trial.app.spec.scale_target_ref.name}-"
+    samples = browser.ask(family.part("count", trial.source.counters))
+    pods = {pod for sample in samples if (pod := sample.labels.get(family.pod_label))}
+    others = {pod for pod in pods if not pod.startswith(prefix)}
+    # If none of the pods is the app's own, they are those of a proxy in front of it.
+    if not others or others == pods:
+        return None
+    return Problem(
+        Reason.AMBIGUOUS_DATA,
+        f"The requests of another workload's pods are counted too, such as those of {min(others)!a}. "
+        "Pick the app's own series with spec.metrics.matchLabels, or with a preset.",
+    )
+
+
 def _equal(totals: list[float]) -> bool:
     return min(totals) >= MIN_TOTAL and math.isclose(min(totals), max(totals), rel_tol=SAME_TOTAL)

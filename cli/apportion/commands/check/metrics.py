@@ -1,8 +1,8 @@
 """Check what an app's series give, and what would give a better reading."""
 
-from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, last_day, suggested_objective
+from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, last_day, suggested_objective, too_few_sampled
 from apportion.commands.check.browser import Browser, TriedBlock, block_of
-from apportion.commands.check.copies import one_copy, possible_copies
+from apportion.commands.check.copies import neighbours_counted, one_copy, possible_copies
 from apportion.commands.check.discovery import Miss, nearest_miss
 from apportion.commands.check.findings import CheckedResource, RouteRow
 from apportion.commands.check.penalties import check_penalty
@@ -42,6 +42,7 @@ def check_metrics(subject: CheckedResource, browser: Browser, app: App, source: 
         subject.routes = _rows(chosen.routes, app)
         for copies in possible_copies(browser, chosen.trial, chosen.routes.label):
             subject.add("warning", copies)
+        subject.add("warning", neighbours_counted(browser, chosen.trial))
         block = chosen.block()
         better = browser.tried(block) if block and block != source.metrics else None
         if better and (reading := request_reading(judged := better.app)):
@@ -128,12 +129,9 @@ def _check_sla(subject: CheckedResource, browser: Browser, app: App, least_per_s
     loaded = [
         each for each in readings if each and each.latency_seconds and each.requests_per_second > least_per_second
     ]
-    if (
-        sum(each.successes_per_second for each in loaded) * browser.pool.prometheus.window_seconds
-        < MIN_OBJECTIVE_REQUESTS
-    ):
-        message = "It has had too few requests besides probes and scrapes to suggest an objective."
-        subject.add("note", Explanation(Reason.TOO_LITTLE_TRAFFIC, message))
+    window_seconds = browser.pool.prometheus.window_seconds
+    if (sampled := window_seconds * sum(each.successes_per_second for each in loaded)) < MIN_OBJECTIVE_REQUESTS:
+        subject.findings.append(too_few_sampled(sampled, window_seconds, "requests besides probes and scrapes"))
     else:
         judged = zip(*(each.for_objectives(app.objectives) for each in loaded), strict=True)
         for sla, own in zip(app.objectives, judged, strict=True):

@@ -4,7 +4,12 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from apportion.commands.check.advice import MIN_OBJECTIVE_REQUESTS, grid_of_last_day, suggested_objective
+from apportion.commands.check.advice import (
+    MIN_OBJECTIVE_REQUESTS,
+    grid_of_last_day,
+    suggested_objective,
+    too_few_sampled,
+)
 from apportion.commands.check.browser import Browser, block_of, changed
 from apportion.commands.check.copies import one_copy
 from apportion.commands.check.findings import CheckedResource, Finding
@@ -109,7 +114,7 @@ def _objectives(app: App, loaded: Sequence[TokenReading], window_seconds: float)
         return window_seconds * sum(each.started_per_second for each in readings)
 
     if not (enough := requests(loaded) >= MIN_OBJECTIVE_REQUESTS):
-        yield Finding("note", Reason.TOO_LITTLE_TRAFFIC, "It has had too few requests to suggest objectives.")
+        yield too_few_sampled(requests(loaded), window_seconds)
     for name, sla in zip(app.spec.sla_names, app.objectives, strict=True):
         timed = [(each, histogram) for each in loaded if (histogram := each.histogram_of(sla.spec.signal))]
         light = [pair for pair in timed if not pair[0].waiting and pair[0].running <= LIGHT_BATCH * pair[0].engines]
