@@ -292,7 +292,13 @@ def test_a_preset_is_not_guessed_from_a_common_name_or_a_label(query, preset):
 def test_a_trigger_on_an_unknown_histogram_points_to_the_option():
     _, notes = spec_of(prometheus("histogram_quantile(0.9, sum by (le) (rate(till_seconds_bucket[1m])))"))
     assert "shop/web (till_seconds)" in notes
-    assert "no latency metric" not in notes
+    assert "latency of its requests instead" not in notes
+
+
+def test_a_cpu_target_gives_way_to_latency_in_plain_words():
+    cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 70}}
+    _, notes = spec_of(hpa(metrics=[{"type": "Resource", "resource": cpu}]), preset="fastapi")
+    assert "cpu does not carry over. The app will be scaled on the latency of its requests instead." in notes
 
 
 def test_what_is_given_is_used_and_only_the_rest_is_said_to_be_assumed():

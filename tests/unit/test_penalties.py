@@ -65,7 +65,7 @@ def checked(*bodies):
 def test_import_and_check_give_every_kind_of_work_the_same_penalty(trigger, choices, curves, tier, penalty, capsys):
     resources, notes = imported(scaled(trigger), *PRICED, tier=tier, **choices)
     assert penalties_in(resources) == [penalty] * curves
-    assert f"({penalty}/h from 10 at 0.2/h)" in notes
+    assert f"(a penalty of {penalty}/h, from 10 replicas at 0.2/h each)" in notes
     assert "--penalty-per-hour" not in notes
     assert "Skipped" not in notes
 

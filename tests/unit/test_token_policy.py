@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from apportion_models.domain.learning_codec import decode, encode
+from apportion_models.kinds.tokens.kind import TokenKind
 from apportion_models.scaling.decider import Decider
 from apportion_models.scaling.decision import Limit
 from apportion_models.scaling.objectives import objective_standings
@@ -300,3 +301,10 @@ class TestSavedLearning:
         assert "does not fit the policy" in world.decider.take_refusals()["a/chat"]
         assert self.windows_seen(world) <= 2
         assert min(counts(chat)) >= before
+
+
+@pytest.mark.parametrize(("waiting", "words"), [(1, "1 request"), (1.4, "1 request"), (1.6, "2 requests")])
+def test_the_waiting_requests_are_counted_in_good_english(waiting, words):
+    app = settled(minutes=2)[1].last.app
+    queued = replace(app, reading=replace(app.reading, waiting=waiting))
+    assert f", with {words} waiting," in TokenKind().describe_need(queued, 3)

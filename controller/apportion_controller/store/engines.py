@@ -137,7 +137,10 @@ def _postgresql(text: str) -> Backend:
 def _sqlite(path: Path, create: bool, copy: bool) -> Backend:
     with suppress(PermissionError):  # SQLite is refused too, and that is reported.
         if not create and not path.is_file():
-            raise StoreError(f"There is no store at {path.absolute()}. Give --store the operator's URL.")
+            raise StoreError(
+                f"There is no store at {path.absolute()}. Run this command in the operator's pod with `kubectl exec`, "
+                "or give --store the URL of the operator's store."
+            )
         if not path.parent.is_dir():
             raise StoreError(f"The store's folder {path.parent.absolute()} does not exist. Create it first.")
     if copy:

@@ -31,7 +31,7 @@ _READINGS: dict[str, Callable[[float], str]] = {
     "requestsPerSecond": "{:.4g} requests/s in total".format,
     "latencySeconds": lambda seconds: f"latency {format_duration(seconds)}",
     "failuresPerSecond": "{:.3g} failures/s".format,
-    "backlogMessages": "{:.0f} messages waiting".format,
+    "backlogMessages": lambda count: f"{count:.0f} message{'s' * (round(count) != 1)} waiting",
     "waitSeconds": lambda seconds: f"longest wait {format_duration(seconds)}",
     "inFlightMessages": "{:.0f} in flight".format,
     "arrivalsPerSecond": "{:.4g}/s arriving".format,
@@ -39,7 +39,7 @@ _READINGS: dict[str, Callable[[float], str]] = {
     "demandedReplicas": "demand for {:.1f} replicas".format,
     "promptTokensPerSecond": "{:.0f} prompt tokens/s".format,
     "generatedTokensPerSecond": "{:.0f} generated tokens/s".format,
-    "runningRequests": "{:.0f} requests running".format,
+    "runningRequests": lambda count: f"{count:.0f} request{'s' * (round(count) != 1)} running",
     "waitingRequests": "{:.0f} waiting".format,
     "kvCacheShare": "KV cache {:.0%} full".format,
 }

@@ -45,7 +45,7 @@ def latency_advice(signal: str) -> str:
         return "If its histogram is of request latency, give that as --histogram, and the threshold as --latency."
     if any(("latency" in name or "duration" in name) and not name.endswith("_count") for name in metric_names(signal)):
         return "If it is a request latency, give the threshold as --latency."
-    return "It has no latency metric, and request latency is what this app is scaled on."
+    return "The app will be scaled on the latency of its requests instead."
 
 
 def preset_for(signals: list[str], notes: Notes) -> PresetName:

@@ -34,7 +34,8 @@ class TierPricing:
             Topic.ASSUMED,
             f"The tier {self._tier} makes a penalty {TIER_MULTIPLES[self._tier]} times the hourly price of the most "
             "replicas that an app may have. `apportion check` proposes one from the replicas that it really runs.",
-            f"{format_money(penalty)}/h from {replicas} at {format_money(cost.replica_price_per_hour)}/h",
+            f"a penalty of {format_money(penalty)}/h, from {replicas} replica{'s' * (replicas != 1)} "
+            f"at {format_money(cost.replica_price_per_hour)}/h each",
         )
         return penalty
 

@@ -200,8 +200,7 @@ def _note_converted(trigger: Trigger, metrics: dict[str, Any], notes: Notes) -> 
         )
         notes.add(
             Topic.ASSUMED,
-            "The pool's Prometheus scrapes an exporter of the broker, which is never asked itself. "
-            "`apportion check` shows whether it does.",
+            "The pool's Prometheus scrapes the broker's metrics. `apportion check` shows whether it does.",
         )
     else:
         notes.add(Topic.CHANGED, f"{trigger.title} became metrics.demand.")

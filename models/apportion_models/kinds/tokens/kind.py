@@ -64,5 +64,5 @@ class TokenKind(WorkKind):
         seen = f"{reading.prompt_tokens_per_second:.0f} prompt tokens/s"
         seen += f" and {reading.generated_tokens_per_second:.0f} generated tokens/s"
         if reading.waiting >= 1:
-            seen += f", with {reading.waiting:.0f} requests waiting,"
+            seen += f", with {reading.waiting:.0f} request{'s' * (round(reading.waiting) != 1)} waiting,"
         return f"{seen} call for {wanted}"

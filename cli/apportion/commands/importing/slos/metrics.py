@@ -105,8 +105,8 @@ def _source(series: HistogramSeries, labels: dict[str, str], notes: Notes) -> di
     if labels.keys().isdisjoint(WORKLOAD_LABELS):
         notes.add(
             Topic.NEXT,
-            "No label from the SLO names the workload. If others in its namespace have the same histogram, add one "
-            "to metrics.matchLabels.",
+            "No label from the SLO names the workload exactly, so the app reads this histogram from its whole "
+            "namespace. If other workloads there report it too, give --preset, or add a label to metrics.matchLabels.",
         )
     unit = {"unit": "milliseconds"} if series.in_milliseconds else {}
     return {"histogram": series.histogram} | native | unit | ({"matchLabels": labels} if labels else {})
