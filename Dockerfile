@@ -5,8 +5,9 @@ ARG BASE_IMAGE=python:3.11-slim
 FROM ${BASE_IMAGE} AS source
 WORKDIR /src
 COPY . .
+# pika is for the sample queue worker, which runs from this image as the other samples do.
 RUN python3 -m venv /opt/apportion \
-    && /opt/apportion/bin/pip install --no-cache-dir --no-compile --constraint constraints.txt .
+    && /opt/apportion/bin/pip install --no-cache-dir --no-compile --constraint constraints.txt . pika
 
 FROM source AS build-operator
 RUN /opt/apportion/bin/pip uninstall --yes pip setuptools \

@@ -75,7 +75,7 @@ def model_container(gpus: int, options: Sequence[str] = ()) -> Json:
 
 
 def worker_container(broker_url: str, queue: str) -> Json:
-    """It needs pika, which the extra `demo` has and the image lacks."""
+    """It needs pika, which the extra `demo` and the image have."""
     return {
         "command": ["python", "-m", "apportion_loadgen.messages.worker", queue],
         "env": [{"name": "AMQP_URL", "value": broker_url}],

@@ -101,7 +101,7 @@ def pod_command(cluster, local, buildah, container, place, folder):
 
 def test_the_operators_entry_point_logs_in_from_the_pod_and_scales(local, buildah, build, tmp_path):
     container, packages = build()
-    assert "numpy" in packages
+    assert {"numpy", "pika"} <= packages
     assert not packages & {"torch", "scipy"}
     cluster = Local(local)
     InstalledOperator(cluster).install(PERSISTENT, "replicas=0")

@@ -1,6 +1,7 @@
 """The page on queue workers, followed with a real RabbitMQ. KEDA is only its CRD, and scales nothing."""
 
 import re
+import shlex
 from contextlib import closing
 
 import pytest
@@ -8,7 +9,6 @@ import pytest
 from apportion_loadgen.cluster.local import local_cluster
 from apportion_loadgen.cluster.rabbitmq import rabbitmq
 from apportion_loadgen.messages.publisher import Publisher
-from apportion_loadgen.workloads import worker_container
 from support.cluster import Local, install_crds
 from support.custom_kinds import install_scaled_objects
 from support.installed import InstalledOperator
@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 PAGE = "queues.md"
 COVERS = blocks_of(PAGE)
 MESSAGE_SECONDS = 0.5
+SAMPLE = "If you have no workers to try it on"
 
 
 @pytest.fixture
@@ -43,8 +44,8 @@ def test_workers_go_from_keda_to_active_and_into_the_report(shell, broker):
     shop.operator.install()
     shop.pool(None, STEADY, "shared", capacity={"cpu": "20"}, pricePerHour={"cpu": 0.04})
     broker.wait_until_ready()
+    shell.run(PAGE, SAMPLE, {"amqp://USER:PASSWORD@rabbitmq.messaging:5672": shlex.quote(broker.url)})
     with closing(Publisher(broker.url, "orders")) as publisher:
-        shop.workload("orders", 1, worker_container(broker.url, "orders"), cpu="500m", grace_seconds=30)
         cluster.kubectl("apply", "-f", "-", stdin=shell.text(PAGE, "Convert the ScaledObject", "yaml"))
         shell.run(PAGE, "Before you start")
         shell.run(PAGE, "Convert the ScaledObject")
@@ -67,6 +68,9 @@ def test_workers_go_from_keda_to_active_and_into_the_report(shell, broker):
     assert "ScaledUp" in shell.run(PAGE, "Hand the workers over", number=1).stdout
     report = shell.run(PAGE, "Read last hour's report", operator_pod=shop.operator.pods()[0]).stdout
     assert re.search(r"^shop/orders +\d", report, re.MULTILINE), report
+
+    shell.run(PAGE, SAMPLE, number=1)
+    shop.until(lambda: shop.replicas("orders") > 0)
 
     shell.run(PAGE, "Take the workers back")
     shop.wait_for_reason("orders", "Shadow")

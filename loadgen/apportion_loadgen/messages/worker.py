@@ -32,6 +32,7 @@ def consume(url: str, queue: str, prefetch: int) -> bool:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # Before any thread starts, since they inherit it.
     connection = pika.Connection(pika.URLParameters(url))
     channel = connection.channel()
+    channel.queue_declare(queue, durable=True)  # As the publisher does, so that either may start first.
     channel.basic_qos(prefetch_count=prefetch)
     channel.basic_consume(queue, work)
     while connection.is_open:
