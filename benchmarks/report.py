@@ -22,6 +22,13 @@ from support.reported_runs import Figures, reported_and_true
 
 WEEK_HOURS = 168
 APPS_OF_A_NAMESPACE = 10
+# The peak that a parent is told of includes the parent's own memory at the fork, so the command reads its own.
+COMMAND_WITH_PEAK = """
+import atexit, pathlib, sys
+from apportion.main import main
+atexit.register(lambda: sys.stderr.write(pathlib.Path("/proc/self/status").read_text()))
+main()
+"""
 
 
 def accuracy(path: Path | None) -> dict[str, object]:
@@ -60,13 +67,13 @@ def _held(replicas: float) -> dict[str, float]:
 
 def timed(url: str, *flags: str) -> dict[str, float]:
     """The whole command, in a process of its own."""
-    command = [sys.executable, "-m", "apportion", "report", "--since=7d", *flags]
+    command = [sys.executable, "-c", COMMAND_WITH_PEAK, "report", "--since=7d", *flags]
     began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"APPORTION_STORE": url})
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(command)} failed.")
-    return {"seconds": round(time.perf_counter() - began, 1), "peak_mib": round(usage.ru_maxrss / 1024)}
+    done = subprocess.run(
+        command, capture_output=True, text=True, check=True, env=os.environ | {"APPORTION_STORE": url}
+    )
+    seconds, peak_kib = time.perf_counter() - began, int(done.stderr.split("VmHWM:")[1].split()[0])
+    return {"seconds": round(seconds, 1), "peak_mib": round(peak_kib / 1024)}
 
 
 def speed(apps: int) -> dict[str, object]:

@@ -7,8 +7,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
+from apportion.commands.report.page import report_page
 from apportion.commands.report.period import period_of
 from apportion.commands.report.summary import ReportScope, report_of
+from apportion.notation import Notation
 from apportion_controller.store.log import Store
 from apportion_models.accounting.ledger import UsageLedger
 from apportion_models.accounting.totals import Totals
@@ -18,6 +20,7 @@ from apportion_models.errors import InputError
 from apportion_models.scaling.decision import PoolDecision
 from apportion_models.specs.pool import CapacityPoolSpec
 from support.command import apportion
+from support.pages import ParsedPage
 from support.specs import CURVE, POOL, batch
 from support.virtual_cluster import POOL as POOL_NAME
 from support.virtual_cluster import new_cluster
@@ -107,6 +110,12 @@ def test_time_before_an_app_was_made_is_no_gap_but_time_without_an_operator_is(s
     assert report_of(store.totals, ReportScope(0, 5 * HOUR, pool="other")).apps == []
 
 
+def test_the_chart_ends_where_the_period_does(store):
+    store.append([], hours("a/web", 0, 1))
+    page = report_page(report_of(store.totals, ReportScope(0, HOUR + 120)), Notation.of("USD", "UTC"))
+    assert ParsedPage(page).figures[0]["layout"]["xaxis"]["range"][1][11:16] == "01:02"
+
+
 def moment(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
 
@@ -146,6 +155,7 @@ def test_a_wrong_period_is_refused_by_name(since, until, words):
 def test_an_empty_log_says_so_and_a_missing_one_is_an_error(store, tmp_path):
     assert "The log has nothing for this period" in apportion("report", f"--store=sqlite:///{tmp_path}/log.db").stdout
     refusal = apportion("report", f"--store=sqlite:///{tmp_path}/none.db", code=2).stderr
+    assert "has nothing" in apportion("report", f"--store=sqlite:///{tmp_path}/log.db", "--csv").stderr
     assert "There is no store" in refusal
     assert "in the operator's pod with `kubectl exec`" in refusal
     assert "Only one of" in apportion("report", "--csv", "--json", code=2).stderr

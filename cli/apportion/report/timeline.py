@@ -1,5 +1,6 @@
 """A period as an axis of clock times, and charts of lines along it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -39,6 +40,8 @@ class Timeline:
     start: float
     seconds: float
     zone: ZoneInfo
+    cut_off: float = math.inf
+    """The axis ends here, if the last step reaches further."""
 
     def from_zero(self, title: str, lines: Sequence[Line]) -> Chart:
         traces = [trace for line in lines for trace in self._traces(line, _peaks(line.values))]
@@ -85,7 +88,8 @@ class Timeline:
     @cached_property
     def _range(self) -> list[str]:
         # Where the clocks go back, the first and last moments need not show the earliest and the latest time.
-        clocks = [self._clock(moment) for moment in np.linspace(self.start, self.start + self.seconds, 61)]
+        end = min(self.start + self.seconds, self.cut_off)
+        clocks = [self._clock(moment) for moment in np.linspace(self.start, end, 61)]
         return [min(clocks), max(clocks)]
 
     def _clock(self, seconds: float) -> str:

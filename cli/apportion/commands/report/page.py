@@ -22,7 +22,7 @@ def report_page(report: Report, notation: Notation) -> str:
         verdict=words.verdict(report, notation),
         period=notation.period(report.scope.start, report.scope.end),
         scope=report.scope,
-        pools=[_pool_section(pool, notation) for pool in report.pools],
+        pools=[_pool_section(pool, report.scope.end, notation) for pool in report.pools],
         gap_notes=words.gap_notes(report, notation),
         namespaces=usage(report.namespaces),
         apps=usage(report.apps),
@@ -35,7 +35,7 @@ def report_page(report: Report, notation: Notation) -> str:
     )
 
 
-def _pool_section(pool: PoolHistory, notation: Notation) -> dict[str, object]:
+def _pool_section(pool: PoolHistory, end: float, notation: Notation) -> dict[str, object]:
     use = pool.use
     if not use.by_app:
         return {"name": pool.name, "uses": []}
@@ -44,7 +44,7 @@ def _pool_section(pool: PoolHistory, notation: Notation) -> dict[str, object]:
     missing = np.zeros(len(held), bool)
     for gap in pool.gaps:
         missing |= (gap.start < starts + use.step_seconds) & (starts < gap.end)
-    time = Timeline(use.start, len(held) * use.step_seconds, notation.zone)
+    time = Timeline(use.start, len(held) * use.step_seconds, notation.zone, cut_off=end)
     charts = use_charts(
         time, PoolUse(use.resource, list(use.by_app), {"What each app held": held}, use.capacity, missing)
     )

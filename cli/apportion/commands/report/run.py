@@ -1,5 +1,6 @@
 """Read the store, and print the report in the form that was asked for."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -41,6 +42,8 @@ def run_report(url: str, scope: ReportScope, by: str, form: str, page: Path | No
     elif form == "csv":
         records = (_record(row) | {"lostTo": " ".join(row.lost_to)} for row in rows)
         print_csv(_COLUMNS, (record.values() for record in records))
+        if not rows:  # A header alone could pass for a month in which nothing was owed.
+            print(words.verdict(report, notation), file=sys.stderr)
     elif form == "text":
         _show(report, by, rows, notation)
 
