@@ -57,7 +57,8 @@ def build(buildah, tmp_path_factory):
     run(*buildah, "commit", "--quiet", "--rm", empty, "base")
 
     pinned = ("--constraint", ROOT / "constraints.txt")
-    run(sys.executable, "-m", "pip", "download", "--quiet", *pinned, "--dest", wheels, f"{ROOT}[train]", "hatchling")
+    wanted = (f"{ROOT}[train]", "hatchling", "pika")
+    run(sys.executable, "-m", "pip", "download", "--quiet", *pinned, "--dest", wheels, *wanted)
     (folder / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
     options = ["--isolation=chroot", "--pull-never", "--build-arg=BASE_IMAGE=base", "--tag=app"]
     options += [f"--volume={wheels}:/wheels:ro", f"--volume={folder / 'pip.conf'}:/etc/pip.conf:ro"]
