@@ -98,7 +98,5 @@ def _show(scenario: Scenario, outcomes: dict[str, Score]) -> None:
         rows.add_row(name, f"{summary['cost']:.2f}", *ratio, *rent, *counts)
     hours = scenario.spec.test_seconds / 3600
     cost = "price, rent included, plus penalties" if scenario.pool.burst else "price plus penalties"
-    show(
-        f"{scenario.name}: {len(scenario.apps)} app{'s' * (len(scenario.apps) != 1)} over {hours:.3g}h. Cost is {cost}.",
-        rows,
-    )
+    apps = "1 app" if len(scenario.apps) == 1 else f"{len(scenario.apps)} apps"
+    show(f"{scenario.name}: {apps} over {hours:.3g}h. Cost is {cost}.", rows)
