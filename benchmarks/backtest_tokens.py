@@ -20,7 +20,7 @@ from apportion_loadgen.traces.load import read_load
 from apportion_loadgen.traces.token_tables import read_token_table
 from apportion_loadgen.workloads import Json
 from apportion_models.backtest.twin import Replayed
-from apportion_models.backtest.verdict import Comparison, Declined, Totals, compare, fitted
+from apportion_models.backtest.verdict import Comparison, Declined, SideTotals, compare, fitted
 from apportion_models.errors import InputError
 from apportion_testing.recording import Recording
 from llm_parts.worlds import non_linear
@@ -38,7 +38,7 @@ def first_hours(path: Path, hours: int) -> Scenario:
     )
 
 
-def true_totals(comparison: Comparison, truth: Recording) -> Totals:
+def true_totals(comparison: Comparison, truth: Recording) -> SideTotals:
     index = [app.key for app in truth.scenario.apps].index(comparison.twin.history.app.key)
     history = truth.token_history(index)
     first, *further = (history.for_objective(place).windows for place in range(len(history.app.objectives)))
@@ -46,7 +46,7 @@ def true_totals(comparison: Comparison, truth: Recording) -> Totals:
     return Comparison(comparison.twin, really).totals(truth.scenario.pool)[1]
 
 
-def described(measured: Totals, predicted: Totals, past: Totals, true: Totals) -> Json:
+def described(measured: SideTotals, predicted: SideTotals, past: SideTotals, true: SideTotals) -> Json:
     pairs = (measured, predicted), (past, true)
     return {
         "gpuHoursChange": [round(after.gpu_hours / before.gpu_hours - 1, 3) for before, after in pairs],
@@ -68,7 +68,7 @@ def judged(past: Recording, truth: Recording) -> Json:
         error = max(check.latency_error for twin in comparison.twin.by_objective if (check := twin.fit_check()))
         results[comparison.twin.history.app.key] = described(*sides) | {"latencyError": round(error, 3)}
     if totals:
-        results["all"] = described(*map(Totals._make, np.sum(totals, axis=0).tolist()))
+        results["all"] = described(*map(SideTotals._make, np.sum(totals, axis=0).tolist()))
     return results
 
 

@@ -38,6 +38,11 @@ def escape_all_output() -> None:
     sys.stdout, sys.stderr = (stream and _EscapingStream(stream) for stream in (sys.stdout, sys.stderr))
 
 
+def print_as_utf8(text: str) -> None:
+    """For a document that names its own encoding, whatever the locale is."""
+    unescaped(sys.stdout).buffer.write(escaped(text).encode())
+
+
 def unescaped(stream: TextIO) -> TextIO:
     """For the console alone, whose own styles must get through, and which escapes the text between them."""
     return stream.stream if isinstance(stream, _EscapingStream) else stream

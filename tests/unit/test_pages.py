@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from plotly.offline import get_plotlyjs
 
+from apportion.escapes import escaped
 from apportion.notation import Notation
 from apportion.report.charts import NEUTRAL
 from apportion.report.timeline import POINTS_PER_LINE, Line, Timeline
@@ -37,7 +38,7 @@ def labels(figure):
 def test_a_page_holds_plotly_once_and_may_fetch_nothing():
     markup = simulation()
     page = ParsedPage(markup)
-    assert markup.count(get_plotlyjs()) == 1
+    assert markup.count(escaped(get_plotlyjs())) == 1
     assert not [tag for tag, attributes in page.elements if {"src", "href"} & attributes.keys()]
     (policy,) = (meta["content"] for meta in page.attributes("meta") if "http-equiv" in meta)
     assert policy.startswith("default-src 'none';")

@@ -1,9 +1,7 @@
 """The file that `--report` names."""
 
-import sys
 from pathlib import Path
 
-from apportion.escapes import unescaped
 from apportion_models.errors import InputError
 
 
@@ -18,8 +16,3 @@ def write_page(path: Path, page: str) -> None:
         path.write_text(page, encoding="utf-8")
     except OSError as error:
         raise InputError(f"--report: cannot write {path}: {error.strerror}.") from None
-
-
-def print_page(page: str) -> None:
-    """As bytes, since a pod's locale may not be UTF-8, and since plotly's script would not survive being escaped."""
-    unescaped(sys.stdout).buffer.write(page.encode())

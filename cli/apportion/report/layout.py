@@ -24,4 +24,9 @@ _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def render_page(template: str, **values: object) -> str:
-    return _TEMPLATES.get_template(template).render(plotly_script=get_plotlyjs(), **values)
+    return _TEMPLATES.get_template(template).render(plotly_script=_plotly_script(), **values)
+
+
+def _plotly_script() -> str:
+    """Two of its strings hold a control character. Spelled out it means the same, and survives being printed."""
+    return escaped(get_plotlyjs())

@@ -29,7 +29,7 @@ from apportion_models.units import Resources, price_of
 LEAD_WINDOWS = 720
 
 
-class Totals(NamedTuple):
+class SideTotals(NamedTuple):
     minutes_over_slo: float
     replica_hours: float
     cost: float
@@ -73,15 +73,15 @@ class Comparison:
 
         return of(history.windows), of(self.replayed.windows)
 
-    def totals(self, pool: CapacityPoolSpec) -> tuple[Totals, Totals]:
+    def totals(self, pool: CapacityPoolSpec) -> tuple[SideTotals, SideTotals]:
         """Actual and replayed, over the same windows. The objectives' minutes add up, as their values do."""
         history = self.twin.history
         price = price_of(history.app.workload.size, pool.price_per_hour)
         actual, replayed = np.sum([each.misses() for each in self.by_objective], axis=0).tolist()
 
-        def total(misses: Misses, pods: Floats) -> Totals:
+        def total(misses: Misses, pods: Floats) -> SideTotals:
             replica_hours = float(history.by_window(pods)[history.known].mean(axis=1).sum() * history.window_hours)
-            return Totals(
+            return SideTotals(
                 misses.minutes, replica_hours, price * replica_hours + misses.lost_value, history.gpus * replica_hours
             )
 

@@ -13,7 +13,7 @@ from apportion_controller.kube.client import Json
 from apportion_models.backtest.queue_twin import QueueTwin
 from apportion_models.backtest.token_twin import TokenTwin
 from apportion_models.backtest.twin import AppTwin, FitCheck
-from apportion_models.backtest.verdict import Comparison, Declined, Misses, Totals, rent_surcharges
+from apportion_models.backtest.verdict import Comparison, Declined, Misses, SideTotals, rent_surcharges
 from apportion_models.domain.problems import Problem
 from apportion_models.kinds.registry import kind_of
 from apportion_models.units import format_duration, format_resources, timestamp
@@ -52,7 +52,7 @@ def _pool(result: PoolResult) -> Json:
         "name": pool.name,
         "capacity": None if pool.assumed else format_resources(pool.view.capacity),
         "apps": sorted(apps, key=lambda app: (app["namespace"], app["name"])),
-        **(_sides(*(Totals(*side) for side in np.sum(totals, axis=0).tolist())) if totals else _NOT_REPLAYED),
+        **(_sides(*(SideTotals(*side) for side in np.sum(totals, axis=0).tolist())) if totals else _NOT_REPLAYED),
         "rentSurcharge": _rent_surcharge(result) if totals and pool.spec.burst else None,
     }
 
@@ -136,8 +136,8 @@ def _misses(misses: Misses) -> Json:
     return {"minutesOverSlo": round(misses.minutes, 3), "lostValue": round(misses.lost_value, 3)}
 
 
-def _sides(actual: Totals, replayed: Totals) -> Json:
-    def side(totals: Totals) -> Json:
+def _sides(actual: SideTotals, replayed: SideTotals) -> Json:
+    def side(totals: SideTotals) -> Json:
         keys = "minutesOverSlo", "replicaHours", "cost", "gpuHours"
         return dict(zip(keys, (round(n, 3) for n in totals), strict=True))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from apportion.commands.report import words
-from apportion.commands.report.summary import PoolHistory, Report, ReportRow
+from apportion.commands.report.summary import PoolHistory, ReportRow, UsageReport
 from apportion.commands.report.use import REPLICAS
 from apportion.notation import Notation
 from apportion.report.layout import render_page
@@ -13,7 +13,7 @@ from apportion.report.pool_use import PoolUse, use_charts
 from apportion.report.timeline import Timeline
 
 
-def report_page(report: Report, notation: Notation) -> str:
+def report_page(report: UsageReport, notation: Notation) -> str:
     def usage(rows: Sequence[ReportRow]) -> list[list[str]]:
         return [words.usage_cells(row, notation) for row in rows]
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from apportion.commands.report import words
-from apportion.commands.report.summary import Report, ReportRow, ReportScope, report_of
+from apportion.commands.report.summary import ReportRow, ReportScope, UsageReport, report_of
+from apportion.escapes import print_as_utf8
 from apportion.notation import Notation
-from apportion.report.files import check_page_path, print_page, write_page
+from apportion.report.files import check_page_path, write_page
 from apportion.spreadsheets import print_csv
 from apportion.terminal import print_json, show, table
 from apportion_controller.store.log import Store
@@ -35,7 +36,7 @@ def run_report(url: str, scope: ReportScope, by: str, form: str, page: Path | No
         if page:
             write_page(page, markup)
         else:
-            print_page(markup)
+            print_as_utf8(markup)
     rows = report.apps if by == "app" else report.namespaces
     if form == "json":
         print_json(_document(report, rows, notation))
@@ -48,7 +49,7 @@ def run_report(url: str, scope: ReportScope, by: str, form: str, page: Path | No
         _show(report, by, rows, notation)
 
 
-def _document(report: Report, rows: Sequence[ReportRow], notation: Notation) -> dict[str, Any]:
+def _document(report: UsageReport, rows: Sequence[ReportRow], notation: Notation) -> dict[str, Any]:
     gaps = [(pool.name, *gap) for pool in report.pools for gap in pool.gaps]
     start, end, pool, _ = report.scope
     return {
@@ -74,7 +75,7 @@ def _record(row: ReportRow) -> dict[str, Any]:
     return dict(zip(_COLUMNS, rounded, strict=True))
 
 
-def _show(report: Report, by: str, rows: Sequence[ReportRow], notation: Notation) -> None:
+def _show(report: UsageReport, by: str, rows: Sequence[ReportRow], notation: Notation) -> None:
     show(words.verdict(report, notation), f"{notation.period(report.scope.start, report.scope.end)}.")
     if not rows:
         show("", "Check --since, --pool and --namespace, and that --store names the store of a running operator.")

@@ -49,7 +49,7 @@ class PoolHistory:
 
 
 @dataclass(frozen=True)
-class Report:
+class UsageReport:
     """Rows are in order of cost, the dearest first."""
 
     scope: ReportScope
@@ -67,7 +67,7 @@ class _Account(NamedTuple):
     saving: Saving | None
 
 
-def report_of(table: TotalsTable, scope: ReportScope) -> Report:
+def report_of(table: TotalsTable, scope: ReportScope) -> UsageReport:
     sums: dict[tuple[str, str], Totals] = {}
     coverages, modes = defaultdict[str, PoolCoverage](PoolCoverage), defaultdict[str, ModeComparison](ModeComparison)
     uses = defaultdict[str, UseByHour](lambda: UseByHour(scope.start, scope.end))
@@ -103,7 +103,7 @@ def report_of(table: TotalsTable, scope: ReportScope) -> Report:
         accounts.append(_Account(totals, missing, saving if isinstance(saving, Saving) else None))
     pools = [PoolHistory(pool, gaps[pool], use.use()) for pool, use in sorted(uses.items())]
     apps, namespaces = (_rows(accounts, by) for by in ("key", "namespace"))
-    return Report(scope, apps, namespaces, _row("Total", accounts), pools, dict(no_saving))
+    return UsageReport(scope, apps, namespaces, _row("Total", accounts), pools, dict(no_saving))
 
 
 def _rows(accounts: Sequence[_Account], by: str) -> list[ReportRow]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from apportion.commands.report.savings import BASELINE_DAYS
-from apportion.commands.report.summary import Report, ReportRow
+from apportion.commands.report.summary import ReportRow, UsageReport
 from apportion.notation import Notation
 
 UNKNOWN = "?"
@@ -17,7 +17,7 @@ SAVING_BASELINE = (
 )
 
 
-def verdict(report: Report, notation: Notation) -> str:
+def verdict(report: UsageReport, notation: Notation) -> str:
     total = report.total
     if not report.apps:
         return "The log has nothing for this period."
@@ -78,11 +78,11 @@ def shortages(rows: Sequence[ReportRow]) -> list[str]:
     return sentences
 
 
-def saving_notes(report: Report) -> list[str]:
+def saving_notes(report: UsageReport) -> list[str]:
     return [f"No saving is given for an app that {reason}: {_some(keys)}." for reason, keys in report.no_saving.items()]
 
 
-def gap_notes(report: Report, notation: Notation) -> list[str]:
+def gap_notes(report: UsageReport, notation: Notation) -> list[str]:
     notes = []
     for pool in report.pools:
         longest = sorted(pool.gaps, key=lambda gap: -gap.seconds)
