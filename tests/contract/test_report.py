@@ -23,6 +23,7 @@ from support.cluster import ROOT
 from support.command import apportion
 from support.reported_runs import START, reported_and_true
 from support.specs import CURVE, batch, resource
+from support.surface.released import assert_released_keys
 from support.virtual_cluster import POOL, merged, new_cluster
 
 HOUR, DAY = 3600, 86_400
@@ -77,6 +78,7 @@ def test_json_csv_and_metrics_agree_with_what_ran_and_a_restart_is_a_gap(store, 
     cluster.run(21)
 
     document = json.loads(printed(url, "--json"))
+    assert_released_keys("report", document)
     crunch, web = document["rows"]
     assert (document["start"], document["end"]) == (timestamp(START - HOUR), timestamp(START + HOUR))
     assert (crunch["name"], crunch["replicaHours"], crunch["cost"]) == ("shop/crunch", 0.5, CORE_HOUR)
