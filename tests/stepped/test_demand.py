@@ -43,6 +43,8 @@ class Kubelets:
         team.operator.before_step.append(self._report)
 
     def _report(self, now):
+        # Minutes of virtual time would otherwise pass while a real pod starts, and it would be taken for stuck.
+        self._team.wait_for_pods()
         series = []
         for pod, cores in self._cores_by_pod().items():
             self._seconds[pod] = self._seconds.get(pod, 0) + cores * INTERVAL_SECONDS

@@ -26,10 +26,12 @@ class LastRelease:
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
     def install(self):
-        """On a cluster without CRDs, so that its chart brings its own."""
+        """On a cluster without CRDs or a store, so that its chart brings its own."""
         cluster = self._team.cluster
         cluster.provide_image(f"apportion:{COMMIT}", self._folder)
         cluster.kubectl("delete", "-f", ROOT / "crds")
+        # The chart keeps its claim, and the release would refuse the newer store that an earlier test left on it.
+        cluster.kubectl("delete", "pvc", "--all", "-n", SYSTEM)
         self._team.operator.install(PERSISTENT, f"image.tag={COMMIT}", chart=self._folder / "charts" / "apportion")
 
     def examples(self, pattern):
