@@ -30,20 +30,6 @@ HOUR, DAY = 3600, 86_400
 CORE_HOUR = 0.04
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/log.db"
-    server = request.getfixturevalue("postgresql")
-    return server.url(server.new_database())
-
-
-@pytest.fixture
-def store(url):
-    with closing(Store(url, create=True)) as opened:
-        yield opened
-
-
 def cluster_with_fixed_apps(store):
     """Its log begins five minutes before a full hour."""
     cluster = new_cluster(store, 12)

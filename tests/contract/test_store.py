@@ -64,20 +64,6 @@ def routed_jobs():
     return routing.run_log(episode=0, hours=3)[:600]
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/log.db"
-    server = request.getfixturevalue("postgresql")
-    return server.url(server.new_database())
-
-
-@pytest.fixture
-def store(url):
-    with closing(Store(url, create=True)) as opened:
-        yield opened
-
-
 @contextmanager
 def connected(url):
     engine = open_backend(url, create=True, copy=False).engine
